@@ -11,7 +11,7 @@
 
 #include "base/thread.h"
 #include "cell/state.h"
-#include "loop/framer.h"
+#include "format/framer.h"
 
 enum { LINE_COUNTERS = 8191, MOST_ARGUMENTS = 16, INPUT_LIMIT_S = 60 };
 

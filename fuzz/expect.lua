@@ -1,7 +1,7 @@
 -- What the targets' checks are made of.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local json = require "eddy.json"
-local show = require "eddy.control.show"
+local show = require "eddy.inspect.show"
 
 local expect = {}
 

@@ -50,7 +50,7 @@ describe("compiled code", function()
   end
 
   it("gives the library's constructors a slot for each key, so that their tables need not grow", function()
-    local without_run = require("eddy.core.fiber").new()
+    local without_run = require("eddy.runtime.fiber").new()
     assert.is_nil(without_run.run)
     assert.is_true((pcall(next, without_run, "run")))
     assert.is_false((pcall(next, without_run, "no such key")))

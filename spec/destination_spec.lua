@@ -105,7 +105,7 @@ describe("eddy.write", function()
 
   it("wakes each of those writers once, and drops a write that was cancelled before it began", function()
     local source = [[
-      local fiber, wakes = require "eddy.core.fiber", 0
+      local fiber, wakes = require "eddy.runtime.fiber", 0
       eddy.main(function()
         local tasks, wake = {}, fiber.wake
         function fiber.wake(...) wakes = wakes + 1; return wake(...) end

@@ -73,7 +73,7 @@ describe("bad input", function()
     for _, flags in ipairs { "", "--from '-?format=text'" } do
       local record = pass(line, flags).failed[1]
       assert.equal('{"a":"é\\xe9€\\xe2\\x82"}', record.raw)
-      assert.equal(line, require("eddy.core.bytes").from_base64(record.raw_base64))
+      assert.equal(line, require("eddy.base.bytes").from_base64(record.raw_base64))
     end
   end)
 

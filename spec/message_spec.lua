@@ -1,4 +1,4 @@
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local json = require "eddy.json"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new

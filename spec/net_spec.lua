@@ -106,7 +106,7 @@ describe("eddy.net", function()
 
   it("can post from a dropped stream's finalizer while a notice is being read", function()
     local result = require("spec.support.run").app [[
-      local cell, C = require "eddy.core.cell", require("ffi").C
+      local cell, C = require "eddy.runtime.cell", require("ffi").C
       eddy.main(function()
         local token = cell.listen(function() end)
         C.cell_post(cell.handle, token, 7, nil)

@@ -1,4 +1,4 @@
-local pattern = require "eddy.pattern"
+local pattern = require "eddy.value.pattern"
 local is = pattern.matchers
 
 local function matches(given, event) return pattern.compile(given)(event) end

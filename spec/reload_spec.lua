@@ -140,7 +140,7 @@ describe("a reload", function()
     ["app.lua:6: .*expected"] = NEW .. "\nif",
     ["app.lua:6: boom"] = NEW .. "\nerror 'boom'",
     ["runaway: app.lua:6"] = NEW .. "\nwhile true do end",
-    ["app.lua:6: only there"] = NEW .. "\nassert(require('eddy.core.cell').is_main, 'only there')",
+    ["app.lua:6: only there"] = NEW .. "\nassert(require('eddy.runtime.cell').is_main, 'only there')",
     ["cannot write to no/out"] = NEW:gsub("from =", "to = 'no/out', from ="),
     ["absent"] = NEW:gsub("eddy.source.list {}", "'absent'"),
     ['"Kept" is gone'] = NEW:gsub('actor%("Kept"', 'actor("Other"'),
@@ -215,7 +215,7 @@ describe("a reload", function()
       end })
       eddy.main(function()
         local function after(count)
-          for _ = 1, count do require("eddy.reload").run(); eddy.sleep(10) end
+          for _ = 1, count do require("eddy.app.reload").run(); eddy.sleep(10) end
           collectgarbage(); collectgarbage()
           return collectgarbage "count"
         end

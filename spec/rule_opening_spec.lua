@@ -26,7 +26,7 @@ local function started(run, events)
   local loop = eddy.loop("l", {
     from = eddy.source.custom { next = function() return eddy.future():await() end },
     script = rule,
-    to = require("eddy.destination").target {
+    to = require("eddy.stream.destinations").target {
       name = tostring(results),
       open = function()
         return { store = function(_, buffer) results[#results + 1] = buffer:get() end }

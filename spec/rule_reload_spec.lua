@@ -75,7 +75,7 @@ for _, case in ipairs { { "main", false }, { "pool", false }, { "main", true }, 
       local rules = [[cep.rule("busy", { time = "t", on = { is = "a" }, durable = false, run = function(e)
         cep.wait { is = "b" }
         if e.t == 1 then io.open("go", "w"):close() end
-        local real = require("eddy.core.clock").real
+        local real = require("eddy.runtime.clock").real
         local since = real()
         repeat until real() - since > 1 or io.open "done"
       end }), cep.rule("r", { on = { is = "b" }, durable = %s, scheduler = %q, run = function() return "r" end })]]
@@ -124,7 +124,7 @@ describe("many reloads", function()
               counts.started = counts.started + 1
               loop:push { t = 10 * counts.started }
               eddy.sleep(1)
-              require("eddy.reload").run()
+              require("eddy.app.reload").run()
             end
             jit.flush(); collectgarbage(); collectgarbage()
             return collectgarbage "count"

@@ -1,6 +1,6 @@
 local json = require "eddy.json"
 local run = require "spec.support.run"
-local time = require "eddy.cep.time"
+local time = require "eddy.rule.time"
 
 local PRELUDE = 'local cep = require "eddy.cep"; '
 
@@ -406,7 +406,7 @@ describe("a rule", function()
 
   it("does not look at every rule for each report from another cell", function()
     local lines = run.output [[
-      local Timeline, looks, rules = require "eddy.cep.timeline", 0, {}
+      local Timeline, looks, rules = require "eddy.rule.timeline", 0, {}
       local look = Timeline.time_to_tick
       function Timeline.time_to_tick(...) looks = looks + 1; return look(...) end
       for n = 1, 100 do

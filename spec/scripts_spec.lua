@@ -72,7 +72,7 @@ describe("the stock script", function()
         given.on_success = function(_, ended_at) eddy.write("times", ended_at) end
         return declare(name, given)
       end
-      load(require("eddy.core.host").embedded "scripts/throttle.lua")()]]
+      load(require("eddy.base.host").embedded "scripts/throttle.lua")()]]
     local shell = [[
       seq 4 | eddy queue push q 2>/dev/null
       eddy run app.lua --clock virtual --from 'queue:q?drain=true' -- 2 10m; cat times]]
@@ -81,7 +81,7 @@ describe("the stock script", function()
 
   it(":dedupe forgets after its window", function()
     local source = [[
-      local chunk = load(require("eddy.core.host").embedded "scripts/dedupe.lua")
+      local chunk = load(require("eddy.base.host").embedded "scripts/dedupe.lua")
       eddy.args = { "id", "1s" }
       local script = chunk()
       eddy.main(function() for _ = 1, 4 do print(script { id = 1 } ~= nil, eddy.now()); eddy.sleep(600) end end)]]

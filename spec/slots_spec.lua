@@ -1,4 +1,4 @@
-local Slots = require "eddy.core.slots"
+local Slots = require "eddy.base.slots"
 
 describe("slots", function()
   it("never let an old ticket reach a later value", function()

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "loop/framer.h"
-#include "loop/sniff.h"
+#include "format/framer.h"
+#include "format/sniff.h"
 
 // Each frame as "line:text|", with "!" for a fault of framing, and "@offset" if asked. The caller frees it.
 static char *frames_of(const char *input, size_t first_chunk, size_t chunk, bool with_offsets) {

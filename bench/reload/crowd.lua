@@ -22,7 +22,7 @@ eddy.main(function()
   end
   last:ask()
   local began = eddy.clock()
-  require("eddy.reload").run()
+  require("eddy.app.reload").run()
   last:ask()
   print((eddy.clock() - began) / 1000, tally.upgraded)
 end)

@@ -1,10 +1,10 @@
 -- Addresses, hosts with ports, and connection strings. Each is refused cleanly, or reads the same when written again.
-local account = require "eddy.azure.account"
-local address = require "eddy.core.address"
-local bytes = require "eddy.core.bytes"
+local account = require "eddy.connectors.azure.account"
+local address = require "eddy.base.address"
+local bytes = require "eddy.base.bytes"
 local endpoint = require "eddy.net.endpoint"
 local expect = require "expect"
-local server = require "eddy.nats.server"
+local server = require "eddy.connectors.nats.server"
 local url = require "eddy.http.url"
 
 local SCHEMES = { file = true, queue = true, http = true }

@@ -6,7 +6,7 @@ local expect = require "expect"
 local ffi = require "ffi"
 local json = require "eddy.json"
 local url = require "eddy.http.url"
-local C = require("eddy.core.host").bind "app/rendezvous"
+local C = require("eddy.base.host").bind "app/rendezvous"
 
 ffi.cdef "int getpid(void);"
 

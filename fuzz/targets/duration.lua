@@ -1,5 +1,5 @@
 -- Durations agree with a plain reading, and are written in a form that reads back.
-local duration = require "eddy.core.duration"
+local duration = require "eddy.base.duration"
 local expect = require "expect"
 
 local UNITS = { ms = 1, s = 1e3, m = 60e3, h = 3600e3, d = 86400e3 }

@@ -1,5 +1,5 @@
 -- Server-sent events agree with a plain reading of the whole text, however the bytes are split.
-local bytes = require "eddy.core.bytes"
+local bytes = require "eddy.base.bytes"
 local event_stream = require "eddy.http.event_stream"
 local expect = require "expect"
 

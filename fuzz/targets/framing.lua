@@ -4,7 +4,7 @@ local driver = require "driver"
 local expect = require "expect"
 local ffi = require "ffi"
 local json = require "eddy.json"
-local C = require("eddy.core.host").bind "loop/batch"
+local C = require("eddy.base.host").bind "stream/batch"
 
 ffi.cdef [[
   char *framer_space(void *framer, size_t size);
@@ -33,7 +33,7 @@ local function take_events(framer, events)
     events[#events + 1] = { text = text, line = event.line, ends = event.end_offset, is_broken = event.is_broken }
   end
   events.refusal = batch.refusal ~= nil and ffi.string(batch.refusal) or nil
-  C.batch_free(batch)
+  C.batch_release(batch)
 end
 
 ---@param format integer

@@ -1,6 +1,6 @@
 -- The parts of HTTP that Lua reads: escapes, queries, routes and headers. What is written reads back the same.
 local Router = require "eddy.http.router"
-local bytes = require "eddy.core.bytes"
+local bytes = require "eddy.base.bytes"
 local expect = require "expect"
 local headers = require "eddy.http.headers"
 local url = require "eddy.http.url"

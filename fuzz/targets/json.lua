@@ -1,5 +1,5 @@
 -- JSON text. The fault finder agrees with the parser, and what is read is written and read again as the same value.
-local bytes = require "eddy.core.bytes"
+local bytes = require "eddy.base.bytes"
 local expect = require "expect"
 local ffi = require "ffi"
 local json = require "eddy.json"

@@ -1,6 +1,6 @@
 -- The packed form, which comes from the store and from other processes. Any bytes are refused cleanly, or give a value
 -- that travels on unchanged. This also gives the writers of JSON values that no JSON text does.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local expect = require "expect"
 local ffi = require "ffi"
 local json = require "eddy.json"

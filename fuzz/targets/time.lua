@@ -1,7 +1,7 @@
 -- RFC 3339 times agree with a plain reading that leaves the calendar to the C library.
 local expect = require "expect"
 local ffi = require "ffi"
-local time = require "eddy.cep.time"
+local time = require "eddy.rule.time"
 
 ffi.cdef [[
   struct fuzzed_tm { int second, minute, hour, day, month, year, rest[10]; };

@@ -165,10 +165,10 @@ void app_run(const struct invocation *invocation, const char *data_folder, bool 
   app->snapshots = snapshots_new();
   app->store = store_new(data_folder, post_to_cell, virtual_clock);
   app->actors = tree_new();
-  state_add_module("eddy.rule.native", rule_native_open);
+  state_add_module("eddy.rule.host", rule_native_open);
   app->metrics = metrics_new();
   app->started_ms = clock_epoch_ms();
-  app->runtime = runtime_new(virtual_clock, "eddy.core.boot", app);
+  app->runtime = runtime_new(virtual_clock, "eddy.boot", app);
   app->control = control_new(app);
   control_start(app->control);
   runtime_run(app->runtime);

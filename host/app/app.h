@@ -3,11 +3,11 @@
 
 #include "app/snapshot.h"
 #include "base/metrics.h"
-#include "loop/writer.h"
+#include "stream/writer.h"
 
 #include "app/app_ffi.h"
 
-// Runs the Lua side of the command, `eddy.command.NAME`, and exits.
+// Runs the Lua side of the command, `eddy.cli.commands.NAME`, and exits.
 _Noreturn void app_run(const struct invocation *invocation, const char *data_folder, bool virtual_clock);
 
 // The first value of the flag, else `otherwise`.

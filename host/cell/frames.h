@@ -1,4 +1,4 @@
-// The module eddy.core.frames, which finds the user's frames on a coroutine's stack. `debug.getinfo` would build a
+// The module eddy.base.frames, which finds the user's frames on a coroutine's stack. `debug.getinfo` would build a
 // table for each of eddy's too, at several times the cost of all else that a failure takes.
 #pragma once
 

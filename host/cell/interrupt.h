@@ -18,7 +18,7 @@
 
 struct interrupt;
 
-// The hook calls the function that `eddy.core.watchdog` puts in the registry.
+// The hook calls the function that `eddy.runtime.watchdog` puts in the registry.
 struct interrupt *interrupt_new(lua_State *lua, const struct pulse *pulse);
 
 // These four are for the cell's own turn.

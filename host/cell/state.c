@@ -49,7 +49,7 @@ static void preload(lua_State *lua, const char *name, lua_CFunction open) {
 }
 
 enum { MOST_MODULES = 4 };
-static luaL_Reg modules[MOST_MODULES + 1] = {{"eddy.core.frames", frames_open}, {"eddy.value.native", native_open}};
+static luaL_Reg modules[MOST_MODULES + 1] = {{"eddy.base.frames", frames_open}, {"eddy.value.native", native_open}};
 
 void state_add_module(const char *name, lua_CFunction open) {
   luaL_Reg *module = modules;

@@ -22,7 +22,7 @@ struct compiler {
 // Compiles the member at `index`, and pushes its notes, or nil if Lua need know nothing of it.
 //
 // The notes hold, by a member's number from 0, a list of what is left of its pattern (a name, or true for the whole
-// event, and then an expectation) with its cep.on as `leaf`. They are for lua/eddy/cep/notes.lua.
+// event, and then an expectation) with its cep.on as `leaf`. They are for lua/eddy/rule/notes.lua.
 // NULL if it is malformed: `fault` then says how, and the value at fault is on top of the stack.
 struct wait *compile_wait(struct compiler *compiler, struct fields *fields, lua_State *lua, int index);
 void compiler_free(struct compiler *compiler);

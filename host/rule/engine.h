@@ -11,7 +11,7 @@
 #include "rule/foresight.h"
 #include "rule/journal.h"
 
-// The order is that of lua/eddy/cep/engine.lua's ACTIONS.
+// The order is that of lua/eddy/rule/engine.lua's ACTIONS.
 enum action {
   ACTION_NONE,    // all that can be done is
   ACTION_TIME,    // call engine_accept or engine_reject for the `event`

@@ -1,5 +1,5 @@
 // The part of a pattern that can be tested on a packed event: a field against a plain value. It decides the usual
-// pattern alone. For any other it only rules events out, and lua/eddy/pattern.lua has the last word.
+// pattern alone. For any other it only rules events out, and lua/eddy/value/pattern.lua has the last word.
 #pragma once
 
 #include "rule/event.h"

@@ -3,8 +3,8 @@
 // time. Nothing here changes a result.
 #pragma once
 
-#include "loop/batch.h"
 #include "rule/watch.h"
+#include "stream/batch.h"
 
 enum { FORESIGHT_EVENTS = 16 };
 

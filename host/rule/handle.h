@@ -1,4 +1,4 @@
-// What the functions of `eddy.rule.native` share.
+// What the functions of `eddy.rule.host` share.
 #pragma once
 
 #include <lauxlib.h>
@@ -55,7 +55,8 @@ int handle_push_trace(lua_State *lua, const struct wait *wait);
 // Pushes the outcome and, unless there are none, the trace and its marks. The wait is then over.
 int handle_push_outcome(lua_State *lua, struct instance *instance);
 // (engine, starter, most, openings) does up to `most` actions, and stops at the first that is Lua's. Gives that action,
-// how many more may be done, and what lua/eddy/cep/engine.lua's handler of it takes. `starter[1]` is a spare coroutine.
+// how many more may be done, and what lua/eddy/rule/engine.lua's handler of it takes. `starter[1]` is a spare
+// coroutine.
 int handle_step(lua_State *lua);
 // Gives a new copy of the event that the last action was about, its source and its id; or nothing the second time.
 int handle_refuse_event(lua_State *lua);

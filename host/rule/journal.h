@@ -1,7 +1,7 @@
 // What it takes to rebuild a durable rule's engine: a record for each live instance, and each event that has yet to be
 // shown to its key. An instance's is its starting event, and then all that it has been told.
 //
-//   records that changed ──journal_cut──> chunks for the log of their part ──> lua/eddy/durable/keeper.lua
+//   records that changed ──journal_cut──> chunks for the log of their part ──> lua/eddy/rule/durable/rule_store.lua
 //
 // A record that begins and ends between two cuts is never written. Its part is the one that its event came with: Lua
 // gives each source JOURNAL_PARTS numbers in a row. An engine with a journal has one watch.

@@ -30,7 +30,7 @@ struct __attribute__((packed)) record_head {
 enum entry_kind {
   ENTRY_EVENT,    // a wait took it
   ENTRY_DEADLINE, // a wait reached it
-  ENTRY_CALL,     // these two are lua/eddy/durable/past.lua's
+  ENTRY_CALL,     // these two are lua/eddy/rule/durable/replay.lua's
   ENTRY_VOID,
 };
 

@@ -1,5 +1,5 @@
 // A rule's *opening*: the wait that its `run` begins with, when nothing that it does before can be seen and the wait
-// depends only on the starting event's fields. lua/eddy/cep/opening.lua finds that out.
+// depends only on the starting event's fields. lua/eddy/rule/first_wait.lua finds that out.
 //
 // The engine then begins the wait by itself. The instance is *dormant*, with no coroutine and nothing for Lua's
 // collector to mark, until the wait has its outcome. Only then is `run` called, and given that outcome at once.

@@ -110,7 +110,7 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
 
 enum { ARGUMENT_ENGINE = 2, ARGUMENT_STARTER, ARGUMENT_MOST, ARGUMENT_OPENINGS };
 
-// Gives the instance's coroutine, with `count` values moved to it for lua/eddy/cep/instance.lua or calls.lua.
+// Gives the instance's coroutine, with `count` values moved to it for lua/eddy/rule/instance.lua or calls.lua.
 static lua_State *brief(lua_State *lua, enum action action, const struct step *step, int *count) {
   lua_State *coroutine = step->instance->coroutine;
   const struct opening *opening = step->instance->opening;

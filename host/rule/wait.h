@@ -7,7 +7,7 @@
 
 #include "rule/filter.h"
 
-// lua/eddy/cep/member.lua knows these numbers. A MEMBER_QUIET is `cep.no` with a duration.
+// lua/eddy/rule/member.lua knows these numbers. A MEMBER_QUIET is `cep.no` with a duration.
 enum member_kind { MEMBER_TAKE, MEMBER_GUARD, MEMBER_QUIET, MEMBER_ALL, MEMBER_ANY, MEMBER_SEQ, MEMBER_STRICT };
 enum member_status { MEMBER_OPEN, MEMBER_MET, MEMBER_DEAD };
 enum member_mode { MEMBER_ACTIVE, MEMBER_PAUSED, MEMBER_STOPPED };

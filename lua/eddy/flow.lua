@@ -1,10 +1,10 @@
 -- `eddy.flow`: control flow over functions that may wait. Results keep input order; the first failure cancels the rest.
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
-local options = require "eddy.core.options"
-local wait = require "eddy.core.wait"
-local watchdog = require "eddy.core.watchdog"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
+local options = require "eddy.base.options"
+local wait = require "eddy.runtime.wait"
+local watchdog = require "eddy.runtime.watchdog"
 
 local flow = {}
 

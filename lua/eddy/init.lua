@@ -1,17 +1,17 @@
 -- What `require "eddy"` gives.
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local declarations = require "eddy.core.declarations"
-local duration = require "eddy.core.duration"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local future = require "eddy.core.future"
-local guard = require "eddy.core.guard"
-local invocation = require "eddy.core.invocation"
-local lifecycle = require "eddy.core.lifecycle"
-local options = require "eddy.core.options"
-local timer = require "eddy.core.timer"
-local wait = require "eddy.core.wait"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local declarations = require "eddy.runtime.declarations"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local future = require "eddy.runtime.future"
+local guard = require "eddy.runtime.guard"
+local invocation = require "eddy.runtime.invocation"
+local lifecycle = require "eddy.runtime.lifecycle"
+local options = require "eddy.base.options"
+local timer = require "eddy.runtime.timer"
+local wait = require "eddy.runtime.wait"
 
 ---The parts that load when first used, to keep the start quick: a module, or a module and a field of it.
 local LAZY = {
@@ -21,8 +21,8 @@ local LAZY = {
   counter = { "eddy.metrics", "counter" },
   dead_letters = { "eddy.actor", "dead_letters" },
   defer = { "eddy.actor", "defer" },
-  erase = { "eddy.durable.erase" },
-  field = { "eddy.core.field", "for_user" },
+  erase = { "eddy.actor.durable.erase" },
+  field = { "eddy.value.field", "for_user" },
   find = { "eddy.actor", "find" },
   flow = { "eddy.flow" },
   fs = { "eddy.fs" },
@@ -30,17 +30,17 @@ local LAZY = {
   histogram = { "eddy.metrics", "histogram" },
   http = { "eddy.http" },
   json = { "eddy.json" },
-  log = { "eddy.log" },
+  log = { "eddy.runtime.log" },
   loop = { "eddy.loop", "declare" },
   parent = { "eddy.actor", "parent" },
   net = { "eddy.net" },
   process = { "eddy.process" },
-  scheduler = { "eddy.core.scheduler", "declare" },
-  script = { "eddy.pooled", "declare" },
+  scheduler = { "eddy.runtime.scheduler", "declare" },
+  script = { "eddy.loop.pool.script", "declare" },
   self = { "eddy.actor", "self" },
   sender = { "eddy.actor", "sender" },
   source = { "eddy.source" },
-  write = { "eddy.destination", "write" },
+  write = { "eddy.stream.destinations", "write" },
 }
 
 local eddy = {
@@ -52,7 +52,7 @@ local eddy = {
   every = timer.every,
   task = future.task,
   future = future.new,
-  state = require("eddy.core.state").get,
+  state = require("eddy.runtime.state").get,
 }
 
 ---@param body function
@@ -91,7 +91,7 @@ end
 function eddy.exit(status)
   fiber.require_handler "eddy.exit"
   local chosen = options.argument("eddy.exit: the status", options.whole(0, 255), status == nil and 0 or status)
-  require("eddy.core.host").bind().app_choose_status(cell.app, chosen)
+  require("eddy.base.host").bind().app_choose_status(cell.app, chosen)
   lifecycle.shut_down()
 end
 
@@ -110,7 +110,7 @@ function eddy.event() return event_context("eddy.event"):describe() end
 ---@param value any
 function eddy.emit(value) event_context("eddy.emit"):emit(value) end
 
-require("eddy.core.recorded").wrap(eddy, "eddy.", { "now", "clock", "sleep", "after", "every" })
+require("eddy.runtime.recorded").wrap(eddy, "eddy.", { "now", "clock", "sleep", "after", "every" })
 
 return setmetatable(eddy, {
   -- For the REPL's completion.

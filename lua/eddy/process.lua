@@ -1,13 +1,13 @@
 -- `eddy.process`: runs other programs.
-local bytes = require "eddy.core.bytes"
-local cell = require "eddy.core.cell"
-local duration = require "eddy.core.duration"
-local errno = require "eddy.core.errno"
-local errors = require "eddy.core.errors"
+local bytes = require "eddy.base.bytes"
+local cell = require "eddy.runtime.cell"
+local duration = require "eddy.base.duration"
+local errno = require "eddy.base.errno"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local options = require "eddy.core.options"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind "io/process"
+local options = require "eddy.base.options"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "io/process"
 
 local process = {}
 
@@ -124,6 +124,6 @@ function process.run(command, given)
   return result
 end
 
-require("eddy.core.recorded").wrap(process, "eddy.process.", { "run" })
+require("eddy.runtime.recorded").wrap(process, "eddy.process.", { "run" })
 
 return process

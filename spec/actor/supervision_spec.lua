@@ -297,7 +297,7 @@ describe("a reload", function()
       return declaration
         .. [[
         eddy.main(function()
-          local refs, reload = { A:spawn(), A:with { scheduler = "pool" }:spawn() }, require("eddy.reload").run
+          local refs, reload = { A:spawn(), A:with { scheduler = "pool" }:spawn() }, require("eddy.app.reload").run
           for _, file in ipairs { "gone.lua", "new.lua", false } do
             print(refs[1]:ask(), refs[2]:ask())
             if file then eddy.fs.rename(file, "app.lua"); print((pcall(reload))) end

@@ -66,7 +66,7 @@ describe("a channel", function()
         run.output(
           [[
       local Jobs = eddy.channel("Jobs", { where = { returns = "number" } })
-      local function where() eddy.sleep(1); return require("eddy.core.cell").id end
+      local function where() eddy.sleep(1); return require("eddy.runtime.cell").id end
       Jobs:subscribe("crew", { where = where }, { workers = 4, scheduler = "sticky" })
       eddy.main(function()
         local futures, cells, count = {}, {}, 0

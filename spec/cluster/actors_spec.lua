@@ -107,7 +107,7 @@ describe("actors by key in a cluster", function()
   for how, ending in pairs { ["leaves"] = "leave $a >/dev/null", ["dies"] = "kill -9 $a" } do
     it("take a message once, if its owner " .. how .. " before the sender has the reply", function()
       local result = cluster.run([[
-        local Link = require "eddy.nats.link"
+        local Link = require "eddy.connectors.nats.link"
         local publish = Link.publish
         function Link:publish(subject, body, ...)
           local is_lost = eddy.args[1] == "a" and body == "+" and io.open "mute"

@@ -4,7 +4,7 @@ describe("a partition's ledger", function()
   it("loads a commit of several records whole, although reads fail between them", function()
     local result = cluster.run(
       [[
-      local JetStream, Ledger = require "eddy.nats.jetstream", require "eddy.cluster.ledger"
+      local JetStream, Ledger = require "eddy.connectors.nats.jetstream", require "eddy.cluster.ledger"
       local settings = require "eddy.cluster.settings"
       eddy.main(function()
         local jetstream, is_stored = JetStream.new(settings.url, "the spec", "release"), false

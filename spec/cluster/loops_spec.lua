@@ -40,7 +40,7 @@ describe("a keyed loop in a cluster", function()
 
   it("ends although a request to empty an inbox was lost", function()
     local result = cluster.run(KEYED .. [[
-      local JetStream = require "eddy.nats.jetstream"
+      local JetStream = require "eddy.connectors.nats.jetstream"
       local purge, has_lost_one = JetStream.purge, false
       function JetStream.purge(...)
         if has_lost_one then purge(...) end

@@ -85,7 +85,7 @@ describe("a NATS subject", function()
     local result = shell(
       "serve; numbers 1 | timeout -s KILL 30 eddy run app.lua --to nats:out; echo $?; client read out",
       [[
-      local Link = require "eddy.nats.link"
+      local Link = require "eddy.connectors.nats.link"
       local send = Link.send
       function Link:send(requests, round)
         Link.send, round.heard_at = send, round.heard_at - 60000
@@ -99,7 +99,7 @@ describe("a NATS subject", function()
   end)
 
   it("waits for a stream that another process is still making", function()
-    local jetstream = require("eddy.nats.jetstream").new("nats://127.0.0.1:1", "nats:in", "drain", {
+    local jetstream = require("eddy.connectors.nats.jetstream").new("nats://127.0.0.1:1", "nats:in", "drain", {
       pause = function() end,
       finish = function() end,
     })

@@ -77,7 +77,7 @@ describe("a rule in a cluster", function()
 
   it("is reloaded only in the cells that run the app", function()
     local result = cluster.run(app 'time = "ts",', SHELL .. [[
-      join a; members 1 a; echo 'assert(_G.eddy and not require("eddy.core.cell").is_service)' >>app.lua
+      join a; members 1 a; echo 'assert(_G.eddy and not require("eddy.runtime.cell").is_service)' >>app.lua
       eddy reload --pid $a >/dev/null; echo $?; leave $a
     ]])
     assert.same({ "0", "status 0" }, result.lines, result.logs)

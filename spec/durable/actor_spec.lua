@@ -257,8 +257,8 @@ describe("a durable actor", function()
 
   it("is let go and taken up again with its partition", function()
     local output = runs {
-      [[local shelf = require("eddy.durable.shelf").of(Account)
-        local moved = { require("eddy.durable.store").partition_of "a" }
+      [[local shelf = require("eddy.actor.durable.actor_store").of(Account)
+        local moved = { require("eddy.store.state").partition_of "a" }
         a:ask("later", "1s", "say", "rang")
         shelf:drop(moved); eddy.sleep "1m"; print(a:alive())
         shelf:take_up(moved)]],

@@ -203,7 +203,7 @@ describe("a durable rule", function()
       local Echo = eddy.actor("Echo", { otherwise = function(_, what) print(what) end })
       return rule { run = function()
         Echo:get(1):tell_after(DELAY, "older")
-        require("eddy.core.timer").after(DELAY - 1, function() Echo:get(1):tell "newer" end)
+        require("eddy.runtime.timer").after(DELAY - 1, function() Echo:get(1):tell "newer" end)
         return cep.wait({ is = "b" }).outcome
       end }]]
     local script = [[<a1@1> take; sed -i 's/3600000/200/' app.lua; <b1@2> finish]]
@@ -213,7 +213,7 @@ describe("a durable rule", function()
   it("counts an `eddy.after` from when it was first set", function()
     local source = [[return rule { run = function()
       eddy.after(DELAY, function() print "older" end)
-      require("eddy.core.timer").after(DELAY - 1, function() print "newer" end)
+      require("eddy.runtime.timer").after(DELAY - 1, function() print "newer" end)
       return cep.wait({ is = "b" }).outcome
     end }]]
     local script = [[<a1@1> take; sed -i 's/3600000/200/' app.lua; <b1@2> finish]]

@@ -24,7 +24,7 @@ local function app(settings)
       ["GET /spin"] = function() while true do end end,
       ["GET /open"] = function() open "opened" end,
       ["GET /stop"] = function() server:stop(); return "stopping\n" end,
-      ["GET /cell"] = function() return require("eddy.core.cell").id end,
+      ["GET /cell"] = function() return require("eddy.runtime.cell").id end,
       ["GET /memory"] = function() jit.flush(); collectgarbage(); collectgarbage(); return collectgarbage "count" end,
       ["GET /stream"] = function(r)
         return http.response(200, function(write)

@@ -104,7 +104,7 @@ describe("the control socket", function()
   it("names the field that a request lacks", function()
     local result = run.app [[
       require("ffi").cdef "int getpid(void);"
-      local C = require("eddy.core.host").bind "app/rendezvous"
+      local C = require("eddy.base.host").bind "app/rendezvous"
       eddy.main(function()
         local stream = require("eddy.net.stream").new(C.rendezvous_dial(C.getpid()), "io")
         stream:write '{"op":"trace"}\n'

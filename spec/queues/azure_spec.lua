@@ -157,7 +157,7 @@ describe("an Azure queue", function()
 end)
 
 describe("an Azure connection string", function()
-  local parse = require("eddy.azure.account").parse
+  local parse = require("eddy.connectors.azure.account").parse
 
   it("gives the endpoint", function()
     for text, endpoint in pairs {

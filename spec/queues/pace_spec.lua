@@ -1,8 +1,8 @@
-local Delivery = require "eddy.source.delivery"
-local clock = require "eddy.core.clock"
-local contract = require "eddy.source.contract"
+local Delivery = require "eddy.stream.delivery"
+local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
 local eddy = require "eddy"
-local leased = require "eddy.source.leased"
+local leased = require "eddy.stream.lease"
 local testing = require "eddy.testing"
 
 local FETCH_MS, MOST_FETCHED = 300, 32

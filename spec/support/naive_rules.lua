@@ -1,7 +1,7 @@
 -- What docs/rules.md says, done the slow and obvious way: nothing is kept that can be worked out again.
 --
 -- A member is { kind = "on"|"guard"|"quiet"|"all"|"any"|"seq", ... }, with its own members in its list.
-local pattern = require "eddy.pattern"
+local pattern = require "eddy.value.pattern"
 
 local naive = {}
 

@@ -5,7 +5,7 @@ local PRELUDE = [[
   local eddy = require "eddy"; local function reload()
     local state = eddy.state("versions", { next = 2 })
     os.rename("v" .. state.next .. ".lua", "app.lua"); state.next = state.next + 1
-    local ok, got = pcall(require("eddy.reload").run)
+    local ok, got = pcall(require("eddy.app.reload").run)
     print(not ok and "refused: " .. tostring(got) or ("+%s ~%s -%s"):format(
       table.concat(got.added, ","), table.concat(got.changed, ","), table.concat(got.removed, ",")))
   end;]]

@@ -1,6 +1,6 @@
 -- The address of an actor by key: "Behaviour/key", as readable text from which both can be had again.
-local errors = require "eddy.core.errors"
-local percent_decode = require("eddy.core.address").unescape
+local errors = require "eddy.base.errors"
+local percent_decode = require("eddy.base.address").unescape
 
 local address = {}
 

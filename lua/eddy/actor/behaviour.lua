@@ -1,18 +1,18 @@
 -- `eddy.actor` and `eddy.context`.
 local address = require "eddy.actor.address"
 local birth = require "eddy.actor.birth"
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local life = require "eddy.actor.life"
 local match = require "eddy.actor.match"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 local settings = require "eddy.actor.settings"
 local values = require "eddy.actor.values"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local C, handle, NOTHING = room.C, room.handle, {}
 
@@ -141,7 +141,7 @@ end
 function Behaviour:order_in(context) return self.declared.mailbox or inherited_from(context).mailbox or NOTHING end
 
 function Behaviour:validate()
-  if self.declared.scheduler then require("eddy.core.scheduler").resolve(self.declared.scheduler) end
+  if self.declared.scheduler then require("eddy.runtime.scheduler").resolve(self.declared.scheduler) end
 end
 
 ---@param self eddy.Behaviour
@@ -186,7 +186,7 @@ function Behaviour:prepare(live)
 end
 
 function Behaviour:launch()
-  if self.declared.durable then require("eddy.durable.shelf").of(self):launch() end
+  if self.declared.durable then require("eddy.actor.durable.actor_store").of(self):launch() end
 end
 
 ---@param self eddy.Behaviour
@@ -253,11 +253,11 @@ local function add(kind, name, what, declared)
     inherited = kind == "context" and declared,
     by_key = setmetatable({}, { __mode = "kv" }),
   }, Behaviour)
-  require("eddy.core.fingerprint").opaque[self.by_key] = "refs"
+  require("eddy.base.fingerprint").opaque[self.by_key] = "refs"
   for first, handler in pairs(declared.on or NOTHING) do
     self.on[first] = options.argument(("%s: on[%s]"):format(what, errors.show(first)), options.callable, handler)
   end
-  if declared.durable then require "eddy.durable.actor"(self) end
+  if declared.durable then require "eddy.actor.durable"(self) end
   self.behaviour, self.number = self, C.tree_behaviour(room.tree, what)
   if self.number == 0 then
     errors.raise("full", "%s: an app may declare %d behaviours", what, C.TREE_MOST_BEHAVIOURS)

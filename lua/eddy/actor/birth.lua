@@ -1,18 +1,18 @@
 -- How an actor comes to be. Any cell adds it to the tree; its own cell seats it when it first hears of it, from
 -- whichever cell that is.
 local address = require "eddy.actor.address"
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local mail = require "eddy.core.mail"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local turns = require "eddy.actor.turn"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local C, handle, addresses, ROOT, HERE = room.C, room.handle, refs.addresses, refs.ROOT, cell.id
 local seated, selves, arguments = room.refs, room.selves, room.arguments

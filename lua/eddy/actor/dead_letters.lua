@@ -1,17 +1,17 @@
 -- Where a message goes that was not handled. Its asker fails at once, and the main cell hands it to the user's handler.
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 local asks = require "eddy.actor.asks"
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
 local envelopes = require "eddy.actor.envelopes"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
-local mail = require "eddy.core.mail"
-local memory = require "eddy.core.memory"
-local options = require "eddy.core.options"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
+local mail = require "eddy.runtime.mail"
+local memory = require "eddy.runtime.memory"
+local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 local values = require "eddy.actor.values"
 
 -- Past this many that wait for a slow handler, they are logged instead.
@@ -65,7 +65,7 @@ local function log(letter)
     errors.show(letter.message[1]),
     refs.describe(letter.to)
   )
-  require("eddy.core.report").error(subject, errors.bare("failed", WHY[letter.reason]), "warn")
+  require("eddy.runtime.report").error(subject, errors.bare("failed", WHY[letter.reason]), "warn")
 end
 
 local function read_all()

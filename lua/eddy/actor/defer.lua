@@ -2,9 +2,9 @@
 local Roster = require "eddy.actor.roster"
 local asks = require "eddy.actor.asks"
 local envelopes = require "eddy.actor.envelopes"
-local errors = require "eddy.core.errors"
-local mail = require "eddy.core.mail"
-local room = require "eddy.actor.room"
+local errors = require "eddy.base.errors"
+local mail = require "eddy.runtime.mail"
+local room = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
 

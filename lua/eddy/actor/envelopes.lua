@@ -4,7 +4,7 @@
 -- The mailroom keeps an envelope's *content*: its count, or with an ask the count's complement, which is below 0. Only
 -- the slots that the content names are written or read, as every one of them costs each message time.
 local new_table = require "table.new"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 
 local lshift, bnot, bor = require("bit").lshift, require("bit").bnot, require("bit").bor
 local C, handle, desk = room.C, room.handle, room.desk

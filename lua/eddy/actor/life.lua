@@ -1,22 +1,22 @@
 -- An actor's life, as host/actor/supervision.c steps through it, and the signals that change it from any cell.
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 local Roster = require "eddy.actor.roster"
 local asks = require "eddy.actor.asks"
 local birth = require "eddy.actor.birth"
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local dead_letters = require "eddy.actor.dead_letters"
 local envelopes = require "eddy.actor.envelopes"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local mail = require "eddy.core.mail"
-local post = require "eddy.actor.post"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local mail = require "eddy.runtime.mail"
+local post = require "eddy.actor.send"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local C, handle, load, band = room.C, room.handle, cell.load, require("bit").band
 local seated, selves, arguments, all_extras = room.refs, room.selves, room.arguments, room.extras
@@ -283,7 +283,7 @@ runner.steps[C.STEP_FINISH] = function(turn, ref, behaviour)
     seated[seat], arguments[seat] = false, false
     if extras then all_extras[seat] = nil end
     if band(ending, C.ENDING_KNOWN_ELSEWHERE) ~= 0 then refs.export(ref) end
-    if band(ending, C.ENDING_OWN_THREAD) ~= 0 then require("eddy.core.scheduler").resolve("io"):leave(cell.id) end
+    if band(ending, C.ENDING_OWN_THREAD) ~= 0 then require("eddy.runtime.scheduler").resolve("io"):leave(cell.id) end
     local parent = band(ending, C.ENDING_LAST_CHILD) ~= 0 and refs.found(0)
     if parent then poke(parent) end
   end

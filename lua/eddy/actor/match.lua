@@ -1,8 +1,8 @@
 -- A behaviour's `match` and `otherwise`: the handlers for messages that `on` does not take.
 local dead_letters = require "eddy.actor.dead_letters"
 local envelopes = require "eddy.actor.envelopes"
-local errors = require "eddy.core.errors"
-local options = require "eddy.core.options"
+local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
 local turns = require "eddy.actor.turn"
 
@@ -30,7 +30,7 @@ local TYPES = {
 ---@param case table
 ---@return fun(...: any): any test
 local function test_of(what, case)
-  local pattern, given = require "eddy.pattern", case[1]
+  local pattern, given = require "eddy.value.pattern", case[1]
   if case.equals ~= nil then
     local differs = pattern.matchers.ne(case.equals)
     return function(value) return type(value) ~= "nil" and not pattern.meets(value, differs) end

@@ -2,10 +2,10 @@
 --
 -- A spawned actor is known by its id. One by key is known by its address, "Behaviour/key", which is also its name in
 -- the tree: its ref outlasts each life of the actor and points to the latest one seen.
-local cell = require "eddy.core.cell"
+local cell = require "eddy.runtime.cell"
 local ffi = require "ffi"
 local message = require "eddy.value.message"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 
 local C, handle, desk, seated, istype = room.C, room.handle, room.desk, room.refs, ffi.istype
 local MOST_ACTORS, MOST_CELLS, DEEPEST_SHOWN = C.TREE_MOST_ACTORS, 65536, 32

@@ -3,15 +3,15 @@
 -- One fiber at a time is the *attendant*, and takes turn after turn with no switch. A handler that waits keeps its
 -- fiber, and another takes over. A sender may also *borrow* one, which takes one turn inside the sender's own.
 local asks = require "eddy.actor.asks"
-local cell = require "eddy.core.cell"
+local cell = require "eddy.runtime.cell"
 local dead_letters = require "eddy.actor.dead_letters"
 local envelopes = require "eddy.actor.envelopes"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local room = require "eddy.actor.room"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local room = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local C, handle, desk, load = room.C, room.handle, room.desk, cell.load
 local behaviours, selves = room.behaviours, room.selves

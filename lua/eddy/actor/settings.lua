@@ -1,9 +1,9 @@
 -- The options of behaviours and contexts, and the plan for the tree that they come to.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
-local C = require("eddy.actor.room").C
+local C = require("eddy.actor.registry").C
 
 local settings = {}
 
@@ -93,10 +93,10 @@ settings.name = options.satisfying(
 settings.ACTOR = {
   name = settings.name,
   parent = options.or_false(refs.check),
-  scheduler = function(value) return require("eddy.core.scheduler").check(value) end,
+  scheduler = function(value) return require("eddy.runtime.scheduler").check(value) end,
   mailbox = check_mailbox,
   supervisor = check_supervisor,
-  time_limit = require("eddy.core.watchdog").check,
+  time_limit = require("eddy.runtime.watchdog").check,
 }
 
 ---@type table<string, eddy.Check>
@@ -121,7 +121,7 @@ function settings.plan(behaviour, chosen, context, inherited)
   local declared = behaviour.declared
   local mailbox = chosen.mailbox or declared.mailbox or inherited.mailbox or {}
   local named = chosen.scheduler or declared.scheduler or inherited.scheduler
-  local scheduler = named and require("eddy.core.scheduler").resolve(named) or false
+  local scheduler = named and require("eddy.runtime.scheduler").resolve(named) or false
   local kind, order = scheduler and scheduler.kind, behaviour:order_in(context)
   local size = mailbox.overflow == "unbounded" and math.huge or mailbox.size or DEFAULT_SIZE
   local traits = ((order.priority or order.new) and C.TRAIT_SORTED or 0)

@@ -1,23 +1,23 @@
 -- What happens after an error: who decides, and carrying the decision out. It all runs in the failed actor's turn, on
 -- its cell, which has every supervisor's code.
 local asks = require "eddy.actor.asks"
-local clock = require "eddy.core.clock"
+local clock = require "eddy.runtime.clock"
 local dead_letters = require "eddy.actor.dead_letters"
-local duration = require "eddy.core.duration"
+local duration = require "eddy.base.duration"
 local envelopes = require "eddy.actor.envelopes"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
 local life = require "eddy.actor.life"
-local lifecycle = require "eddy.core.lifecycle"
-local mail = require "eddy.core.mail"
-local memory = require "eddy.core.memory"
+local lifecycle = require "eddy.runtime.lifecycle"
+local mail = require "eddy.runtime.mail"
+local memory = require "eddy.runtime.memory"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local values = require "eddy.actor.values"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local C, handle = room.C, room.handle
 
@@ -79,7 +79,7 @@ function Supervised:escalate() verdict_of(self, "escalate").escalate = true end
 ---@param level? "warn"
 local function report(turn, outcome, err, level)
   local subject = ("%s at %s %s"):format(room.behaviour_of(turn.actor).what, refs.describe(turn.actor), outcome)
-  if not lifecycle.caused(err) then require("eddy.core.report").error(subject, err, level) end
+  if not lifecycle.caused(err) then require("eddy.runtime.report").error(subject, err, level) end
 end
 
 ---@param ref eddy.Ref
@@ -220,7 +220,7 @@ local supervise
 ---@param err any an eddy.Error with its `child`
 local function report_too_late(parent, err)
   local subject = ("%s failed while its parent %s was ending"):format(refs.describe(err.child), refs.describe(parent))
-  require("eddy.core.report").error(subject, err, "warn")
+  require("eddy.runtime.report").error(subject, err, "warn")
 end
 
 -- An error fails only the life that had the child: children that fail together cost their parent one restart.

@@ -1,8 +1,8 @@
 -- Whose turn it is. A turn begins on the mailroom's desk, where reading it costs least. It is *taken off* the desk,
 -- into its fiber's context, before anything else could run or anyone needs more than its actor and sender.
 local envelopes = require "eddy.actor.envelopes"
-local fiber = require "eddy.core.fiber"
-local room = require "eddy.actor.room"
+local fiber = require "eddy.runtime.fiber"
+local room = require "eddy.actor.registry"
 
 local desk, refs, sender_of = room.desk, room.refs, envelopes.sender
 

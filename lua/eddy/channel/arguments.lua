@@ -1,7 +1,7 @@
 -- A call's arguments as a JSON array, in which null stands for nil.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local json = require "eddy.json"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 
 local arguments = {}
 

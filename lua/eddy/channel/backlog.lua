@@ -4,13 +4,13 @@
 -- A cursor is "EPOCH-NUMBER", the last frame that a client has. The epoch tells this run's numbers from another's.
 local Conduit = require "eddy.channel.conduit"
 local arguments = require "eddy.channel.arguments"
-local clock = require "eddy.core.clock"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
+local clock = require "eddy.runtime.clock"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
 local new_buffer = require("string.buffer").new
-local wait = require "eddy.core.wait"
+local wait = require "eddy.runtime.wait"
 
 local MOST_BYTES, FRAME_OVERHEAD, PIECE_BYTES = 8 * 1024 * 1024, 64, 256 * 1024
 -- A burst is faster than any network, so clients get this long to catch up before they count as too slow.
@@ -100,7 +100,7 @@ end
 ---@param number integer
 ---@return string
 function Backlog:cursor(number)
-  self.epoch = self.epoch or require("eddy.core.crypto").random_id()
+  self.epoch = self.epoch or require("eddy.base.crypto").random_id()
   return ("%s-%d"):format(self.epoch, number)
 end
 

@@ -4,8 +4,8 @@
 -- progress for far longer while its subscriber works. So the mailbox has no bound, and each cell keeps to one itself.
 require "eddy.actor"
 local declare_helper = require("eddy.actor.behaviour").declare_helper
-local fiber = require "eddy.core.fiber"
-local wait = require "eddy.core.wait"
+local fiber = require "eddy.runtime.fiber"
+local wait = require "eddy.runtime.wait"
 
 local MOST_UNCONFIRMED = 65536
 
@@ -30,7 +30,7 @@ function Conduit:declare(name, take)
   end
   self.ref = declare_helper(name, { otherwise = otherwise, mailbox = "unbounded" })
   self.requests = self.ref:with { timeout = false }
-  require("eddy.core.fingerprint").opaque[self] = name
+  require("eddy.base.fingerprint").opaque[self] = name
 end
 
 ---An empty message is answered once all before it have been taken.

@@ -1,5 +1,5 @@
 -- How many calls were published, consumed and failed. Each cell counts its own, so that counting costs nothing.
-local declarations = require "eddy.core.declarations"
+local declarations = require "eddy.runtime.declarations"
 local registry = require "eddy.metrics.registry"
 
 local counts = {}

@@ -1,14 +1,14 @@
 -- `--connect`: gives the subscribers here the calls of a channel that another process serves, from its feed.
 local Link = require "eddy.channel.link"
 local arguments = require "eddy.channel.arguments"
-local clock = require "eddy.core.clock"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
+local clock = require "eddy.runtime.clock"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
 local event_stream = require "eddy.http.event_stream"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
 local json = require "eddy.json"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 
 ---@class eddy.Following
 ---@field name string the channel's
@@ -50,7 +50,9 @@ local function take_event(self, data, id)
   self.link.outage:hurry()
   release(self.link)
   if greeting.missed then
-    require("eddy.log").error(self.link.what .. " was down for too long: the subscribers here have missed calls")
+    require("eddy.runtime.log").error(
+      self.link.what .. " was down for too long: the subscribers here have missed calls"
+    )
   end
 end
 

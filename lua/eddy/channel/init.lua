@@ -5,11 +5,11 @@
 local Signature = require "eddy.channel.signature"
 local Subscriber = require "eddy.channel.subscriber"
 local counts = require "eddy.channel.counts"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local invocation = require "eddy.core.invocation"
-local options = require "eddy.core.options"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local invocation = require "eddy.runtime.invocation"
+local options = require "eddy.base.options"
 
 ---@class eddy.Channel: eddy.Declaration
 ---@field name string
@@ -73,7 +73,7 @@ function Channel:subscribe(name, handlers, given)
   end
   self.named[name] = Subscriber.new(self, name, handlers, given)
   if not (self.answers and self.link) then table.insert(self.subscribers, self.named[name]) end
-  require("eddy.core.scope").on_end(function()
+  require("eddy.runtime.scope").on_end(function()
     if self.subscribers[#self.subscribers] == self.named[name] then table.remove(self.subscribers) end
     self.named[name] = nil
   end)

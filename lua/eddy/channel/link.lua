@@ -3,19 +3,19 @@
 --
 --   publishers, in any cell ──> conduit ──> unsent ──> one batch at a time
 local Conduit = require "eddy.channel.conduit"
-local Outage = require "eddy.core.outage"
+local Outage = require "eddy.runtime.outage"
 local actor = require "eddy.actor"
 local arguments = require "eddy.channel.arguments"
-local bytes = require "eddy.core.bytes"
-local cell = require "eddy.core.cell"
+local bytes = require "eddy.base.bytes"
+local cell = require "eddy.runtime.cell"
 local client = require "eddy.http.client"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
 local json = require "eddy.json"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local url = require "eddy.http.url"
-local wait = require "eddy.core.wait"
+local wait = require "eddy.runtime.wait"
 
 local BATCH_BYTES, MOST_UNSENT_BATCHES, MOST_CALL_BYTES = 64 * 1024, 64, 15 * 1024 * 1024
 
@@ -112,7 +112,7 @@ end
 ---@param self eddy.ChannelLink
 ---@param batch eddy.LinkBatch
 local function post(self, batch)
-  self.id = self.id or require("eddy.core.crypto").random_id()
+  self.id = self.id or require("eddy.base.crypto").random_id()
   local body = "[" .. table.concat(batch.texts, ",") .. "]"
   local request = { url = self.address .. "?link=" .. self.id, headers = self.headers, body = body }
   local ok, err = pcall(Link.read_lines, request, function(line) self:take_outcome(batch, line) end)
@@ -179,7 +179,7 @@ local function run_sender(self)
   local count = self:break_off(errors.capture(err))
   guard.report(self.what .. " failed", errors.capture(err))
   if count == 0 then return end
-  require("eddy.log").error(("%s: %s may not have arrived"):format(self.what, errors.count(count, "call")))
+  require("eddy.runtime.log").error(("%s: %s may not have arrived"):format(self.what, errors.count(count, "call")))
   lifecycle.mark_failed()
 end
 
@@ -241,7 +241,7 @@ function Link.new(channel, address, token)
     }, Link)
   self.conduit:declare(channel.name .. " link", function(...) self:queue(...) end)
   links[address] = self
-  require("eddy.core.fingerprint").opaque[self] = what
+  require("eddy.base.fingerprint").opaque[self] = what
   return self
 end
 

@@ -5,9 +5,9 @@
 local Backlog = require "eddy.channel.backlog"
 local arguments = require "eddy.channel.arguments"
 local declare_server = require "eddy.http.server"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local feed = require "eddy.http.feed"
-local future = require "eddy.core.future"
+local future = require "eddy.runtime.future"
 local headers = require "eddy.http.headers"
 local json = require "eddy.json"
 local response = require "eddy.http.response"
@@ -37,7 +37,7 @@ end
 ---@param value any
 ---@return string
 local function outcome_line(number, ok, value)
-  local readable = require("eddy.core.bytes").readable
+  local readable = require("eddy.base.bytes").readable
   local sent = ok and value or not ok and { kind = value.kind, message = readable(value.message), value = value.value }
   if ok then sent = value == nil and json.null or value end
   local encoded, text = pcall(json.encode, sent)

@@ -1,7 +1,7 @@
 -- A channel method's declared types, and the checks of calls against them.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local integer = require "eddy.value.integer"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
 
 ---@type table<string, fun(value: any): any>

@@ -1,10 +1,10 @@
 -- `--serve` and `--connect`, which split an unchanged app over processes.
 local access = require "eddy.http.access"
-local declarations = require "eddy.core.declarations"
+local declarations = require "eddy.runtime.declarations"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
-local invocation = require "eddy.core.invocation"
-local options = require "eddy.core.options"
+local errors = require "eddy.base.errors"
+local invocation = require "eddy.runtime.invocation"
+local options = require "eddy.base.options"
 local url = require "eddy.http.url"
 
 local split = {}

@@ -1,18 +1,18 @@
 -- A subscriber is an actor, whose mailbox is its queue. With one worker it runs the calls itself. With several it
 -- starts a task for each, and takes the next call only when a worker is free.
 local actor = require "eddy.actor"
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local future = require "eddy.core.future"
-local guard = require "eddy.core.guard"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local future = require "eddy.runtime.future"
+local guard = require "eddy.runtime.guard"
 local declare_helper = require("eddy.actor.behaviour").declare_helper
-local mail = require "eddy.core.mail"
+local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
-local options = require "eddy.core.options"
-local scheduler = require "eddy.core.scheduler"
-local wait = require "eddy.core.wait"
+local options = require "eddy.base.options"
+local scheduler = require "eddy.runtime.scheduler"
+local wait = require "eddy.runtime.wait"
 
 ---@class eddy.SubscriberOptions
 ---@field scheduler? string|eddy.Scheduler
@@ -24,7 +24,7 @@ local SCHEMA = {
   scheduler = scheduler.check,
   workers = options.count_up_to(65536),
   queue = options.count,
-  time_limit = require("eddy.core.watchdog").check,
+  time_limit = require("eddy.runtime.watchdog").check,
 }
 
 ---@class eddy.Subscriber

@@ -1,10 +1,10 @@
 -- What every cell needs to know of each partition at this very moment. It is in shared memory, since news by mail
 -- would come too late for a process that has been frozen.
-local clock = require "eddy.core.clock"
-local C = require("eddy.core.host").bind "net/partitions"
+local clock = require "eddy.runtime.clock"
+local C = require("eddy.base.host").bind "net/partitions"
 
 local board = { slots = C.partitions_board() }
-assert(C.PARTITIONS_COUNT == require("eddy.durable.store").PARTITIONS)
+assert(C.PARTITIONS_COUNT == require("eddy.store.state").PARTITIONS)
 
 ---Whether this process has the partition's lease.
 ---@param number integer

@@ -6,23 +6,23 @@
 --
 -- One batch for each partition is under way at a time, and is sent again until an owner has queued it. While any is,
 -- later messages follow it, even if the partition has come here.
-local Deque = require "eddy.core.deque"
-local Link = require "eddy.nats.link"
+local Deque = require "eddy.base.deque"
+local Link = require "eddy.connectors.nats.link"
 local asks = require "eddy.actor.asks"
 local birth = require "eddy.actor.birth"
 local board = require "eddy.cluster.board"
-local clock = require "eddy.core.clock"
+local clock = require "eddy.runtime.clock"
 local dead_letters = require "eddy.actor.dead_letters"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local parcel = require "eddy.cluster.parcel"
 local refs = require "eddy.actor.ref"
 local settings = require "eddy.cluster.settings"
-local store = require "eddy.durable.store"
-local wait = require "eddy.core.wait"
-local work = require("eddy.core.service").work
+local store = require "eddy.store.state"
+local wait = require "eddy.runtime.wait"
+local work = require("eddy.runtime.service").work
 
 local MOST_QUEUED_BYTES, FIRST_PAUSE_MS, LONGEST_PAUSE_MS, LAST_WORDS_MS = 4 * 1024 * 1024, 10, 200, 2000
 

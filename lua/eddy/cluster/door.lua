@@ -1,31 +1,31 @@
 -- Takes other processes' messages for the actors of this one's partitions (see eddy.cluster.courier), and ends those
 -- actors when a partition leaves. On the main cell.
-local JetStream = require "eddy.nats.jetstream"
+local JetStream = require "eddy.connectors.nats.jetstream"
 local Receipts = require "eddy.cluster.receipts"
 local asks = require "eddy.actor.asks"
 local birth = require "eddy.actor.birth"
 local board = require "eddy.cluster.board"
-local cell = require "eddy.core.cell"
+local cell = require "eddy.runtime.cell"
 local courier = require "eddy.cluster.courier"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local flow = require "eddy.flow"
-local future = require "eddy.core.future"
-local guard = require "eddy.core.guard"
+local future = require "eddy.runtime.future"
+local guard = require "eddy.runtime.guard"
 local life = require "eddy.actor.life"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local lookout = require "eddy.cluster.lookout"
-local mail = require "eddy.core.mail"
+local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local parcel = require "eddy.cluster.parcel"
-local room = require "eddy.actor.room"
+local room = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local settings = require "eddy.cluster.settings"
 local share = require "eddy.cluster.share"
 local signals = require "eddy.cluster.signals"
 local values = require "eddy.actor.values"
-local wait = require "eddy.core.wait"
-local work = require("eddy.core.service").work
+local wait = require "eddy.runtime.wait"
+local work = require("eddy.runtime.service").work
 
 -- How long the actors of a partition that leaves may take over what is in their mailboxes.
 local FAREWELL_MS = 10000

@@ -1,23 +1,23 @@
 -- The source of a partitioned loop: it takes turns between the inboxes of the partitions that this process owns.
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 local Inbox = require "eddy.cluster.inbox"
-local JetStream = require "eddy.nats.jetstream"
+local JetStream = require "eddy.connectors.nats.jetstream"
 local Job = require "eddy.loop.job"
 local attempt = require "eddy.loop.attempt"
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local contract = require "eddy.source.contract"
-local declarations = require "eddy.core.declarations"
-local duration = require "eddy.core.duration"
-local fiber = require "eddy.core.fiber"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
+local declarations = require "eddy.runtime.declarations"
+local duration = require "eddy.base.duration"
+local fiber = require "eddy.runtime.fiber"
 local json = require "eddy.json"
-local leased = require "eddy.source.leased"
-local lifecycle = require "eddy.core.lifecycle"
+local leased = require "eddy.stream.lease"
+local lifecycle = require "eddy.runtime.lifecycle"
 local outbox = require "eddy.cluster.outbox"
 local settings = require "eddy.cluster.settings"
 local share = require "eddy.cluster.share"
-local wait = require "eddy.core.wait"
-local work = require("eddy.core.service").work
+local wait = require "eddy.runtime.wait"
+local work = require("eddy.runtime.service").work
 
 local SOURCE, ID, EVENT = outbox.SOURCE, outbox.ID, outbox.EVENT
 local MOST_LINES = outbox.MOST_LINES
@@ -107,7 +107,10 @@ function Feed:drop(numbers)
   cancel_revoked_scripts()
   if overdue > 0 then
     local text = "%s: a handover cut events short after %s, and the next owner runs them again"
-    require("eddy.log").warn(text:format(self.loop.what, duration.format(settings.handover_ms)), { events = overdue })
+    require("eddy.runtime.log").warn(
+      text:format(self.loop.what, duration.format(settings.handover_ms)),
+      { events = overdue }
+    )
   end
   for _, inbox in ipairs(leaving) do
     inbox:close()

@@ -1,16 +1,16 @@
 -- One partition's events for one loop, while this process owns it: reading them in order, and storing how far they are
 -- settled. The next owner goes on from there.
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 local board = require "eddy.cluster.board"
-local bytes = require "eddy.core.bytes"
-local clock = require "eddy.core.clock"
-local errors = require "eddy.core.errors"
+local bytes = require "eddy.base.bytes"
+local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
 local json = require "eddy.json"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local outbox = require "eddy.cluster.outbox"
 local settings = require "eddy.cluster.settings"
-local store = require "eddy.durable.store"
-local work = require("eddy.core.service").work
+local store = require "eddy.store.state"
+local work = require("eddy.runtime.service").work
 
 local STREAM, KEY = settings.inboxes.stream, "position"
 local SOURCE, ID, SERIES = outbox.SOURCE, outbox.ID, outbox.SERIES

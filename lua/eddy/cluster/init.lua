@@ -4,8 +4,8 @@
 --   share, board     what this process does about it  courier, door                        messages to actors by key
 --   ledger, state    a partition's state              relay                                the calls of channels
 --   receipts         what the door has taken          signals, lookout                     stop, join and watch by key
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
 
 require "eddy.cluster.settings"
 

@@ -5,12 +5,12 @@
 --
 -- A record is stored only if it follows the last one that its writer knows. So once a new owner has added its first,
 -- every write of the former one is refused. A commit counts only if its last record is there.
-local JetStream = require "eddy.nats.jetstream"
-local errors = require "eddy.core.errors"
+local JetStream = require "eddy.connectors.nats.jetstream"
+local errors = require "eddy.base.errors"
 local new_buffer = require("string.buffer").new
 local settings = require "eddy.cluster.settings"
-local store = require "eddy.durable.store"
-local work = require("eddy.core.service").work
+local store = require "eddy.store.state"
+local work = require("eddy.runtime.service").work
 
 local FORMAT, STREAM, HEAD_BYTES = "1", settings.state.stream, 64
 -- A log is replaced by a snapshot once it has grown by the size of the state; a record counts for at least this much,

@@ -1,21 +1,21 @@
 -- Under `--cluster`, a loop with a key or a rule becomes two:
 --
 --   from ──> its intake: map, key ──> the partition's inbox ──> the loop, in its owner ──> to
-local contract = require "eddy.source.contract"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local field = require "eddy.core.field"
+local contract = require "eddy.stream.contract"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local field = require "eddy.value.field"
 local json = require "eddy.json"
 local outbox = require "eddy.cluster.outbox"
-local store = require "eddy.durable.store"
+local store = require "eddy.store.state"
 
 local loops = {}
 
 ---Sources' names, fit for JSON.
 ---@type table<string, string>
 local readable = setmetatable({}, {
-  __index = function(known, name) return rawset(known, name, require("eddy.core.bytes").readable(name))[name] end,
+  __index = function(known, name) return rawset(known, name, require("eddy.base.bytes").readable(name))[name] end,
 })
 
 ---Where a partitioned loop keeps its events, in words.

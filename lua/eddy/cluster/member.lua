@@ -4,17 +4,17 @@
 --
 -- Every member applies the same rule to the same roster: one with more than its share lets go, and one with less takes
 -- what is free. JetStream settles who was first.
-local JetStream = require "eddy.nats.jetstream"
+local JetStream = require "eddy.connectors.nats.jetstream"
 local Ledger = require "eddy.cluster.ledger"
 local Roster = require "eddy.cluster.roster"
 local board = require "eddy.cluster.board"
-local clock = require "eddy.core.clock"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
-local log = require "eddy.log"
+local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
+local log = require "eddy.runtime.log"
 local settings = require "eddy.cluster.settings"
-local store = require "eddy.durable.store"
-local work = require("eddy.core.service").work
+local store = require "eddy.store.state"
+local work = require("eddy.runtime.service").work
 
 local PARTITIONS, LEASE_MS = store.PARTITIONS, settings.lease_ms
 local RENEWALS_A_LEASE, TICK_MS, SOON_MS, MOST_BATCHES = 8, 100, 10, 16384
@@ -244,7 +244,7 @@ function Member.new(tell)
     roster = Roster.new(JetStream.new(settings.url, jetstream.name, "drain")),
     id = jetstream.link.id,
     life = 1,
-    outage = require("eddy.core.outage").new "the cluster",
+    outage = require("eddy.runtime.outage").new "the cluster",
     spaces = "",
     valid_until = false,
     tenures = {},

@@ -3,14 +3,14 @@
 --   a line = ["eddy:",PARTITION,SOURCE,ID,SERIES,UNIT,POISON,EVENT]
 --
 -- The lines of one partition travel as one message, and the next leaves only once that is stored, so none overtakes.
-local JetStream = require "eddy.nats.jetstream"
-local destination = require "eddy.destination"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local names = require "eddy.nats.names"
+local JetStream = require "eddy.connectors.nats.jetstream"
+local destination = require "eddy.stream.destinations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local names = require "eddy.connectors.nats.names"
 local settings = require "eddy.cluster.settings"
 local share = require "eddy.cluster.share"
-local wait = require "eddy.core.wait"
+local wait = require "eddy.runtime.wait"
 
 -- A message costs far more than an event, so under load the next round is given time to fill.
 local BUSY_MESSAGES, GATHER_MS = 16, 15
@@ -95,7 +95,7 @@ local function open(loop, results)
     return refusals
   end
 
-  return require("eddy.destination.remote").of_batches(deliver_all, jetstream.outage)
+  return require("eddy.stream.message_destination").of_batches(deliver_all, jetstream.outage)
 end
 
 ---@param loop string its name

@@ -1,5 +1,5 @@
 -- Values on their way to another process.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local message = require "eddy.value.message"
 local settings = require "eddy.cluster.settings"
 

@@ -1,9 +1,9 @@
 -- The keeper of a `nats:` source whose order matters. Only the owner of one partition reads it, and that one gives the
 -- messages strictly in sequence: what JetStream has delivered to another, or to nobody, it reads from the stream.
-local Keeper = require "eddy.nats.keeper"
+local Keeper = require "eddy.connectors.nats.lease_holder"
 local Ledger = require "eddy.cluster.ledger"
-local store = require "eddy.durable.store"
-local wait = require "eddy.core.wait"
+local store = require "eddy.store.state"
+local wait = require "eddy.runtime.wait"
 
 local PAUSE_MS, WINDOW = 100, 256
 

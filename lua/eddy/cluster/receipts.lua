@@ -1,9 +1,9 @@
 -- The last message that a partition's door took from each sender. A sender that gets no reply sends its batch again,
 -- perhaps to the next owner, so this moves with the partition's state.
-local clock = require "eddy.core.clock"
-local lifecycle = require "eddy.core.lifecycle"
-local store = require "eddy.durable.store"
-local work = require("eddy.core.service").work
+local clock = require "eddy.runtime.clock"
+local lifecycle = require "eddy.runtime.lifecycle"
+local store = require "eddy.store.state"
+local work = require("eddy.runtime.service").work
 
 -- Each run of each process is a new sender, so those that have been silent for this long are forgotten.
 local SPACE, KEPT_MS = "receipts", 24 * 3600 * 1000

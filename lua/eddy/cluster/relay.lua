@@ -1,18 +1,18 @@
 -- Carries the calls of channels to the subscribers and feeds of other processes, through a stream. On the main cell.
 --
 --   a message = the sender's link, then { count, channel, method, arguments... } for each call
-local Deque = require "eddy.core.deque"
-local JetStream = require "eddy.nats.jetstream"
-local clock = require "eddy.core.clock"
-local declarations = require "eddy.core.declarations"
-local guard = require "eddy.core.guard"
-local lifecycle = require "eddy.core.lifecycle"
+local Deque = require "eddy.base.deque"
+local JetStream = require "eddy.connectors.nats.jetstream"
+local clock = require "eddy.runtime.clock"
+local declarations = require "eddy.runtime.declarations"
+local guard = require "eddy.runtime.guard"
+local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local parcel = require "eddy.cluster.parcel"
 local settings = require "eddy.cluster.settings"
-local wait = require "eddy.core.wait"
-local work = require("eddy.core.service").work
+local wait = require "eddy.runtime.wait"
+local work = require("eddy.runtime.service").work
 
 local STREAM, SUBJECT, BELL = settings.calls.stream, settings.calls.prefix .. "all", settings.live_prefix .. "calls"
 local KEPT_NS, MOST_QUEUED_BYTES, PATROL_MS, WINDOW = 10 * 60 * 1e9, 4 * 1024 * 1024, 1000, 8
@@ -51,7 +51,7 @@ end
 ---@param stored eddy.StoredMessage
 local function receive(stored)
   if stored.sequence > cursor + 1 then
-    require("eddy.log").error "this process was out of touch for too long: its subscribers have missed calls"
+    require("eddy.runtime.log").error "this process was out of touch for too long: its subscribers have missed calls"
   end
   cursor = stored.sequence
   local calls = new_buffer():set(stored.body)
@@ -125,7 +125,7 @@ function relay.launch()
       if cursor then read_soon() end
     end)
     cursor = reads:call("STREAM.INFO." .. STREAM).state.last_seq
-    require("eddy.log").info(("cluster %s carries this process's channels"):format(settings.app))
+    require("eddy.runtime.log").info(("cluster %s carries this process's channels"):format(settings.app))
     changed:notify()
     patrol()
   end)

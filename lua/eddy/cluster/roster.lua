@@ -4,7 +4,7 @@
 --   partition.N    { id, life } or {}        the lease of a partition, which lasts as long as that life
 --
 -- No two clocks are compared: a member is dead once its entry has stood for its whole lease by the reader's own.
-local clock = require "eddy.core.clock"
+local clock = require "eddy.runtime.clock"
 local json = require "eddy.json"
 local settings = require "eddy.cluster.settings"
 

@@ -1,17 +1,17 @@
 -- What `--cluster` says, and the names that the app has in JetStream. The same in every cell.
-local cell = require "eddy.core.cell"
-local errors = require "eddy.core.errors"
-local invocation = require "eddy.core.invocation"
-local leased = require "eddy.source.leased"
-local names = require "eddy.nats.names"
-local options = require "eddy.core.options"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local invocation = require "eddy.runtime.invocation"
+local leased = require "eddy.stream.lease"
+local names = require "eddy.connectors.nats.names"
+local options = require "eddy.base.options"
 
 -- A stream whose server has died takes up to 9 s to choose another.
 local DEFAULT_LEASE_MS = 11000
 local DEFAULT_HANDOVER_MS = 30000
 
 local url, query = assert(invocation.value "cluster"):match "^([^?]*)%??(.*)$"
-local given = require("eddy.core.address").parse_options(query)
+local given = require("eddy.base.address").parse_options(query)
 given.name = given.name and tostring(given.name)
 local checked =
   options.check("--cluster", given, { name = options.name, lease = leased.SCHEMA.lease, handover = options.duration })
@@ -26,7 +26,7 @@ local function place(kind)
 end
 
 return {
-  url = require("eddy.nats.server").check("--cluster", url),
+  url = require("eddy.connectors.nats.server").check("--cluster", url),
   app = app,
   lease_ms = checked.lease or DEFAULT_LEASE_MS,
   handover_ms = checked.handover or DEFAULT_HANDOVER_MS,

@@ -1,10 +1,10 @@
 -- The partitions that this process owns, as the main cell knows them: it has each holder take them up and drop them.
-local cell = require "eddy.core.cell"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
-local service = require "eddy.core.service"
-local store = require "eddy.durable.store"
-local wait = require "eddy.core.wait"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
+local service = require "eddy.runtime.service"
+local store = require "eddy.store.state"
+local wait = require "eddy.runtime.wait"
 
 local PARTITIONS = store.PARTITIONS
 
@@ -147,7 +147,7 @@ function share.manage(holder)
   tenants[#tenants + 1] = tenant
   table.sort(spaces)
   tell = tell or service.start("eddy.cluster.member", news, {})
-  tell("describe", require("eddy.nats.names").digest(table.concat(spaces, "\n")))
+  tell("describe", require("eddy.connectors.nats.names").digest(table.concat(spaces, "\n")))
   stir()
 end
 

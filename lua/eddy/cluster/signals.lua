@@ -2,14 +2,14 @@
 -- in order with the messages. A wait for its end is an ask, which is renewed so that the owner's death shows too.
 local asks = require "eddy.actor.asks"
 local birth = require "eddy.actor.birth"
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local courier = require "eddy.cluster.courier"
-local duration = require "eddy.core.duration"
-local fiber = require "eddy.core.fiber"
-local future = require "eddy.core.future"
+local duration = require "eddy.base.duration"
+local fiber = require "eddy.runtime.fiber"
+local future = require "eddy.runtime.future"
 local life = require "eddy.actor.life"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local methods = require "eddy.actor.methods"
 local refs = require "eddy.actor.ref"
 local settings = require "eddy.cluster.settings"
@@ -53,7 +53,7 @@ local function end_watch(ref, watcher)
   return true
 end
 
-local notify = life.signal("notify from abroad", require("eddy.actor.post").notify)
+local notify = life.signal("notify from abroad", require("eddy.actor.send").notify)
 
 ---@type table<string, function>
 local abroad = {}

@@ -1,10 +1,10 @@
--- State in JetStream, as `eddy.durable.store` asks for it. Any cell reaches a partition's ledger by mail.
-local Deque = require "eddy.core.deque"
+-- State in JetStream, as `eddy.store.state` asks for it. Any cell reaches a partition's ledger by mail.
+local Deque = require "eddy.base.deque"
 local Ledger = require "eddy.cluster.ledger"
-local cell = require "eddy.core.cell"
-local future = require "eddy.core.future"
-local mail = require "eddy.core.mail"
-local scheduler = require "eddy.core.scheduler"
+local cell = require "eddy.runtime.cell"
+local future = require "eddy.runtime.future"
+local mail = require "eddy.runtime.mail"
+local scheduler = require "eddy.runtime.scheduler"
 
 ---@param number integer
 ---@param writer? string the tenure that the caller knows
@@ -26,7 +26,7 @@ end
 local Partition = {}
 Partition.__index = Partition
 
-local awaited = require("eddy.core.slots").new()
+local awaited = require("eddy.base.slots").new()
 
 local confirm = mail.route("eddy.cluster.state#confirm", function(_, ticket, err)
   local self = awaited:remove(ticket)

@@ -2,13 +2,13 @@
 --
 -- Partitions are read at different paces, and one that was just taken over is seconds behind. So each keeps its own
 -- time, or the others would make its events late.
-local Station = require "eddy.cep.station"
+local Station = require "eddy.rule.rule_set"
 local board = require "eddy.cluster.board"
-local clock = require "eddy.core.clock"
+local clock = require "eddy.runtime.clock"
 local flow = require "eddy.flow"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local share = require "eddy.cluster.share"
-local wait = require "eddy.core.wait"
+local wait = require "eddy.runtime.wait"
 
 -- How soon a partition's alarm is set while the others keep the loop busy.
 local ROUND_MS = 50

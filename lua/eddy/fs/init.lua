@@ -1,10 +1,10 @@
 -- `eddy.fs`: files and folders. Each call suspends the handler, and raises an `io` error if it fails.
-local errno = require "eddy.core.errno"
-local errors = require "eddy.core.errors"
+local errno = require "eddy.base.errno"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local job = require "eddy.fs.job"
-local options = require "eddy.core.options"
-local C = require("eddy.core.host").bind "io/file"
+local options = require "eddy.base.options"
+local C = require("eddy.base.host").bind "io/file"
 
 local fs = { lines = require "eddy.fs.lines" }
 
@@ -127,7 +127,7 @@ end
 ---@param path string
 function fs.mkdir(path) perform("eddy.fs.mkdir", "make the folder", C.FILE_MAKE_FOLDER, path) end
 
-require("eddy.core.recorded").wrap(
+require("eddy.runtime.recorded").wrap(
   fs,
   "eddy.fs.",
   { "read", "write", "append", "stat", "exists", "list", "remove", "rename", "mkdir" }

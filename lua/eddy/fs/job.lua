@@ -1,11 +1,11 @@
 -- Waits for the host's file jobs.
-local cell = require "eddy.core.cell"
-local errno = require "eddy.core.errno"
+local cell = require "eddy.runtime.cell"
+local errno = require "eddy.base.errno"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
-local options = require "eddy.core.options"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind "io/file"
+local fiber = require "eddy.runtime.fiber"
+local options = require "eddy.base.options"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "io/file"
 
 local job = {}
 

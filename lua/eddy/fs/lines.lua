@@ -1,12 +1,12 @@
 -- `eddy.fs.lines`: a file's lines, read a piece at a time.
 local buffer = require "string.buffer"
-local bytes = require "eddy.core.bytes"
-local errors = require "eddy.core.errors"
+local bytes = require "eddy.base.bytes"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
+local fiber = require "eddy.runtime.fiber"
 local job = require "eddy.fs.job"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind "io/file"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "io/file"
 
 local find, sub, byte = string.find, string.sub, string.byte
 

@@ -1,7 +1,7 @@
 -- Who may use a route: which web pages, and with which token.
 local headers = require "eddy.http.headers"
-local invocation = require "eddy.core.invocation"
-local options = require "eddy.core.options"
+local invocation = require "eddy.runtime.invocation"
+local options = require "eddy.base.options"
 local response = require "eddy.http.response"
 local url = require "eddy.http.url"
 
@@ -26,7 +26,7 @@ end
 function access.check_token(value)
   -- An error about an option shows its value, which must not happen to a token.
   if type(value) == "string" and not value:find "^[!-~]+$" then
-    require("eddy.core.errors").raise("invalid", "a token must be printable ASCII with no spaces, and not empty")
+    require("eddy.base.errors").raise("invalid", "a token must be printable ASCII with no spaces, and not empty")
   end
   return options.string(value)
 end
@@ -74,7 +74,7 @@ local function has_token(token, request)
   local given = (request.headers.authorization or ""):match "^[Bb][Ee][Aa][Rr][Ee][Rr] +(.*)$"
   -- A browser cannot set a header on a WebSocket or an event stream.
   given = given or request.method == "GET" and request.query.access_token or ""
-  return require("eddy.core.crypto").equal(given, token)
+  return require("eddy.base.crypto").equal(given, token)
 end
 
 ---Anyone can point a name of their own at 127.0.0.1, and their page then seems to come from this server.

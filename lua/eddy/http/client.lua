@@ -1,14 +1,14 @@
 -- The HTTP client. Each cell keeps its own connections open for reuse.
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local duration = require "eddy.core.duration"
-local errors = require "eddy.core.errors"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
+local fiber = require "eddy.runtime.fiber"
 local headers = require "eddy.http.headers"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 local url = require "eddy.http.url"
-local C = require("eddy.core.host").bind "net/client"
+local C = require("eddy.base.host").bind "net/client"
 
 local client = {}
 
@@ -188,7 +188,7 @@ end
 ---@param reply eddy.Reply one whose status is a failure
 ---@return eddy.Error
 function client.status_error(method, address, reply)
-  local shown = require("eddy.core.bytes").printable((reply.body:sub(1, SHOWN_BYTES):gsub("%s+", " "):gsub(" $", "")))
+  local shown = require("eddy.base.bytes").printable((reply.body:sub(1, SHOWN_BYTES):gsub("%s+", " "):gsub(" $", "")))
   local message = ("%s %s answered %d%s"):format(
     method,
     url.for_log(address),

@@ -2,17 +2,17 @@
 --
 -- One fiber at a time takes the cell's ready connections and runs their handlers itself. When a handler waits it keeps
 -- that fiber, and a new one takes over.
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 local Listener = require "eddy.net.listener"
 local Request = require "eddy.http.request"
 local Wire = require "eddy.net.wire"
-local cell = require "eddy.core.cell"
+local cell = require "eddy.runtime.cell"
 local endpoint = require "eddy.net.endpoint"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
-local options = require "eddy.core.options"
+local fiber = require "eddy.runtime.fiber"
+local options = require "eddy.base.options"
 local response = require "eddy.http.response"
-local C = require("eddy.core.host").bind("net/exchange", "net/client")
+local C = require("eddy.base.host").bind("net/exchange", "net/client")
 
 local load, string_at = cell.load, ffi.string
 

@@ -1,14 +1,14 @@
 -- From a request to its route's handler, and from what that returns or raises to the response.
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local duration = require "eddy.core.duration"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
 local headers = require "eddy.http.headers"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local response = require "eddy.http.response"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local TEXT, JSON, EMPTY = response.head(200, headers.TEXT), response.head(200, headers.JSON), response.head(204, "")
 local BAD_REQUEST, NOT_FOUND, FAILED = response.plain(400), response.plain(404), response.plain(500)

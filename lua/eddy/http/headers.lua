@@ -1,5 +1,5 @@
 -- Header lines to and from tables, and the bodies that go with them, for the client and the server alike.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 
 local headers = {
   TOKEN = "^[%w!#$%%&'*+.^_`|~-]+$",

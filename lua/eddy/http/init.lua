@@ -1,5 +1,5 @@
 -- `eddy.http`. Each part loads when it is first used.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 
 local http = {}
 
@@ -52,6 +52,6 @@ function http.escape(value)
   return require("eddy.http.url").encode(text --[[@as string]])
 end
 
-require("eddy.core.recorded").wrap(http, "http.", { "request", "get", "post" })
+require("eddy.runtime.recorded").wrap(http, "http.", { "request", "get", "post" })
 
 return http

@@ -1,5 +1,5 @@
 -- A request as handlers see it. Its headers and query are parsed only if they are read.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local headers = require "eddy.http.headers"
 local response = require "eddy.http.response"
 local url = require "eddy.http.url"

@@ -1,7 +1,7 @@
 -- Responses, checked and formatted when they are made, so that a fault is raised at the user's line.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local headers = require "eddy.http.headers"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 
 -- Clients ignore the phrase, so a rare status goes without one.
 local PHRASES = {

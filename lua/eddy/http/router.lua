@@ -1,5 +1,5 @@
 -- Finds a request's route. Of several that fit, a literal segment beats a `:name`, which beats a final `*`.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local url = require "eddy.http.url"
 
 local ANY = "*"

@@ -2,10 +2,10 @@
 local Server = require "eddy.net.server"
 local Site = require "eddy.http.site"
 local access = require "eddy.http.access"
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local options = require "eddy.core.options"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
 
 ---@class eddy.HttpServerOptions
 ---@field listen string|integer "HOST:PORT"; a host left out is 127.0.0.1

@@ -1,5 +1,5 @@
 -- The parts of URLs.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 
 local url = {}
 
@@ -7,7 +7,7 @@ local url = {}
 ---@return string
 local function escape(character) return ("%%%02X"):format(character:byte()) end
 
-url.decode = require("eddy.core.address").unescape
+url.decode = require("eddy.base.address").unescape
 
 ---Text made safe for one segment of a path, or one name or value of a query.
 ---@param text string

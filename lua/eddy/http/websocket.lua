@@ -1,15 +1,15 @@
 -- WebSockets: the handshake, and the socket that a handler holds.
 local access = require "eddy.http.access"
-local bytes = require "eddy.core.bytes"
-local cell = require "eddy.core.cell"
-local errors = require "eddy.core.errors"
+local bytes = require "eddy.base.bytes"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
+local fiber = require "eddy.runtime.fiber"
 local headers = require "eddy.http.headers"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 local response = require "eddy.http.response"
-local Deque = require "eddy.core.deque"
-local C = require("eddy.core.host").bind("net/socket", "net/websocket")
+local Deque = require "eddy.base.deque"
+local C = require("eddy.base.host").bind("net/socket", "net/websocket")
 
 local websocket = {}
 
@@ -188,7 +188,7 @@ function websocket.serve(request, connection, handler, settings)
     unread_bytes = 0,
     pinged = false,
   }, WebSocket)
-  local proof = bytes.base64(require("eddy.core.crypto").digest("SHA1", key .. HANDSHAKE_SALT))
+  local proof = bytes.base64(require("eddy.base.crypto").digest("SHA1", key .. HANDSHAKE_SALT))
   local lines = headers.format({ ["sec-websocket-accept"] = proof, ["sec-websocket-protocol"] = self.protocol }, "")
   connection:upgrade("upgrade: websocket\r\nconnection: upgrade\r\n" .. lines, self)
   local most_bytes = settings.max_message or tonumber(site.limits.body_bytes) --[[@as integer]]

@@ -28,7 +28,7 @@ local function set_up()
   calm, set_ups = 0, set_ups + 1
   calm_needed = set_ups < FREE_SET_UPS and 0 or LEAST_CALM + (metatables and #metatables or MOST_SHAPES)
   if not metatables then return end
-  require("eddy.core.host").bind "value/transcode"
+  require("eddy.base.host").bind "value/transcode"
   transcoder = ffi.gc(C.transcoder_new(), C.transcoder_free)
   for _, each in ipairs(metatables) do
     C.transcoder_add_shape(transcoder, each[1], #each[1])

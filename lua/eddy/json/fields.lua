@@ -1,10 +1,10 @@
 -- An object's fields as JSON has them: in order, and with the null ones, which only its shape knows of.
 local codec = require "eddy.value.codec"
 local new_table = require "table.new"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 local shapes = require "eddy.value.shape"
 
-local native, next_entry = codec.native, require("eddy.core.globals").next_entry
+local native, next_entry = codec.native, require("eddy.base.globals").next_entry
 
 -- A narrower layout is written anew for each null that goes, which gives a shape that other objects share.
 local WIDE_LAYOUT_BYTES = 512

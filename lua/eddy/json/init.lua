@@ -1,10 +1,10 @@
 -- `eddy.json`: JSON that comes out as it went in.
 local codec = require "eddy.value.codec"
 local encoder = require "eddy.json.encoder"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local fields = require "eddy.json.fields"
 local integer = require "eddy.value.integer"
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 
 local native = codec.native
 

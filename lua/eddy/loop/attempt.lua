@@ -2,13 +2,13 @@
 --
 -- An attempt is also the context that `eddy.event` and `eddy.emit` find, and what `success` and `failure` are bound to.
 -- It is reused only if nothing can have kept it, so a late call never touches another event.
-local clock = require "eddy.core.clock"
-local duration = require "eddy.core.duration"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local lifecycle = require "eddy.core.lifecycle"
+local clock = require "eddy.runtime.clock"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
 local streak = require "eddy.loop.streak"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 local capture = errors.capture
 
@@ -43,7 +43,7 @@ function Attempt:is_durable() return self.job.origin.durable or false end
 local function report_late(self, what, detail)
   local subject = self.job and self.job.loop.what .. ": " .. self.job:place() or "an event"
   local err = detail or errors.new("late", what .. " was ignored")
-  require("eddy.core.report").error(subject .. " had already settled", err, "warn")
+  require("eddy.runtime.report").error(subject .. " had already settled", err, "warn")
 end
 
 ---@param value any

@@ -1,6 +1,6 @@
 -- Copies what `map` gave, for one more attempt or script. It is no message, so it may be any Lua value: metatables and
 -- cycles are kept, and functions, userdata and eddy's own objects are shared.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 
 ---@type table<table, boolean>
 local verdicts = setmetatable({}, { __mode = "k" })

@@ -1,22 +1,22 @@
 -- `eddy.loop`: the declaration, and what users and reloads do with it. Loops live on the main cell.
 --
 --   inlet ──> pump ──> work, by the plan ──> job ──> outlets
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 local Inlet = require "eddy.loop.inlet"
 local Keys = require "eddy.loop.keys"
 local Meter = require "eddy.metrics.loop"
 local Outlets = require "eddy.loop.outlets"
 local Plan = require "eddy.loop.plan"
-local cell = require "eddy.core.cell"
-local contract = require "eddy.source.contract"
-local declarations = require "eddy.core.declarations"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local invocation = require "eddy.core.invocation"
-local lifecycle = require "eddy.core.lifecycle"
+local cell = require "eddy.runtime.cell"
+local contract = require "eddy.stream.contract"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local invocation = require "eddy.runtime.invocation"
+local lifecycle = require "eddy.runtime.lifecycle"
 local pump = require "eddy.loop.pump"
 local settings = require "eddy.loop.settings"
-local wait = require "eddy.core.wait"
+local wait = require "eddy.runtime.wait"
 
 local READY, BROKEN, ENDED = contract.READY, contract.BROKEN, contract.ENDED
 
@@ -330,7 +330,7 @@ end
 
 ---@package
 function Loop:report_unfinished()
-  local log = require "eddy.log"
+  local log = require "eddy.runtime.log"
   if self.released > 0 then
     log.warn(("%s: the shutdown cut %s short"):format(self.what, errors.count(self.released, "event")))
   end

@@ -1,11 +1,11 @@
 -- A loop's tie to its sources. When a reload gives it a new tree of them, each that is named as before stays open, or
 -- stays ended.
-local Fingerprinter = require "eddy.core.fingerprint"
-local cell = require "eddy.core.cell"
-local contract = require "eddy.source.contract"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
-local C = require("eddy.core.host").bind()
+local Fingerprinter = require "eddy.base.fingerprint"
+local cell = require "eddy.runtime.cell"
+local contract = require "eddy.stream.contract"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
+local C = require("eddy.base.host").bind()
 
 local progress = C.app_progress(cell.app)
 

@@ -3,10 +3,10 @@
 --
 --   accept (a script succeeded) ──> complete ──> its turn comes ──> outboxes ──> stored ──> ack | nack | release
 local Receipts = require "eddy.loop.receipts"
-local contract = require "eddy.source.contract"
+local contract = require "eddy.stream.contract"
 local encoder = require "eddy.json.encoder"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
 local new_buffer = require("string.buffer").new
 
 local put_line = encoder.put_line

@@ -1,5 +1,5 @@
 -- The keys that a loop's events hold, and the events that wait for each.
-local Deque = require "eddy.core.deque"
+local Deque = require "eddy.base.deque"
 
 local HELD, FREE = true, false
 local LEAST_FREE = 256

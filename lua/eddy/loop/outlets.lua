@@ -1,7 +1,7 @@
 -- A loop's ties to its destinations: where results go, and the records of failures.
-local destination = require "eddy.destination"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
+local destination = require "eddy.stream.destinations"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
 
 ---@class eddy.Outlets: eddy.OutboxUser
 ---@field is_quiet? boolean failures are expected, and not logged
@@ -90,7 +90,7 @@ function Outlets:are_full() return self.loop.plan.outbox:is_full() or self.press
 ---@param err eddy.Error
 ---@return integer size
 local function put_record(buffer, record, err)
-  local text = require "eddy.loop.record"(record, err)
+  local text = require "eddy.stream.failure_record"(record, err)
   buffer:reserve(#text + 1)
   buffer:put(text, "\n")
   return #text + 1
@@ -99,7 +99,7 @@ end
 ---Logs a failure and writes its record to `failed`. With no such address, the exit status becomes 1.
 ---@param place string such as "line 3 of orders.jsonl"
 ---@param err eddy.Error
----@param record? table see `eddy.loop.record`; nil if none is needed, or there was no room for it
+---@param record? table see `eddy.stream.failure_record`; nil if none is needed, or there was no room for it
 ---@param origin? eddy.Origin
 ---@return eddy.Outbox? outbox the one that it went to
 ---@return integer? size of the record there
@@ -107,7 +107,11 @@ function Outlets:record_failure(place, err, record, origin)
   local outbox = self:failures(origin)
   self.loop.meter.failures[0] = self.loop.meter.failures[0] + 1
   if not self.is_quiet then
-    require("eddy.core.report").error(self.loop.what .. ": " .. place .. " failed", err, outbox and "warn" or "error")
+    require("eddy.runtime.report").error(
+      self.loop.what .. ": " .. place .. " failed",
+      err,
+      outbox and "warn" or "error"
+    )
   end
   if not outbox then return lifecycle.mark_failed() end
   local is_put, size = false, nil

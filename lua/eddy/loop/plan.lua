@@ -1,10 +1,10 @@
 -- What one evaluation of the app said about a loop. Each event keeps the plan that it began with, so a reload only has
 -- to put a new one in place.
-local destination = require "eddy.destination"
-local field = require "eddy.core.field"
+local destination = require "eddy.stream.destinations"
+local field = require "eddy.value.field"
 local script = require "eddy.loop.script"
 local streak = require "eddy.loop.streak"
-local watchdog = require "eddy.core.watchdog"
+local watchdog = require "eddy.runtime.watchdog"
 
 ---@class eddy.Plan
 ---@field what string names the loop in messages

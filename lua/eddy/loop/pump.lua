@@ -3,11 +3,11 @@
 -- One fiber at a time is the pump. It runs events itself, one after another. When one of them waits, it keeps that
 -- fiber, and the first to be free takes over as the pump: one whose event has ended, or else a new one.
 local Job = require "eddy.loop.job"
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local contract = require "eddy.source.contract"
-local fiber = require "eddy.core.fiber"
-local lifecycle = require "eddy.core.lifecycle"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
+local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
 local work = require "eddy.loop.work"
 
 local BROKEN, load = contract.BROKEN, cell.load

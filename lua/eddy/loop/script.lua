@@ -1,5 +1,5 @@
 -- What a loop's `script` may be, brought to one form.
-local options = require "eddy.core.options"
+local options = require "eddy.base.options"
 
 local script = {}
 
@@ -64,7 +64,7 @@ function script.attach(given, loop, index)
   if is_attachable(given) then return given:attach(loop) end
   local name = loop.plan.options.scheduler
   if not name or name == "main" or name == "immediate" then return script.of_function(given) end
-  return require("eddy.pooled.caller").attach(loop, name, { kind = "loop", name = loop.name, index = index })
+  return require("eddy.loop.pool.caller").attach(loop, name, { kind = "loop", name = loop.name, index = index })
 end
 
 return script

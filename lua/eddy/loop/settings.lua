@@ -1,11 +1,11 @@
 -- A loop's options: their checks, and the defaults that the command line gives.
-local contract = require "eddy.source.contract"
-local declarations = require "eddy.core.declarations"
-local destination = require "eddy.destination"
-local errors = require "eddy.core.errors"
-local field = require "eddy.core.field"
-local invocation = require "eddy.core.invocation"
-local options = require "eddy.core.options"
+local contract = require "eddy.stream.contract"
+local declarations = require "eddy.runtime.declarations"
+local destination = require "eddy.stream.destinations"
+local errors = require "eddy.base.errors"
+local field = require "eddy.value.field"
+local invocation = require "eddy.runtime.invocation"
+local options = require "eddy.base.options"
 local script = require "eddy.loop.script"
 local source = require "eddy.source"
 
@@ -53,10 +53,10 @@ local SCHEMA = {
   concurrency = options.count,
   ordered = options.boolean,
   key = field.check,
-  scheduler = function(value) return require("eddy.core.scheduler").check(value) end,
+  scheduler = function(value) return require("eddy.runtime.scheduler").check(value) end,
   readers = options.count_up_to(MOST_READERS),
   timeout = options.or_false(options.interval),
-  time_limit = require("eddy.core.watchdog").check,
+  time_limit = require("eddy.runtime.watchdog").check,
   attempts = options.count,
   backoff = options.duration,
   on_success = options.callable,
@@ -107,7 +107,7 @@ local function share_standard_input(loops)
   end
   if not declarations.is_aside() then
     first_readers = #readers
-    if #readers > 1 then require "eddy.source.tee"(readers) end
+    if #readers > 1 then require "eddy.stream.tee"(readers) end
   elseif #readers ~= first_readers and math.max(#readers, first_readers) > 1 then
     errors.raise("invalid", "a reload cannot change how many loops share standard input")
   end
@@ -116,10 +116,10 @@ end
 ---Refuses a loop that could not start, or would never end.
 ---@param loop eddy.Loop
 function settings.validate(loop)
-  if loop.plan.options.scheduler then require("eddy.core.scheduler").resolve(loop.plan.options.scheduler) end
+  if loop.plan.options.scheduler then require("eddy.runtime.scheduler").resolve(loop.plan.options.scheduler) end
   local loops = declarations.fresh "loop"
   if loop == loops[1] then share_standard_input(loops) end
-  local C = require("eddy.core.host").bind "loop/writer"
+  local C = require("eddy.base.host").bind "stream/writer"
   for _, from in ipairs(leaves_of(loop)) do
     for _, target in ipairs { loop.plan.options.to, loop.plan.options.failed } do
       if

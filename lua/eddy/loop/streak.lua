@@ -3,9 +3,9 @@
 -- Nothing about such an event has to be remembered, so one job moves on from each to the next, in a loop that is small
 -- enough for LuaJIT to compile whole. The first event that is not plain is left to go the usual way, in that job.
 -- The script is called last in each loop: every shape of event adds a trace from there to the loop's end.
-local cell = require "eddy.core.cell"
-local errors = require "eddy.core.errors"
-local watchdog = require "eddy.core.watchdog"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local watchdog = require "eddy.runtime.watchdog"
 
 local capture, turn_is_over, begin_handler = errors.capture, cell.turn_is_over, watchdog.begin
 

@@ -1,11 +1,11 @@
 -- What is done for one event, top to bottom on one fiber: `map`, the key, each script with its retries, the callbacks.
 local attempt = require "eddy.loop.attempt"
-local clock = require "eddy.core.clock"
-local errors = require "eddy.core.errors"
-local field = require "eddy.core.field"
-local guard = require "eddy.core.guard"
-local lifecycle = require "eddy.core.lifecycle"
-local wait = require "eddy.core.wait"
+local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
+local field = require "eddy.value.field"
+local guard = require "eddy.runtime.guard"
+local lifecycle = require "eddy.runtime.lifecycle"
+local wait = require "eddy.runtime.wait"
 
 local DEFAULT_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 3600000
 ---Events that lack the key share this one, which keeps their order.
@@ -158,7 +158,7 @@ end
 ---@param job eddy.Job
 function work.call_back_later(job)
   local outcome = { plan = job.plan, err = job.err, event = job.event, value = job.value, ended_at = job.ended_at }
-  require("eddy.core.fiber").spawn(call_back, outcome)
+  require("eddy.runtime.fiber").spawn(call_back, outcome)
 end
 
 ---@param job eddy.Job

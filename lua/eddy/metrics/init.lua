@@ -1,10 +1,10 @@
 -- `eddy.counter`, `eddy.gauge` and `eddy.histogram`: the user's own metrics.
-local Fingerprinter = require "eddy.core.fingerprint"
-local cell = require "eddy.core.cell"
-local errors = require "eddy.core.errors"
-local options = require "eddy.core.options"
+local Fingerprinter = require "eddy.base.fingerprint"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
 local registry = require "eddy.metrics.registry"
-local C = require("eddy.core.host").bind()
+local C = require("eddy.base.host").bind()
 
 local huge = math.huge
 
@@ -126,7 +126,7 @@ local function overflow_of(self)
   for index in ipairs(self.labels) do
     values[index] = OVERFLOW
   end
-  require("eddy.log").warn(text:format(self.what, OVERFLOW))
+  require("eddy.runtime.log").warn(text:format(self.what, OVERFLOW))
   self.overflow = new_series(self, values, false)
   return self.overflow
 end

@@ -2,10 +2,10 @@
 --
 -- Reading the clock would slow a fast loop, so while events come in quick succession it times only one in so many,
 -- which then stands for those that follow it.
-local Fingerprinter = require "eddy.core.fingerprint"
-local clock = require "eddy.core.clock"
+local Fingerprinter = require "eddy.base.fingerprint"
+local clock = require "eddy.runtime.clock"
 local registry = require "eddy.metrics.registry"
-local C = require("eddy.core.host").bind()
+local C = require("eddy.base.host").bind()
 
 local LATENCY = registry.own "loop_latency_seconds"
 local LONGEST_STRIDE, QUICK_MS = 1024, 0.02

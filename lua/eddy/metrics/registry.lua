@@ -1,8 +1,8 @@
 -- This cell's way to the host's metrics. A series is a pointer to numbers that only this cell writes.
-local bytes = require "eddy.core.bytes"
-local cell = require "eddy.core.cell"
+local bytes = require "eddy.base.bytes"
+local cell = require "eddy.runtime.cell"
 local ffi = require "ffi"
-local C = require("eddy.core.host").bind "base/metrics"
+local C = require("eddy.base.host").bind "base/metrics"
 
 local SEPARATOR = string.char(C.METRIC_SEPARATOR)
 local TYPES = { counter = C.METRIC_COUNTER, gauge = C.METRIC_GAUGE, histogram = C.METRIC_HISTOGRAM }

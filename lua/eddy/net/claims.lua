@@ -1,8 +1,8 @@
 -- What an app wants of each port. Clashes are found among the declarations, so that they stop the app from loading, or
 -- refuse a reload, before anything has changed.
-local declarations = require "eddy.core.declarations"
+local declarations = require "eddy.runtime.declarations"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 
 local claims = {}
 
@@ -36,7 +36,7 @@ local function declared()
     end
   end
   for _, loop in ipairs(declarations.fresh "loop") do
-    for _, source in ipairs(require("eddy.source.contract").leaves(loop.plan.options.from)) do
+    for _, source in ipairs(require("eddy.stream.contract").leaves(loop.plan.options.from)) do
       if source.claim then found[#found + 1] = source.claim(loop.name) end
     end
   end

@@ -1,6 +1,6 @@
 -- Hosts and ports, as users write them.
 local ffi = require "ffi"
-local C = require("eddy.core.host").bind "net/tcp"
+local C = require("eddy.base.host").bind "net/tcp"
 
 local endpoint = {}
 

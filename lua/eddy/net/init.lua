@@ -2,17 +2,17 @@
 local Listener = require "eddy.net.listener"
 local Server = require "eddy.net.server"
 local Stream = require "eddy.net.stream"
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
-local guard = require "eddy.core.guard"
-local lifecycle = require "eddy.core.lifecycle"
-local options = require "eddy.core.options"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind()
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
+local lifecycle = require "eddy.runtime.lifecycle"
+local options = require "eddy.base.options"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind()
 
 local net = {}
 

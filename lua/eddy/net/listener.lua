@@ -1,10 +1,10 @@
 -- Listening ports. The main cell accepts, counts the connections, and deals them to the cells of a scheduler.
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
-local lifecycle = require "eddy.core.lifecycle"
-local C = require("eddy.core.host").bind "net/socket"
+local errors = require "eddy.base.errors"
+local lifecycle = require "eddy.runtime.lifecycle"
+local C = require("eddy.base.host").bind "net/socket"
 
 local MOST_AT_ONCE, REST_MS = 128, 100
 
@@ -46,7 +46,7 @@ end
 local send_gone, send_connection, send_close
 local function connect_cells()
   if send_gone then return end
-  local mail = require "eddy.core.mail"
+  local mail = require "eddy.runtime.mail"
   send_gone = mail.route("eddy.net.listener#gone", function(_, id) count_gone(id) end)
   send_close = mail.route("eddy.net.listener#close", function(_, kind, name) declarations.find(kind, name):close() end)
   send_connection = mail.route("eddy.net.listener#connection", function(_, kind, name, descriptor, ...)
@@ -87,7 +87,7 @@ end
 ---@package
 ---@param message string
 function Listener:warn(message)
-  require("eddy.core.report").error(self.service.what, errors.bare("full", message), "warn")
+  require("eddy.runtime.report").error(self.service.what, errors.bare("full", message), "warn")
 end
 
 ---@package
@@ -99,7 +99,7 @@ function Listener:admit(descriptor)
     return self:warn(("a client was turned away, as %d are connected (max_connections)"):format(self.connections))
   end
   self.connections, self.dealt = self.connections + 1, self.dealt + 1
-  local scheduler = service.scheduler and require("eddy.core.scheduler").resolve(service.scheduler)
+  local scheduler = service.scheduler and require("eddy.runtime.scheduler").resolve(service.scheduler)
   local to = scheduler and scheduler:lane(self.dealt % scheduler.lanes) or 0
   if to == 0 then return service:adopt(descriptor, self.id) end
   Listener.pass(to, service, descriptor, self.id)
@@ -164,7 +164,9 @@ function Listener.open(place, scheme, service)
   open[self.id], self.key, self.scheme = self, endpoint.format(place), scheme
   self:set_needed(true)
   if not declarations.immediate then
-    require("eddy.log").info(("%s listens on %s://%s"):format(service.what, scheme, endpoint.format(self.bound)))
+    require("eddy.runtime.log").info(
+      ("%s listens on %s://%s"):format(service.what, scheme, endpoint.format(self.bound))
+    )
   end
   return self
 end

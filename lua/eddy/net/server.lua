@@ -1,19 +1,19 @@
 -- What declared TCP and HTTP servers have in common.
 local Listener = require "eddy.net.listener"
-local cell = require "eddy.core.cell"
+local cell = require "eddy.runtime.cell"
 local claims = require "eddy.net.claims"
-local declarations = require "eddy.core.declarations"
+local declarations = require "eddy.runtime.declarations"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
-local fiber = require "eddy.core.fiber"
-local lifecycle = require "eddy.core.lifecycle"
-local options = require "eddy.core.options"
-local watchdog = require "eddy.core.watchdog"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
+local options = require "eddy.base.options"
+local watchdog = require "eddy.runtime.watchdog"
 
 local SCHEMA = {
   listen = endpoint.check,
   max_connections = options.count,
-  scheduler = function(value) return require("eddy.core.scheduler").check(value) end,
+  scheduler = function(value) return require("eddy.runtime.scheduler").check(value) end,
   time_limit = watchdog.check,
 }
 
@@ -53,7 +53,7 @@ end
 
 function Server:validate()
   claims.validate(self:claim())
-  if self.scheduler then require("eddy.core.scheduler").resolve(self.scheduler) end
+  if self.scheduler then require("eddy.runtime.scheduler").resolve(self.scheduler) end
 end
 
 function Server:launch()

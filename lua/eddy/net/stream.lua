@@ -1,14 +1,14 @@
 -- A TCP connection, as users hold it.
 local Wire = require "eddy.net.wire"
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local duration = require "eddy.core.duration"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local duration = require "eddy.base.duration"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
-local options = require "eddy.core.options"
-local C = require("eddy.core.host").bind()
+local fiber = require "eddy.runtime.fiber"
+local options = require "eddy.base.options"
+local C = require("eddy.base.host").bind()
 
 ffi.cdef "void *memchr(const void *bytes, int byte, size_t size);"
 

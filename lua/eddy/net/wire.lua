@@ -3,14 +3,14 @@
 --   open ──close──> closing (sends what is unsent) ──> lingering (reads until the peer has closed too) ──> gone
 --
 -- Closing a socket that has input unread resets the connection, and the peer may then never see the last output.
-local cell = require "eddy.core.cell"
+local cell = require "eddy.runtime.cell"
 local endpoint = require "eddy.net.endpoint"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.core.fiber"
-local lifecycle = require "eddy.core.lifecycle"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind "net/socket"
+local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "net/socket"
 
 local LINGER_MS, FULL_BYTES, EAGER_BYTES = 5000, 256 * 1024, 64 * 1024
 local GONE = ffi.new("struct socket_state", { ended = true })

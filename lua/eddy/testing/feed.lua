@@ -1,14 +1,14 @@
 -- `testing.feed`: a real loop between a list and two destinations in memory.
-local cell = require "eddy.core.cell"
-local clock = require "eddy.core.clock"
-local destination = require "eddy.destination"
-local errors = require "eddy.core.errors"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local destination = require "eddy.stream.destinations"
+local errors = require "eddy.base.errors"
 local idle = require "eddy.testing.idle"
 local json = require "eddy.json"
-local lifecycle = require "eddy.core.lifecycle"
+local lifecycle = require "eddy.runtime.lifecycle"
 local source = require "eddy.source"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind()
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind()
 
 local WHAT = "testing.feed"
 

@@ -1,11 +1,11 @@
 -- Gives each test a fresh host: what the test declared, started or stored is gone after it, and its time starts at 0.
 -- What a spec makes outside its tests stays, as the locals that hold it do.
-local clock = require "eddy.core.clock"
-local fiber = require "eddy.core.fiber"
+local clock = require "eddy.runtime.clock"
+local fiber = require "eddy.runtime.fiber"
 local idle = require "eddy.testing.idle"
-local lifecycle = require "eddy.core.lifecycle"
-local scope = require "eddy.core.scope"
-local state = require "eddy.core.state"
+local lifecycle = require "eddy.runtime.lifecycle"
+local scope = require "eddy.runtime.scope"
+local state = require "eddy.runtime.state"
 
 local WHAT = "the end of a test"
 -- An `on_stop` or a cleanup may start something in turn.
@@ -25,7 +25,7 @@ end
 
 ---@return (eddy.Ref|false)[]
 local function actors()
-  local room = package.loaded["eddy.actor.room"]
+  local room = package.loaded["eddy.actor.registry"]
   return room and table.move(room.refs, 1, #room.refs, 1, {}) or {}
 end
 
@@ -89,7 +89,7 @@ function fresh.run(test)
     if not found_any and not fiber.any_ready() then break end
     idle.await(WHAT)
   end
-  require("eddy.core.unobserved").report_all()
+  require("eddy.runtime.unobserved").report_all()
   scope.undo = false
 end
 

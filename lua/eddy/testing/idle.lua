@@ -1,8 +1,8 @@
 -- Waits for the moment at which the virtual clock would move on.
-local cell = require "eddy.core.cell"
-local fiber = require "eddy.core.fiber"
-local wait = require "eddy.core.wait"
-local C = require("eddy.core.host").bind()
+local cell = require "eddy.runtime.cell"
+local fiber = require "eddy.runtime.fiber"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind()
 
 local idle = {}
 

@@ -1,11 +1,11 @@
 -- `eddy.testing`: for specs under `eddy test`, where time is virtual.
-local cell = require "eddy.core.cell"
-local declarations = require "eddy.core.declarations"
-local duration = require "eddy.core.duration"
-local errors = require "eddy.core.errors"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
 local idle = require "eddy.testing.idle"
-local options = require "eddy.core.options"
-local wait = require "eddy.core.wait"
+local options = require "eddy.base.options"
+local wait = require "eddy.runtime.wait"
 
 if not (declarations.immediate and cell.is_virtual) then errors.raise("invalid", "eddy.testing needs `eddy test`") end
 

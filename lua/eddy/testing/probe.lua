@@ -1,8 +1,8 @@
 -- `testing.probe`
-local duration = require "eddy.core.duration"
+local duration = require "eddy.base.duration"
 local eddy = require "eddy"
 local methods = require "eddy.actor.methods"
-local wait = require "eddy.core.wait"
+local wait = require "eddy.runtime.wait"
 
 local DEFAULT_WAIT_MS = 5000
 

@@ -1,5 +1,5 @@
 -- The host's functions that turn values into bytes and back (host/value/native.c), and what they ask of Lua.
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local integer = require "eddy.value.integer"
 
 local MOST_PATH_STEPS = 16
@@ -82,7 +82,7 @@ codec.null = codec.native.decode "null"
 ---@return string
 local function step_to(key)
   if type(key) == "string" and #key <= 60 and key:find "^[%a_][%w_]*$" then return "." .. key end
-  return "[" .. require("eddy.core.bytes").printable(errors.show(key)) .. "]"
+  return "[" .. require("eddy.base.bytes").printable(errors.show(key)) .. "]"
 end
 
 ---Raises for a value that could not be written. A cycle shows as a table that is twice on the way down.

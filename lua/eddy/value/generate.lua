@@ -59,7 +59,7 @@ function generate.copier(keys, copy_value)
     for_each(keys, "local vN key, vN = next(source, last) last = KEY if key ~= last then return end", "\n"),
     for_each(keys, "[KEY] = copy(vN, depth, root)", ",")
   )
-  return assert(load(source, "=[eddy]copier"))(require("eddy.core.globals").next_entry, copy_value)
+  return assert(load(source, "=[eddy]copier"))(require("eddy.base.globals").next_entry, copy_value)
 end
 
 return generate

@@ -1,13 +1,13 @@
 -- Messages are values. `copy` serves within a cell; `pack` and `unpack` between cells and for what is stored. Both
 -- ways give the same: shapes, arrays and errors stay what they are, and other metatables are left behind.
 local codec = require "eddy.value.codec"
-local errors = require "eddy.core.errors"
+local errors = require "eddy.base.errors"
 local integer = require "eddy.value.integer"
 local new_table = require "table.new"
 local shape = require "eddy.value.shape"
 
 local native, type, metatable_of = codec.native, type, debug.getmetatable
-local next_entry = require("eddy.core.globals").next_entry
+local next_entry = require("eddy.base.globals").next_entry
 local NULL, MOST_DEPTH = codec.null, codec.MOST_DEPTH
 
 -- Compiled code picks among copiers one by one, so only the first few kinds of record that are often copied get one.

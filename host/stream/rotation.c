@@ -1,0 +1,255 @@
+#include "stream/rotation.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "base/files.h"
+#include "base/hash.h"
+#include "base/memory.h"
+
+// A shorter head under the followed name itself may well be a new file that begins the same way.
+enum { TELLING_HEAD_BYTES = 1024, LEAST_DIGITS_OF_DATE = 6 };
+
+struct sibling {
+  char name[NAME_MAX + 1];
+  struct stat status;
+  uint64_t begun_ns; // the earliest time at which it is known to have been there
+};
+
+struct folder {
+  DIR *handle;
+  char followed[NAME_MAX + 1]; // the name within it
+  struct bytes siblings;
+  size_t count;
+};
+
+static uint64_t nanoseconds(int64_t seconds, uint64_t rest_ns) {
+  return (uint64_t)seconds * 1000000000U + rest_ns;
+}
+
+static struct file_mark mark_in(int folder, const char *name) {
+  struct statx status = {0};
+  statx(folder, name, AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status);
+  uint64_t born_ns = nanoseconds(status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return (struct file_mark){status.stx_ino, status.stx_mask & STATX_BTIME ? born_ns : 0, 0, HASH_START,
+                            nanoseconds(now.tv_sec, now.tv_nsec)};
+}
+
+struct file_mark file_mark_of(int descriptor) {
+  return mark_in(descriptor, "");
+}
+
+static bool same_file(struct file_mark one, const struct file_mark *other) {
+  return one.inode == other->inode && one.born_ns == other->born_ns;
+}
+
+void file_mark_extend(struct file_mark *mark, uint64_t offset, const char *data, size_t size) {
+  uint64_t end = offset + size < ROTATION_HEAD_BYTES ? offset + size : ROTATION_HEAD_BYTES;
+  if (offset > mark->head_size || end <= mark->head_size) return;
+  mark->head_hash = hash_extend(mark->head_hash, data + (mark->head_size - offset), end - mark->head_size);
+  mark->head_size = end;
+}
+
+static int open_in(int folder, const char *name) {
+  int descriptor = openat(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+  struct stat status;
+  if (descriptor < 0 || fstat(descriptor, &status) != 0 || S_ISREG(status.st_mode)) return descriptor;
+  close(descriptor);
+  errno = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
+  return -1;
+}
+
+int rotation_open(const char *path) {
+  return open_in(AT_FDCWD, path);
+}
+
+// Such as app.log.1 or app-20240131.log, for app.log.
+static bool is_named_as_rotation(const char *name, const char *followed) {
+  const char *extension = strrchr(followed, '.');
+  size_t stem = extension ? (size_t)(extension - followed) : strlen(followed);
+  if (strncmp(name, followed, strlen(followed)) == 0) stem = strlen(followed);
+  if (strncmp(name, followed, stem) != 0 || !name[stem] || !strchr("._-", name[stem])) return false;
+  const char *rest = name + stem + 1;
+  if (!isdigit((unsigned char)*rest)) return false;
+  rest += strspn(rest, "0123456789._-:TZ");
+  return followed[stem] ? strcmp(rest - 1, followed + stem) == 0 : !*rest;
+}
+
+// Only the files that could be the followed one, so that a large folder costs little.
+static struct folder list_folder(const char *path, uint64_t inode) {
+  // The logs of containers are reached through links, and rotated where they really are.
+  char *real = realpath(path, NULL);
+  if (!real) real = memory_copy_string(path);
+  struct folder folder = {0};
+  (void)snprintf(folder.followed, sizeof folder.followed, "%s", strrchr(real, '/') + 1);
+  folder.handle = opendir(dirname(real));
+  free(real);
+  for (const struct dirent *entry = NULL; folder.handle && (entry = readdir(folder.handle));) {
+    bool is_named = strcmp(entry->d_name, folder.followed) == 0 || is_named_as_rotation(entry->d_name, folder.followed);
+    if (!is_named && entry->d_ino != inode) continue;
+    struct sibling sibling;
+    if (fstatat(dirfd(folder.handle), entry->d_name, &sibling.status, 0) != 0) continue;
+    if (!S_ISREG(sibling.status.st_mode)) continue;
+    // A slow writer may add to an old file, and one that was unpacked is born after it was written.
+    uint64_t born_ns = mark_in(dirfd(folder.handle), entry->d_name).born_ns;
+    uint64_t written_ns = nanoseconds(sibling.status.st_mtim.tv_sec, sibling.status.st_mtim.tv_nsec);
+    sibling.begun_ns = born_ns && born_ns < written_ns ? born_ns : written_ns;
+    (void)snprintf(sibling.name, sizeof sibling.name, "%s", entry->d_name);
+    bytes_append(&folder.siblings, &sibling, sizeof sibling);
+    folder.count++;
+  }
+  return folder;
+}
+
+static void close_folder(struct folder *folder) {
+  if (folder->handle) closedir(folder->handle);
+  bytes_free(&folder->siblings);
+}
+
+// Files that begin with a hole all look alike, but what was read in one is within the hole of the next.
+static bool has_data_up_to(int descriptor, uint64_t size) {
+  char last = 0;
+  return size == 0 || (pread(descriptor, &last, 1, (off_t)size - 1) == 1 && last != 0);
+}
+
+// Takes the descriptor, and gives it back if the file begins as the marked one did.
+static int keep_if_alike(int descriptor, const struct file_mark *mark, uint64_t size, bool must_be_same) {
+  if (descriptor < 0) return -1;
+  char head[ROTATION_HEAD_BYTES];
+  struct file_mark found = file_mark_of(descriptor);
+  ssize_t got = pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, 0);
+  file_mark_extend(&found, 0, head, got > 0 ? (size_t)got : 0);
+  bool is_alike =
+      found.head_size == mark->head_size && found.head_hash == mark->head_hash && has_data_up_to(descriptor, size);
+  if (is_alike && (!must_be_same || same_file(found, mark))) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+int rotation_find(const char *path, const struct file_mark *mark, uint64_t size, int not_this) {
+  struct stat excluded = {0};
+  if (not_this >= 0) fstat(not_this, &excluded);
+  struct folder folder = list_folder(path, mark->inode);
+  const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
+  int found = not_this < 0 ? keep_if_alike(rotation_open(path), mark, size, true) : -1;
+  for (int pass = 0; pass < 2; pass++) {
+    for (size_t index = 0; index < folder.count && found < 0; index++) {
+      const struct sibling *sibling = &siblings[index];
+      bool may_be_copy = strcmp(sibling->name, folder.followed) == 0
+                             ? mark->head_size >= TELLING_HEAD_BYTES
+                             : mark->head_size > 0 && is_named_as_rotation(sibling->name, folder.followed);
+      bool is_candidate = pass == 0 ? sibling->status.st_ino == mark->inode : may_be_copy;
+      if (!is_candidate || files_are_same(&sibling->status, &excluded)) continue;
+      found = keep_if_alike(open_in(dirfd(folder.handle), sibling->name), mark, size, pass == 0);
+    }
+  }
+  close_folder(&folder);
+  errno = ENOENT;
+  return found;
+}
+
+// Whether the names differ only in their numbers.
+static bool same_form(const char *one, const char *other) {
+  while (*one && *other) {
+    size_t digits = strspn(one, "0123456789");
+    size_t other_digits = strspn(other, "0123456789");
+    if (!(digits && other_digits) && *one != *other) return false;
+    one += digits ? digits : 1;
+    other += other_digits ? other_digits : 1;
+  }
+  return *one == *other;
+}
+
+static size_t count_digits(const char *name) {
+  size_t count = 0;
+  for (; *name; name++)
+    count += isdigit((unsigned char)*name) != 0;
+  return count;
+}
+
+static bool is_dated(const char *name, const char *followed) {
+  return count_digits(name) >= count_digits(followed) + LEAST_DIGITS_OF_DATE;
+}
+
+static bool was_written_before(const struct sibling *one, const struct sibling *other, const char *followed) {
+  if (one->begun_ns != other->begun_ns) return one->begun_ns < other->begun_ns;
+  // The clock of files is coarse. A later date is newer, and a higher count is older.
+  int order = strverscmp(one->name, other->name);
+  return is_dated(one->name, followed) ? order < 0 : order > 0;
+}
+
+// For a file that has no name to go by. One like app-2.log is left out, as it may be another program's.
+static bool is_surely_later(const struct sibling *sibling, const char *followed, uint64_t born_ns) {
+  return born_ns && sibling->begun_ns > born_ns && is_named_as_rotation(sibling->name, followed) &&
+         (strncmp(sibling->name, followed, strlen(followed)) == 0 || is_dated(sibling->name, followed));
+}
+
+// Only names of the form that the file itself was given count, so that no other program's file is taken for one.
+static int open_later_rotation(const char *path, const struct stat *current, uint64_t born_ns) {
+  struct folder folder = list_folder(path, current->st_ino);
+  const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
+  const struct sibling *self = NULL;
+  const struct sibling *next = NULL;
+  for (size_t index = 0; index < folder.count; index++) {
+    const struct sibling *sibling = &siblings[index];
+    if (files_are_same(&sibling->status, current) && is_named_as_rotation(sibling->name, folder.followed))
+      self = sibling;
+  }
+  for (size_t index = 0; index < folder.count; index++) {
+    const struct sibling *sibling = &siblings[index];
+    bool is_later = self ? same_form(sibling->name, self->name) && was_written_before(self, sibling, folder.followed)
+                         : is_surely_later(sibling, folder.followed, born_ns);
+    if (!is_later || files_are_same(&sibling->status, current) || sibling->status.st_size == 0) continue;
+    if (!next || was_written_before(sibling, next, folder.followed)) next = sibling;
+  }
+  int found = next ? open_in(dirfd(folder.handle), next->name) : -1;
+  close_folder(&folder);
+  return found;
+}
+
+int rotation_later_copy(const char *path, const struct file_mark *mark) {
+  if (!same_file(mark_in(AT_FDCWD, path), mark)) return -1;
+  // A file that was only truncated is older than all its copies, read or not, so its birth tells nothing.
+  int later = open_later_rotation(path, &(struct stat){0}, mark->opened_ns);
+  // The copy of the marked text falls short of what was read if lines came between the copying and the truncation.
+  int own = later >= 0 && mark->head_size > 0 ? keep_if_alike(fcntl(later, F_DUPFD_CLOEXEC, 0), mark, 0, false) : -1;
+  if (own < 0) return later;
+  struct stat status = {0};
+  fstat(own, &status);
+  close(own);
+  close(later);
+  return open_later_rotation(path, &status, 0);
+}
+
+int rotation_after(const char *path, const struct file_mark *mark) {
+  bool is_there = same_file(mark_in(AT_FDCWD, path), mark);
+  int later = is_there ? rotation_later_copy(path, mark) : open_later_rotation(path, &(struct stat){0}, mark->born_ns);
+  return later >= 0 ? later : rotation_open(path);
+}
+
+int rotation_next(const char *path, int descriptor) {
+  struct stat current;
+  struct stat named;
+  if (fstat(descriptor, &current) != 0) return -1;
+  int error = stat(path, &named) == 0 ? 0 : errno;
+  bool is_current = !error && files_are_same(&named, &current);
+  int later = is_current ? -1 : open_later_rotation(path, &current, file_mark_of(descriptor).born_ns);
+  if (later >= 0) return later;
+  // While the new file is empty, its writer may still have the old one open.
+  if (!error && !is_current && named.st_size > 0) return rotation_open(path);
+  errno = error ? error : ENOENT;
+  return -1;
+}

@@ -1,0 +1,130 @@
+-- Evaluates the user's app in this cell, from a snapshot of its sources.
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local host = require "eddy.base.host"
+local invocation = require "eddy.runtime.invocation"
+local C = host.bind "app/snapshot"
+
+local app = {
+  snapshots = C.app_snapshots(cell.app),
+  ---The version of the files that `require` reads.
+  generation = 0,
+  ---The modules that were loaded from the user's files.
+  ---@type table<string, boolean>
+  modules = {},
+}
+
+---Those of them that a handler has required, rather than the top level.
+---@type table<string, boolean>
+local late_modules = {}
+
+local ENOENT, ENOTDIR = 2, 20
+
+---@param path string
+---@return function? chunk nil if there is no such file
+local function compile(path)
+  local file = C.snapshots_read(app.snapshots, app.generation, path)
+  if file.error == ENOENT or file.error == ENOTDIR then return nil end
+  if file.error ~= 0 then errors.raise("io", "cannot read %s: %s", path, host.strerror(file.error)) end
+  local text = ffi.string(file.text, file.size)
+  if text:find "^\255\254" or text:find "^\254\255" then
+    errors.raise("invalid", "%s is UTF-16; save it as UTF-8", path)
+  end
+  local chunk, message = load(text, "@" .. path, "t")
+  if chunk or not message then return chunk end
+  errors.raise("invalid", "%s", message:find ":%d+:" and message or path .. ": " .. message)
+end
+
+---Replaces Lua's loader of source files with one that looks beside the app first.
+---@param folder string ends in a slash, or is empty
+local function search_beside(folder)
+  package.loaders[3] = function(name)
+    local stem = folder .. name:gsub("%.", "/")
+    local chunk = compile(stem .. ".lua") or compile(stem .. "/init.lua")
+    local path, tried
+    if not chunk then
+      path, tried = package.searchpath(name, package.path)
+      chunk = path and compile(path)
+    end
+    -- An installed library is not part of the app, and may not bear being loaded twice.
+    if chunk and not (path and path:find "^/usr/") then
+      app.modules[name], late_modules[name] = true, fiber.current and true or late_modules[name]
+    end
+    return chunk or ("\n\tno file '%s.lua'%s"):format(stem, tried or "")
+  end
+end
+
+---C types cannot be declared twice, and a reload would.
+local function skip_repeated_cdefs()
+  local cdef, done = ffi.cdef, {}
+  rawset(ffi, "cdef", function(text, ...)
+    if done[text] and select("#", ...) == 0 then return end
+    cdef(text, ...)
+    done[text] = true
+  end)
+end
+
+---Sets up what an app's code counts on, in a run and in a spec alike.
+function app.furnish()
+  skip_repeated_cdefs()
+  rawset(_G, "eddy", require "eddy")
+end
+
+---@param name string such as ":where"
+---@return function
+local function compile_stock(name)
+  local is_known, text = pcall(host.embedded, "scripts/" .. name:sub(2):gsub("%W", "_") .. ".lua")
+  if not is_known then errors.raise("invalid", "there is no stock script %s; `eddy --help` lists them", name) end
+  return assert(load(text, "@" .. name))
+end
+
+local function evaluate()
+  local path = invocation.subject --[[@as string]]
+  if not declarations.is_aside() then
+    require("eddy.runtime.watchdog").enforce()
+    local memory_limit = invocation.value "memory-limit"
+    if memory_limit then require("eddy.runtime.memory").limit(memory_limit) end
+    if invocation.value "cluster" then require "eddy.cluster" end
+    search_beside(path:match "^.*/" or "")
+    app.furnish()
+  end
+  local chunk = path:find "^:" and compile_stock(path)
+    or compile(path)
+    or errors.raise("io", "cannot read %s: %s", path, host.strerror(ENOENT))
+  local returned = chunk()
+  -- They are only compiled, so that a reload is refused rather than every handler that needs one.
+  for name in pairs(late_modules) do
+    package.loaders[3](name)
+  end
+  local is_script = type(returned) == "function"
+    or type(returned) == "table" and require("eddy.loop.script").check(returned)
+  if is_script then require("eddy.loop").declare(path:match "([^/]-)%.lua$" or path, { script = returned }) end
+  if invocation.value "serve" or invocation.value "connect" then require("eddy.channel.split").declare() end
+  if invocation.value "cluster" then require("eddy.cluster").declare() end
+end
+
+---@param aside boolean for a reload
+---@return eddy.Catalogue? catalogue
+---@return eddy.Error? err why it did not load
+function app.evaluate(aside)
+  local catalogue, err = declarations.collect(evaluate, aside)
+  -- Lua lists every place where it looked for a module, one a line.
+  if err then err.message = err.message:gsub("(module '[^\n]*' not found):\n.-(no file '[^\n]*').*", "%1: %2") end
+  return catalogue, err
+end
+
+---Loads the app, or says why not and makes the exit status 2.
+---@return eddy.Catalogue?
+function app.load_or_report()
+  app.generation = C.snapshots_current(app.snapshots)
+  local catalogue, err = app.evaluate(false)
+  if not err then return catalogue end
+  require("eddy.runtime.report").error("the app did not load", err)
+  C.app_fail(cell.app, C.EXIT_USAGE)
+  return nil
+end
+
+return app

@@ -1,0 +1,47 @@
+-- Sets a new cell up, and gives C the function that runs one turn of it.
+require "eddy.base.globals"
+
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local fiber = require "eddy.runtime.fiber"
+local invocation = require "eddy.runtime.invocation"
+local lifecycle = require "eddy.runtime.lifecycle"
+local C = require("eddy.base.host").bind()
+
+require("eddy.base.collector").tune()
+require("eddy.runtime.coroutines").install()
+require("eddy.runtime.output").install()
+if cell.is_virtual then rawset(_G, "pairs", require "eddy.base.sorted_pairs") end
+
+cell.listen(function(size, payload)
+  local receive = require("eddy.runtime.mail").receive
+  cell.listen(receive, C.TOKEN_MAIL)
+  receive(size, payload)
+end, C.TOKEN_MAIL)
+cell.listen(function(client, request) require "eddy.inspect"(client, request) end, C.TOKEN_CONTROL)
+cell.listen(function() require("eddy.runtime.memory").collect() end, C.TOKEN_COLLECT)
+
+---@param err eddy.Error
+function fiber.on_crash(err)
+  require("eddy.runtime.report").error("internal error", err)
+  lifecycle.mark_failed()
+  lifecycle.shut_down(true)
+end
+
+if not cell.is_service then require("eddy.cli.commands." .. invocation.command)() end
+
+---@return boolean more whether to run again without sleeping
+return function()
+  cell.deliver_notices()
+  -- What one alarm wakes runs before the next rings, so that it can still cancel an alarm with the same deadline.
+  local rang = clock.ring_next()
+  while not fiber.run_ready() and rang and not cell.turn_is_over() do
+    rang = clock.ring_next()
+  end
+  -- Fibers that never stop must not starve the timers.
+  while fiber.any_ready() and clock.ring_next() do
+  end
+  cell.end_turn()
+  if not fiber.any_ready() and lifecycle.step() then cell.end_turn() end
+  return fiber.any_ready()
+end

@@ -1,0 +1,203 @@
+-- `eddy queue push|stats|peek|retry`
+local cell = require "eddy.runtime.cell"
+local contract = require "eddy.stream.contract"
+local destination = require "eddy.stream.destinations"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local guard = require "eddy.runtime.guard"
+local invocation = require "eddy.runtime.invocation"
+local json = require "eddy.json"
+local lifecycle = require "eddy.runtime.lifecycle"
+local options = require "eddy.base.options"
+local queue = require "eddy.store.queue"
+local store = require "eddy.store"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind()
+
+local DEFAULT_PEEKED, PAGE, MOST_GATHERED_BYTES = 100, 4096, 2 * 1024 * 1024
+
+local wants_json = invocation.value "json" ~= nil
+
+---@param name string
+---@param verb string
+---@param count number
+local function report_count(name, verb, count)
+  if wants_json then return print(json.encode { queue = name, [verb] = count }) end
+  require("eddy.runtime.log").info(("%s %s to queue:%s"):format(verb, errors.count(count, "message"), name))
+end
+
+---Lines go in as they are, once the reader has checked them, which costs half of what a loop that copies them would.
+---@param name string
+local function push(name)
+  local outbox = destination.keep_open(destination.resolve(queue.address(name)))
+  local changed, pushed, self = wait.signal(), 0, fiber.current --[[@as eddy.Fiber]]
+  local function wake() changed:notify() end
+  local function fail(err, place)
+    lifecycle.fail("eddy queue push" .. (place and ": " .. place .. " was left out" or ""), err)
+  end
+  local feed = require("eddy.source").resolve("-"):open { name = "push", concurrency = 1, wake = wake, fail = fail }
+  self.internal, outbox.users = true, { { on_room = wake } }
+  lifecycle.on("drain", wake)
+  while not lifecycle.reached.drain do
+    local status, event, batch, ticket = contract.EMPTY, nil, nil, nil
+    if #outbox.buffer < MOST_GATHERED_BYTES then
+      status, event, batch, ticket = feed:poll()
+    end
+    ---@cast batch eddy.Batch
+    if status == contract.ENDED then
+      break
+    elseif status == contract.READY then
+      pushed = pushed + batch:copy_texts(ticket, outbox.buffer)
+      outbox:flush()
+    elseif status == contract.BROKEN then
+      fail(event, ("line %d of standard input"):format(batch:describe(ticket).id))
+      batch:ack()
+    else
+      changed:wait "eddy queue push"
+    end
+  end
+  feed:close()
+  outbox:when_stored(true, function(_, err)
+    if not err then report_count(name, "pushed", pushed) end
+  end, name)
+end
+
+---@param answer any
+---@return string[]
+local function copy_names(answer)
+  local names = {}
+  for index = 0, answer.row_count - 1 do
+    names[index + 1] = ffi.string(answer.text + answer.rows[index].offset, answer.rows[index].size)
+  end
+  return names
+end
+
+---@param only? string
+local function stats(only)
+  local names = only and { only } or store.read(C.store_name_queues, copy_names)
+  local width = #"QUEUE"
+  for _, name in ipairs(names) do
+    width = math.max(width, #name)
+  end
+  local function print_row(name, ...) print(name .. (" "):rep(width - #name) .. ("%10s%10s%10s%10s  %s"):format(...)) end
+  if not wants_json then print_row("QUEUE", "READY", "DELAYED", "LEASED", "POISON", "OLDEST") end
+  for _, name in ipairs(names) do
+    local counts = queue.stats(name)
+    if wants_json then
+      print(json.encode(counts))
+    else
+      local age = counts.total > 0 and math.max(math.floor((queue.now() - counts.oldest) / 1000), 0) * 1000
+      print_row(name, counts.ready, counts.delayed, counts.leased, counts.poison, age and duration.format(age) or "-")
+    end
+  end
+end
+
+---@param answer any
+---@return { id: number, state: string, attempts: integer, pushed: number, body: string }[]
+local function copy_messages(answer)
+  local messages = {}
+  for index = 0, answer.row_count - 1 do
+    local row = answer.rows[index]
+    local id, state = row.first_id, queue.STATES[tonumber(row.state)]
+    for body in ffi.string(answer.text + row.offset, row.size):gmatch "([^\n]*)\n" do
+      messages[#messages + 1] = { id = id, state = state, attempts = row.attempts, pushed = row.pushed_ms, body = body }
+      id = id + 1
+    end
+  end
+  return messages
+end
+
+---@param name string
+---@param limit integer
+local function peek(name, limit)
+  local after = 0
+  while limit > 0 do
+    local function ask(batch) return C.store_peek(batch, name, after, math.min(limit, PAGE), queue.now()) end
+    local messages = store.read(ask, copy_messages)
+    if #messages == 0 then return end
+    for _, message in ipairs(messages) do
+      local facts = '{"id":%d,"state":"%s","attempts":%d,"pushed":%d,"event":%s}'
+      print(
+        wants_json and facts:format(message.id, message.state, message.attempts, message.pushed, message.body)
+          or message.body
+      )
+    end
+    after, limit = messages[#messages].id, limit - #messages
+  end
+end
+
+---@param body string a message of a queue of failures
+---@param address string
+---@return string? event as JSON, if it is the record of a failed event from that address
+local function event_from(body, address)
+  local record = json.decode(body)
+  if type(record) ~= "table" or record.source ~= address then return nil end
+  if record.event == nil and not json.is_null(record, "event") then return nil end
+  -- A loop writes the message's own bytes last.
+  local text = body:match ',"event":(.*)}$'
+  return text and pcall(json.decode, text) and text or json.encode(record.event)
+end
+
+---Each record leaves in the transaction that pushes its event. Those that fail again meanwhile are left for next time.
+---@param name string
+---@param failures string
+local function retry(name, failures)
+  local consumer =
+    C.consumer_open(store.handle, failures, require("eddy.stream.lease").DEFAULT_LEASE_MS, cell.handle, 0)
+  local unseen, retried, left, address = queue.count(failures).ready, 0, 0, queue.address(name)
+  while unseen > 0 do
+    local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), queue.now(), nil) end
+    local messages, lines = store.read(ask, copy_messages), require("string.buffer").new()
+    for _, message in ipairs(messages) do
+      local event = event_from(message.body, address)
+      if event then
+        lines:put(event, "\n")
+        C.store_settle(store.changes(), consumer, message.id, C.MESSAGE_DONE, 0)
+      end
+      retried, left = retried + (event and 1 or 0), left + (event and 0 or 1)
+    end
+    C.store_push(store.changes(), name, queue.now(), lines:ref())
+    unseen = #messages > 0 and unseen - #messages or 0
+  end
+  store.commit()
+  report_count(name, "retried", retried)
+  if left == 0 then return end
+  require("eddy.runtime.log").warn(
+    ("%d stay in queue:%s, as they are not failed events of %s"):format(left, failures, address)
+  )
+end
+
+---@return fun() work what is left to do in a handler
+local function prepare()
+  local action, name = invocation.subject, invocation.object
+  for flag, user in pairs { limit = "peek", from = "retry" } do
+    if invocation.value(flag) and action ~= user then errors.raise("invalid", "--%s is for %s only", flag, user) end
+  end
+  if not name and action ~= "stats" then errors.raise("invalid", "%s needs the NAME of a queue", action) end
+  name = name and queue.address((name:gsub("^queue:", ""))):sub(#"queue:" + 1) --[[@as string]]
+  if action == "push" then
+    return function() push(name) end
+  end
+  if action == "stats" then
+    return function() stats(name) end
+  end
+  if action == "peek" then
+    local limit = invocation.checked("limit", options.count, DEFAULT_PEEKED)
+    return function() peek(name, limit) end
+  end
+  local from = invocation.value "from"
+  if not from then name = name:gsub("%-poison$", "") end
+  return function() retry(name, from and from:gsub("^queue:", "") or name .. queue.POISON_SUFFIX) end
+end
+
+return function()
+  store.waits_for_space = false
+  local subject = "eddy queue " .. invocation.subject
+  local ok, work = guard.call(subject, prepare)
+  if not ok then return C.app_fail(cell.app, C.EXIT_USAGE) end
+  fiber.spawn(function()
+    if not guard.call(subject, work) then lifecycle.mark_failed() end
+  end)
+end

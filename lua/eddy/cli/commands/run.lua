@@ -1,0 +1,33 @@
+-- `eddy run`
+local app = require "eddy.app"
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local fiber = require "eddy.runtime.fiber"
+local invocation = require "eddy.runtime.invocation"
+local lifecycle = require "eddy.runtime.lifecycle"
+local C = require("eddy.base.host").bind()
+
+-- It logs its own outcome.
+local function reload() pcall(require("eddy.app.reload").run) end
+
+---@return boolean ok
+local function serve_metrics()
+  local address = cell.is_main and invocation.value "metrics"
+  if not address or require("eddy.runtime.guard").call("eddy run", require "eddy.app.metrics_endpoint", address) then
+    return true
+  end
+  C.app_fail(cell.app, C.EXIT_USAGE)
+  return false
+end
+
+return function()
+  local catalogue = serve_metrics() and app.load_or_report()
+  if not catalogue then return lifecycle.shut_down(true) end
+  if not cell.is_main then return end
+  if #catalogue.entries == 0 then
+    local hint = " has nothing to run: return a script, or declare a loop or eddy.main"
+    require("eddy.runtime.log").warn(invocation.subject .. hint)
+  end
+  cell.listen(function() fiber.spawn(reload) end, C.TOKEN_RELOAD)
+  declarations.launch()
+end

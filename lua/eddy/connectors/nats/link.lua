@@ -1,0 +1,299 @@
+-- This cell's connection to a set of NATS servers: publishing, subscribing, and requests that may go unanswered.
+local Slots = require "eddy.base.slots"
+local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
+local server = require "eddy.connectors.nats.server"
+local wait = require "eddy.runtime.wait"
+local watchdog = require "eddy.runtime.watchdog"
+local C = require("eddy.base.host").bind "net/nats"
+
+local ARRIVAL, ARRIVAL_BYTES = ffi.typeof "const struct nats_arrival *", ffi.sizeof "struct nats_arrival"
+local PATIENCE_MS, NO_RESPONDERS, HEADER_BYTES = 2000, 503, 256
+-- A forced shutdown gives up on a process that stands still for 1.5 s, so an answer is then waited for less.
+local LAST_PATIENCE_MS = 500
+
+---Runs outside any handler. `status` is the server's, or 0 for an ordinary message.
+---@alias eddy.NatsReceiver fun(body: string, subject: string, reply: string, status: integer)
+
+---@class eddy.NatsRequest
+---@field subject string
+---@field body string
+---@field id? string JetStream stores only the first message with it
+---@field after? string JetStream stores it only if this is the sequence of its subject's last message
+---@field is_unanswered? boolean it asks for no answer
+---@field answer? string set once it has one
+---@field ticket? number
+---@field round? eddy.NatsRound
+
+---@class eddy.NatsRound requests that were sent together
+---@field waiter eddy.Fiber|false
+---@field left integer
+---@field heard_at number
+---@field alarm eddy.Alarm|false
+---@field cause? string why one has no answer
+
+---@class eddy.NatsLink
+---@field id string no other link has it
+---@field name string its servers, for messages
+---@field most_bytes integer of a body, leaving room for headers; known once it has connected
+---@field listeners table<eddy.Signal, boolean> each is notified when what it waits for will not come
+---@field private url string
+---@field private handle ffi.cdata*
+---@field package state "new"|"connecting"|"connected"|"refused"
+---@field private changed eddy.Signal
+---@field private receivers table<integer, eddy.NatsReceiver>
+---@field private subscriptions table<integer, ffi.cdata*>
+---@field private serial integer
+---@field private requests eddy.Slots
+---@field package rounds table<eddy.NatsRound, boolean>
+---@field private inbox string
+local Link = {}
+Link.__index = Link
+
+---@type table<string, eddy.NatsLink>
+local links = {}
+local taken_size = ffi.new "size_t[1]"
+
+---@param round eddy.NatsRound
+---@param cause? string
+local function finish(round, cause)
+  local waiter = round.waiter
+  round.waiter, round.cause = false, round.cause or cause
+  if waiter then fiber.wake(waiter) end
+  if lifecycle.reached.release then watchdog.note_progress() end
+end
+
+---@private
+function Link:take_arrivals()
+  local at = C.nats_link_take(self.handle, taken_size)
+  local stop = at + taken_size[0]
+  while at < stop do
+    local arrival = ffi.cast(ARRIVAL, at) --[[@as any]]
+    local subject = at + ARRIVAL_BYTES
+    local reply = subject + arrival.subject_size
+    local body = reply + arrival.reply_size
+    local receive = self.receivers[arrival.subscription]
+    at = body + arrival.body_size
+    if receive then
+      local text = ffi.string(body, arrival.body_size)
+      receive(text, ffi.string(subject, arrival.subject_size), ffi.string(reply, arrival.reply_size), arrival.status)
+    end
+  end
+end
+
+---@private
+---@param body string
+---@param subject string
+---@param status integer
+function Link:take_answer(body, subject, status)
+  local request = self.requests:remove(tonumber(subject:sub(#self.inbox + 1)) or 0)
+  if not request then return end
+  local round = request.round
+  if status == NO_RESPONDERS then
+    round.cause = "JetStream does not answer; it may be off, or choosing a leader"
+  else
+    request.answer = body
+  end
+  round.left, round.heard_at = round.left - 1, clock.real()
+  if round.left == 0 then finish(round) end
+end
+
+---@package
+function Link:disappoint()
+  for signal in pairs(self.listeners) do
+    signal:notify()
+  end
+end
+
+---@package
+---@param news integer an `enum nats_news`
+function Link:hear(news)
+  if news == C.NATS_LINK_ARRIVALS then return self:take_arrivals() end
+  if news == C.NATS_LINK_INTERRUPTED then
+    for round in pairs(self.rounds) do
+      finish(round, "the connection to " .. self.name .. " was lost")
+    end
+    return self:disappoint()
+  end
+  cell.load.io = cell.load.io - 1
+  self.state = news == C.NATS_LINK_CONNECTED and "connected" or news == C.NATS_LINK_REFUSED and "refused" or "new"
+  self.changed:notify()
+  if self.state ~= "connected" then return end
+  self.most_bytes = C.nats_link_most_bytes(self.handle) - HEADER_BYTES
+  self:subscribe(self.inbox .. "*", function(body, subject, _, status) self:take_answer(body, subject, status) end)
+end
+
+---@param url string
+---@return eddy.NatsLink
+function Link.to(url)
+  if links[url] then return links[url] end
+  local id = require("eddy.base.crypto").random_id()
+  local self = setmetatable({
+    id = id,
+    url = url,
+    name = server.show(url),
+    inbox = "_INBOX." .. id .. ".",
+    state = "new",
+    changed = wait.signal(),
+    receivers = {},
+    subscriptions = {},
+    serial = 0,
+    requests = Slots.new(),
+    rounds = {},
+    listeners = {},
+  }, Link)
+  self.handle = C.nats_link_new(cell.handle, cell.listen(function(news) self:hear(news) end))
+  links[url] = self
+  return self
+end
+
+---@return string # a word that no link gives again
+function Link:unique()
+  self.serial = self.serial + 1
+  return self.id .. "-" .. self.serial
+end
+
+---@private
+---@param summary string
+---@return string
+function Link:explain(summary)
+  local fault = ffi.string(C.nats_link_fault(self.handle)):gsub("^%(.-%): ", "")
+  return summary:format(self.name) .. (fault ~= "" and ": " .. fault or "")
+end
+
+---Raises if it never can.
+---@return string? cause why it could not, this time
+function Link:connect()
+  if self.state == "connected" then return nil end
+  if self.handle == nil then errors.raise("io", "NATS needs the library libnats, which is not installed") end
+  if self.state == "new" then
+    local settings, anchors = server.settings(self.url)
+    self.state, cell.load.io, self.anchors = "connecting", cell.load.io + 1, anchors
+    C.nats_link_connect(self.handle, settings)
+  end
+  if self.state == "connecting" then self.changed:wait "connecting to NATS" end
+  if self.state == "refused" then error(errors.bare("io", self:explain "cannot connect to %s")) end
+  return self.state ~= "connected" and self:explain "cannot reach %s" or nil
+end
+
+---Only once it has connected.
+---@param subject string
+---@param receive eddy.NatsReceiver
+---@return fun() unsubscribe
+function Link:subscribe(subject, receive)
+  self.serial = self.serial + 1
+  local number = self.serial
+  self.receivers[number], self.subscriptions[number] = receive, C.nats_link_subscribe(self.handle, subject, number)
+  return function() self:unsubscribe(number) end
+end
+
+---@private
+---@param number integer
+function Link:unsubscribe(number)
+  local subscription = self.subscriptions[number]
+  if subscription ~= nil then C.nats_link_unsubscribe(subscription) end
+  self.receivers[number], self.subscriptions[number] = nil, nil
+end
+
+---Sends a message that may be lost.
+---@param subject string
+---@param body string
+---@param reply? string
+---@return boolean was_sent
+function Link:publish(subject, body, reply)
+  return self.state == "connected"
+    and C.nats_link_publish(self.handle, subject, reply, body, #body, nil, nil) == C.NATS_LINK_SENT
+end
+
+---@param round eddy.NatsRound
+local function check_patience(round)
+  local left_ms = round.heard_at + (lifecycle.reached.release and LAST_PATIENCE_MS or PATIENCE_MS) - clock.real()
+  round.alarm = left_ms > 0 and clock.alarm(left_ms, check_patience, round, true)
+  if not round.alarm then finish(round) end
+end
+
+---@private
+---@param requests eddy.NatsRequest[]
+---@param round eddy.NatsRound
+---@return integer outcome an `enum nats_outcome`
+function Link:send(requests, round)
+  for _, request in ipairs(requests) do
+    local body, reply = request.body, nil
+    if not request.is_unanswered then
+      request.ticket, request.round, request.answer, round.left = self.requests:add(request), round, nil, round.left + 1
+      reply = ("%s%d"):format(self.inbox, request.ticket)
+    end
+    local outcome = C.nats_link_publish(self.handle, request.subject, reply, body, #body, request.id, request.after)
+    if outcome ~= C.NATS_LINK_SENT then return outcome end
+  end
+  return C.NATS_LINK_SENT
+end
+
+---Sends the requests in order, and waits for their answers. Raises if no try could ever succeed.
+---@param requests eddy.NatsRequest[] at least one asks for an answer
+---@param is_routine? boolean the process may end meanwhile
+---@return string? cause set unless each has its answer
+function Link:exchange(requests, is_routine)
+  local unreachable = self:connect()
+  if unreachable then return unreachable end
+  local waiter = fiber.prepare "a request to NATS"
+  local round = { waiter = waiter, left = 0, heard_at = clock.real(), alarm = false }
+  local outcome, ok, err = self:send(requests, round), true, nil
+  if outcome == C.NATS_LINK_SENT then
+    local weight = is_routine and 0 or 1
+    self.rounds[round], cell.load.io = true, cell.load.io + weight
+    -- Not at once: the process may have been frozen while it sent, and only a fiber that waits can be woken.
+    round.alarm = clock.alarm(LAST_PATIENCE_MS, check_patience, round, true)
+    ok, err = pcall(fiber.suspend, waiter, function() round.waiter = false end)
+    self.rounds[round], cell.load.io = nil, cell.load.io - weight
+    if round.alarm then clock.clear(round.alarm) end
+  end
+  for index = 1, round.left > 0 and #requests or 0 do
+    self.requests:remove(requests[index].ticket or 0)
+  end
+  if not ok then error(err) end
+  if outcome == C.NATS_LINK_CLOSED then error(errors.bare("io", self:explain "%s has closed the connection")) end
+  if outcome == C.NATS_LINK_TOO_LARGE then errors.raise("full", "%s takes no message so large", self.name) end
+  if outcome == C.NATS_LINK_DOWN then return "the connection to " .. self.name .. " was lost" end
+  return round.cause or round.left > 0 and self:explain "%s does not answer" or nil
+end
+
+---@package
+function Link:close()
+  for number in pairs(self.subscriptions) do
+    self:unsubscribe(number)
+  end
+  if self.state == "connected" then C.nats_link_close(self.handle) end
+end
+
+---An attempt to connect cannot be cut short, and ends by itself.
+local function excuse_connecting()
+  for _, link in pairs(links) do
+    if link.state == "connecting" then watchdog.note_progress() end
+  end
+  clock.alarm(LAST_PATIENCE_MS, excuse_connecting, nil, true)
+end
+
+lifecycle.on("release", function()
+  excuse_connecting()
+  for _, link in pairs(links) do
+    for round in pairs(link.rounds) do
+      if round.alarm then clock.clear(round.alarm) end
+      check_patience(round)
+    end
+    clock.alarm(LAST_PATIENCE_MS, link.disappoint, link, true)
+  end
+end)
+
+lifecycle.on("exit", function()
+  for _, link in pairs(links) do
+    link:close()
+    watchdog.note_progress()
+  end
+end)
+
+return Link

@@ -1,0 +1,46 @@
+-- The gauges that the main cell measures only when someone asks, so that keeping them costs nothing.
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local lifecycle = require "eddy.runtime.lifecycle"
+local series = require("eddy.metrics.registry").series
+local C = require("eddy.base.host").bind()
+
+local gauges = {}
+
+---Those that a reload has removed go on showing, as stopped.
+---@type table<string, boolean>
+local seen_loops = {}
+
+local function measure_loops()
+  for name in pairs(declarations.all "loop") do
+    seen_loops[name] = true
+  end
+  for name in pairs(seen_loops) do
+    local loop = declarations.find("loop", name)
+    series("loop_started", name)[0] = loop and loop.state == "started" and 1 or 0
+    series("loop_in_progress", name)[0] = loop and loop.pushed.count + loop.open + loop.unacknowledged or 0
+  end
+end
+
+---Those of the embedded store that a loop reads.
+local function measure_queues()
+  local queue, names = package.loaded["eddy.store.queue"], {}
+  for feed in pairs(queue and queue.feeds or {}) do
+    names[feed.name:sub(#"queue:" + 1)] = true
+  end
+  for name in pairs(names) do
+    local counts = queue.stats(name)
+    for _, state in ipairs { "ready", "delayed", "leased", "poison" } do
+      series("queue_" .. state, name)[0] = counts[state]
+    end
+  end
+end
+
+function gauges.refresh()
+  measure_loops()
+  -- The loops that read a store in trouble say so themselves.
+  if not lifecycle.reached.stop then pcall(measure_queues) end
+  C.inspector_refreshed(C.app_inspector(cell.app))
+end
+
+return gauges

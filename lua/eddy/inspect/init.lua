@@ -1,0 +1,49 @@
+-- The requests from the control socket that need a cell.
+local Client = require "eddy.inspect.client"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local json = require "eddy.json"
+local options = require "eddy.base.options"
+local C = require("eddy.base.host").bind()
+
+---Each runs on a fiber of its own, and gives its reply if it has one.
+---@type table<string, fun(client: eddy.ControlClient, request: table): table?>
+local operations = {
+  refresh = function() require("eddy.inspect.gauges").refresh() end,
+  reload = function() return require("eddy.app.reload").run() end,
+  evaluate = function(client, request) return require("eddy.inspect.repl").evaluate(client, request) end,
+  complete = function(client, request) return require("eddy.inspect.repl").complete(client, request) end,
+  trace = function(client, request) return require("eddy.inspect.trace").follow(client, request.name) end,
+  cancel = function(client) client:cancel() end,
+  leave = function(client) client:leave() end,
+}
+
+---The fields that a request needs, all of which are text.
+local NEEDED = { evaluate = { "code" }, complete = { "path", "stem" }, trace = { "name" } }
+
+---@param client eddy.ControlClient
+---@param line string
+local function serve(client, line)
+  local ok, reply = xpcall(function()
+    local request = json.decode(line)
+    local operation = operations[request.op] or errors.raise("invalid", "unknown request %s", errors.show(request.op))
+    for _, field in ipairs(NEEDED[request.op] or {}) do
+      options.argument(request.op .. ": " .. field, options.string, request[field])
+    end
+    return operation(client, request)
+  end, errors.capture)
+  if not ok then
+    local err = errors.capture(reply)
+    reply = { error = tostring(err), traceback = err.traceback }
+  end
+  if reply then client:send(reply) end
+end
+
+---@param id integer the client's
+---@param payload ffi.cdata*
+return function(id, payload)
+  -- Whoever looks in is no part of the app, whose end must not count their wait as a deadlock.
+  fiber.spawn(serve, Client.of(id), ffi.string(payload)).internal = true
+  C.free(payload)
+end

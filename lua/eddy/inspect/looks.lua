@@ -1,0 +1,135 @@
+-- The REPL's `state`, `mailbox` and `instances`: copies of what only another handler, maybe on another cell, can see.
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local mail = require "eddy.runtime.mail"
+local message = require "eddy.value.message"
+local options = require "eddy.base.options"
+
+local looks = {}
+
+local USUAL_LIMIT, MOST_DEPTH, MOST_TABLES = 20, 32, 100000
+
+---A copy that can cross cells, with text in the place of what cannot.
+---@param value any
+---@param walk? { open: table<table, boolean>, depth: integer, tables: integer }
+---@return any
+local function portable(value, walk)
+  local ok, copy = pcall(message.copy, value)
+  if ok then return copy end
+  if type(value) ~= "table" then return "<" .. tostring(value) .. ">" end
+  walk = walk or { open = {}, depth = 0, tables = 0 }
+  if walk.open[value] then return "<cycle>" end
+  if walk.depth == MOST_DEPTH or walk.tables == MOST_TABLES then return "<...>" end
+  copy, walk.open[value], walk.depth, walk.tables = {}, true, walk.depth + 1, walk.tables + 1
+  for key, item in next, value do
+    copy[type(key) == "table" and tostring(key) or portable(key, walk)] = portable(item, walk)
+  end
+  walk.open[value], walk.depth = nil, walk.depth - 1
+  return copy
+end
+
+---What runs on the cell that is looked into.
+local here = {}
+
+local on_cell = mail.procedure("eddy.inspect.looks", "a look", function(name, ...) return here[name](...) end)
+
+---@param id integer
+---@param name string
+---@param ... any
+---@return any
+local function look_in(id, name, ...)
+  if id == cell.id then return here[name](...) end
+  return on_cell(id, name, ...)
+end
+
+---@param ref eddy.Ref
+local function require_alive(ref)
+  if not require("eddy.actor.birth").find(ref) then errors.raise("stopped", "%s is not alive", tostring(ref)) end
+end
+
+---@param given any
+---@param what string
+---@return eddy.Ref
+local function actor_named(given, what)
+  local ref = given
+  if type(given) == "string" then
+    ref = require("eddy.actor").find(given)
+      or errors.raise("invalid", "%s: no actor is at %s", what, errors.show(given))
+  end
+  ref = options.argument(what .. ": the actor", require("eddy.actor.ref").check, ref)
+  require_alive(ref)
+  return ref
+end
+
+---@param ref eddy.Ref
+---@return table?
+function here.state(ref)
+  require_alive(ref)
+  return portable(require("eddy.actor.registry").selves[ref.seat] or nil)
+end
+
+---A copy of the actor's `self`, taken even while it waits in a handler. Nil before its `init`.
+---@param actor eddy.Ref|string a ref or a path
+---@return table?
+function looks.state(actor)
+  local ref = actor_named(actor, "state")
+  return look_in(ref.cell, "state", ref)
+end
+
+---@param ref eddy.Ref
+---@param limit integer
+---@return table
+function here.mailbox(ref, limit)
+  require_alive(ref)
+  local room, envelopes = require "eddy.actor.registry", require "eddy.actor.envelopes"
+  local C = require("eddy.base.host").bind "actor/census"
+  local sorter = room.extras[ref.seat] and room.extras[ref.seat].sorter
+  local waiting, messages = sorter and sorter:peek(limit) or {}, {}
+  local envelope = C.census_next_envelope(room.handle, ref, 0)
+  while envelope > 0 and #waiting < limit do
+    waiting[#waiting + 1], envelope = envelope, C.census_next_envelope(room.handle, ref, envelope)
+  end
+  for place, each in ipairs(waiting) do
+    messages[place] = portable { require("eddy.actor.values").spread(envelopes.values(each)) }
+  end
+  return { size = C.mailbox_size(room.handle, ref), messages = messages, busy = room.is(ref, C.STATE_BUSY) }
+end
+
+---The messages that wait for the actor, oldest first.
+---@param actor eddy.Ref|string
+---@param limit? integer default 20
+---@return { size: integer, messages: any[][], busy: boolean }
+function looks.mailbox(actor, limit)
+  local ref = actor_named(actor, "mailbox")
+  return look_in(ref.cell, "mailbox", ref, options.argument("mailbox: the limit", options.count, limit or USUAL_LIMIT))
+end
+
+---@param name string
+---@param key any
+---@param limit integer
+---@return table[]
+function here.instances(name, key, limit)
+  local rule = declarations.find("rule", name)
+  return portable(rule and require("eddy.inspect.instances").find(rule, key, limit) or {})
+end
+
+---A rule's live instances on all cells: each one's key, starting event, present, line, deadline and trace so far.
+---@param rule eddy.Rule|string
+---@param key? any only those of this key
+---@param limit? integer default 20
+---@return table[]
+function looks.instances(rule, key, limit)
+  local name, rules = type(rule) == "table" and rule.name or tostring(rule), declarations.all "rule"
+  if not rules[name] then errors.raise("invalid", "there is no rule %s", options.unknown(name, rules)) end
+  limit = options.argument("instances: the limit", options.count, limit or USUAL_LIMIT)
+  local found = here.instances(name, key, limit)
+  -- What is declared in a REPL's own host exists only in its main cell.
+  for _, id in ipairs(declarations.immediate and {} or cell.others()) do
+    local more = #found < limit and on_cell(id, "instances", name, key, limit - #found) or {}
+    table.move(more, 1, #more, #found + 1, found)
+  end
+  return found
+end
+
+return looks

@@ -1,0 +1,241 @@
+-- What an instance calls: `cep.wait`, `collect`, `now` and `exclusive`.
+local codec = require "eddy.value.codec"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local instance = require "eddy.rule.instance"
+local member = require "eddy.rule.member"
+local message = require "eddy.value.message"
+local native = require "eddy.rule.native"
+local notes = require "eddy.rule.notes"
+
+local ARRAY, WAIT, begin_wait, judge, running =
+  codec.array, fiber.WAIT, native.begin_wait, native.judge, instance.running
+
+---By `enum outcome`.
+local OUTCOMES = { "matched", "impossible", "timeout", "ended" }
+local MATCHED = 1
+
+local calls = { OUTCOMES = OUTCOMES }
+
+---@class eddy.WaitResult
+---@field outcome "matched"|"timeout"|"impossible"|"ended"
+---@field matched boolean
+---@field events any[] each event that a member acted on, once, in order
+---@field event? any the last of them
+---@field by table<string|number, any[]> the events of each member that has an id
+
+---@param outcome integer|false
+---@param events? any[]
+---@return eddy.WaitResult
+local function result_of(outcome, events)
+  local name, matched = OUTCOMES[outcome], outcome == MATCHED
+  -- A fifth field would double the table.
+  if not events then return { outcome = name, matched = matched, events = setmetatable({}, ARRAY), by = {} } end
+  return { outcome = name, matched = matched, events = setmetatable(events, ARRAY), event = events[#events], by = {} }
+end
+
+---@param self eddy.Instance
+---@return integer|false outcome
+---@return any events
+---@return integer[]? marks
+local function park(self)
+  local past = self.engine.ledger and self.start.past
+  if past then
+    local outcome, events, marks = past:replay(self)
+    if outcome ~= nil then return outcome, events, marks end
+  end
+  self.engine.sink:after_action()
+  self.is_parked = true
+  local outcome, events, marks = native.park(self.engine.handle, self.slot, self.thread, WAIT)
+  self.is_parked = false
+  if not outcome then events = self.engine:share(events) end
+  instance.wake(self, outcome, events)
+  return outcome, events, marks
+end
+
+---Calls one of the user's predicates or probes, which must leave the wait in place.
+---@param self eddy.Instance
+---@param call function
+---@param first any
+---@param second any
+---@return any
+local function call_within(self, call, first, second)
+  self.has_waited = false
+  local answer = call(first, second)
+  if self.has_waited then errors.raise("invalid", "a predicate or a probe may not call cep.wait or cep.collect") end
+  return answer
+end
+
+---@param self eddy.Instance
+---@param all eddy.Notes
+---@param event any one that others share
+---@return integer? outcome
+---@return any[]? events
+---@return integer[]? marks
+local function offer(self, all, event)
+  local handle, slot = self.engine.handle, self.slot
+  local asked, outcome, events, marks = judge(handle, slot)
+  while type(asked) == "number" do
+    asked, outcome, events, marks = judge(handle, slot, asked, call_within(self, notes.accept, all[asked], event))
+  end
+  if not asked then return outcome, events, marks end
+  for _, number in ipairs(asked) do
+    call_within(self, all[number].leaf.probe, message.copy(event))
+  end
+  return outcome, events, marks
+end
+
+---@param self eddy.Instance
+---@param all eddy.Notes
+---@param limit_ms number
+---@return eddy.WaitResult
+local function wait_with_notes(self, all, limit_ms)
+  local handle, members, target = self.engine.handle, notes.prepare(all), notes.target
+  for number, note in pairs(all) do
+    local leaf = note.leaf
+    if leaf and leaf.is_control then
+      local pause, resume = target(leaf, "pause", members), target(leaf, "resume", members)
+      native.set_targets(handle, self.slot, number, pause, resume, target(leaf, "stop", members))
+    end
+  end
+  local outcome, events, marks = native.open_wait(handle, self.slot, limit_ms)
+  while not outcome do
+    outcome, events, marks = park(self)
+    if not outcome then
+      outcome, events, marks = offer(self, all, events)
+    end
+  end
+  self.has_waited = true
+  local result = result_of(outcome, events)
+  for id in pairs(members) do
+    result.by[id] = setmetatable({}, ARRAY)
+  end
+  marks = marks or {}
+  for at = 1, #marks, 2 do
+    table.insert(result.by[all[marks[at]].leaf.id], events[marks[at + 1]])
+  end
+  return result
+end
+
+local detours_left = 32
+
+---LuaJIT has one try at compiling what follows a call of the host, and the first results set things up in ways that
+---spoil it. So at first there follows only another such call. The way round that then gets several tries.
+local function detour()
+  detours_left = detours_left - 1
+  fiber.isyieldable()
+end
+
+---@type eddy.Member?
+local in_hand
+
+---A variable that held the member during the wait would keep the user's tables alive as long.
+---@return eddy.Member?
+local function hand_over()
+  local given = in_hand
+  in_hand = nil
+  return given
+end
+
+---@param self eddy.Instance
+---@param what string
+---@param limit_ms number
+---@param detail any with `culprit`, why the host's `begin_wait` has not parked it
+---@param culprit any
+---@return eddy.WaitResult
+local function wait_otherwise(self, what, limit_ms, detail, culprit)
+  if type(detail) == "table" then return wait_with_notes(self, detail, limit_ms) end
+  if not detail then fiber.prepare(what) end
+  if type(detail) == "string" then errors.raise("invalid", "%s: %s", what, detail:format(errors.show(culprit))) end
+  self.has_waited = true
+  if detail == true then return result_of(park(self)) end
+  return result_of(detail)
+end
+
+---For the wait that it was dormant in.
+---@param self eddy.Instance
+---@return eddy.WaitResult
+local function end_opening(self)
+  local outcome, events = instance.outcome, instance.trace or nil
+  instance.woken, instance.trace = false, false
+  if instance.displaced then instance.restore_upvalues() end
+  instance.wake(self, outcome, events)
+  return result_of(outcome, events)
+end
+
+---@param what string
+---@param given eddy.Member?
+---@param limit_ms number
+---@return eddy.WaitResult
+local function wait_for(what, given, limit_ms)
+  local self = running(what)
+  local current = fiber.current --[[@as eddy.Fiber]]
+  -- Whether Lua can suspend here is asked along with the rest, as it takes a call that cannot be compiled.
+  if current.cancelled or fiber.doom or current.barriers > 0 then fiber.prepare(what) end
+  if instance.woken == self then return end_opening(self) end
+  local engine = self.engine
+  local signal = not (engine.ledger and self.start.past) and WAIT
+  engine.sink:after_action()
+  self.is_parked, in_hand, given = true, given, nil -- luacheck: ignore 311
+  local outcome, events, culprit =
+    begin_wait(engine.handle, self.slot, limit_ms, self.thread, signal, hand_over(), self, self.start, self.success)
+  self.is_parked = false
+  if detours_left > 0 then detour() end
+  if not outcome then return wait_otherwise(self, what, limit_ms, events, culprit) end
+  self.has_waited = true
+  instance.wake(self, outcome, events)
+  return result_of(outcome, events)
+end
+
+---@param given eddy.Member
+---@param limit? eddy.Duration
+---@return eddy.Member, number limit_ms
+local function terms_of_wait(given, limit)
+  return given, limit == nil and math.huge or duration.check(limit, "cep.wait: the limit")
+end
+
+---@param given eddy.Pattern|eddy.Leaf
+---@param span eddy.Duration
+---@return eddy.Member, number limit_ms
+local function terms_of_collect(given, span) return member.every(given), duration.check(span, "cep.collect") end
+
+---Waits until the member is met, or no longer can be, or the limit has passed.
+---@param given eddy.Member
+---@param limit? eddy.Duration counted from `cep.now()`
+---@return eddy.WaitResult
+function calls.wait(given, limit) return wait_for("cep.wait", terms_of_wait(given, limit)) end
+
+---@param given eddy.Pattern|eddy.Leaf
+---@param span eddy.Duration
+---@return any[] events those that match in the next `span`
+function calls.collect(given, span) return wait_for("cep.collect", terms_of_collect(given, span)).events end
+
+---What each call that waits makes of its arguments.
+---@type table<function, fun(given: any, limit: any): eddy.Member, number>
+calls.terms = { [calls.wait] = terms_of_wait, [calls.collect] = terms_of_collect }
+
+---@return number # the time of the last event that entered the instance's trace, or of the last deadline it reached
+function calls.now()
+  local self = running "cep.now"
+  return native.now(self.engine.handle, self.slot)
+end
+
+---Ends the key's other instances with no result. None starts until this one has ended.
+function calls.exclusive()
+  local self = running "cep.exclusive"
+  local engine = self.engine
+  while true do
+    local slot = native.make_exclusive(engine.handle, self.slot)
+    if not slot then return end
+    local other = engine.instances[slot]
+    if other then
+      other.start:close()
+      instance.remove(other)
+    else
+      native.remove(engine.handle, slot)
+    end
+  end
+end
+
+return calls

@@ -1,0 +1,329 @@
+-- An instance: a rule's `run` on a coroutine of its own.
+--
+-- The host resumes it directly, under a fiber that is only lent. Mostly it comes back *parked* in `cep.wait`, or has
+-- ended. If it waits for anything else it is *calling out*: it keeps that fiber, and goes on by itself until it parks
+-- or ends.
+local Start = require "eddy.rule.start"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
+local native = require "eddy.rule.native"
+local raw = require("eddy.runtime.coroutines").raw
+local watchdog = require "eddy.runtime.watchdog"
+
+local resume, yield, WAIT, retire, step = raw.resume, raw.yield, fiber.WAIT, native.retire, native.step
+
+local MOST_SPARE = 1024
+local DONE = {}
+
+---@class eddy.Instance
+---@field thread thread
+---@field start eddy.Start
+---@field success function|false
+---@field engine eddy.Engine
+---@field slot integer its number in the engine
+---@field is_parked boolean
+---@field runner eddy.Fiber|false from when it calls out until the engine has heard that it is back
+---@field has_waited boolean since it called a predicate or a probe
+local Instance = {}
+
+local instance = {
+  ---The one that was dormant, from when its `run` is called until that comes to its wait, and what the wait gives.
+  woken = false, ---@type eddy.Instance|false
+  outcome = false, ---@type integer|false
+  trace = false, ---@type any
+  ---Meanwhile, if the upvalues of that `run` have changed since it started: what they are to be again.
+  displaced = false, ---@type { opening: eddy.Opening, values: any[] }|false
+}
+
+---Lets `run` come to its wait as it would have when the instance started.
+---@param opening eddy.Opening
+local function rewind_upvalues(opening)
+  local run, present = opening.script.call, {}
+  instance.displaced = { opening = opening, values = present }
+  for at = 2, #opening, 2 do
+    present[at] = select(2, debug.getupvalue(run, opening[at]))
+    debug.setupvalue(run, opening[at], opening[at + 1])
+  end
+end
+
+function instance.restore_upvalues()
+  local opening, present = instance.displaced.opening, instance.displaced.values
+  instance.displaced = false
+  for at = 2, #opening, 2 do
+    debug.setupvalue(opening.script.call, opening[at], present[at])
+  end
+end
+
+local lent = fiber.new()
+
+---Coroutines with no instance. The host starts the next on the one in `starter`.
+---@type (thread|false)[], (thread|false)[], integer
+local starter, spare, spare_count = {}, {}, 0
+
+---@param self eddy.Instance one that has ended
+local function keep_spare(self)
+  self.start, self.engine, self.success = false, false, false ---@diagnostic disable-line: assign-type-mismatch
+  if spare_count == MOST_SPARE then return end
+  spare_count = spare_count + 1
+  spare[spare_count], starter[1] = starter[1], self.thread
+end
+
+---@param self eddy.Instance the one that the host has just resumed
+local function enter(self)
+  local start = self.start
+  lent.owner, lent.context, lent.thread = self, start, self.thread
+  watchdog.begin(start.watch.rule.kind)
+end
+
+---@param self eddy.Instance a spare one
+---@param engine eddy.Engine
+---@param slot integer
+---@param start eddy.Start
+function instance.enrol(self, engine, slot, start)
+  self.start, self.engine, self.slot, self.is_parked = start, engine, slot, false
+  engine.instances[slot], engine.count = self, engine.count + 1
+  engine.peak = math.max(engine.peak, engine.count)
+  enter(self)
+end
+
+---It has been resumed in its wait.
+---@param self eddy.Instance
+---@param _outcome integer|false false if it is to judge an event
+---@param _events any the trace, or that event; these two are for `eddy trace`
+function instance.wake(self, _outcome, _events) enter(self) end
+
+---Lua's half of removing it.
+---@param self eddy.Instance
+---@param is_dropped? boolean
+function instance.strike_off(self, is_dropped)
+  local engine = self.engine
+  if engine.ledger and self.start.past and not is_dropped then self.start.past:finish(self.start) end
+  engine.instances[self.slot], engine.count = nil, engine.count - 1
+  if engine.count == 0 and engine.peak > MOST_SPARE then
+    engine.instances, engine.peak = {}, 0
+  end
+end
+
+---Takes it out of its engine. If it is parked, it is never resumed.
+---@param self eddy.Instance
+---@param is_dropped? boolean the end of the run has cut it short
+function instance.remove(self, is_dropped)
+  instance.strike_off(self, is_dropped)
+  native.remove(self.engine.handle, self.slot, is_dropped)
+end
+
+---@type fun(): thread
+local new_thread
+
+---@param self eddy.Instance
+---@param engine eddy.Engine
+---@param slot integer
+---@param watch eddy.Watch
+---@param event any
+---@param source integer
+---@param id any
+---@param script eddy.Script
+---@return function run
+---@return function? success
+---@return function? failure
+local function open(self, engine, slot, watch, event, source, id, script)
+  if spare_count == 0 then
+    starter[1] = new_thread()
+  else
+    starter[1], spare[spare_count], spare_count = spare[spare_count], false, spare_count - 1
+  end
+  local start, success, failure
+  if script.settles_itself then
+    start, success, failure = Start.bound(watch, event, source, id, script.takes_failure)
+  else
+    start = Start.new(watch, event, source, id)
+  end
+  self.success = success or false
+  instance.enrol(self, engine, slot, start)
+  return script.call, success, failure
+end
+
+---An error ends the coroutine rather than meeting a `pcall`, which LuaJIT cannot compile a return through.
+---@param self eddy.Instance
+---@param call function
+---@param success? function
+---@param failure? function
+local function perform(self, call, success, failure)
+  local value
+  if success then
+    call(self.start.event, success, failure)
+  else
+    value = call(self.start.event)
+  end
+  -- A cancellation that the user's `pcall` has swallowed.
+  if fiber.current.cancelled then error(fiber.current.cancelled) end
+  if success then return end
+  self.start:emit(value, "success")
+  self.start:close()
+end
+
+---Waits for the next instance to run on its coroutine, and gives what that is started with.
+---@param self eddy.Instance one that has ended
+---@return any ...
+local function rest(self)
+  if fiber.current ~= lent or fiber.doom then return yield(DONE) end
+  local engine = self.engine
+  instance.strike_off(self)
+  engine.sink:after_action()
+  keep_spare(self)
+  return retire(engine.handle, self.slot)
+end
+
+---An instance's `origin` is its opening if it was dormant, and its past if it is being recovered. An opening `holds`
+---while its upvalues are as they were.
+---@param self eddy.Instance
+local function serve(self)
+  local engine, slot, number, event, source, id, origin, holds, outcome, trace = yield()
+  while true do
+    local watch = engine.watches[number]
+    instance.woken = outcome and self or false
+    local call, success, failure =
+      open(self, engine, slot, watch, event, source, id, (outcome and origin or watch.rule).script)
+    if outcome then
+      instance.outcome, instance.trace = outcome, trace or false
+      if not holds then rewind_upvalues(origin) end
+    elseif origin then
+      self.start.past = origin
+    end
+    -- A spare one must not keep them alive.
+    engine, watch, event, id, origin, trace = nil, nil, nil, nil, nil, nil -- luacheck: ignore 311
+    perform(self, call, success, failure)
+    ---@diagnostic disable-next-line: cast-local-type
+    call, success, failure = nil, nil, nil -- luacheck: ignore 311
+    engine, slot, number, event, source, id, origin, holds, outcome, trace = rest(self)
+  end
+end
+
+function new_thread()
+  local thread = coroutine.create(serve)
+  local self = {
+    thread = thread,
+    start = false,
+    success = false,
+    engine = false,
+    slot = 0,
+    is_parked = false,
+    runner = false,
+    has_waited = false,
+  }
+  assert(resume(thread, setmetatable(self, Instance)))
+  return thread
+end
+
+starter[1] = new_thread()
+
+---@param self eddy.Instance
+---@param ok boolean
+---@param value any
+local function finish(self, ok, value)
+  if not ok then
+    local err = errors.capture(value)
+    if not lifecycle.caused(err) then self.start:fail(errors.place(err, self.thread)) end
+    return instance.remove(self, lifecycle.caused(err))
+  end
+  instance.remove(self)
+  keep_spare(self)
+end
+
+---@param self eddy.Instance
+---@param result { ok: boolean, value: any }
+local function end_call(self, result)
+  local engine = self.engine
+  native.end_call(engine.handle, self.slot)
+  self.runner = false
+  if self.start.is_forgotten then
+    instance.remove(self, true)
+  elseif result.value ~= WAIT then
+    finish(self, result.ok, result.value)
+  end
+  engine:catch_up()
+  cell.load.work = cell.load.work - 1
+end
+
+---@param runner eddy.Fiber
+---@param ok boolean
+---@param value any
+---@return boolean is_over
+local function on_return(runner, ok, value)
+  if value == WAIT and not runner.owner.is_parked then return false end
+  fiber.spawn(end_call, runner.owner, { ok = ok, value = value })
+  return true
+end
+
+---The instance that ran last has come back by some other way than the host's `park` or `retire`.
+---@param ok boolean
+---@param value any
+function instance.take_back(ok, value)
+  local runner = lent
+  local self = runner.owner
+  if instance.displaced then instance.restore_upvalues() end
+  -- Memory ran out before the instance had been entered, so the owner is another.
+  if not ok and not (self and coroutine.status(self.thread) == "dead") then error(value, 0) end
+  -- A coroutine that has failed keeps its stack, which may be what has filled the memory.
+  if not ok then
+    runner.owner, runner.thread = false, false
+  end
+  if value ~= WAIT then return finish(self, ok, value) end
+  lent, runner.kind, cell.load.work = fiber.new(), self.start.watch.rule.kind, cell.load.work + 1
+  self.runner = runner
+  fiber.adopt(runner, on_return)
+  native.begin_call(self.engine.handle, self.slot)
+end
+
+---Lets the host run instances, and gives what its `step` does.
+---@param engine eddy.Engine
+---@param most integer actions
+---@return any ...
+function instance.step(engine, most)
+  local outer = fiber.current
+  fiber.current = lent
+  local action, left, first, second, third, fourth, fifth, sixth =
+    step(engine.handle, engine, starter, most, engine.openings)
+  fiber.current = outer
+  return action, left, first, second, third, fourth, fifth, sixth
+end
+
+---Runs a recovered one up to where it was.
+---@param engine eddy.Engine
+---@param slot integer
+---@param event any
+---@param source integer
+---@param id any
+---@param past eddy.Past
+function instance.recover(engine, slot, event, source, id, past)
+  local outer = fiber.current
+  fiber.current = lent
+  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, 1, event, source, id, past)
+  fiber.current = outer
+  local has_rested = ok and (value == nil or lent.owner.is_parked)
+  if not has_rested then instance.take_back(ok, value) end
+end
+
+---@param what string the call that the user made
+---@return eddy.Instance
+function instance.running(what)
+  local self = fiber.current and fiber.current.owner
+  if getmetatable(self) == Instance then return self end
+  return errors.raise("invalid", "%s works only in a rule's run, and not in a task or timer that it starts", what)
+end
+
+lifecycle.on("unstick", function()
+  local any = false
+  for _, waiter in ipairs(fiber.waiting()) do
+    -- A shutdown has stopped what a durable one waits for, and the next run goes on with it.
+    if waiter.on_return == on_return and not (lifecycle.reached.drain and waiter.owner.engine.ledger) then
+      fiber.cancel(waiter, errors.bare("deadlock", lifecycle.explain_deadlock(waiter)))
+      any = true
+    end
+  end
+  return any
+end)
+
+return instance

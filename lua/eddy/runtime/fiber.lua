@@ -1,0 +1,309 @@
+-- Fibers: the lines of execution that handlers run on, each on a pooled coroutine.
+--
+-- One fiber may run many handlers in a row, which costs no switch. It sets `on_suspend` to hand the rest of its work to
+-- a new fiber when a handler does wait. Every wait is built the same way:
+--
+--   local self = fiber.prepare("eddy.sleep")   -- raises if waiting is impossible, before anything is done
+--   ...arrange for fiber.wake(self, value) or fiber.fail(self, err)...
+--   return fiber.suspend(self, abort, argument)  -- `abort` undoes the arrangement if the wait ends another way
+local Deque = require "eddy.base.deque"
+local Slots = require "eddy.base.slots"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local watchdog = require "eddy.runtime.watchdog"
+
+ffi.cdef "int lua_isyieldable(uintptr_t state);"
+
+local create, resume, yield = coroutine.create, coroutine.resume, coroutine.yield
+local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecated
+
+---What a handler is working on, such as an event. Tasks and timers that it starts inherit it.
+---@class eddy.Context
+---@field share? fun(self: any): eddy.Context? gives the context for work that may outlive the handler
+---@field outlives_work? boolean it is no piece of work that a drain finishes
+---@field describe? fun(self: any): eddy.EventInfo for `eddy.event`
+---@field emit? fun(self: any, value: any) for `eddy.emit`
+---@field is_durable? fun(self: any): boolean whether what it writes must be synced
+
+---Sixteen fields, since one more would double its size.
+---@class eddy.Fiber
+---@field run fun(first: any, second: any)
+---@field ticket number|false among those that have waited
+---@field thread thread|false
+---@field context eddy.Context|false
+---@field cancelled eddy.Error|false raised at every wait; clear it between two handlers on one fiber
+---@field on_suspend fun(self: eddy.Fiber)|false called and cleared at the next wait
+---@field waiting string|false the name of the call that it is suspended in
+---@field abort fun(argument: any, self: eddy.Fiber)|false
+---@field argument any for `abort`; at first, for `run`
+---@field failure eddy.Error|false
+---@field value any what it is woken with; at first, the second for `run`
+---@field barriers integer how many of the user's coroutines it has entered from where Lua cannot suspend
+---@field internal boolean it is eddy's own: a shutdown neither reports nor cancels it
+---@field kind eddy.HandlerKind its time limit, which it inherits from the handler that spawned it
+---@field owner any for whoever spawned it
+---@field on_return (fun(self: eddy.Fiber, ok: boolean, value: any): boolean)|false see `adopt`
+
+local fiber = {
+  ---False at the top level of an app and in listeners and alarms.
+  ---@type eddy.Fiber|false
+  current = false,
+  ---What a fiber yields to wait; users' coroutines pass it outwards.
+  WAIT = {},
+  isyieldable = isyieldable, ---@type fun(): boolean
+  ---Coroutines that the user may neither resume nor yield from.
+  ---@type table<thread, boolean>
+  reserved = setmetatable({}, { __mode = "k" }),
+  ---How many of the user's coroutines are running, one inside the other.
+  nested = 0,
+  ---Once set, every wait of the user's raises it.
+  ---@type eddy.Error|false
+  doom = false,
+  ---Told of an error that escaped a fiber, which is a fault of eddy's.
+  ---@type fun(err: eddy.Error)
+  on_crash = error,
+}
+
+local WAIT, DONE, MOST_SPARE_THREADS = fiber.WAIT, {}, 1024
+
+local pulse = watchdog.pulse
+local ready, state_is_yieldable = Deque.new(), ffi.C.lua_isyieldable
+---The addresses of the pooled coroutines.
+---@type table<thread|false, number>
+local states = setmetatable({}, { __mode = "k" })
+---@type thread[]
+local spare_threads = {}
+---The fibers that have waited and not ended.
+local started = Slots.new()
+
+---One that is not ready to run: for `spawn`, or to make current while resuming a coroutine that `adopt` may get.
+---@param run? fun(first: any, second: any)
+---@param first? any
+---@param second? any
+---@return eddy.Fiber
+function fiber.new(run, first, second)
+  return {
+    run = run,
+    ticket = false,
+    thread = false,
+    context = false,
+    cancelled = false,
+    on_suspend = false,
+    waiting = false,
+    abort = false,
+    argument = first,
+    failure = false,
+    value = second,
+    barriers = 0,
+    internal = false,
+    kind = pulse.kind,
+    owner = false,
+    on_return = false,
+  }
+end
+
+---@param run fun(first: any, second: any) must catch the user's errors itself
+---@param first? any
+---@param second? any
+---@return eddy.Fiber # runs after those that are ready now
+function fiber.spawn(run, first, second)
+  local self = fiber.new(run, first, second)
+  ready:push(self)
+  return self
+end
+
+---Takes over the caller's coroutine, which has begun to wait under this fiber, until `on_return` gives true.
+---@param self eddy.Fiber from `new`, with that coroutine as its `thread`
+---@param on_return fun(self: eddy.Fiber, ok: boolean, value: any): boolean is given what each resume gives
+function fiber.adopt(self, on_return)
+  self.on_return, self.ticket = on_return, self.ticket or started:add(self)
+end
+
+---The context for a task or timer that the running handler starts.
+---@return eddy.Context|false
+function fiber.shared_context()
+  local context = fiber.current and fiber.current.context
+  return context and context.share and context:share() or false
+end
+
+---Raises at the top level of an app, which every cell evaluates and which therefore only declares.
+---@param what string the call that the user made
+---@return eddy.Fiber
+function fiber.require_handler(what)
+  return fiber.current
+    or errors.raise("invalid", "%s cannot be used at the top level, which only declares; call it in eddy.main", what)
+end
+
+---`coroutine.isyieldable` ends a trace, so where the running coroutine is known, the FFI asks instead.
+---@param self eddy.Fiber the current one
+---@return boolean
+local function can_suspend(self)
+  if self.barriers > 0 then return false end
+  local state = fiber.nested == 0 and states[self.thread]
+  if state then return state_is_yieldable(state) ~= 0 end
+  return isyieldable()
+end
+
+---@return boolean
+function fiber.can_wait()
+  local self = fiber.current
+  return self and not self.cancelled and not fiber.doom and can_suspend(self)
+end
+
+---@param what string the call that the user made
+---@return eddy.Fiber
+function fiber.prepare(what)
+  local self = fiber.require_handler(what)
+  if self.cancelled then error(self.cancelled) end
+  if fiber.doom and not self.internal then error(fiber.doom) end
+  if not can_suspend(self) then
+    errors.raise("invalid", "%s cannot wait here: Lua cannot suspend inside require, a sort comparator or gsub", what)
+  end
+  self.argument = what
+  return self
+end
+
+---A fiber that is cancelled after it was woken and before it runs still raises, and what it was woken with is dropped.
+---@generic T
+---@param self eddy.Fiber from `prepare`
+---@param abort? fun(argument: T, self: eddy.Fiber) makes sure that no `wake` or `fail` follows
+---@param argument? T
+---@return any value what it was woken with
+function fiber.suspend(self, abort, argument)
+  self.waiting, self.abort, self.argument = self.argument, abort or false, argument
+  local on_suspend = self.on_suspend
+  if on_suspend then
+    self.on_suspend = false
+    on_suspend(self)
+  end
+  yield(WAIT)
+  local failure, value = self.cancelled or self.failure, self.value
+  self.failure, self.value, self.argument = false, false, false
+  if failure then error(failure) end
+  return value
+end
+
+---@param self eddy.Fiber
+---@param value? any what `suspend` returns
+function fiber.wake(self, value)
+  if not self.waiting then return end
+  self.waiting, self.value = false, value
+  ready:push(self)
+end
+
+---Ends the wait with an error, which is placed at the line that waits if it has no place yet.
+---@param self eddy.Fiber
+---@param err eddy.Error
+function fiber.fail(self, err)
+  if not self.waiting then return end
+  self.failure = errors.place(err, self.thread --[[@as thread]])
+  fiber.wake(self)
+end
+
+---As `fail`, for anyone but the one that it waits for.
+---@param self eddy.Fiber
+---@param err eddy.Error
+function fiber.interrupt(self, err)
+  if self.waiting and self.abort then self.abort(self.argument, self) end
+  fiber.fail(self, err)
+end
+
+---Raises `err` at the current wait and at every later one.
+---@param self eddy.Fiber
+---@param err eddy.Error
+function fiber.cancel(self, err)
+  if self.cancelled then return end
+  self.cancelled = self.thread and errors.place(err, self.thread) or err
+  fiber.interrupt(self, self.cancelled)
+end
+
+---@return eddy.Fiber[] # those that are suspended, without eddy's own
+function fiber.waiting()
+  local found = {}
+  for _, self in ipairs(started.values) do
+    if self and self.waiting and not self.internal then found[#found + 1] = self end
+  end
+  return found
+end
+
+-- A function of its own, so that a spare thread keeps nothing of its last fiber alive.
+local function run_current()
+  local self = fiber.current --[[@as eddy.Fiber]]
+  local ok, err = xpcall(self.run, errors.capture, self.argument, self.value)
+  if not ok then fiber.on_crash(errors.capture(err)) end
+end
+
+local function serve_fibers()
+  while true do
+    run_current()
+    yield(DONE)
+  end
+end
+
+---@return thread
+local function new_thread()
+  local thread = create(serve_fibers)
+  fiber.reserved[thread], states[thread] = true, tonumber(("%p"):format(thread))
+  return thread
+end
+
+---@param self eddy.Fiber
+local function forget(self)
+  if self.ticket then started:remove(self.ticket) end
+  self.ticket = false
+end
+
+---@param self eddy.Fiber
+local function run(self)
+  local thread, outer, outer_kind = self.thread, fiber.current, pulse.kind
+  if not thread then
+    thread = spare_threads[#spare_threads]
+    if thread then
+      spare_threads[#spare_threads] = nil
+    else
+      thread = new_thread()
+    end
+    self.thread = thread
+  end
+  fiber.current = self
+  watchdog.begin(self.kind)
+  local ok, signal = resume(thread)
+  fiber.current, self.kind, pulse.kind = outer, pulse.kind, outer and outer_kind or 0
+  if self.on_return then
+    if self:on_return(ok, signal) then forget(self) end
+    return
+  end
+  if signal == WAIT then
+    self.ticket = self.ticket or started:add(self)
+    return
+  end
+  self.thread = false
+  forget(self)
+  if signal ~= DONE then return fiber.on_crash(errors.capture(signal)) end
+  if #spare_threads < MOST_SPARE_THREADS then spare_threads[#spare_threads + 1] = thread end
+end
+
+---Runs a new or parked fiber from inside the current one, until it ends, waits or parks.
+fiber.run_inside = run
+
+---For a fiber that is kept for later work: it sleeps, unseen by a shutdown, until `unpark` or `run_inside`.
+function fiber.park() yield(WAIT) end
+
+---@param self eddy.Fiber a new or parked one
+function fiber.unpark(self) ready:push(self) end
+
+---Runs fibers until none is ready or the turn is over.
+---@return boolean more whether some are still ready
+function fiber.run_ready()
+  while ready.count > 0 do
+    run(ready:pop())
+    if cell.turn_is_over() then break end
+  end
+  return ready.count > 0
+end
+
+---@return boolean
+function fiber.any_ready() return ready.count > 0 end
+
+return fiber

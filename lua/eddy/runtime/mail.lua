@@ -1,0 +1,192 @@
+-- Values between cells. What a turn sends to one cell travels as one parcel, and arrives in the order sent.
+--
+-- A route is named after the module that makes it, so that a cell which has not loaded that module yet can do so.
+-- Nothing here is bounded: each user limits what it has under way.
+local Slots = require "eddy.base.slots"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local message = require "eddy.value.message"
+local new_buffer = require("string.buffer").new
+local C = require("eddy.base.host").bind("base/memory", "cell/budget")
+
+local PARCEL_BYTES = 64 * 1024
+-- Where the next call may block the thread for long, nothing waits for the end of the turn.
+local SENT_AT_BYTES = C.cell_may_block(cell.handle) and 0 or PARCEL_BYTES
+
+local mail = {}
+
+---Takes exactly one letter out of the buffer. It runs outside any handler: it must not wait, raise or call the user.
+---@alias eddy.LetterReader fun(letter: string.buffer, from: integer)
+
+---@type table<string, eddy.LetterReader>
+local readers = {}
+---@type table<integer, string.buffer>, integer[]
+local parcels, addressees = {}, {}
+---@type table<integer, string>
+local last_routes = {}
+local letter = new_buffer()
+
+---@param to integer
+local function dispatch(to)
+  local start, size = parcels[to]:ref()
+  if size == 0 then return end
+  C.cell_post(C.runtime_cell(cell.runtime, to), C.TOKEN_MAIL, size, C.memory_copy_text(start, size))
+  if size > 4 * PARCEL_BYTES then
+    parcels[to]:free()
+  else
+    parcels[to]:reset()
+  end
+end
+
+---Sends what has gathered, as the end of every turn does.
+function mail.flush()
+  for index = #addressees, 1, -1 do
+    dispatch(addressees[index])
+    addressees[index] = nil
+  end
+end
+
+cell.on_turn_end(mail.flush)
+
+---An empty buffer to write a letter into, for `mail.post`. One that is dropped half-written does no harm.
+---@return string.buffer
+function mail.letter() return letter:reset() end
+
+---Were the memory limit to refuse the room, the parcel would end in a route with no letter.
+---@param parcel string.buffer
+---@param size integer
+local function make_room(parcel, size)
+  C.budget_be_lenient(true)
+  parcel:reserve(size + PARCEL_BYTES)
+  C.budget_be_lenient(false)
+end
+
+---@param to integer a cell's id
+---@param route string
+---@param content string.buffer
+function mail.post(to, route, content)
+  local parcel = parcels[to] or new_buffer()
+  if #parcel == 0 then
+    parcels[to], addressees[#addressees + 1], last_routes[to] = parcel:encode(cell.id), to, ""
+  end
+  if #content > PARCEL_BYTES then make_room(parcel, #content) end
+  -- False stands for the route of the letter before.
+  parcel:encode(route ~= last_routes[to] and route):put(content)
+  last_routes[to] = route
+  if #parcel >= SENT_AT_BYTES then dispatch(to) end
+end
+
+---For hot paths, which write and read their own letters.
+---@param route string the module's name, and if it has several routes, a "#" and a word
+---@param reader eddy.LetterReader
+function mail.read(route, reader) readers[route] = reader end
+
+local incoming, BYTES = new_buffer(), ffi.typeof "const char *"
+
+-- A function without a loop, so that the JIT compiles it.
+---@param size number
+---@param payload ffi.cdata*
+---@return integer from
+local function open(size, payload)
+  return (incoming:set(ffi.cast(BYTES, payload), size):decode()) --[[@as integer]]
+end
+
+---@param size number
+---@param payload ffi.cdata*
+function mail.receive(size, payload)
+  C.budget_be_lenient(true)
+  local from, route = open(size, payload), ""
+  while #incoming > 0 do
+    route = incoming:decode() --[[@as string]] or route
+    if not readers[route] then require(route:match "^[^#]*") end
+    readers[route](incoming, from)
+  end
+  incoming:reset()
+  C.free(payload)
+  C.budget_be_lenient(false)
+end
+
+---@param content string.buffer
+---@param ... any
+---@return string.buffer content
+local function pack_all(content, ...)
+  content:encode(select("#", ...))
+  for index = 1, select("#", ...) do
+    message.pack(content, (select(index, ...)))
+  end
+  return content
+end
+
+---@param content string.buffer
+---@return table values with their count in `n`
+local function unpack_all(content)
+  local values = { n = content:decode() }
+  for index = 1, values.n do
+    values[index] = message.unpack(content)
+  end
+  return values
+end
+
+---A function that sends its arguments, copied, to `receive` in the cell of that id. What is no message raises.
+---@param route string as for `mail.read`
+---@param receive fun(from: integer, ...: any) runs outside any handler
+---@return fun(to: integer, ...: any)
+function mail.route(route, receive)
+  mail.read(route, function(content, from)
+    local values = unpack_all(content)
+    receive(from, unpack(values, 1, values.n))
+  end)
+  return function(to, ...) mail.post(to, route, pack_all(mail.letter(), ...)) end
+end
+
+---An error that any cell can take: without the user's own value, if that is no message.
+---@param err eddy.Error
+---@return eddy.Error
+function mail.portable(err)
+  if pcall(message.copy, err) then return err end
+  local plain = errors.bare(err.kind, err.message)
+  plain.traceback, plain.where = err.traceback, err.where
+  return plain
+end
+
+local callers = Slots.new()
+
+local answer = mail.route("eddy.runtime.mail", function(_, call, ok, value)
+  local caller = callers:remove(call)
+  if caller then (ok and fiber.wake or fiber.fail)(caller, value) end
+end)
+
+---@param call integer
+local function forget(call) callers:remove(call) end
+
+---A function that runs `serve` as a handler in the cell of that id, and waits for its one value or its error.
+---@param route string as for `mail.read`
+---@param what string the call that the user made
+---@param serve fun(...: any): any
+---@return fun(to: integer, ...: any): any
+function mail.procedure(route, what, serve)
+  local function run(request)
+    local from, call = request.from, request.call
+    local ok, value = xpcall(serve, errors.capture, unpack(request, 1, request.n))
+    if ok then
+      ok, value = xpcall(answer, errors.capture, from, call, true, value)
+    end
+    if not ok then answer(from, call, false, mail.portable(errors.capture(value))) end
+  end
+  mail.read(route, function(content, from)
+    local request = unpack_all(content)
+    request.from, request.call = from, content:decode()
+    fiber.spawn(run, request)
+  end)
+  return function(to, ...)
+    local caller = fiber.prepare(what)
+    local arguments = pack_all(mail.letter(), ...)
+    local call = callers:add(caller)
+    mail.post(to, route, arguments:encode(call))
+    return fiber.suspend(caller, forget, call)
+  end
+end
+
+return mail

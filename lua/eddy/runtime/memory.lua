@@ -1,0 +1,95 @@
+-- The memory limit's verdict on a handler that has passed it.
+local cell = require "eddy.runtime.cell"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
+local C = require("eddy.base.host").bind "cell/budget"
+
+local memory = {}
+
+local UNITS = { [""] = 1, K = 2 ^ 10, M = 2 ^ 20, G = 2 ^ 30, T = 2 ^ 40 }
+local LEAST_LIMIT = 8 * UNITS.M
+
+---@return integer verdict
+function memory.collect()
+  collectgarbage()
+  return C.budget_review()
+end
+
+---@param id integer a cell's
+local function ask_to_collect(id) C.cell_post(C.runtime_cell(cell.runtime, id), C.TOKEN_COLLECT, 0, nil) end
+
+---A cell that cannot load the app ends the run, and the main cell has shown that the top level fits.
+---@return boolean
+local function is_starting() return declarations.open and not declarations.is_aside() and not cell.is_main end
+
+---@return eddy.Error
+local function excess_error()
+  local text = "the app holds %.0f MB, and --memory-limit is %.0f MB"
+  return errors.new("memory", text:format(math.ceil(C.budget_used() / UNITS.M), C.budget_limit() / UNITS.M))
+end
+
+memory.excess_error = excess_error
+
+---@return eddy.Error?
+local function review()
+  local verdict = memory.collect()
+  if verdict == C.BUDGET_KEPT then return nil end
+  for _, id in ipairs(cell.others()) do
+    ask_to_collect(id)
+  end
+  if is_starting() then return C.budget_excuse() end
+  if verdict == C.BUDGET_IN_DOUBT then return nil end
+  -- What the handler leaves behind would count against the other cells for as long as this one is idle.
+  ask_to_collect(cell.id)
+  return excess_error()
+end
+
+-- A refusal stands until some of what was held then has gone, which only a collection can show.
+local held_when_judged, SHARE_STILL_HELD = math.huge, 31 / 32
+
+---@return eddy.Error? # what the running handler is to fail with
+function memory.judge()
+  local err = review()
+  if err then held_when_judged = math.huge end
+  return err
+end
+
+---As `judge`, for what is to be held without a handler that could be interrupted. It collects only now and then.
+---@param held number how many such things the cell holds
+---@return eddy.Error?
+function memory.judge_intake(held)
+  local standing = C.budget_standing()
+  if standing == C.BUDGET_IN_DOUBT or held < held_when_judged * SHARE_STILL_HELD then
+    held_when_judged = held
+    return review()
+  end
+  return standing == C.BUDGET_PASSED and excess_error() or nil
+end
+
+---Whether what was taken on before the limit was passed has to stop growing too.
+---@return boolean
+function memory.is_far_passed() return C.budget_is_far_passed() end
+
+---As `pcall`, for clearing up after a failure, which the limit must not refuse. The function must not wait.
+---@param call function
+---@param ... any
+---@return boolean ok
+function memory.try_leniently(call, ...)
+  C.budget_be_lenient(true)
+  local ok = pcall(call, ...)
+  C.budget_be_lenient(false)
+  return ok
+end
+
+---@type eddy.Check
+local function check_size(text)
+  local digits, unit = text:upper():match "^([%d.]+) *([KMGT]?)I?B?$"
+  local bytes = tonumber(digits) and tonumber(digits) * UNITS[unit]
+  return bytes and bytes >= LEAST_LIMIT and math.min(bytes, 2 ^ 60) or nil, 'a size from 8MB up, such as "512MB"'
+end
+
+---@param given string the value of `--memory-limit`
+function memory.limit(given) C.budget_set_limit(options.argument("--memory-limit", check_size, given)) end
+
+return memory

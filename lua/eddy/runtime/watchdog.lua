@@ -1,0 +1,71 @@
+-- The Lua side of the time and memory limits.
+--
+-- Whoever runs several handlers on one fiber calls `begin` before each. A runaway's error is raised again and again
+-- until `errors.capture` has seen it.
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
+local invocation = require "eddy.runtime.invocation"
+local options = require "eddy.base.options"
+local C = require("eddy.base.host").bind "cell/pulse"
+
+local pulse = C.pulse_own()
+
+local watchdog = {
+  ---The check for a declaration's `time_limit`.
+  check = options.or_false(options.interval),
+  ---`kind` is the running handler's.
+  ---@type { beat: integer, kind: eddy.HandlerKind }
+  pulse = pulse,
+}
+
+---@alias eddy.HandlerKind integer 0 has the default limit
+
+---@param what string names such handlers in the log, such as 'loop "orders"'
+---@param limit_ms? number|false default: `--time-limit`
+---@return eddy.HandlerKind
+function watchdog.kind(what, limit_ms) return C.pulse_add_kind(what, limit_ms == false and math.huge or limit_ms or 0) end
+
+---A handler starts, or goes on after a wait, with its whole limit before it.
+---@param kind eddy.HandlerKind
+function watchdog.begin(kind)
+  pulse.beat, pulse.kind = pulse.beat + 1, kind
+end
+
+---For eddy's own long loops at the end of a run, so that they do not look like a standstill.
+function watchdog.note_progress() pulse.beat = pulse.beat + 1 end
+
+---@type eddy.Error?, integer?
+local runaway, runaway_beat
+
+---@param limit_ms number
+---@return eddy.Error
+local function runaway_error(limit_ms)
+  if runaway and runaway_beat == pulse.beat then return runaway end
+  local fiber = require "eddy.runtime.fiber"
+  local current = fiber.current
+  local err = errors.new("runaway", "the handler computed for " .. duration.format(limit_ms) .. " without waiting")
+  runaway, runaway_beat = err, pulse.beat
+  -- After `return pcall(...)` no instruction of the user's is left to raise it at.
+  if current and not current.cancelled then current.cancelled = err end
+  errors.when_captured(err, function()
+    if current and current.cancelled == err then current.cancelled = false end
+    C.pulse_calm()
+  end)
+  return err
+end
+
+---@param cause integer
+---@param limit_ms number
+---@return eddy.Error?
+debug.getregistry()["eddy.interrupt"] = function(cause, limit_ms)
+  if cause == C.INTERRUPT_RUNAWAY then return runaway_error(limit_ms) end
+  if cause == C.INTERRUPT_MEMORY then return require("eddy.runtime.memory").judge() end
+end
+
+---Starts to apply `--time-limit`.
+function watchdog.enforce()
+  if invocation.value "time-limit" == "off" then return end
+  C.pulse_enforce(invocation.checked("time-limit", options.interval, "5s"))
+end
+
+return watchdog

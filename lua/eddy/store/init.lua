@@ -1,0 +1,176 @@
+-- This cell's way to the embedded store. All that is asked of it between two waits is one transaction:
+--
+--   acknowledgements, pushes, state, reads ──> the open batch ──> commit and sync ──> callbacks
+--
+-- One batch is in progress at a time, and the next gathers meanwhile. A locked file or a full disk is waited out.
+local Outage = require "eddy.runtime.outage"
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local scope = require "eddy.runtime.scope"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "store/store"
+
+-- A process that has just been killed takes a moment to lose its locks.
+local CLAIM_TRIES, CLAIM_PAUSE_MS = 20, 50
+
+local store = {
+  handle = C.app_store(cell.app), ---@type ffi.cdata*
+  ---False makes a full disk an error.
+  waits_for_space = true,
+}
+
+---@class eddy.StoreBatch
+---@field handle ffi.cdata* `struct store_batch *`
+---@field callbacks fun(err?: eddy.Error)[]
+---@field on_delay fun()[]
+---@field has_changes boolean
+
+---@type eddy.StoreBatch|false
+local open = false
+local committing = false
+local outage = Outage.new "the store"
+
+---@param batch eddy.StoreBatch
+local function commit(batch)
+  local function submit(token) C.store_submit(store.handle, batch.handle, cell.handle, token) end
+  for tries = 1, math.huge do
+    local status = wait.notice("a commit", submit)
+    if status == C.STORE_OK then return outage:finish() end
+    local cause = ffi.string(C.store_batch_error(batch.handle))
+    if status == C.STORE_BROKEN or status == C.STORE_FULL and not store.waits_for_space then
+      error(errors.bare("io", cause))
+    end
+    for _, on_delay in ipairs(batch.on_delay) do
+      on_delay()
+    end
+    outage:pause(cause, tries, batch.has_changes and "release" or "drain")
+  end
+end
+
+local function commit_all()
+  cell.load.work = cell.load.work + 1
+  while open do
+    local batch = open
+    open = false
+    local ok, err = xpcall(commit, errors.capture, batch)
+    for _, callback in ipairs(batch.callbacks) do
+      callback(not ok and errors.capture(err) or nil)
+    end
+    C.store_batch_free(batch.handle)
+  end
+  committing = false
+  cell.load.work = cell.load.work - 1
+end
+
+---@return eddy.StoreBatch
+local function open_batch()
+  open = { handle = C.store_batch_new(), callbacks = {}, on_delay = {}, has_changes = false }
+  if not committing then fiber.spawn(commit_all).internal = true end
+  committing = true
+  return open
+end
+
+local is_erased_after_test = false
+
+local function erase()
+  C.store_erase(store.changes())
+  store.commit()
+  is_erased_after_test = false
+end
+
+---The open batch, to add changes to. It is good until the caller next waits or returns to the cell.
+---@return ffi.cdata* batch
+function store.changes()
+  local batch = open or open_batch()
+  if scope.undo and not is_erased_after_test then
+    is_erased_after_test = true
+    -- After all else, since a loop that ends gives its messages back.
+    table.insert(scope.undo, 1, erase)
+  end
+  batch.has_changes = true
+  return batch.handle
+end
+
+---@param callback fun(err?: eddy.Error) once the open batch is on the disk or never will be; must not wait or raise
+function store.when_committed(callback) table.insert((open or open_batch()).callbacks, callback) end
+
+---Adds a read to the open batch. Neither callback may wait or raise.
+---@param ask fun(batch: ffi.cdata*): ffi.cdata*
+---@param callback fun(answer: any, err?: eddy.Error) the `struct store_answer` is good only during the call
+---@param on_delay? fun() told that a try has failed
+function store.ask(ask, callback, on_delay)
+  local batch = open or open_batch()
+  local answer = ask(batch.handle)
+  batch.on_delay[#batch.on_delay + 1] = on_delay
+  store.when_committed(function(err) callback(not err and answer or nil, err) end)
+end
+
+---@param waiter eddy.Fiber
+---@param value any
+---@param err? eddy.Error
+local function finish(waiter, value, err)
+  if err then return fiber.fail(waiter, err) end
+  fiber.wake(waiter, value)
+end
+
+---Waits until the open batch is on the disk. For fibers that are cancelled only by the end of the run.
+function store.commit()
+  local waiter = fiber.prepare "a commit"
+  store.when_committed(function(err) finish(waiter, nil, err) end)
+  fiber.suspend(waiter)
+end
+
+---As `ask`, but waits as `commit` does.
+---@generic T
+---@param ask fun(batch: ffi.cdata*): ffi.cdata*
+---@param copy fun(answer: any): T
+---@return T
+function store.read(ask, copy)
+  local waiter = fiber.prepare "a read of the store"
+  store.ask(ask, function(answer, err) finish(waiter, answer and copy(answer), err) end)
+  return fiber.suspend(waiter)
+end
+
+---Takes a lock that this process keeps until it ends.
+---@param name string
+---@return boolean claimed false if another process has it
+function store.claim(name)
+  local function ask(batch) return C.store_claim(batch, name) end
+  for _ = 1, CLAIM_TRIES do
+    if store.read(ask, function(answer) return answer.claimed end) then return true end
+    wait.sleep(CLAIM_PAUSE_MS, "a lock")
+  end
+  return false
+end
+
+---@param space string
+---@param key string
+---@param value? string nil removes the key
+function store.put(space, key, value) C.store_put(store.changes(), space, key, #key, value, value and #value or 0) end
+
+---@param answer any
+---@return table<string, string>
+local function copy_values(answer)
+  local values = {}
+  for index = 0, answer.row_count - 1 do
+    local row = answer.rows[index]
+    local key = answer.text + row.offset
+    values[ffi.string(key, row.key_size)] = ffi.string(key + row.key_size, row.size - row.key_size)
+  end
+  return values
+end
+
+---Waits as `commit` does.
+---@param space string
+---@param first? string the least key wanted
+---@param last? string the greatest
+---@return table<string, string> values by key
+function store.list(space, first, last)
+  first = first or ""
+  local function ask(batch) return C.store_list(batch, space, first, #first, last, last and #last or 0) end
+  return store.read(ask, copy_values)
+end
+
+return store

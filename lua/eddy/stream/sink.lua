@@ -1,0 +1,222 @@
+-- Gathers JSON lines for one destination and stores them in groups, on a fiber of its own.
+--
+--   loops, eddy.write ──> buffer ──> Destination:store ──> callbacks, such as acknowledgements
+--
+-- What arrives during one store goes in the next, so a slow sync is shared by more events. If the destination is down,
+-- and a reload has given all its users another, what they have written goes to that one's outbox, its *heir*.
+local cell = require "eddy.runtime.cell"
+local errors = require "eddy.base.errors"
+local fiber = require "eddy.runtime.fiber"
+local wait = require "eddy.runtime.wait"
+
+local FULL_BYTES = 512 * 1024
+
+---A line that a destination will never take, though it goes on taking others.
+---@class eddy.Refusal
+---@field offset integer where it began in the buffer, from 0
+---@field line string
+---@field err eddy.Error
+
+---Where results go. `store` takes all of the buffer before it first waits, and returns once that and all earlier text
+---are stored; with `sync`, safe from a crash. It retries while the destination is down, and raises if it never can.
+---@class eddy.Destination
+---@field store fun(self: any, buffer: string.buffer, sync: boolean): eddy.Refusal[]?, string? refusals in the
+---order of the buffer; or nil and the text, if its outage was given up
+---@field may_refuse? boolean set if `store` can give refusals
+---@field outage? eddy.Outage while it is on, loops take no events in
+---@field full_bytes? number with `outage`: how much may wait for it before loops pause, if less than usual
+---@field close? fun(self: any) called when no store is in progress
+---@field buffer? string.buffer one to use, if others write there too
+
+---@class eddy.OutboxUser
+---@field on_room fun(self: any) it may no longer be full
+---@field heir_of? fun(self: any, outbox: eddy.Outbox): eddy.Outbox?
+
+---@class eddy.Outbox
+---@field buffer string.buffer append whole lines, then call `flush`
+---@field failure eddy.Error|false once set, nothing more is stored
+---@field on_failure fun(err: eddy.Error)|false
+---@field users eddy.OutboxUser[]
+---@field guests integer the calls of `eddy.write` in progress
+---@field on_refusal fun(refusal: eddy.Refusal)|false for a line that no `when_stored` has claimed
+---@field destination eddy.Destination
+---@field round integer how many stores have begun
+---@field private flushing boolean
+---@field private storing boolean
+---@field private round_ended eddy.Signal
+---@field private waiting any[] pairs of a callback and its argument
+---@field private claims { place: integer, from: integer, to: integer }[] the bytes that those in `waiting` wrote
+---@field private sync boolean
+local Outbox = {}
+Outbox.__index = Outbox
+
+---@param destination eddy.Destination
+---@return eddy.Outbox
+function Outbox.new(destination)
+  local self = setmetatable({
+    destination = destination,
+    buffer = destination.buffer or require("string.buffer").new(),
+    failure = false,
+    on_failure = false,
+    users = {},
+    guests = 0,
+    round = 0,
+    flushing = false,
+    storing = false,
+    round_ended = wait.signal(),
+    on_refusal = false,
+    waiting = {},
+    claims = {},
+    sync = false,
+  }, Outbox)
+  if destination.outage then destination.outage.is_needless = function() return self:find_heir() ~= nil end end
+  return self
+end
+
+---@package
+---@return eddy.Outbox?
+function Outbox:find_heir()
+  local heir
+  for _, user in ipairs(self.guests == 0 and self.users or {}) do
+    local named = user.heir_of and user:heir_of(self)
+    if not named or named ~= (heir or named) then return nil end
+    heir = named
+  end
+  return heir
+end
+
+---@return boolean
+function Outbox:is_full()
+  local outage, size = self.destination.outage, #self.buffer
+  if size >= FULL_BYTES then return true end
+  return outage ~= nil and (self.flushing and outage:is_on() or size >= (self.destination.full_bytes or FULL_BYTES))
+end
+
+---For a writer that may be cancelled, as nothing can be taken back out of the buffer. While the store in progress could
+---take long, it waits for that to end, and is still in time for the next.
+---@param what string the call that the user made
+function Outbox:await_turn(what)
+  if self.storing and (self.destination.outage or self:is_full()) then self.round_ended:wait(what) end
+end
+
+---@private
+function Outbox:announce_room()
+  for _, user in ipairs(self.users) do
+    user:on_room()
+  end
+end
+
+---@private
+---@param sync boolean
+---@return eddy.Refusal[]?
+---@return string? unstored
+function Outbox:store(sync)
+  self:announce_room()
+  if self.failure then
+    self.buffer:reset()
+    return
+  end
+  local outage = self.destination.outage
+  if outage and outage:is_on() and self:find_heir() then return nil, self.buffer:get() end
+  local ok, outcome, unstored = xpcall(self.destination.store, errors.capture, self.destination, self.buffer, sync)
+  if outage then self:announce_room() end
+  if ok then return outcome, unstored end
+  self.failure = errors.capture(outcome)
+  if self.on_failure then self.on_failure(self.failure) end
+end
+
+---@private
+---@param refusals eddy.Refusal[]
+---@param claims table[]
+---@return table<integer, eddy.Error> # by place in `waiting`
+function Outbox:assign(refusals, claims)
+  local refused, index = {}, 1
+  for _, refusal in ipairs(refusals) do
+    while claims[index] and claims[index].to <= refusal.offset do
+      index = index + 1
+    end
+    local claim = claims[index]
+    if claim and claim.from <= refusal.offset then
+      refused[claim.place] = refused[claim.place] or refusal.err
+    elseif self.on_refusal then
+      self.on_refusal(refusal)
+    else
+      require("eddy.runtime.lifecycle").fail("a record was refused", refusal.err)
+    end
+  end
+  return refused
+end
+
+---@private
+---@return any[] waiting, table[] claims, boolean sync
+function Outbox:close_round()
+  local waiting, claims, sync = self.waiting, self.claims, self.sync
+  self.waiting, self.claims, self.sync, self.round = {}, {}, false, self.round + 1
+  return waiting, claims, sync
+end
+
+---Adds a round that was not stored to the next of this one.
+---@package
+---@param text string
+---@param waiting any[]
+---@param claims table[]
+---@param sync boolean
+function Outbox:take_over(text, waiting, claims, sync)
+  local size, count = #self.buffer, #self.waiting
+  for _, claim in ipairs(claims) do
+    table.insert(self.claims, { place = count + claim.place, from = size + claim.from, to = size + claim.to })
+  end
+  table.move(waiting, 1, #waiting, count + 1, self.waiting) ---@diagnostic disable-line: deprecated
+  self.buffer:put(text)
+  self.sync = self.sync or sync
+  self:flush()
+end
+
+---@private
+function Outbox:store_round()
+  cell.load.work = cell.load.work + 1
+  local waiting, claims, sync = self:close_round()
+  self.storing = true
+  local refusals, unstored = self:store(sync)
+  if unstored then
+    local later, heir = self.buffer:get(), self:find_heir() or self
+    local later_waiting, later_claims, later_sync = self:close_round()
+    heir:take_over(unstored, waiting, claims, sync)
+    heir:take_over(later, later_waiting, later_claims, later_sync)
+  else
+    local refused = refusals and self:assign(refusals, claims)
+    for index = 1, #waiting, 2 do
+      waiting[index](waiting[index + 1], self.failure or nil, refused and refused[index])
+    end
+  end
+  self.flushing, self.storing = false, false
+  self.round_ended:notify()
+  cell.load.work = cell.load.work - 1
+  -- Not at once: those who were just woken may write again, and would for ever need a sync of their own.
+  if #self.buffer > 0 or #self.waiting > 0 then self:flush() end
+end
+
+---Has the buffer stored, starting once the fibers that are ready have had their turn.
+function Outbox:flush()
+  if self.flushing then return end
+  self.flushing = true
+  fiber.spawn(self.store_round, self).internal = true
+end
+
+---Calls back once all that is in the buffer now is stored, or with the error that prevents it.
+---@generic T
+---@param sync boolean|nil
+---@param callback fun(argument: T, err?: eddy.Error, refusal?: eddy.Error) must not wait or raise
+---@param argument T not nil
+---@param own_bytes? integer how much of the buffer's end is the caller's; it is told if a line of that is refused
+function Outbox:when_stored(sync, callback, argument, own_bytes)
+  local count = #self.waiting
+  if own_bytes and self.destination.may_refuse then
+    self.claims[#self.claims + 1] = { place = count + 1, from = #self.buffer - own_bytes, to = #self.buffer }
+  end
+  self.waiting[count + 1], self.waiting[count + 2] = callback, argument
+  self.sync = self.sync or sync or false
+  self:flush()
+end
+
+return Outbox
