@@ -1,5 +1,5 @@
-# `make format`, `make lint` and `make types`. Stamps under build/lint/ limit a repeat run to what has changed.
-.PHONY: format lint types
+# `make format`, `make lint`, `make layers` and `make types`. Stamps under build/lint/ limit a repeat run to what has changed.
+.PHONY: format layers lint types
 
 CODE := $(shell find $(wildcard .ci bench examples fuzz host lua scripts soak spec template tests tools) -type f)
 C_CODE := $(filter %.c %.cpp %.h,$(CODE))
@@ -18,8 +18,11 @@ format: build/packages/lint build/npm/linters
 	@$(LINTERS)/stylua $(LUA_CODE)
 	@$(LINTERS)/biome format --write --no-errors-on-unmatched $(JS_CODE) biome.json >/dev/null
 
-lint: $(addprefix build/lint/,clang-format stylua luacheck biome shellcheck clang-tidy)
+lint: layers $(addprefix build/lint/,clang-format stylua luacheck biome shellcheck clang-tidy)
 	@echo "lint: $(words $(C_CODE) $(LUA_CODE) $(JS_CODE) $(SHELL_CODE)) files are clean"
+
+layers: $(HOST_SOURCES:%=$(BUILD)/%.o)
+	@$(LUAJIT)/bin/luajit tools/layers.lua . $^
 
 build/lint/clang-format: $(C_CODE) .clang-format | build/packages/lint
 	@clang-format --dry-run --Werror $(call changed,$(C_CODE))
