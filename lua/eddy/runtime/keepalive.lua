@@ -1,0 +1,29 @@
+-- Handles that keep the process alive. A run ends once no cell holds one, and no fiber or strong timer is left.
+local cell = require "eddy.runtime.cell"
+
+---@alias eddy.KeepaliveReason
+---| "work" # work is in progress, and a drain waits for it
+---| "io" # real I/O is in progress, and the virtual clock stands still for it
+---| "service" # something may arrive from outside, such as a request or a message
+---| "spinning" # the cell polls and never sleeps
+
+---@class eddy.Keepalive
+---@field private reason eddy.KeepaliveReason
+---@field private is_held boolean
+local Keepalive = {}
+Keepalive.__index = Keepalive
+
+local load = cell.load
+
+---@param reason eddy.KeepaliveReason
+---@return eddy.Keepalive # not held yet
+function Keepalive.new(reason) return setmetatable({ reason = reason, is_held = false }, Keepalive) end
+
+---Takes or releases the handle. Setting it to what it already is does nothing.
+---@param is_held boolean
+function Keepalive:set(is_held)
+  if is_held == self.is_held then return end
+  self.is_held, load[self.reason] = is_held, load[self.reason] + (is_held and 1 or -1)
+end
+
+return Keepalive
