@@ -4,17 +4,14 @@
 #include <lua.h>
 
 #include "rule/wait.h"
-
-enum { COMPILE_PRESENT = TEST_EQUAL, COMPILE_ONE_OF = TEST_OR_EQUAL };
+#include "value/pattern.h"
 
 // A zeroed one is ready once its addresses are set. Those are of values that live as long as the Lua state.
 struct compiler {
   const void *group_metatable;
   const void *leaf_metatable;
-  const void *matcher_metatable;
-  const void *matcher_tests[TEST_GE + 1]; // the function that marks each matcher, by test_kind or as above
   struct bytes members;
-  struct bytes tests;
+  struct pattern_compiler patterns;
   const char *fault;
 };
 

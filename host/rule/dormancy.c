@@ -10,7 +10,7 @@ static bool find_blanks(lua_State *lua, struct opening *opening) {
     lua_getfield(lua, -1, "needs_number");
     uint64_t needs_number = lua_toboolean(lua, -1);
     lua_pop(lua, 1);
-    struct blank blank = {.field = handle_pop_field(lua, &engine_of(lua)->fields)};
+    struct blank blank = {.field = pattern_pop_path(lua, &engine_of(lua)->fields)};
     if (blank.field == FIELD_NONE) return false;
     opening->fields |= UINT64_C(1) << blank.field;
     opening->numbers |= needs_number << blank.field;

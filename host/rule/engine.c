@@ -20,7 +20,7 @@ void engine_init(struct engine *engine, int32_t watch_count) {
 void engine_look_at(struct engine *engine, const struct event *event) {
   if (engine->looked_at == event->item.number && engine->fields.packed.data == event->packed.data) return;
   engine->looked_at = event->item.number;
-  fields_look_at(&engine->fields, event);
+  fields_look_at(&engine->fields, event->packed);
 }
 
 struct instance *engine_instance(const struct engine *engine, int32_t slot) {

@@ -31,9 +31,6 @@ static inline struct instance *instance_of(lua_State *lua) {
   return instance;
 }
 
-// The path is a list of names, on top of the stack, or false.
-int handle_pop_field(lua_State *lua, struct fields *fields);
-
 // These are rule/dormancy.c's.
 
 // (number, member, limit_ms, paths) as in an eddy.Opening. Gives the opening's number, or nothing if the wait needs

@@ -4,8 +4,9 @@
 // set of fields in use. So the index may find too much, but never too little. A zeroed one is empty.
 #pragma once
 
+#include "base/bytes.h"
 #include "rule/chains.h"
-#include "rule/filter.h"
+#include "value/filter.h"
 
 struct found {
   uint64_t number;

@@ -24,18 +24,6 @@ static int free_handle(lua_State *lua) {
   return 0;
 }
 
-int handle_pop_field(lua_State *lua, struct fields *fields) {
-  int field = FIELD_NONE;
-  for (int step = 1; lua_istable(lua, -1) && step <= (int)lua_objlen(lua, -1); step++) {
-    lua_rawgeti(lua, -1, step);
-    field = fields_number(fields, field, string_at(lua, -1));
-    lua_pop(lua, 1);
-    if (field == FIELD_NONE) break;
-  }
-  lua_pop(lua, 1);
-  return field;
-}
-
 // (watch_count, lateness_ms, has_plain_unit, forwards, vocabulary, time) where the time is as set_watch's key.
 // The vocabulary lists the metatables of groups, leaves and matchers, and then the tests of present, one_of,
 // ne, lt, le, gt, ge.
@@ -46,14 +34,15 @@ static int new_handle(lua_State *lua) {
   handle->engine.lateness_ms = lua_tonumber(lua, 2);
   handle->engine.has_plain_unit = lua_toboolean(lua, 3);
   handle->engine.forwards = lua_toboolean(lua, 4);
-  const void **metatables[] = {&compiler->group_metatable, &compiler->leaf_metatable, &compiler->matcher_metatable};
-  for (int number = 0; number <= 3 + TEST_GE; number++, lua_pop(lua, 1)) {
+  const void **metatables[] = {&compiler->group_metatable, &compiler->leaf_metatable};
+  for (int number = 0; number < 2; number++, lua_pop(lua, 1)) {
     lua_rawgeti(lua, 5, number + 1);
-    *(number < 3 ? metatables[number] : &compiler->matcher_tests[number - 3]) = lua_topointer(lua, -1);
+    *metatables[number] = lua_topointer(lua, -1);
   }
+  pattern_learn_matchers(&compiler->patterns, lua, 5, 3);
   handle->is_timed_by_arrival = lua_isnil(lua, 6);
   lua_pushvalue(lua, 6);
-  handle->engine.time_field = handle_pop_field(lua, &handle->engine.fields);
+  handle->engine.time_field = pattern_pop_path(lua, &handle->engine.fields);
   lua_createtable(lua, 0, 1);
   lua_pushcfunction(lua, free_handle);
   lua_setfield(lua, -2, "__gc");
@@ -76,7 +65,7 @@ static int set_watch(lua_State *lua) {
   opening_release(watch->opening);
   watch->opening = NULL;
   lua_pushvalue(lua, 7);
-  watch->key_field = handle_pop_field(lua, &engine->fields);
+  watch->key_field = pattern_pop_path(lua, &engine->fields);
   watch->key_source = watch->key_field != FIELD_NONE ? KEY_FIELD : lua_isnil(lua, 7) ? KEY_NONE : KEY_FROM_LUA;
   wait_free(watch->on);
   watch->on = NULL;

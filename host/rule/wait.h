@@ -5,7 +5,8 @@
 // what is now met, what can no longer be, and which members act on the next event.
 #pragma once
 
-#include "rule/filter.h"
+#include "rule/event.h"
+#include "value/filter.h"
 
 // lua/eddy/rule/member.lua knows these numbers. A MEMBER_QUIET is `cep.no` with a duration.
 enum member_kind { MEMBER_TAKE, MEMBER_GUARD, MEMBER_QUIET, MEMBER_ALL, MEMBER_ANY, MEMBER_SEQ, MEMBER_STRICT };

@@ -1,7 +1,7 @@
 -- Patterns and matchers, for rules and for actors' `match`.
 --
 -- A field's *expectation* is a plain value, a nested pattern, a predicate or a matcher. Rules make their patterns anew
--- for every instance, so a matcher is one small table. host/rule/compile.c reads those, to test plain values in place.
+-- for every instance, so a matcher is one small table. host/value/pattern.c reads those, to test plain values in place.
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local options = require "eddy.base.options"

@@ -2,7 +2,7 @@
 // pattern alone. For any other it only rules events out, and lua/eddy/value/pattern.lua has the last word.
 #pragma once
 
-#include "rule/event.h"
+#include "value/fields.h"
 
 // TEST_OR_EQUAL is one more choice for the TEST_EQUAL before it.
 enum test_kind { TEST_EQUAL, TEST_OR_EQUAL, TEST_NE, TEST_LT, TEST_LE, TEST_GT, TEST_GE };
