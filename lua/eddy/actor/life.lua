@@ -160,6 +160,7 @@ end)
 
 local poke = life.signal("poke", function(ref) C.mailbox_mark(handle, ref, 0, 0) end)
 local notify = life.signal("notify", post.notify)
+life.notify = notify
 
 ---@param watcher eddy.Ref
 ---@return boolean

@@ -11,6 +11,7 @@ local options = require "eddy.base.options"
 local post = require "eddy.actor.send"
 local refs = require "eddy.actor.ref"
 local room = require "eddy.actor.registry"
+local router = require "eddy.actor.router"
 local runner = require "eddy.actor.runner"
 local timer = require "eddy.runtime.timer"
 local turns = require "eddy.actor.turn"
@@ -142,25 +143,41 @@ function Ref:request(...) return request(self, caller(self, "request"), ASK_TIME
 ---@return eddy.Timer|eddy.TimerHandle
 function Ref:tell_after(delay, ...) return tell_after(self, caller(self, "tell_after"), delay, ...) end
 
+---An actor that ends itself while its key moves to another process means this life, and not the next owner's.
+---@param ref eddy.Ref
+---@return eddy.Router|false # the router, if the actor must be reached through it
+local function router_for(ref)
+  local current = fiber.current and router.current
+  return current and current.is_remote(ref) and not rawequal(ref, turns.actor()) and current
+end
+
 ---It handles what is queued, stops its children and runs `on_stop`.
 function Ref:stop()
   caller(self, "stop")
-  life.stop(self)
+  return (router_for(self) or life).stop(self)
 end
 
 ---Cancels its current wait, makes dead letters of its queue, kills its children and runs `on_stop`.
 function Ref:kill()
   caller(self, "kill")
-  life.kill(self)
+  return (router_for(self) or life).kill(self)
+end
+
+---@param ref eddy.Ref
+---@param timeout_ms number|false
+local function join_here(ref, timeout_ms)
+  local ask, turn = begin_wait(ref, "join", timeout_ms)
+  ask.is_sent = true
+  life.join(ref, ask)
+  await(ask, turn)
 end
 
 ---Waits until it has stopped or been killed.
 ---@param timeout? eddy.Duration
 function Ref:join(timeout)
-  local ask, turn = begin_wait(checked(self, "join"), "join", timeout ~= nil and duration.check(timeout, "join"))
-  ask.is_sent = true
-  life.join(self, ask)
-  await(ask, turn)
+  local remote = router_for(checked(self, "join"))
+  local join = remote and remote.join or join_here
+  join(self, timeout ~= nil and duration.check(timeout, "join"))
 end
 
 ---@param ref any
@@ -171,12 +188,22 @@ local function watcher(ref, what)
 end
 
 ---The running actor gets the message `"terminated", ref, reason` when this one ends, or at once if it has.
-function Ref:watch() life.watch(self, watcher(self, "watch")) end
+function Ref:watch()
+  local running = watcher(self, "watch")
+  return (router_for(self) or life).watch(self, running)
+end
 
-function Ref:unwatch() life.unwatch(self, watcher(self, "unwatch")) end
+function Ref:unwatch()
+  local running = watcher(self, "unwatch")
+  life.unwatch(self, running)
+  if router.current then router.current.unwatch(self, running) end
+end
 
 ---@return boolean
-function Ref:alive() return birth.is_alive(checked(self, "alive")) end
+function Ref:alive()
+  local remote = router_for(checked(self, "alive"))
+  return (remote and remote.alive or birth.is_alive)(self)
+end
 
 ---@param name string
 ---@return eddy.Ref?
@@ -258,4 +285,4 @@ varied_meta.__stored_as = "varied"
 ---@param fields table
 local function restore(fields) setmetatable(fields, varied_meta) end
 
-return { stand_in = stand_in, varied = Varied, restore = restore }
+return { stand_in = stand_in, varied = Varied, restore = restore, join_here = join_here }

@@ -16,6 +16,7 @@ local mail = require "eddy.runtime.mail"
 local memory = require "eddy.runtime.memory"
 local refs = require "eddy.actor.ref"
 local room = require "eddy.actor.registry"
+local router = require "eddy.actor.router"
 local runner = require "eddy.actor.runner"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
@@ -312,10 +313,10 @@ end)
 ---@param ask? eddy.Ask
 ---@param count integer
 ---@return boolean is_unannounced whether the caller still has to see to the actor's turn
-function post.send(ref, sender, ask, count, a, b, c, d)
+local function send_locally(ref, sender, ask, count, a, b, c, d)
   if ref.seat == 0 then
     if ref.cell ~= HERE and ref.index > 0 and send_away(ref, sender, ask, count, a, b, c, d) then return false end
-    if birth.summon(ref) and ref.seat == 0 then return post.send(ref, sender, ask, count, a, b, c, d) end
+    if birth.summon(ref) and ref.seat == 0 then return send_locally(ref, sender, ask, count, a, b, c, d) end
   end
   a, b = copy(a), copy(b)
   if count > 2 then
@@ -329,6 +330,18 @@ function post.send(ref, sender, ask, count, a, b, c, d)
   end
   send_here(ref, sender, ask, count, a, b, c, d)
   return false
+end
+post.send_locally = send_locally
+
+---As `send_locally`, unless the router takes the message.
+---@param ref eddy.Ref
+---@param sender? eddy.Ref
+---@param ask? eddy.Ask
+---@param count integer
+---@return boolean
+function post.send(ref, sender, ask, count, a, b, c, d)
+  if router.current and router.current.send(ref, sender, ask, count, a, b, c, d) then return false end
+  return send_locally(ref, sender, ask, count, a, b, c, d)
 end
 
 ---Tells a watcher on this cell, past any bound. One that has stopped has no use for it.
