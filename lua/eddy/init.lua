@@ -35,6 +35,7 @@ local LAZY = {
   parent = { "eddy.actor", "parent" },
   net = { "eddy.net" },
   process = { "eddy.process" },
+  regex = { "eddy.base.regex" },
   scheduler = { "eddy.runtime.scheduler", "declare" },
   script = { "eddy.loop.pool.script", "declare" },
   self = { "eddy.actor", "self" },

@@ -1,0 +1,179 @@
+#include "base/regex.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/memory.h"
+
+// A search gives up after this many steps from one starting place, which takes some tens of milliseconds.
+enum { MATCH_LIMIT = 10 * 1000 * 1000 };
+// The JIT's stack is address space that is touched only as it is needed. A repeated group takes some for each repeat.
+enum { FIRST_STACK_BYTES = 32 << 10, MOST_STACK_BYTES = 64 << 20 };
+
+static struct {
+  __typeof__(pcre2_compile) *compile;
+  __typeof__(pcre2_jit_compile) *jit_compile;
+  __typeof__(pcre2_code_free) *code_free;
+  __typeof__(pcre2_pattern_info) *pattern_info;
+  __typeof__(pcre2_get_error_message) *get_error_message;
+  __typeof__(pcre2_match) *match;
+  __typeof__(pcre2_jit_match) *jit_match;
+  __typeof__(pcre2_match_data_create) *match_data_create;
+  __typeof__(pcre2_match_data_free) *match_data_free;
+  __typeof__(pcre2_get_ovector_pointer) *get_ovector_pointer;
+  __typeof__(pcre2_match_context_create) *match_context_create;
+  __typeof__(pcre2_match_context_free) *match_context_free;
+  __typeof__(pcre2_set_match_limit) *set_match_limit;
+  __typeof__(pcre2_set_heap_limit) *set_heap_limit;
+  __typeof__(pcre2_jit_stack_create) *jit_stack_create;
+  __typeof__(pcre2_jit_stack_assign) *jit_stack_assign;
+  __typeof__(pcre2_jit_stack_free) *jit_stack_free;
+} pcre;
+
+struct regex {
+  pcre2_code *code;
+  __typeof__(pcre2_match) *match;
+  uint32_t group_count;
+};
+
+// What one thread needs in order to search.
+struct workspace {
+  pcre2_match_context *context;
+  pcre2_jit_stack *stack;
+  pcre2_match_data *data;
+  const PCRE2_SIZE *offsets;
+  uint32_t span_capacity;
+};
+
+static _Thread_local struct workspace workspace;
+static pthread_key_t workspace_key;
+
+static void free_workspace(void *pointer) {
+  struct workspace *ended = pointer;
+  pcre.match_data_free(ended->data);
+  pcre.match_context_free(ended->context);
+  pcre.jit_stack_free(ended->stack);
+  *ended = (struct workspace){0};
+}
+
+static void load(void) {
+  void *library = dlopen("libpcre2-8.so.0", RTLD_LAZY);
+  if (!library) return;
+  pthread_key_create(&workspace_key, free_workspace);
+  pcre.compile = dlsym(library, "pcre2_compile_8");
+  pcre.jit_compile = dlsym(library, "pcre2_jit_compile_8");
+  pcre.code_free = dlsym(library, "pcre2_code_free_8");
+  pcre.pattern_info = dlsym(library, "pcre2_pattern_info_8");
+  pcre.get_error_message = dlsym(library, "pcre2_get_error_message_8");
+  pcre.match = dlsym(library, "pcre2_match_8");
+  pcre.jit_match = dlsym(library, "pcre2_jit_match_8");
+  pcre.match_data_create = dlsym(library, "pcre2_match_data_create_8");
+  pcre.match_data_free = dlsym(library, "pcre2_match_data_free_8");
+  pcre.get_ovector_pointer = dlsym(library, "pcre2_get_ovector_pointer_8");
+  pcre.match_context_create = dlsym(library, "pcre2_match_context_create_8");
+  pcre.match_context_free = dlsym(library, "pcre2_match_context_free_8");
+  pcre.set_match_limit = dlsym(library, "pcre2_set_match_limit_8");
+  pcre.set_heap_limit = dlsym(library, "pcre2_set_heap_limit_8");
+  pcre.jit_stack_create = dlsym(library, "pcre2_jit_stack_create_8");
+  pcre.jit_stack_assign = dlsym(library, "pcre2_jit_stack_assign_8");
+  pcre.jit_stack_free = dlsym(library, "pcre2_jit_stack_free_8");
+}
+
+struct regex *regex_compile(const char *pattern, size_t size, int options, char *fault) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load);
+  if (!pcre.compile) {
+    (void)snprintf(fault, REGEX_FAULT_SIZE, "regular expressions need PCRE2; install the package libpcre2-8-0");
+    return NULL;
+  }
+  // \C could end a match inside a character.
+  uint32_t flags = PCRE2_UTF | PCRE2_MATCH_INVALID_UTF | PCRE2_NEVER_BACKSLASH_C;
+  if (options & REGEX_IGNORE_CASE) flags |= PCRE2_CASELESS;
+  int error;
+  PCRE2_SIZE error_offset;
+  pcre2_code *code = pcre.compile((PCRE2_SPTR)pattern, size, flags, &error, &error_offset, NULL);
+  if (!code) {
+    PCRE2_UCHAR reason[REGEX_FAULT_SIZE - 40];
+    pcre.get_error_message(error, reason, sizeof reason);
+    (void)snprintf(fault, REGEX_FAULT_SIZE, "%s at offset %zu", (const char *)reason, error_offset);
+    return NULL;
+  }
+  struct regex *regex = memory_new(sizeof *regex);
+  regex->code = code;
+  pcre.pattern_info(code, PCRE2_INFO_CAPTURECOUNT, &regex->group_count);
+  // A pattern can turn the JIT off, and a system can forbid it.
+  size_t jit_size = 0;
+  pcre.jit_compile(code, PCRE2_JIT_COMPLETE);
+  pcre.pattern_info(code, PCRE2_INFO_JITSIZE, &jit_size);
+  regex->match = jit_size > 0 ? pcre.jit_match : pcre.match;
+  return regex;
+}
+
+void regex_free(struct regex *regex) {
+  if (!regex) return;
+  pcre.code_free(regex->code);
+  free(regex);
+}
+
+int32_t regex_group_count(const struct regex *regex) {
+  return (int32_t)regex->group_count;
+}
+
+const char *regex_group_name(const struct regex *regex, int32_t group) {
+  uint32_t count, entry_size;
+  PCRE2_SPTR entry;
+  pcre.pattern_info(regex->code, PCRE2_INFO_NAMECOUNT, &count);
+  pcre.pattern_info(regex->code, PCRE2_INFO_NAMEENTRYSIZE, &entry_size);
+  pcre.pattern_info(regex->code, PCRE2_INFO_NAMETABLE, &entry);
+  // An entry is the group's number in two bytes, high first, and then its name.
+  for (uint32_t index = 0; index < count; index++, entry += entry_size) {
+    if ((entry[0] << 8 | entry[1]) == group) return (const char *)entry + 2;
+  }
+  return NULL;
+}
+
+static void grow_workspace(struct workspace *own, uint32_t span_count) {
+  if (!own->context) {
+    own->context = memory_checked(pcre.match_context_create(NULL));
+    own->stack = pcre.jit_stack_create(FIRST_STACK_BYTES, MOST_STACK_BYTES, NULL);
+    pcre.set_match_limit(own->context, MATCH_LIMIT);
+    pcre.set_heap_limit(own->context, MOST_STACK_BYTES >> 10);
+    pcre.jit_stack_assign(own->context, NULL, own->stack);
+    pthread_setspecific(workspace_key, own);
+  }
+  pcre.match_data_free(own->data);
+  own->data = memory_checked(pcre.match_data_create(span_count, NULL));
+  own->offsets = pcre.get_ovector_pointer(own->data);
+  own->span_capacity = span_count;
+}
+
+static enum regex_status search(const struct regex *regex, const char *subject, size_t size, size_t start,
+                                uint32_t flags, struct regex_span *spans) {
+  struct workspace *own = &workspace;
+  if (own->span_capacity <= regex->group_count) grow_workspace(own, regex->group_count + 1);
+  int set_count = regex->match(regex->code, (PCRE2_SPTR)subject, size, start, flags, own->data, own->context);
+  if (set_count < 0) return set_count == PCRE2_ERROR_NOMATCH ? REGEX_NOT_FOUND : REGEX_GAVE_UP;
+  for (size_t group = 0; spans && group <= regex->group_count; group++) {
+    bool is_set = group < (size_t)set_count && own->offsets[2 * group] != PCRE2_UNSET;
+    spans[group].start = is_set ? (int32_t)own->offsets[2 * group] : -1;
+    spans[group].end = is_set ? (int32_t)own->offsets[2 * group + 1] : -1;
+  }
+  return REGEX_FOUND;
+}
+
+enum regex_status regex_find(const struct regex *regex, const char *subject, size_t size, size_t start,
+                             struct regex_span *spans) {
+  return search(regex, subject, size, start, 0, spans);
+}
+
+enum regex_status regex_find_next(const struct regex *regex, const char *subject, size_t size,
+                                  struct regex_span *spans) {
+  uint32_t flags = spans[0].start == spans[0].end ? PCRE2_NOTEMPTY_ATSTART : 0;
+  return search(regex, subject, size, (size_t)spans[0].end, flags, spans);
+}
