@@ -4,12 +4,12 @@
 
 #include <pthread.h>
 
-#include "store/roster.h"
+#include "store/lease_table.h"
 #include "store/store.h"
 
 struct consumers {
   store_post *post;
-  struct roster *_Atomic roster; // NULL until there is a database
+  struct lease_table *_Atomic leases; // NULL until there is a database
   pthread_mutex_t lock;
   struct consumer *first;
   bool has_thread;
@@ -23,7 +23,7 @@ struct consumer {
   double token;
 
   // Under the lock. The store's thread, which alone sets the first two, reads them without it.
-  struct place place;
+  struct slot slot;
   uint32_t seen_changes;
   bool watching;
   double watching_since_ms;
@@ -31,7 +31,7 @@ struct consumer {
 
   // The store's thread only.
   int64_t last_turn;
-  bool owns_place; // what the last consumer in this place held has been put back
+  bool owns_slot; // what the last consumer in this slot held has been put back
 };
 
 void consumers_init(struct consumers *all, store_post *post);

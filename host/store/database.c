@@ -14,7 +14,7 @@
 
 enum { FORMAT = 1, APPLICATION_ID = 0x65646479 }; // "eddy"
 enum { BUSY_PAUSE_US = 500, MOST_BUSY_PAUSES = 2000 };
-// Shrinking moves the pages that are in use, so it waits until they are few.
+// Shrinking the file moves the pages that are in use, so it is put off until they are few.
 enum { FREE_PAGES_PER_USED = 16, FEW_PAGES = 32, MANY_PAGES = 512 };
 
 // docs/queues.md explains each column. A change needs a new FORMAT, and a way there from each older one.

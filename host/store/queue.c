@@ -22,8 +22,8 @@ static const char *skip_lines(const char *text, const char *end, int64_t count) 
   return text;
 }
 
-static void push(struct database *database, struct roster *roster, struct request *request) {
-  (void)roster;
+static void push(struct database *database, struct lease_table *leases, struct request *request) {
+  (void)leases;
   int64_t id = database_run(database, database_query(database, "SELECT next_id FROM sequence", ""));
   const char *end = request->data + request->size;
   for (const char *block = request->data; block < end;) {
@@ -43,9 +43,10 @@ static void push(struct database *database, struct roster *roster, struct reques
   database_run(database, database_query(database, "UPDATE sequence SET next_id = ?", "i", id));
 }
 
-void store_push(struct store_batch *batch, const char *queue, double now_ms, const char *lines, size_t size) {
+void store_push(struct store_transaction *transaction, const char *queue, double now_ms, const char *lines,
+                size_t size) {
   if (size == 0) return;
-  struct request *request = batch_add(batch, push, DATABASE_CREATE, queue);
+  struct request *request = transaction_add(transaction, push, DATABASE_CREATE, queue);
   request->data = memory_copy_text(lines, size);
   request->size = size;
   request->now_ms = (int64_t)now_ms;
@@ -80,7 +81,7 @@ static void settle_range(struct database *database, const struct settlement *fir
   cut(database, end);
   database_run(database,
                database_query(database, changes[first->outcome], first->outcome == MESSAGE_DEFERRED ? "iiii" : "iii",
-                              first->id, end, (int64_t)first->consumer->place.number, first->due_ms));
+                              first->id, end, (int64_t)first->consumer->slot.number, first->due_ms));
   if (first->outcome == MESSAGE_DONE)
     database_run(database, database_query(database, drop_blocks, "ii", first->id, end));
 }
@@ -97,9 +98,9 @@ static bool continues(const struct settlement *one, const struct settlement *nex
          next->due_ms == one->due_ms;
 }
 
-void queue_settle(struct database *database, struct store_batch *batch) {
-  struct settlement *all = (struct settlement *)batch->settlements.data;
-  size_t count = batch->settlements.size / sizeof *all;
+void queue_settle(struct database *database, struct store_transaction *transaction) {
+  struct settlement *all = (struct settlement *)transaction->settlements.data;
+  size_t count = transaction->settlements.size / sizeof *all;
   if (count > 1) qsort(all, count, sizeof *all, by_outcome_and_id);
   for (size_t first = 0, last = 0; last < count; last++) {
     if (last + 1 < count && continues(&all[last], &all[last + 1])) continue;
@@ -108,47 +109,47 @@ void queue_settle(struct database *database, struct store_batch *batch) {
   }
 }
 
-void store_settle(struct store_batch *batch, struct consumer *consumer, double id, enum message_outcome outcome,
-                  double due_ms) {
-  struct settlement settlement = {consumer, (int64_t)id, 1, (int64_t)due_ms, outcome};
-  struct bytes *all = &batch->settlements;
+void store_settle(struct store_transaction *transaction, struct consumer *consumer, double id, int32_t count,
+                  enum message_outcome outcome, double due_ms) {
+  struct settlement settlement = {consumer, (int64_t)id, count, (int64_t)due_ms, outcome};
+  struct bytes *all = &transaction->settlements;
   struct settlement *last = all->size > 0 ? (struct settlement *)(all->data + all->size) - 1 : NULL;
   if (last && continues(last, &settlement)) {
-    last->count++;
+    last->count += count;
   } else {
     bytes_append(all, &settlement, sizeof settlement);
   }
-  if (batch->access == DATABASE_READ) batch->access = DATABASE_CHANGE;
+  if (transaction->access == DATABASE_READ) transaction->access = DATABASE_CHANGE;
 }
 
 // Only the messages that had begun to run spend an attempt.
-static void put_back(struct database *database, struct roster *roster, int64_t consumer) {
+static void put_back(struct database *database, struct lease_table *leases, int64_t consumer) {
   static const char find_first_unbegun[] = "SELECT id + ?2 + 1 - turn FROM spans "
                                            "WHERE consumer = ?1 AND turn <= ?2 AND turn + count > ?2 + 1";
   static const char change[] = "UPDATE spans SET attempts = attempts + (turn <= ?2), "
                                "interrupted = iif(turn <= ?2, 1 + (turn = ?3), interrupted), consumer = 0, turn = 0 "
                                "WHERE consumer = ?1";
-  int64_t begun = roster_turn(roster, consumer, TURN_BEGUN);
+  int64_t begun = lease_table_turn(leases, consumer, TURN_BEGUN);
   cut(database, database_run(database, database_query(database, find_first_unbegun, "ii", consumer, begun)));
-  database_run(database,
-               database_query(database, change, "iii", consumer, begun, roster_turn(roster, consumer, TURN_ENDED)));
+  database_run(database, database_query(database, change, "iii", consumer, begun,
+                                        lease_table_turn(leases, consumer, TURN_ENDED)));
 }
 
-static void end_lost_leases(struct database *database, struct roster *roster, const struct consumer *taker) {
+static void end_lost_leases(struct database *database, struct lease_table *leases, const struct consumer *taker) {
   static const char find_next[] = "SELECT min(consumer) FROM spans WHERE consumer > ?";
   for (int64_t holder = 0; (holder = database_run(database, database_query(database, find_next, "i", holder)));) {
-    bool is_lost = holder == taker->place.number ? !taker->owns_place : !roster_is_alive(roster, holder);
-    if (is_lost) put_back(database, roster, holder);
+    bool is_lost = holder == taker->slot.number ? !taker->owns_slot : !lease_table_is_alive(leases, holder);
+    if (is_lost) put_back(database, leases, holder);
   }
 }
 
-static enum message_state state_of(struct roster *roster, int64_t consumer, int64_t due_ms, int64_t now_ms) {
-  if (consumer && roster_is_alive(roster, consumer)) return MESSAGE_LEASED;
+static enum message_state state_of(struct lease_table *leases, int64_t consumer, int64_t due_ms, int64_t now_ms) {
+  if (consumer && lease_table_is_alive(leases, consumer)) return MESSAGE_LEASED;
   return due_ms > now_ms ? MESSAGE_DELAYED : MESSAGE_READY;
 }
 
 // Answers with the messages of a query's spans, as many as are asked for and fit. Returns whether it stopped short.
-static bool add_messages(struct database *database, struct roster *roster, struct request *request,
+static bool add_messages(struct database *database, struct lease_table *leases, struct request *request,
                          sqlite3_stmt *spans) {
   int64_t wanted = request->count;
   while (wanted > 0 && request->text.size < MOST_ANSWER_BYTES) {
@@ -167,7 +168,7 @@ static bool add_messages(struct database *database, struct roster *roster, struc
         .pushed_ms = sqlite3_column_double(spans, PUSHED_MS),
         .count = (int32_t)count,
         .attempts = sqlite3_column_int(spans, ATTEMPTS),
-        .state = state_of(roster, sqlite3_column_int64(spans, CONSUMER), sqlite3_column_int64(spans, DUE_MS),
+        .state = state_of(leases, sqlite3_column_int64(spans, CONSUMER), sqlite3_column_int64(spans, DUE_MS),
                           request->now_ms),
         .interrupted = sqlite3_column_int(spans, INTERRUPTED) != 0,
         .had_ended = sqlite3_column_int(spans, INTERRUPTED) == 2,
@@ -188,13 +189,13 @@ static void lease_rows(struct database *database, struct request *request) {
     int64_t id = (int64_t)row->first_id;
     if (index == request->answer.row_count - 1) cut(database, id + row->count);
     database_run(database, database_query(database, "UPDATE spans SET consumer = ?, turn = ? WHERE id = ?", "iii",
-                                          (int64_t)consumer->place.number, consumer->last_turn + 1, id));
+                                          (int64_t)consumer->slot.number, consumer->last_turn + 1, id));
     row->first_turn = (double)consumer->last_turn + 1;
     consumer->last_turn += row->count;
   }
 }
 
-static void take(struct database *database, struct roster *roster, struct request *request) {
+static void take(struct database *database, struct lease_table *leases, struct request *request) {
   static const char end_delays[] =
       "UPDATE spans SET due_ms = 0 WHERE consumer = 0 AND queue = ? AND due_ms BETWEEN 1 AND ?";
   static const char ready[] = SPANS_WITH_LINES "WHERE consumer = 0 AND queue = ? AND due_ms = 0 ORDER BY spans.id";
@@ -202,11 +203,11 @@ static void take(struct database *database, struct roster *roster, struct reques
   static const char any_leased[] = "SELECT 1 FROM spans WHERE consumer > 0 AND queue = ? LIMIT 1";
   int error = consumer_prepare(request->consumer);
   if (error) return database_fail_system(database, "add a consumer in", error);
-  end_lost_leases(database, roster, request->consumer);
+  end_lost_leases(database, leases, request->consumer);
   database_run(database, database_query(database, end_delays, "si", request->name, request->now_ms));
 
   struct store_answer *answer = &request->answer;
-  answer->more = add_messages(database, roster, request, database_query(database, ready, "s", request->name));
+  answer->more = add_messages(database, leases, request, database_query(database, ready, "s", request->name));
   lease_rows(database, request);
   if (answer->more) return;
   answer->next_due_ms = (double)database_run(database, database_query(database, next_due, "s", request->name));
@@ -214,9 +215,9 @@ static void take(struct database *database, struct roster *roster, struct reques
       !answer->next_due_ms && !database_run(database, database_query(database, any_leased, "s", request->name));
 }
 
-const struct store_answer *store_take(struct store_batch *batch, struct consumer *consumer, int32_t count,
+const struct store_answer *store_take(struct store_transaction *transaction, struct consumer *consumer, int32_t count,
                                       double now_ms, store_preparation *prepare) {
-  struct request *request = batch_add(batch, take, DATABASE_CHANGE, consumer->queue);
+  struct request *request = transaction_add(transaction, take, DATABASE_CHANGE, consumer->queue);
   request->consumer = consumer;
   request->prepare = prepare;
   request->count = count;
@@ -226,37 +227,37 @@ const struct store_answer *store_take(struct store_batch *batch, struct consumer
   return &request->answer;
 }
 
-void queue_confirm(struct store_batch *batch) {
-  for (struct request *request = batch->first; request; request = request->next) {
-    if (request->consumer) request->consumer->owns_place = true;
+void queue_confirm(struct store_transaction *transaction) {
+  for (struct request *request = transaction->first; request; request = request->next) {
+    if (request->consumer) request->consumer->owns_slot = true;
     if (request->prepare && request->text.size > 0)
       request->answer.prepared = request->prepare(request->text.data, request->text.size);
   }
 }
 
-static void peek(struct database *database, struct roster *roster, struct request *request) {
+static void peek(struct database *database, struct lease_table *leases, struct request *request) {
   static const char from_id[] = SPANS_WITH_LINES
       "WHERE spans.id >= coalesce((SELECT max(id) FROM spans WHERE id <= ?), 0) AND +queue = ? ORDER BY spans.id";
-  add_messages(database, roster, request, database_query(database, from_id, "is", request->after_id, request->name));
+  add_messages(database, leases, request, database_query(database, from_id, "is", request->after_id, request->name));
 }
 
-const struct store_answer *store_peek(struct store_batch *batch, const char *queue, double after_id, int32_t count,
-                                      double now_ms) {
-  struct request *request = batch_add(batch, peek, DATABASE_READ, queue);
+const struct store_answer *store_peek(struct store_transaction *transaction, const char *queue, double after_id,
+                                      int32_t count, double now_ms) {
+  struct request *request = transaction_add(transaction, peek, DATABASE_READ, queue);
   request->after_id = (int64_t)after_id;
   request->count = count;
   request->now_ms = (int64_t)now_ms;
   return &request->answer;
 }
 
-static void count_messages(struct database *database, struct roster *roster, struct request *request) {
+static void count_messages(struct database *database, struct lease_table *leases, struct request *request) {
   static const char by_state[] = "SELECT consumer, max(due_ms), sum(count), min(block) FROM spans "
                                  "WHERE +queue = ?1 GROUP BY consumer, due_ms > ?2";
   int64_t oldest = INT64_MAX;
   sqlite3_stmt *groups = database_query(database, by_state, "si", request->name, request->now_ms);
   while (database_next(database, groups)) {
     enum message_state state =
-        state_of(roster, sqlite3_column_int64(groups, 0), sqlite3_column_int64(groups, 1), request->now_ms);
+        state_of(leases, sqlite3_column_int64(groups, 0), sqlite3_column_int64(groups, 1), request->now_ms);
     request->answer.totals[state] += sqlite3_column_double(groups, 2);
     if (sqlite3_column_int64(groups, 3) < oldest) oldest = sqlite3_column_int64(groups, 3);
   }
@@ -264,14 +265,14 @@ static void count_messages(struct database *database, struct roster *roster, str
       database, database_query(database, "SELECT pushed_ms FROM blocks WHERE id = ?", "i", oldest));
 }
 
-const struct store_answer *store_count(struct store_batch *batch, const char *queue, double now_ms) {
-  struct request *request = batch_add(batch, count_messages, DATABASE_READ, queue);
+const struct store_answer *store_count(struct store_transaction *transaction, const char *queue, double now_ms) {
+  struct request *request = transaction_add(transaction, count_messages, DATABASE_READ, queue);
   request->now_ms = (int64_t)now_ms;
   return &request->answer;
 }
 
-static void name_queues(struct database *database, struct roster *roster, struct request *request) {
-  (void)roster;
+static void name_queues(struct database *database, struct lease_table *leases, struct request *request) {
+  (void)leases;
   sqlite3_stmt *names = database_query(database, "SELECT DISTINCT queue FROM spans ORDER BY queue", "");
   while (database_next(database, names)) {
     struct store_row row = {.offset = request->text.size};
@@ -281,6 +282,6 @@ static void name_queues(struct database *database, struct roster *roster, struct
   }
 }
 
-const struct store_answer *store_name_queues(struct store_batch *batch) {
-  return &batch_add(batch, name_queues, DATABASE_READ, "")->answer;
+const struct store_answer *store_name_queues(struct store_transaction *transaction) {
+  return &transaction_add(transaction, name_queues, DATABASE_READ, "")->answer;
 }

@@ -6,9 +6,9 @@
 // A change to some of a span's messages cuts the span first.
 #pragma once
 
-#include "store/batch.h"
+#include "store/transaction.h"
 
-// Applies the batch's outcomes, inside a transaction.
-void queue_settle(struct database *database, struct store_batch *batch);
-// Once the batch is committed.
-void queue_confirm(struct store_batch *batch);
+// Applies the transaction's outcomes, between database_begin and database_commit.
+void queue_settle(struct database *database, struct store_transaction *transaction);
+// Once the transaction is committed.
+void queue_confirm(struct store_transaction *transaction);

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "base/memory.h"
-#include "store/batch.h"
+#include "store/transaction.h"
 
 static void fill(struct request *request, const char *key, size_t key_size, const char *data, size_t size) {
   request->key = memory_copy_text(key, key_size);
@@ -11,8 +11,8 @@ static void fill(struct request *request, const char *key, size_t key_size, cons
   request->size = size;
 }
 
-static void put(struct database *database, struct roster *roster, struct request *request) {
-  (void)roster;
+static void put(struct database *database, struct lease_table *leases, struct request *request) {
+  (void)leases;
   sqlite3_stmt *change = request->data
                              ? database_query(database, "REPLACE INTO state VALUES (?, ?, ?)", "sbb", request->name,
                                               request->key, request->key_size, request->data, request->size)
@@ -21,13 +21,13 @@ static void put(struct database *database, struct roster *roster, struct request
   database_run(database, change);
 }
 
-void store_put(struct store_batch *batch, const char *space, const char *key, size_t key_size, const char *value,
-               size_t size) {
-  fill(batch_add(batch, put, value ? DATABASE_CREATE : DATABASE_CHANGE, space), key, key_size, value, size);
+void store_put(struct store_transaction *transaction, const char *space, const char *key, size_t key_size,
+               const char *value, size_t size) {
+  fill(transaction_add(transaction, put, value ? DATABASE_CREATE : DATABASE_CHANGE, space), key, key_size, value, size);
 }
 
-static void list(struct database *database, struct roster *roster, struct request *request) {
-  (void)roster;
+static void list(struct database *database, struct lease_table *leases, struct request *request) {
+  (void)leases;
   sqlite3_stmt *rows =
       request->data
           ? database_query(database,
@@ -44,33 +44,33 @@ static void list(struct database *database, struct roster *roster, struct reques
   }
 }
 
-const struct store_answer *store_list(struct store_batch *batch, const char *space, const char *first,
+const struct store_answer *store_list(struct store_transaction *transaction, const char *space, const char *first,
                                       size_t first_size, const char *last, size_t last_size) {
-  struct request *request = batch_add(batch, list, DATABASE_READ, space);
+  struct request *request = transaction_add(transaction, list, DATABASE_READ, space);
   fill(request, first, first_size, last, last_size);
   return &request->answer;
 }
 
-static void claim(struct database *database, struct roster *roster, struct request *request) {
-  int error = roster_claim(roster, request->name);
+static void claim(struct database *database, struct lease_table *leases, struct request *request) {
+  int error = lease_table_claim(leases, request->name);
   request->answer.claimed = error == 0;
   if (error && error != EAGAIN) database_fail_system(database, "lock", error);
 }
 
-const struct store_answer *store_claim(struct store_batch *batch, const char *name) {
-  return &batch_add(batch, claim, DATABASE_CREATE, name)->answer;
+const struct store_answer *store_claim(struct store_transaction *transaction, const char *name) {
+  return &transaction_add(transaction, claim, DATABASE_CREATE, name)->answer;
 }
 
-static void erase(struct database *database, struct roster *roster, struct request *request) {
+static void erase(struct database *database, struct lease_table *leases, struct request *request) {
   static const char *const changes[] = {"DELETE FROM spans", "DELETE FROM blocks", "DELETE FROM state",
                                         "UPDATE sequence SET next_id = 1"};
-  (void)roster;
+  (void)leases;
   (void)request;
   for (size_t index = 0; index < sizeof changes / sizeof *changes; index++) {
     database_run(database, database_query(database, changes[index], ""));
   }
 }
 
-void store_erase(struct store_batch *batch) {
-  batch_add(batch, erase, DATABASE_CHANGE, "");
+void store_erase(struct store_transaction *transaction) {
+  transaction_add(transaction, erase, DATABASE_CHANGE, "");
 }

@@ -18,8 +18,8 @@ struct store {
 
   pthread_mutex_t lock;
   pthread_cond_t changed;
-  struct store_batch *first;
-  struct store_batch *last;
+  struct store_transaction *first;
+  struct store_transaction *last;
   bool finishing;
   bool has_thread;
   pthread_t thread;
@@ -42,31 +42,31 @@ struct consumer *consumer_open(struct store *store, const char *queue, double le
   return consumers_add(&store->consumers, queue, lease_ms, recipient, token);
 }
 
-static bool begin(struct store *store, const struct store_batch *group) {
+static bool begin(struct store *store, const struct store_transaction *group) {
   enum database_access access = DATABASE_READ;
   for (; group; group = group->next) {
     if (group->access > access) access = group->access;
   }
   if (!database_begin(&store->database, access)) return false;
-  if (!store->consumers.roster) store->consumers.roster = roster_open(store->database.folder);
-  if (!store->consumers.roster) database_fail_system(&store->database, "list consumers in", errno);
-  return store->consumers.roster != NULL;
+  if (!store->consumers.leases) store->consumers.leases = lease_table_open(store->database.folder);
+  if (!store->consumers.leases) database_fail_system(&store->database, "list consumers in", errno);
+  return store->consumers.leases != NULL;
 }
 
-static void commit_group(struct store *store, struct store_batch *group) {
+static void commit_group(struct store *store, struct store_transaction *group) {
   struct database *database = &store->database;
   bool begun = begin(store, group);
-  for (struct store_batch *batch = group; begun && batch; batch = batch->next) {
-    queue_settle(database, batch);
-    batch_run(batch, database, store->consumers.roster);
+  for (struct store_transaction *transaction = group; begun && transaction; transaction = transaction->next) {
+    queue_settle(database, transaction);
+    transaction_run(transaction, database, store->consumers.leases);
   }
   if (database_commit(database)) consumers_announce(&store->consumers, store->is_inline);
   while (group) {
-    struct store_batch *batch = group;
-    group = batch->next;
-    if (begun && database->status == STORE_OK) queue_confirm(batch);
-    memcpy(batch->error, database->error, sizeof batch->error);
-    store->consumers.post(batch->recipient, batch->token, database->status);
+    struct store_transaction *transaction = group;
+    group = transaction->next;
+    if (begun && database->status == STORE_OK) queue_confirm(transaction);
+    memcpy(transaction->error, database->error, sizeof transaction->error);
+    store->consumers.post(transaction->recipient, transaction->token, database->status);
   }
 }
 
@@ -78,7 +78,7 @@ static void *serve(void *argument) {
       pthread_cond_wait(&store->changed, &store->lock);
       continue;
     }
-    struct store_batch *group = store->first;
+    struct store_transaction *group = store->first;
     store->first = store->last = NULL;
     pthread_mutex_unlock(&store->lock);
     commit_group(store, group);
@@ -88,14 +88,14 @@ static void *serve(void *argument) {
   return NULL;
 }
 
-void store_submit(struct store *store, struct store_batch *batch, void *recipient, double token) {
-  batch->recipient = recipient;
-  batch->token = token;
-  batch->next = NULL;
-  if (store->is_inline) return commit_group(store, batch);
+void store_submit(struct store *store, struct store_transaction *transaction, void *recipient, double token) {
+  transaction->recipient = recipient;
+  transaction->token = token;
+  transaction->next = NULL;
+  if (store->is_inline) return commit_group(store, transaction);
   pthread_mutex_lock(&store->lock);
-  *(store->last ? &store->last->next : &store->first) = batch;
-  store->last = batch;
+  *(store->last ? &store->last->next : &store->first) = transaction;
+  store->last = transaction;
   if (!store->has_thread) store->thread = thread_start("eddy-store", serve, store);
   store->has_thread = true;
   pthread_mutex_unlock(&store->lock);

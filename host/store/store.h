@@ -1,9 +1,9 @@
 // The embedded store: queues and keyed state in one SQLite file, which several processes may share.
 //
-//   any thread: store_submit ──> pending ══swap══> one transaction, one sync ──> a notice for each batch
+//   any thread: store_submit ──> pending ══swap══> one SQLite commit, one sync ──> a notice for each transaction
 //
 // SQLite runs on a thread of its own. Whatever gathers during one commit goes in the next. The folder is made by the
-// first batch that adds something; until then every queue is empty.
+// first transaction that adds something; until then every queue is empty.
 #pragma once
 
 #include <stdbool.h>

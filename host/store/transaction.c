@@ -1,17 +1,17 @@
-#include "store/batch.h"
+#include "store/transaction.h"
 
 #include <stdlib.h>
 
 #include "base/memory.h"
 
-struct store_batch *store_batch_new(void) {
-  return memory_new(sizeof(struct store_batch));
+struct store_transaction *store_transaction_new(void) {
+  return memory_new(sizeof(struct store_transaction));
 }
 
-void store_batch_free(struct store_batch *batch) {
-  while (batch->first) {
-    struct request *request = batch->first;
-    batch->first = request->next;
+void store_transaction_free(struct store_transaction *transaction) {
+  while (transaction->first) {
+    struct request *request = transaction->first;
+    transaction->first = request->next;
     free(request->name);
     free(request->key);
     free(request->data);
@@ -19,30 +19,30 @@ void store_batch_free(struct store_batch *batch) {
     bytes_free(&request->text);
     free(request);
   }
-  bytes_free(&batch->settlements);
-  free(batch);
+  bytes_free(&transaction->settlements);
+  free(transaction);
 }
 
-const char *store_batch_error(const struct store_batch *batch) {
-  return batch->error;
+const char *store_transaction_error(const struct store_transaction *transaction) {
+  return transaction->error;
 }
 
-struct request *batch_add(struct store_batch *batch, request_action *action, enum database_access access,
-                          const char *name) {
+struct request *transaction_add(struct store_transaction *transaction, request_action *action,
+                                enum database_access access, const char *name) {
   struct request *request = memory_new(sizeof *request);
   request->action = action;
   request->name = memory_copy_string(name);
-  *(batch->last ? &batch->last->next : &batch->first) = request;
-  batch->last = request;
-  if (access > batch->access) batch->access = access;
+  *(transaction->last ? &transaction->last->next : &transaction->first) = request;
+  transaction->last = request;
+  if (access > transaction->access) transaction->access = access;
   return request;
 }
 
-void batch_run(struct store_batch *batch, struct database *database, struct roster *roster) {
-  for (struct request *request = batch->first; request; request = request->next) {
+void transaction_run(struct store_transaction *transaction, struct database *database, struct lease_table *leases) {
+  for (struct request *request = transaction->first; request; request = request->next) {
     request->answer = (struct store_answer){0};
     request->rows.size = request->text.size = 0;
-    request->action(database, roster, request);
+    request->action(database, leases, request);
     request->answer.rows = (const struct store_row *)request->rows.data;
     request->answer.text = request->text.data;
   }

@@ -1,12 +1,12 @@
-// What a batch holds, for the code that carries it out.
+// What a transaction holds, for the code that carries it out.
 #pragma once
 
 #include "base/bytes.h"
 #include "store/database.h"
-#include "store/roster.h"
+#include "store/lease_table.h"
 
 struct request;
-typedef void request_action(struct database *database, struct roster *roster, struct request *request);
+typedef void request_action(struct database *database, struct lease_table *leases, struct request *request);
 
 struct request {
   request_action *action;
@@ -35,7 +35,7 @@ struct settlement {
   enum message_outcome outcome;
 };
 
-struct store_batch {
+struct store_transaction {
   struct bytes settlements;
   struct request *first;
   struct request *last;
@@ -43,12 +43,12 @@ struct store_batch {
   void *recipient;
   double token;
   char error[DATABASE_ERROR_SIZE];
-  struct store_batch *next;
+  struct store_transaction *next;
 };
 
-struct request *batch_add(struct store_batch *batch, request_action *action, enum database_access access,
-                          const char *name);
-// Inside a transaction.
-void batch_run(struct store_batch *batch, struct database *database, struct roster *roster);
+struct request *transaction_add(struct store_transaction *transaction, request_action *action,
+                                enum database_access access, const char *name);
+// Call it between database_begin and database_commit.
+void transaction_run(struct store_transaction *transaction, struct database *database, struct lease_table *leases);
 // Adds a row to the answer. Its text is what the request's has gained from `row.offset` on.
 void request_add_row(struct request *request, struct store_row row);

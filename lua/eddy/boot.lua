@@ -13,6 +13,10 @@ require("eddy.runtime.coroutines").install()
 require("eddy.runtime.output").install()
 if cell.is_virtual then rawset(_G, "pairs", require "eddy.base.sorted_pairs") end
 
+local is_interactive = invocation.command == "test" or invocation.command == "repl"
+local local_state = is_interactive and "eddy.store.memory_state" or "eddy.store.embedded_state"
+require("eddy.store.state").use(invocation.value "cluster" and "eddy.cluster.state" or local_state)
+
 cell.listen(function(size, payload)
   local receive = require("eddy.runtime.mail").receive
   cell.listen(receive, C.TOKEN_MAIL)

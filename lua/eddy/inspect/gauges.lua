@@ -24,11 +24,8 @@ end
 
 ---Those of the embedded store that a loop reads.
 local function measure_queues()
-  local queue, names = package.loaded["eddy.store.queue"], {}
-  for feed in pairs(queue and queue.feeds or {}) do
-    names[feed.name:sub(#"queue:" + 1)] = true
-  end
-  for name in pairs(names) do
+  local queue = package.loaded["eddy.store.queue"]
+  for name in pairs(queue and queue.watched() or {}) do
     local counts = queue.stats(name)
     for _, state in ipairs { "ready", "delayed", "leased", "poison" } do
       series("queue_" .. state, name)[0] = counts[state]

@@ -1,8 +1,9 @@
--- This cell's way to the embedded store. All that is asked of it between two waits is one transaction:
+-- This cell's access to the embedded store. All that is asked of it between two waits is one transaction:
 --
---   acknowledgements, pushes, state, reads ──> the open batch ──> commit and sync ──> callbacks
+--   acknowledgements, pushes, state, reads ──> the open transaction ──> commit and sync ──> callbacks
 --
--- One batch is in progress at a time, and the next gathers meanwhile. A locked file or a full disk is waited out.
+-- One transaction is in progress at a time, and the next gathers meanwhile. A locked file or a full disk is waited out.
+local GroupCommit = require "eddy.runtime.group_commit"
 local Outage = require "eddy.runtime.outage"
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
@@ -17,58 +18,53 @@ local CLAIM_TRIES, CLAIM_PAUSE_MS = 20, 50
 
 local store = {
   handle = C.app_store(cell.app), ---@type ffi.cdata*
-  ---False makes a full disk an error.
-  waits_for_space = true,
 }
 
----@class eddy.StoreBatch
----@field handle ffi.cdata* `struct store_batch *`
+---@class eddy.StoreTransaction
+---@field handle ffi.cdata* `struct store_transaction *`
 ---@field callbacks fun(err?: eddy.Error)[]
 ---@field on_delay fun()[]
 ---@field has_changes boolean
 
----@type eddy.StoreBatch|false
+---@type eddy.StoreTransaction|false
 local open = false
-local committing = false
+local waits_for_space = true
 local outage = Outage.new "the store"
 
----@param batch eddy.StoreBatch
-local function commit(batch)
-  local function submit(token) C.store_submit(store.handle, batch.handle, cell.handle, token) end
+---Makes a full disk an error, for a command that someone is waiting for.
+function store.fail_when_full() waits_for_space = false end
+
+---@param transaction eddy.StoreTransaction
+local function commit(transaction)
+  local function submit(token) C.store_submit(store.handle, transaction.handle, cell.handle, token) end
   for tries = 1, math.huge do
     local status = wait.notice("a commit", submit)
     if status == C.STORE_OK then return outage:finish() end
-    local cause = ffi.string(C.store_batch_error(batch.handle))
-    if status == C.STORE_BROKEN or status == C.STORE_FULL and not store.waits_for_space then
+    local cause = ffi.string(C.store_transaction_error(transaction.handle))
+    if status == C.STORE_BROKEN or status == C.STORE_FULL and not waits_for_space then
       error(errors.bare("io", cause))
     end
-    for _, on_delay in ipairs(batch.on_delay) do
+    for _, on_delay in ipairs(transaction.on_delay) do
       on_delay()
     end
-    outage:pause(cause, tries, batch.has_changes and "release" or "drain")
+    outage:pause(cause, tries, transaction.has_changes and "release" or "drain")
   end
 end
 
-local function commit_all()
-  cell.load.work = cell.load.work + 1
-  while open do
-    local batch = open
-    open = false
-    local ok, err = xpcall(commit, errors.capture, batch)
-    for _, callback in ipairs(batch.callbacks) do
-      callback(not ok and errors.capture(err) or nil)
-    end
-    C.store_batch_free(batch.handle)
+local group_commit = GroupCommit.new(function()
+  local transaction = open --[[@as eddy.StoreTransaction]]
+  open = false
+  local ok, err = xpcall(commit, errors.capture, transaction)
+  for _, callback in ipairs(transaction.callbacks) do
+    callback(not ok and errors.capture(err) or nil)
   end
-  committing = false
-  cell.load.work = cell.load.work - 1
-end
+  C.store_transaction_free(transaction.handle)
+end)
 
----@return eddy.StoreBatch
-local function open_batch()
-  open = { handle = C.store_batch_new(), callbacks = {}, on_delay = {}, has_changes = false }
-  if not committing then fiber.spawn(commit_all).internal = true end
-  committing = true
+---@return eddy.StoreTransaction
+local function begin()
+  open = { handle = C.store_transaction_new(), callbacks = {}, on_delay = {}, has_changes = false }
+  group_commit:request()
   return open
 end
 
@@ -80,30 +76,30 @@ local function erase()
   is_erased_after_test = false
 end
 
----The open batch, to add changes to. It is good until the caller next waits or returns to the cell.
----@return ffi.cdata* batch
+---The open transaction, to add changes to. It is good until the caller next waits or returns to the cell.
+---@return ffi.cdata* transaction
 function store.changes()
-  local batch = open or open_batch()
+  local transaction = open or begin()
   if scope.undo and not is_erased_after_test then
     is_erased_after_test = true
     -- After all else, since a loop that ends gives its messages back.
     table.insert(scope.undo, 1, erase)
   end
-  batch.has_changes = true
-  return batch.handle
+  transaction.has_changes = true
+  return transaction.handle
 end
 
----@param callback fun(err?: eddy.Error) once the open batch is on the disk or never will be; must not wait or raise
-function store.when_committed(callback) table.insert((open or open_batch()).callbacks, callback) end
+---@param callback fun(err?: eddy.Error) once the open transaction is synced or has failed; must not wait or raise
+function store.when_committed(callback) table.insert((open or begin()).callbacks, callback) end
 
----Adds a read to the open batch. Neither callback may wait or raise.
----@param ask fun(batch: ffi.cdata*): ffi.cdata*
+---Adds a read to the open transaction. Neither callback may wait or raise.
+---@param ask fun(transaction: ffi.cdata*): ffi.cdata*
 ---@param callback fun(answer: any, err?: eddy.Error) the `struct store_answer` is good only during the call
 ---@param on_delay? fun() told that a try has failed
 function store.ask(ask, callback, on_delay)
-  local batch = open or open_batch()
-  local answer = ask(batch.handle)
-  batch.on_delay[#batch.on_delay + 1] = on_delay
+  local transaction = open or begin()
+  local answer = ask(transaction.handle)
+  transaction.on_delay[#transaction.on_delay + 1] = on_delay
   store.when_committed(function(err) callback(not err and answer or nil, err) end)
 end
 
@@ -115,7 +111,7 @@ local function finish(waiter, value, err)
   fiber.wake(waiter, value)
 end
 
----Waits until the open batch is on the disk. For fibers that are cancelled only by the end of the run.
+---Waits until the open transaction is on the disk. For fibers that are cancelled only by the end of the run.
 function store.commit()
   local waiter = fiber.prepare "a commit"
   store.when_committed(function(err) finish(waiter, nil, err) end)
@@ -124,7 +120,7 @@ end
 
 ---As `ask`, but waits as `commit` does.
 ---@generic T
----@param ask fun(batch: ffi.cdata*): ffi.cdata*
+---@param ask fun(transaction: ffi.cdata*): ffi.cdata*
 ---@param copy fun(answer: any): T
 ---@return T
 function store.read(ask, copy)
@@ -137,7 +133,7 @@ end
 ---@param name string
 ---@return boolean claimed false if another process has it
 function store.claim(name)
-  local function ask(batch) return C.store_claim(batch, name) end
+  local function ask(transaction) return C.store_claim(transaction, name) end
   for _ = 1, CLAIM_TRIES do
     if store.read(ask, function(answer) return answer.claimed end) then return true end
     wait.sleep(CLAIM_PAUSE_MS, "a lock")
@@ -169,7 +165,7 @@ end
 ---@return table<string, string> values by key
 function store.list(space, first, last)
   first = first or ""
-  local function ask(batch) return C.store_list(batch, space, first, #first, last, last and #last or 0) end
+  local function ask(transaction) return C.store_list(transaction, space, first, #first, last, last and #last or 0) end
   return store.read(ask, copy_values)
 end
 

@@ -1,4 +1,4 @@
--- State for specs, which touches no file. They have one cell, and a partition lasts until its test closes it.
+-- State for specs and the REPL, which touches no file. They have one cell, and a partition lasts until it is closed.
 local fiber = require "eddy.runtime.fiber"
 
 ---@class eddy.MemoryPartition: eddy.StatePartition

@@ -9,11 +9,33 @@ local LONGEST_NAME = 255
 
 local queue = {
   STATES = { [C.MESSAGE_READY] = "ready", [C.MESSAGE_DELAYED] = "delayed", [C.MESSAGE_LEASED] = "leased" },
-  POISON_SUFFIX = require("eddy.stream.lease").POISON_SUFFIX,
-  ---This cell's feeds, which hear of its pushes at once: virtual time would not wait for the store's own notice.
-  ---@type table<eddy.LeasedFeed, boolean>
-  feeds = {},
+  POISON_SUFFIX = "-poison",
 }
+
+---The name of the queue that each of this cell's consumers reads, by the function that makes it look again.
+---@type table<function, string>
+local watchers = {}
+
+---Tells a consumer of this cell's pushes at once, since virtual time would not wait for the store's own notice.
+---@param on_push fun()
+---@param name? string nil ends it
+function queue.watch(on_push, name) watchers[on_push] = name end
+
+---@param name string
+function queue.announce_push(name)
+  for on_push, watched in pairs(watchers) do
+    if watched == name then on_push() end
+  end
+end
+
+---@return table<string, true> # the names of the queues that this cell consumes
+function queue.watched()
+  local names = {}
+  for _, name in pairs(watchers) do
+    names[name] = true
+  end
+  return names
+end
 
 local is_name = options.satisfying(
   ("up to %d bytes of UTF-8 with no spaces, control characters or question marks"):format(LONGEST_NAME),
@@ -33,7 +55,7 @@ local started_ms = math.floor(C.clock_epoch_ms())
 ---@return number
 function queue.now() return cell.is_virtual and started_ms + clock.now() or clock.now() end
 
----Adds one message to the store's open batch.
+---Adds one message to the store's open transaction.
 ---@param name string
 ---@param body string JSON on one line
 function queue.push(name, body) C.store_push(store.changes(), name, queue.now(), body .. "\n", #body + 1) end
@@ -42,7 +64,7 @@ function queue.push(name, body) C.store_push(store.changes(), name, queue.now(),
 ---@param name string
 ---@return table
 function queue.count(name)
-  return store.read(function(batch) return C.store_count(batch, name, queue.now()) end, function(answer)
+  return store.read(function(transaction) return C.store_count(transaction, name, queue.now()) end, function(answer)
     local counts =
       { queue = name, total = 0, oldest = answer.oldest_ms > 0 and answer.oldest_ms or require("eddy.json").null }
     for state, word in pairs(queue.STATES) do

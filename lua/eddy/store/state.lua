@@ -4,11 +4,10 @@
 --
 -- A partition is the unit of ownership: one process owns it at a time, and it moves as a whole. The backend says which
 -- partitions are this process's by calling each holder's `take_up` and `drop`.
-local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local hash = require "eddy.base.hash"
 
----One cell's way to a partition. Several cells of the owner may have it open at once, each for keys of its own.
+---One cell's handle on a partition. Several cells of the owner may have it open at once, each for keys of its own.
 ---
 ---All that one cell puts in a partition between two waits is committed together or not at all, and in the order put.
 ---Reads see every earlier `put` of the cell. Once a commit has failed, no later one of this handle succeeds.
@@ -20,8 +19,8 @@ local hash = require "eddy.base.hash"
 ---@field when_committed fun(self: any, callback: eddy.CommitCallback)
 ---@field close fun(self: any) commits what was put; the handle is then of no use
 
----Told, later and in order, that all that was put before is safe, or why it never will be. Must not wait or raise.
----A store that is down is waited for, so the error is a refusal, damage, or the end of the run.
+---Called, in order, once every earlier `put` is safe, or with the reason why it never will be.
+---Must not wait or raise. A store that is down is waited for, so the error is a refusal, damage, or the end of the run.
 ---@alias eddy.CommitCallback fun(err?: eddy.Error)
 
 ---What keeps its state in a space. It lives on the main cell and reaches its other cells itself. Its methods wait.
@@ -34,33 +33,33 @@ local hash = require "eddy.base.hash"
 ---@field open fun(space: string, number: integer): eddy.StatePartition waits; raises if another process owns it
 ---@field manage fun(holder: eddy.StateHolder) waits until the holder has its first share, and may move it later
 
-local store = {
+local state = {
   ---Stored data depends on this and on `partition_of`, so neither may change.
   PARTITIONS = 64,
 }
 
-local PARTITIONS = store.PARTITIONS
+local PARTITIONS = state.PARTITIONS
 ---@param key string|number|boolean|ffi.cdata* as `field.check_key` gives it
 ---@return integer number from 0; the same in every process and every run
-function store.partition_of(key) return hash.place_of(key, PARTITIONS) end
+function state.partition_of(key) return hash.place_of(key, PARTITIONS) end
 
----@return eddy.StateBackend
-local function backend()
-  if require("eddy.runtime.invocation").value "cluster" then return require "eddy.cluster.state" end
-  return require(declarations.immediate and "eddy.store.memory_state" or "eddy.store.embedded_state")
-end
+local backend
+
+---Each cell calls this once, as it starts.
+---@param module string names an `eddy.StateBackend`, which is loaded when it is first needed
+function state.use(module) backend = module end
 
 ---@param space string
 ---@param number integer
 ---@return eddy.StatePartition
-function store.open(space, number) return backend().open(space, number) end
+function state.open(space, number) return require(backend).open(space, number) end
 
 ---Call it once for a space, on the main cell.
 ---@param holder eddy.StateHolder
-function store.manage(holder) backend().manage(holder) end
+function state.manage(holder) require(backend).manage(holder) end
 
 ---@return integer[] numbers
-function store.all_partitions()
+function state.all_partitions()
   local numbers = {}
   for number = 0, PARTITIONS - 1 do
     numbers[number + 1] = number
@@ -71,11 +70,11 @@ end
 ---For a backend to refuse an `open` or a commit with.
 ---@param message string
 ---@return eddy.Error
-function store.refusal(message) return rawset(errors.bare("io", message), "not_owner", true) end
+function state.refusal(message) return rawset(errors.bare("io", message), "not_owner", true) end
 
 ---Whether the partition is another process's. Nothing that rests on the commit may be acknowledged or answered then.
 ---@param err eddy.Error
 ---@return boolean
-function store.is_refusal(err) return rawget(err, "not_owner") == true end
+function state.is_refusal(err) return rawget(err, "not_owner") == true end
 
-return store
+return state

@@ -154,7 +154,7 @@ local function retry(name, failures)
       local event = event_from(message.body, address)
       if event then
         lines:put(event, "\n")
-        C.store_settle(store.changes(), consumer, message.id, C.MESSAGE_DONE, 0)
+        C.store_settle(store.changes(), consumer, message.id, 1, C.MESSAGE_DONE, 0)
       end
       retried, left = retried + (event and 1 or 0), left + (event and 0 or 1)
     end
@@ -193,7 +193,7 @@ local function prepare()
 end
 
 return function()
-  store.waits_for_space = false
+  store.fail_when_full()
   local subject = "eddy queue " .. invocation.subject
   local ok, work = guard.call(subject, prepare)
   if not ok then return C.app_fail(cell.app, C.EXIT_USAGE) end

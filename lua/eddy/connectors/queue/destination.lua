@@ -15,9 +15,7 @@ local function new(name, given)
       if #buffer > 0 then C.store_push(store.changes(), name, queue.now(), buffer:ref()) end
       buffer:reset()
       store.commit()
-      for feed in pairs(queue.feeds) do
-        if feed.name == address then feed:stir() end
-      end
+      queue.announce_push(name)
     end,
   }
   return { name = address, open = function() return destination end }

@@ -155,7 +155,7 @@ function Broker:settle(delivery, place, outcome, delay_ms)
   local batch = store.changes()
   if not rawequal(batch, self.batch) then self:join(batch) end
   local due_ms = delay_ms and queue.now() + math.ceil(delay_ms) or 0
-  C.store_settle(batch, self.consumer, delivery.first_id + place, OUTCOMES[outcome], due_ms)
+  C.store_settle(batch, self.consumer, delivery.first_id + place, 1, OUTCOMES[outcome], due_ms)
   if outcome == "retried" then return end
   if outcome == "poisoned" then queue.push(self.poison, self.text(delivery, place)) end
   self.tally.count = self.tally.count + 1
@@ -164,7 +164,7 @@ end
 
 function Broker:close()
   self.feed:cancel_stir()
-  queue.feeds[self.feed] = nil
+  queue.watch(self.stir, nil)
   cell.unlisten(self.token)
   C.consumer_close(self.consumer)
   self.consumer = false
@@ -177,14 +177,16 @@ local function new(name, given)
   local address = queue.address(name)
   local checked = options.check(address, given, leased.SCHEMA)
   return leased.source(address, address .. queue.POISON_SUFFIX, checked.drain, function(feed)
-    local token = cell.listen(function() feed:stir() end)
+    local function stir() feed:stir() end
+    local token = cell.listen(stir)
     local consumer = C.consumer_open(store.handle, name, checked.lease or leased.DEFAULT_LEASE_MS, cell.handle, token)
-    queue.feeds[feed] = true
+    queue.watch(stir, name)
     return setmetatable({
       feed = feed,
       poison = name .. queue.POISON_SUFFIX,
       consumer = consumer,
       token = token,
+      stir = stir,
       batch = false,
       tally = {},
       next_due_ms = 0,
