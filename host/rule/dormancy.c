@@ -1,46 +1,46 @@
-// What Lua's side of the engine needs for openings and dormant instances. See rule/opening.h.
+// What Lua's side of the engine needs for first waits and dormant instances. See rule/first_wait.h.
 #include "rule/handle.h"
 
 enum { ARGUMENT_MEMBER = 3, ARGUMENT_LIMIT, ARGUMENT_PATHS };
 
 // False if the engine has no room for the fields.
-static bool find_blanks(lua_State *lua, struct opening *opening) {
-  const struct wait *model = opening->model;
+static bool find_placeholders(lua_State *lua, struct first_wait *first_wait) {
+  const struct wait *model = first_wait->model;
   for (lua_pushnil(lua); lua_next(lua, ARGUMENT_PATHS);) {
     lua_getfield(lua, -1, "needs_number");
     uint64_t needs_number = lua_toboolean(lua, -1);
     lua_pop(lua, 1);
-    struct blank blank = {.field = pattern_pop_path(lua, &engine_of(lua)->fields)};
-    if (blank.field == FIELD_NONE) return false;
-    opening->fields |= UINT64_C(1) << blank.field;
-    opening->numbers |= needs_number << blank.field;
-    struct scalar stand_in = {.kind = SCALAR_NUMBER, .number = lua_tonumber(lua, -1)};
-    for (; blank.test < model->test_count; blank.test++) {
-      if (scalar_equals(&model->tests[blank.test].value, &stand_in))
-        bytes_append(&opening->blanks, &blank, sizeof blank);
+    struct placeholder placeholder = {.field = pattern_pop_path(lua, &engine_of(lua)->fields)};
+    if (placeholder.field == FIELD_NONE) return false;
+    first_wait->fields |= UINT64_C(1) << placeholder.field;
+    first_wait->numbers |= needs_number << placeholder.field;
+    struct scalar dummy = {.kind = SCALAR_NUMBER, .number = lua_tonumber(lua, -1)};
+    for (; placeholder.test < model->test_count; placeholder.test++) {
+      if (scalar_equals(&model->tests[placeholder.test].value, &dummy))
+        bytes_append(&first_wait->placeholders, &placeholder, sizeof placeholder);
     }
   }
   return true;
 }
 
-int handle_set_opening(lua_State *lua) {
+int handle_set_first_wait(lua_State *lua) {
   struct engine *engine = engine_of(lua);
-  struct watch *watch = &engine->watches[luaL_checkinteger(lua, 2) - 1];
+  struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
   struct wait *model = compile_wait(&handle_of(lua)->compiler, &engine->fields, lua, ARGUMENT_MEMBER);
   if (!model) return 0;
-  struct opening *opening = opening_new(&engine->openings, model, lua_tonumber(lua, ARGUMENT_LIMIT));
-  if (!lua_isnil(lua, -1) || !find_blanks(lua, opening)) {
-    opening_release(opening);
+  struct first_wait *first_wait = first_wait_new(&engine->first_waits, model, lua_tonumber(lua, ARGUMENT_LIMIT));
+  if (!lua_isnil(lua, -1) || !find_placeholders(lua, first_wait)) {
+    first_wait_release(first_wait);
     return 0;
   }
-  watch->opening = opening;
-  lua_pushinteger(lua, opening->number);
+  rule->first_wait = first_wait;
+  lua_pushinteger(lua, first_wait->number);
   return 1;
 }
 
-bool handle_opening_holds(lua_State *lua, int openings, const struct opening *opening) {
+bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait) {
   int top = lua_gettop(lua);
-  lua_rawgeti(lua, openings, opening->number);
+  lua_rawgeti(lua, first_waits, first_wait->number);
   lua_rawgeti(lua, top + 1, 1);
   bool holds = lua_isfunction(lua, top + 2);
   for (int at = 2, count = (int)lua_objlen(lua, top + 1); holds && at < count; at += 2, lua_settop(lua, top + 2)) {
@@ -57,15 +57,11 @@ int handle_next_dormant(lua_State *lua) {
   const struct engine *engine = engine_of(lua);
   for (int32_t slot = (int32_t)lua_tointeger(lua, 2) + 1; (size_t)slot <= engine->slots.size / sizeof(void *); slot++) {
     const struct instance *instance = engine_instance(engine, slot);
-    if (!instance || !instance->opening) continue;
+    if (!instance || !instance->first_wait) continue;
     lua_pushinteger(lua, slot);
-    lua_pushinteger(lua, instance->partition->watch->number);
-    lua_pushinteger(lua, instance->opening->number);
+    lua_pushinteger(lua, instance->key_state->rule->number);
+    lua_pushinteger(lua, instance->first_wait->number);
     return 3;
   }
   return 0;
-}
-
-int handle_starting_event(lua_State *lua) {
-  return handle_push_event(lua, instance_of(lua)->start);
 }

@@ -6,173 +6,69 @@
 #include "base/counter.h"
 #include "base/memory.h"
 #include "cell/budget.h"
-#include "cell/heap.h"
 
-enum { MOST_HELD = 65536, MOST_STALLS = 10000, KEPT_BYTES = 64 * 1024 };
+enum { MOST_HELD = 65536, MOST_STALLS = 10000 };
 
-void engine_init(struct engine *engine, int32_t watch_count) {
-  engine->watches = memory_new(watch_count * sizeof *engine->watches);
-  engine->watch_count = watch_count;
+void engine_init(struct engine *engine, int32_t rule_count) {
+  engine->rules = memory_new(rule_count * sizeof *engine->rules);
+  engine->rule_count = rule_count;
   engine->latest = engine->horizon = engine->now = -INFINITY;
 }
 
-// Events are told apart by number, as a new one may lie where the last did.
+// Compares numbers too, as a new event may have the address of the last.
 void engine_look_at(struct engine *engine, const struct event *event) {
   if (engine->looked_at == event->item.number && engine->fields.packed.data == event->packed.data) return;
   engine->looked_at = event->item.number;
   fields_look_at(&engine->fields, event->packed);
 }
 
-struct instance *engine_instance(const struct engine *engine, int32_t slot) {
-  if (slot < 1 || (size_t)slot > engine->slots.size / sizeof(void *)) return NULL;
-  return ((struct instance **)engine->slots.data)[slot - 1];
+static void begin_offering(struct engine *engine, struct key_state *key_state) {
+  struct dispatch *dispatch = &engine->dispatch;
+  dispatch->key_state = key_state;
+  dispatch->stage = DISPATCH_OFFER;
+  dispatch->offered = 0;
+  key_state->was_exclusive = key_state->is_exclusive;
+  key_state_find_candidates(key_state, &engine->fields, &dispatch->found);
 }
 
-static void give_slot(struct engine *engine, struct instance *instance) {
-  if (engine->free_slots.size > 0) {
-    engine->free_slots.size -= sizeof instance->slot;
-    memcpy(&instance->slot, engine->free_slots.data + engine->free_slots.size, sizeof instance->slot);
-    ((struct instance **)engine->slots.data)[instance->slot - 1] = instance;
-  } else {
-    bytes_append(&engine->slots, &instance, sizeof(void *));
-    instance->slot = (int32_t)(engine->slots.size / sizeof(void *));
-  }
-}
-
-static void free_slot(struct engine *engine, int32_t slot) {
-  ((struct instance **)engine->slots.data)[slot - 1] = NULL;
-  bytes_append(&engine->free_slots, &slot, sizeof slot);
-  bool is_empty = engine->free_slots.size / sizeof slot == engine->slots.size / sizeof(void *);
-  if (!is_empty || engine->slots.size < KEPT_BYTES) return;
-  bytes_free(&engine->slots);
-  bytes_free(&engine->free_slots);
-}
-
-static void put_on_agenda(struct engine *engine, struct instance *instance) {
-  struct agenda *usual = instance->item.due == INFINITY ? &engine->unlimited : &engine->deadlines;
-  agenda_add(instance->partition->hold ? &instance->partition->hold->deadlines : usual, &instance->item);
-}
-
-void engine_schedule(struct engine *engine, struct instance *instance) {
-  instance->now = instance->wait->now;
-  if (!instance->item.agenda || instance->item.due != instance->wait->due) {
-    agenda_remove(&instance->item);
-    instance->item.due = instance->wait->due;
-    put_on_agenda(engine, instance);
-  }
-  partition_refile(instance);
-  if (engine->watch_count > 1) router_learn(&engine->router, instance->partition->watch, instance->wait);
-}
-
-void engine_end_wait(struct instance *instance) {
-  agenda_remove(&instance->item);
-  wait_free(instance->wait);
-  event_release(instance->offered);
-  event_release(instance->start);
-  opening_release(instance->opening);
-  instance->wait = NULL;
-  instance->offered = instance->start = NULL;
-  instance->opening = NULL;
-}
-
-static void tidy(struct engine *engine, struct partition *partition) {
-  if (partition->count == 0 && !partition->hold && partition != engine->turn.partition) partition_free(partition);
-}
-
-struct instance *engine_add(struct engine *engine, struct partition *partition, uint64_t number, double now) {
-  struct instance *instance = heap_block_new(sizeof *instance);
-  *instance = (struct instance){.item.number = number, .now = now};
-  give_slot(engine, instance);
-  partition_add(partition, instance);
-  partition->is_exclusive = !partition->watch->may_overlap;
-  ++*partition->watch->starts;
-  ++*partition->watch->live;
-  return instance;
-}
-
-bool engine_start_dormant(struct engine *engine, const struct step *step) {
-  struct instance *instance = step->instance;
-  instance->wait = opening_fill(step->watch->opening, &engine->fields);
-  if (instance->wait) wait_begin(instance->wait, instance->now, step->watch->opening->limit_ms);
-  if (!instance->wait || instance->wait->outcome != OUTCOME_NONE) {
-    engine_end_wait(instance);
-    return false;
-  }
-  instance->opening = step->watch->opening;
-  instance->opening->holds++;
-  instance->start = event_keep(step->event);
-  engine_schedule(engine, instance);
-  return true;
-}
-
-void engine_remove(struct engine *engine, struct instance *instance) {
-  if (instance->record) record_end(engine->journal, instance->record);
-  engine_end_wait(instance);
-  partition_remove(instance);
-  free_slot(engine, instance->slot);
-  tidy(engine, instance->partition);
-  heap_block_free(instance, sizeof *instance);
-}
-
-static void release_hold(struct engine *engine, struct hold *hold) {
-  struct partition *partition = hold->partition;
-  partition->hold = NULL;
-  while (hold->deadlines.count > 0) {
-    put_on_agenda(engine, agenda_take_due(&hold->deadlines, INFINITY));
-  }
-  if (--partition->watch->held_keys == 0) router_set_held(&engine->router, partition->watch, false);
-  engine->held--;
-  agenda_remove(&hold->held);
-  agenda_remove(&hold->ready);
-  bytes_free(&hold->backlog);
-  free(hold);
-  tidy(engine, partition);
-}
-
-static void begin_showing(struct engine *engine, struct partition *partition) {
-  struct turn *turn = &engine->turn;
-  turn->partition = partition;
-  turn->stage = TURN_SHOW;
-  turn->shown = 0;
-  partition->is_barred = partition->is_exclusive;
-  partition_find_concerned(partition, &engine->fields, &turn->found);
-}
-
-static void find_partition(struct engine *engine) {
-  struct turn *turn = &engine->turn;
-  bool is_nan = turn->key.kind == SCALAR_NUMBER && isnan(turn->key.number);
-  if (is_nan || turn->key.kind == SCALAR_OTHER) turn->key.kind = SCALAR_MISSING;
-  struct partition *partition = turn->key.kind == SCALAR_MISSING ? NULL : partition_find(turn->watch, &turn->key);
-  turn->stage = TURN_ON;
-  if (partition && partition->hold) {
-    engine_set_aside(engine, partition->hold, engine_own_event(engine), 0);
-    turn->stage = TURN_TIDY;
-  } else if (partition) {
-    begin_showing(engine, partition);
+static void find_key_state(struct engine *engine) {
+  struct dispatch *dispatch = &engine->dispatch;
+  bool is_nan = dispatch->key.kind == SCALAR_NUMBER && isnan(dispatch->key.number);
+  if (is_nan || dispatch->key.kind == SCALAR_OTHER) dispatch->key.kind = SCALAR_MISSING;
+  struct key_state *key_state =
+      dispatch->key.kind == SCALAR_MISSING ? NULL : key_state_find(dispatch->rule, &dispatch->key);
+  dispatch->stage = DISPATCH_ON;
+  if (key_state && key_state->hold) {
+    engine_set_aside(engine, key_state->hold, engine_own_event(engine), 0);
+    dispatch->stage = DISPATCH_END;
+  } else if (key_state) {
+    begin_offering(engine, key_state);
   }
 }
 
 // An instance that has become exclusive has ended the others, so `found` is not looked at again after that.
-static enum action show_next(struct engine *engine, struct step *step) {
-  struct turn *turn = &engine->turn;
-  if (turn->shown == turn->found.size / sizeof(struct found) || (turn->shown > 0 && turn->partition->is_barred)) {
-    turn->stage = turn->partition->is_barred ? TURN_TIDY : TURN_ON;
+static enum action offer_next(struct engine *engine, struct step *step) {
+  struct dispatch *dispatch = &engine->dispatch;
+  if (dispatch->offered == dispatch->found.size / sizeof(struct candidate) ||
+      (dispatch->offered > 0 && dispatch->key_state->was_exclusive)) {
+    dispatch->stage = dispatch->key_state->was_exclusive ? DISPATCH_END : DISPATCH_ON;
     return ACTION_NONE;
   }
-  struct instance *instance = step->instance = ((struct found *)turn->found.data)[turn->shown++].item;
-  if (turn->partition->index && !(instance->wait && wait_concerns(instance->wait, &engine->fields))) return ACTION_NONE;
+  struct instance *instance = step->instance = ((struct candidate *)dispatch->found.data)[dispatch->offered++].item;
+  if (dispatch->key_state->index && !(instance->wait && wait_concerns(instance->wait, &engine->fields)))
+    return ACTION_NONE;
   instance->stalls = 0;
-  foresee_heads(instance);
+  prefetch_instance(instance);
   step->event = engine_own_event(engine);
   if (instance->wait->runs_in_lua) {
-    instance->offered = event_keep(step->event);
-    return ACTION_JUDGE;
+    instance->offered = event_retain(step->event);
+    return ACTION_TEST;
   }
   if (!wait_take_event(instance->wait, &engine->fields, step->event)) return ACTION_NONE;
   if (instance->record)
     record_add(engine->journal, instance->record, ENTRY_EVENT, step->event->item.due, step->event->packed);
   if (instance->wait->outcome != OUTCOME_NONE) {
-    foresee_bodies(instance);
+    prefetch_instance_contents(instance);
     return ACTION_RESUME;
   }
   engine_schedule(engine, instance);
@@ -180,75 +76,76 @@ static enum action show_next(struct engine *engine, struct step *step) {
 }
 
 static enum action start(struct engine *engine, struct step *step) {
-  struct turn *turn = &engine->turn;
-  struct watch *watch = turn->watch;
-  turn->stage = TURN_TIDY;
-  if (!turn->partition && turn->key.kind == SCALAR_MISSING) return ACTION_NO_KEY;
-  if (counter_add(watch->census, 1) > watch->most_instances) {
-    counter_add(watch->census, -1);
+  struct dispatch *dispatch = &engine->dispatch;
+  struct rule_state *rule = dispatch->rule;
+  dispatch->stage = DISPATCH_END;
+  if (!dispatch->key_state && dispatch->key.kind == SCALAR_MISSING) return ACTION_NO_KEY;
+  if (counter_add(rule->total_live, 1) > rule->most_instances) {
+    counter_add(rule->total_live, -1);
     return ACTION_FULL;
   }
-  if (!turn->partition) turn->partition = partition_new(watch, &turn->key);
-  step->instance = engine_add(engine, turn->partition, ++engine->serial, turn->event->item.due);
+  if (!dispatch->key_state) dispatch->key_state = key_state_new(rule, &dispatch->key);
+  step->instance = engine_add(engine, dispatch->key_state, ++engine->serial, dispatch->event->item.due);
   if (engine->journal)
-    step->instance->record = record_new(engine->journal, RECORD_INSTANCE, turn->event, engine->serial);
+    step->instance->record = record_new(engine->journal, RECORD_INSTANCE, dispatch->event, engine->serial);
   return ACTION_START;
 }
 
-static void end_turn(struct engine *engine) {
-  struct turn *turn = &engine->turn;
-  struct partition *partition = turn->partition;
-  event_release(turn->event);
-  turn->event = NULL;
-  turn->partition = NULL;
-  turn->stage = TURN_OVER;
-  turn->is_owed = false;
-  if (turn->found.capacity > KEPT_BYTES) bytes_free(&turn->found);
-  if (partition) tidy(engine, partition);
+static void end_dispatch(struct engine *engine) {
+  struct dispatch *dispatch = &engine->dispatch;
+  struct key_state *key_state = dispatch->key_state;
+  event_release(dispatch->event);
+  dispatch->event = NULL;
+  dispatch->key_state = NULL;
+  dispatch->stage = DISPATCH_OVER;
+  dispatch->predates_retirement = false;
+  if (dispatch->found.capacity > ENGINE_KEPT_BYTES) bytes_free(&dispatch->found);
+  if (key_state) engine_free_unused_key(engine, key_state);
 }
 
-static enum action go_on_with_turn(struct engine *engine, struct step *step) {
-  struct turn *turn = &engine->turn;
-  struct watch *watch = step->watch = turn->watch;
-  step->event = turn->event;
-  engine_look_at(engine, turn->event);
-  switch (turn->stage) {
-  case TURN_KEY:
-    turn->stage = TURN_FIND;
-    turn->key = (struct scalar){.kind = SCALAR_TRUE};
-    if (watch->key_source == KEY_FROM_LUA) return ACTION_KEY;
-    if (watch->key_source == KEY_FIELD) turn->key = *fields_value(&engine->fields, watch->key_field);
-    if (turn->key.kind == SCALAR_MISSING && fields_may_be_joined(&engine->fields, watch->key_field)) return ACTION_KEY;
+static enum action continue_dispatch(struct engine *engine, struct step *step) {
+  struct dispatch *dispatch = &engine->dispatch;
+  struct rule_state *rule = step->rule = dispatch->rule;
+  step->event = dispatch->event;
+  engine_look_at(engine, dispatch->event);
+  switch (dispatch->stage) {
+  case DISPATCH_KEY:
+    dispatch->stage = DISPATCH_FIND;
+    dispatch->key = (struct scalar){.kind = SCALAR_TRUE};
+    if (rule->key_source == KEY_FROM_LUA) return ACTION_KEY;
+    if (rule->key_source == KEY_FIELD) dispatch->key = *fields_value(&engine->fields, rule->key_field);
+    if (dispatch->key.kind == SCALAR_MISSING && fields_may_be_joined(&engine->fields, rule->key_field))
+      return ACTION_KEY;
     // fall through
-  case TURN_FIND:
-    find_partition(engine);
+  case DISPATCH_FIND:
+    find_key_state(engine);
     return ACTION_NONE;
-  case TURN_SHOW:
-    return show_next(engine, step);
-  case TURN_ON:
-    if ((watch->is_retired && !turn->is_owed) || !wait_concerns(watch->on, &engine->fields)) break;
-    turn->stage = TURN_ROOM;
-    if (watch->on->runs_in_lua) return ACTION_ON;
+  case DISPATCH_OFFER:
+    return offer_next(engine, step);
+  case DISPATCH_ON:
+    if ((rule->is_retired && !dispatch->predates_retirement) || !wait_concerns(rule->on, &engine->fields)) break;
+    dispatch->stage = DISPATCH_ROOM;
+    if (rule->on->runs_in_lua) return ACTION_ON;
     // fall through
-  case TURN_ROOM:
-    turn->stage = TURN_START;
+  case DISPATCH_ROOM:
+    dispatch->stage = DISPATCH_START;
     if (budget_standing() != BUDGET_KEPT) return ACTION_ROOM;
     // fall through
-  case TURN_START:
+  case DISPATCH_START:
     return start(engine, step);
   default:
     break;
   }
-  end_turn(engine);
+  end_dispatch(engine);
   return ACTION_NONE;
 }
 
 void engine_set_key(struct engine *engine, struct scalar key) {
-  engine->turn.key = key;
+  engine->dispatch.key = key;
 }
 
-void engine_skip_watch(struct engine *engine) {
-  engine->turn.stage = TURN_TIDY;
+void engine_skip_rule(struct engine *engine) {
+  engine->dispatch.stage = DISPATCH_END;
 }
 
 // Once the input has ended, an instance that always waits again would never let the run end.
@@ -265,55 +162,56 @@ static enum action expire(struct engine *engine, struct instance *instance, stru
   return ACTION_NONE;
 }
 
-// Takes the next thing that was set aside.
+// Processes the next dispatch, deadline or event that was set aside for the key.
 static enum action catch_up(struct engine *engine, struct hold *hold, struct step *step) {
-  if (hold->interrupted.stage != TURN_OVER) {
-    bytes_free(&engine->turn.found);
-    engine->turn = hold->interrupted;
-    hold->interrupted = (struct turn){0};
+  if (hold->interrupted.stage != DISPATCH_OVER) {
+    bytes_free(&engine->dispatch.found);
+    engine->dispatch = hold->interrupted;
+    hold->interrupted = (struct dispatch){0};
     record_end(engine->journal, hold->interrupted_record);
     hold->interrupted_record = NULL;
     return ACTION_NONE;
   }
   struct event *event = hold_first(hold);
-  struct instance *due = agenda_take_due(&hold->deadlines, event ? event->item.due : engine->now);
+  struct instance *due = deadline_queue_take_due(&hold->deadlines, event ? event->item.due : engine->now);
   if (due) return expire(engine, due, step);
   if (!event) {
-    release_hold(engine, hold);
+    engine_release_hold(engine, hold);
     return ACTION_NONE;
   }
-  engine->turn.is_owed = hold->owed > 0;
+  engine->dispatch.predates_retirement = hold->before_retirement > 0;
   uint64_t seen_to = engine_take_first(engine, hold);
-  engine->turn.event = event;
-  engine->turn.watch = hold->partition->watch;
-  engine->turn.stage = TURN_TIDY;
+  engine->dispatch.event = event;
+  engine->dispatch.rule = hold->key_state->rule;
+  engine->dispatch.stage = DISPATCH_END;
   engine_look_at(engine, event);
-  if (!event->packed.data || (seen_to > 0 && hold->partition->is_barred)) return ACTION_NONE;
-  begin_showing(engine, hold->partition);
-  const struct found *found = (struct found *)engine->turn.found.data;
-  while (engine->turn.shown < engine->turn.found.size / sizeof *found && found[engine->turn.shown].number <= seen_to) {
-    engine->turn.shown++;
+  if (!event->packed.data || (seen_to > 0 && hold->key_state->was_exclusive)) return ACTION_NONE;
+  begin_offering(engine, hold->key_state);
+  const struct candidate *found = (struct candidate *)engine->dispatch.found.data;
+  while (engine->dispatch.offered < engine->dispatch.found.size / sizeof *found &&
+         found[engine->dispatch.offered].number <= seen_to) {
+    engine->dispatch.offered++;
   }
   return ACTION_NONE;
 }
 
 // The time goes back for an event that comes after a silence, or is pushed after the end. Each held key has to
 // remember how far it went.
-static void turn_back(struct engine *engine, double time) {
-  for (struct agenda_item *item = engine->holds.head; item; item = item->later) {
+static void move_back(struct engine *engine, double time) {
+  for (struct deadline_item *item = engine->holds.head; item; item = item->later) {
     engine_set_aside(engine, HOLD_OF(item, held), &(struct event){.item.due = engine->now}, 0);
   }
   engine->now = time;
 }
 
 void engine_sort(struct engine *engine, struct event *event) {
-  agenda_add(&engine->sorting, &event->item);
+  deadline_queue_add(&engine->sorting, &event->item);
   // What a retired rule is given, the one that has taken its place records.
-  if (engine->journal && !engine->watches->is_retired)
+  if (engine->journal && !engine->rules->is_retired)
     event->record = record_new(engine->journal, RECORD_SORTED, event, 0);
 }
 
-static void come_to(struct engine *engine, double time) {
+static void observe_time(struct engine *engine, double time) {
   if (time > engine->latest) engine->latest = time;
   engine->horizon = engine->lateness_ms > 0 ? engine->latest - engine->lateness_ms : time;
 }
@@ -322,10 +220,10 @@ void engine_accept(struct engine *engine, double time) {
   struct event *event = engine->untimed;
   engine->untimed = NULL;
   event->item.due = time;
-  come_to(engine, time);
+  observe_time(engine, time);
   // A reload may have taken the lateness away.
   if (engine->lateness_ms > 0 || engine->sorting.count > 0) {
-    engine_sort(engine, event_keep(event));
+    engine_sort(engine, event_retain(event));
     event_release(event);
   } else {
     engine->next = event;
@@ -339,10 +237,10 @@ void engine_reject(struct engine *engine) {
 
 void engine_pass_over(struct engine *engine, double time) {
   engine_reject(engine);
-  come_to(engine, time);
+  observe_time(engine, time);
 }
 
-// Only a time that needs no second look is read here.
+// Reads a time that is a plain number of milliseconds and is not late. Lua reads all others.
 static enum action read_time(struct engine *engine, struct step *step) {
   step->event = engine->untimed;
   if (engine->time_field == FIELD_NONE) return ACTION_TIME;
@@ -366,7 +264,7 @@ void engine_feed_batch(struct engine *engine, const struct batch *batch, int32_t
 
 void engine_feed(struct engine *engine, struct event *event) {
   event->item.number = ++engine->serial;
-  engine->untimed = event_keep(event);
+  engine->untimed = event_retain(event);
 }
 
 int32_t engine_cut_input(struct engine *engine) {
@@ -375,71 +273,71 @@ int32_t engine_cut_input(struct engine *engine) {
   return count;
 }
 
-static void lend_next_input(struct engine *engine) {
-  foresee_events(&engine->foresight, engine->watches, &engine->fields, engine->batch, engine->next_input);
+static void borrow_next_input(struct engine *engine) {
+  prefetch_events(&engine->prefetch, engine->rules, &engine->fields, engine->batch, engine->next_input);
   const struct batch_event *input = &engine->batch->events[engine->next_input++];
-  engine->lent.item.number = ++engine->serial;
-  engine->lent.packed.data = engine->batch->packed + input->packed_start;
-  engine->lent.packed.size = input[1].packed_start - input->packed_start;
-  engine->lent.line = input->line;
-  engine->lent.source = engine->source;
-  engine->untimed = &engine->lent;
+  engine->borrowed.item.number = ++engine->serial;
+  engine->borrowed.packed.data = engine->batch->packed + input->packed_start;
+  engine->borrowed.packed.size = input[1].packed_start - input->packed_start;
+  engine->borrowed.line = input->line;
+  engine->borrowed.source = engine->source;
+  engine->untimed = &engine->borrowed;
 }
 
 static enum action route(struct engine *engine, struct event *event, struct step *step) {
   step->event = engine->current = event;
   engine->routed_to = 0;
   if (engine->forwards) return ACTION_FORWARD;
-  if (engine->watch_count > 1) {
+  if (engine->rule_count > 1) {
     engine_look_at(engine, event);
     index_find(&engine->router, &engine->fields, &engine->routed);
   } else if (engine->routed.size == 0) {
-    bytes_append(&engine->routed, &(struct found){0, engine->watches}, sizeof(struct found));
+    bytes_append(&engine->routed, &(struct candidate){0, engine->rules}, sizeof(struct candidate));
   }
   return ACTION_NONE;
 }
 
-static void begin_next_turn(struct engine *engine) {
-  if (engine->routed_to == engine->routed.size / sizeof(struct found)) {
+static void begin_next_dispatch(struct engine *engine) {
+  if (engine->routed_to == engine->routed.size / sizeof(struct candidate)) {
     event_release(engine->current);
     engine->current = NULL;
     return;
   }
-  engine->turn.watch = ((struct found *)engine->routed.data)[engine->routed_to++].item;
-  engine->turn.event = engine->current == &engine->lent ? &engine->lent : event_keep(engine->current);
-  engine->turn.stage = TURN_KEY;
+  engine->dispatch.rule = ((struct candidate *)engine->routed.data)[engine->routed_to++].item;
+  engine->dispatch.event = engine->current == &engine->borrowed ? &engine->borrowed : event_retain(engine->current);
+  engine->dispatch.stage = DISPATCH_KEY;
 }
 
 // Moves the time on by one deadline or one event. Sets `is_done` if it has come to the horizon.
-static enum action move_on(struct engine *engine, struct step *step, bool *is_done) {
-  double sorted = engine->sorting.count > 0 ? agenda_next_due(&engine->sorting) : INFINITY;
+static enum action advance_once(struct engine *engine, struct step *step, bool *is_done) {
+  double sorted = engine->sorting.count > 0 ? deadline_queue_next_due(&engine->sorting) : INFINITY;
   double time = sorted < engine->horizon ? sorted : engine->horizon;
-  if (time < engine->now) turn_back(engine, time);
-  struct instance *due = agenda_take_due(&engine->deadlines, time);
-  if (due) foresee_deadlines(&engine->deadlines);
-  if (!due && time == INFINITY) due = agenda_take_due(&engine->unlimited, time);
-  if (due && !due->partition->hold) return expire(engine, due, step);
+  if (time < engine->now) move_back(engine, time);
+  struct instance *due = deadline_queue_take_due(&engine->deadlines, time);
+  if (due) prefetch_deadlines(&engine->deadlines);
+  if (!due && time == INFINITY) due = deadline_queue_take_due(&engine->unlimited, time);
+  if (due && !due->key_state->hold) return expire(engine, due, step);
   if (due) {
-    put_on_agenda(engine, due);
+    engine_queue_deadline(engine, due);
     return ACTION_NONE;
   }
   engine->now = time;
-  struct event *event = engine->next ? engine->next : agenda_take_due(&engine->sorting, time);
+  struct event *event = engine->next ? engine->next : deadline_queue_take_due(&engine->sorting, time);
   engine->next = NULL;
   if (event && event->record) record_end(engine->journal, event->record);
   if (event) return route(engine, event, step);
   *is_done = engine->next_input == engine->end_of_input;
-  if (!*is_done) lend_next_input(engine);
+  if (!*is_done) borrow_next_input(engine);
   return ACTION_NONE;
 }
 
 enum action engine_step(struct engine *engine, struct step *step) {
   enum action action = ACTION_NONE;
   for (bool is_done = false; action == ACTION_NONE && !is_done;) {
-    if (engine->turn.stage != TURN_OVER) {
-      action = go_on_with_turn(engine, step);
+    if (engine->dispatch.stage != DISPATCH_OVER) {
+      action = continue_dispatch(engine, step);
     } else if (engine->current) {
-      begin_next_turn(engine);
+      begin_next_dispatch(engine);
     } else if (engine->ready_holds.head) {
       action = catch_up(engine, HOLD_OF(engine->ready_holds.head, ready), step);
     } else if (engine->untimed) {
@@ -447,38 +345,38 @@ enum action engine_step(struct engine *engine, struct step *step) {
     } else if (engine->held >= MOST_HELD && !engine->journal) {
       action = ACTION_BLOCKED;
     } else {
-      action = move_on(engine, step, &is_done);
+      action = advance_once(engine, step, &is_done);
     }
   }
   return action;
 }
 
 void engine_free(struct engine *engine) {
-  end_turn(engine);
+  end_dispatch(engine);
   for (int32_t slot = 1; (size_t)slot <= engine->slots.size / sizeof(void *); slot++) {
     if (engine_instance(engine, slot)) engine_remove(engine, engine_instance(engine, slot));
   }
   while (engine->holds.count > 0) {
-    struct hold *hold = HOLD_OF(agenda_take_due(&engine->holds, INFINITY), held);
+    struct hold *hold = HOLD_OF(deadline_queue_take_due(&engine->holds, INFINITY), held);
     engine_empty(engine, hold);
-    release_hold(engine, hold);
+    engine_release_hold(engine, hold);
   }
   while (engine->sorting.count > 0) {
-    event_release(agenda_take_due(&engine->sorting, INFINITY));
+    event_release(deadline_queue_take_due(&engine->sorting, INFINITY));
   }
   event_release(engine->untimed);
   event_release(engine->next);
   event_release(engine->current);
-  for (int32_t number = 0; number < engine->watch_count; number++) {
-    index_remove(&engine->router, &engine->watches[number].interests);
-    wait_free(engine->watches[number].on);
-    opening_release(engine->watches[number].opening);
+  for (int32_t number = 0; number < engine->rule_count; number++) {
+    index_remove(&engine->router, &engine->rules[number].interests);
+    wait_free(engine->rules[number].on);
+    first_wait_release(engine->rules[number].first_wait);
   }
-  openings_free(&engine->openings);
-  free(engine->watches);
+  first_waits_free(&engine->first_waits);
+  free(engine->rules);
   journal_free(engine->journal);
   fields_free(&engine->fields);
-  bytes_free(&engine->turn.found);
+  bytes_free(&engine->dispatch.found);
   bytes_free(&engine->routed);
   bytes_free(&engine->slots);
   bytes_free(&engine->free_slots);

@@ -1,68 +1,58 @@
-// The rules of one cell that share a time. It takes events in order, shows each to the instances of its key, and fires
-// their deadlines. It never calls Lua: engine_step goes on until Lua has something to do, and says what.
+// Runs the rules of one cell that share a clock. It takes events in order, offers each to the instances of its key, and
+// fires their deadlines. It never calls Lua: engine_step runs until Lua has work to do, and returns that as an action.
 //
-//   input ──> its time ──> (sorted within `lateness`) ──> deadlines up to then ──> for each watch, a turn
+//   input ──> its time ──> (sorted within `lateness`) ──> deadlines up to then ──> a dispatch for each rule
 //
-// A *turn* shows one event to one key's instances, and then may start one. While an instance is calling out its key is
-// *held*: the rest of the turn, the key's events and its deadlines as they come due are set aside, and when the call is
-// over they are gone through in order, exactly as if it had taken no time.
+// A *dispatch* offers one event to one key's instances, and may then start a new instance. While an instance is calling
+// out, its key is *held*: the rest of the dispatch, the key's later events and its deadlines are set aside. When the
+// call is over they are processed in order, exactly as if the call had taken no time.
 #pragma once
 
-#include "rule/foresight.h"
 #include "rule/journal.h"
+#include "rule/prefetch.h"
 
-// The order is that of lua/eddy/rule/engine.lua's ACTIONS.
-enum action {
-  ACTION_NONE,    // all that can be done is
-  ACTION_TIME,    // call engine_accept or engine_reject for the `event`
-  ACTION_KEY,     // call engine_set_key or engine_skip_watch for the `event` and the `watch`
-  ACTION_ON,      // call engine_skip_watch unless the `event` matches the `watch`'s `on`
-  ACTION_ROOM,    // call engine_skip_watch if the memory limit leaves none for the `event` to start an instance
-  ACTION_NO_KEY,  // the `event` would have started the `watch`
-  ACTION_FULL,    // the same
-  ACTION_STALLED, // remove the `instance`
-  ACTION_GROWTH,  // remove the `instance`, whose trace has grown, if the memory limit leaves no room for that
-  ACTION_FORWARD, // send the `event` to the cell of its key
-  ACTION_LEFT,    // from rule/step.c: an instance has come back, neither parked nor retired
-  ACTION_RAN,     // from there too: it has done as many as it may
-  ACTION_BLOCKED, // too much is held; step again once a call-out is over
-  // These never reach Lua's driver.
-  ACTION_START,  // run the new `instance` with the `event`
-  ACTION_RESUME, // the `instance`'s wait has its outcome
-  ACTION_JUDGE,  // the `instance` is to offer the `event` to its wait by itself
-};
+#include "rule/engine_ffi.h"
 
-// What an action is about. It is good until the next step.
+// What an action is about. It is valid until the next step.
 struct step {
-  struct watch *watch;
+  struct rule_state *rule;
   struct instance *instance;
   struct event *event;
 };
 
-enum turn_stage { TURN_OVER, TURN_KEY, TURN_FIND, TURN_SHOW, TURN_ON, TURN_ROOM, TURN_START, TURN_TIDY };
+enum dispatch_stage {
+  DISPATCH_OVER,
+  DISPATCH_KEY,
+  DISPATCH_FIND,
+  DISPATCH_OFFER,
+  DISPATCH_ON,
+  DISPATCH_ROOM,
+  DISPATCH_START,
+  DISPATCH_END
+};
 
-struct turn {
-  enum turn_stage stage;
-  struct watch *watch;
-  struct event *event; // held, unless it is lent
+struct dispatch {
+  enum dispatch_stage stage;
+  struct rule_state *rule;
+  struct event *event; // retained, unless it is borrowed
   struct scalar key;
-  struct partition *partition;
-  struct bytes found; // the instances to show it to
-  size_t shown;
-  bool is_owed; // its event was set aside before its watch was retired, so no other watch has had it
+  struct key_state *key_state;
+  struct bytes found; // the instances to offer the event to
+  size_t offered;
+  bool predates_retirement; // its event was set aside before its rule was retired, so no other rule has had it
 };
 
 struct hold {
-  struct partition *partition;
-  struct turn interrupted;
+  struct key_state *key_state;
+  struct dispatch interrupted;
   struct bytes backlog; // of held events, from `taken` on
   size_t taken;
-  size_t owed; // how many of the first of them were there when the watch was retired
-  struct agenda deadlines;
-  struct agenda_item held;  // among all of the engine's
-  struct agenda_item ready; // among those whose call-out is over
-  int32_t calls;            // several only while recovered instances go on with theirs
-  // If there is a journal: of the interrupted turn's event, and of those in the backlog.
+  size_t before_retirement; // how many events of the backlog were there when the rule was retired
+  struct deadline_queue deadlines;
+  struct deadline_item held;  // in the engine's `holds`
+  struct deadline_item ready; // in the engine's `ready_holds`, once the call-out is over
+  int32_t calls;              // more than one only after a recovery
+  // If there is a journal: of the interrupted dispatch's event, and of those in the backlog.
   struct record *interrupted_record;
   struct record *first_record;
   struct record *last_record;
@@ -70,14 +60,14 @@ struct hold {
 
 #define HOLD_OF(item, member) ((struct hold *)((char *)(item)-offsetof(struct hold, member)))
 
-// A zeroed one is ready once engine_init has been called and its settings and watches are filled in.
+// A zeroed one is ready once engine_init has been called and its settings and rules are filled in.
 struct engine {
   double lateness_ms;
   int time_field;      // FIELD_NONE leaves the time to Lua
   bool has_plain_unit; // any number is milliseconds
   bool forwards;       // its instances live on other cells
-  struct watch *watches;
-  int32_t watch_count;
+  struct rule_state *rules;
+  int32_t rule_count;
   struct index router; // if there are several
 
   struct fields fields;
@@ -86,37 +76,37 @@ struct engine {
   int32_t next_input;
   int32_t end_of_input;
   int32_t source;
-  struct foresight foresight;
-  struct event lent;
+  struct prefetch prefetch;
+  struct event borrowed;
   struct event *untimed;
-  struct event *next; // with no lateness, the one that waits for earlier deadlines
-  struct agenda sorting;
+  struct event *next; // with no lateness, the event that waits for earlier deadlines to fire
+  struct deadline_queue sorting;
   struct event *current;
-  struct bytes routed; // the watches that it may concern
+  struct bytes routed; // the rules that the current event may concern
   size_t routed_to;
-  struct turn turn;
+  struct dispatch dispatch;
 
   double latest;  // the greatest time of an event
-  double horizon; // how far the time is to go
+  double horizon; // the time up to which events and deadlines may be processed
   double now;     // every deadline up to this has fired, or been set aside for a held key
-  struct agenda deadlines;
-  struct agenda unlimited; // the waits that have none
-  struct agenda holds;
-  struct agenda ready_holds;
-  size_t held; // keys and events
+  struct deadline_queue deadlines;
+  struct deadline_queue unlimited; // the waits that have no deadline
+  struct deadline_queue holds;
+  struct deadline_queue ready_holds;
+  size_t held; // the count of held keys and of their events
   uint64_t serial;
   struct bytes slots; // instances by slot, from 1
   struct bytes free_slots;
-  struct bytes openings;
+  struct bytes first_waits;
   struct journal *journal; // NULL unless its rule is durable
 };
 
-enum { ENGINE_MOST_SORTED = 5000000 };
+enum { ENGINE_MOST_SORTED = 5000000, ENGINE_KEPT_BYTES = 64 * 1024 };
 
-void engine_init(struct engine *engine, int32_t watch_count);
+void engine_init(struct engine *engine, int32_t rule_count);
 void engine_free(struct engine *engine);
 
-// Input may be given once a step has given ACTION_NONE since the last was. A batch must last until then.
+// Feed more input only after engine_step has returned ACTION_NONE. A batch must stay valid until then.
 void engine_feed_batch(struct engine *engine, const struct batch *batch, int32_t from, int32_t to, int32_t source);
 // The event is copied.
 void engine_feed(struct engine *engine, struct event *event);
@@ -125,41 +115,47 @@ int32_t engine_cut_input(struct engine *engine);
 enum action engine_step(struct engine *engine, struct step *step);
 
 void engine_accept(struct engine *engine, double time);
-// Takes over the hold on the event.
+// Takes over the caller's reference to the event.
 void engine_sort(struct engine *engine, struct event *event);
 void engine_reject(struct engine *engine);
 // As engine_reject, but the time moves on to the event's.
 void engine_pass_over(struct engine *engine, double time);
 // The key's bytes must last until another is set.
 void engine_set_key(struct engine *engine, struct scalar key);
-void engine_skip_watch(struct engine *engine);
+void engine_skip_rule(struct engine *engine);
 // Makes `fields` give the event's values.
 void engine_look_at(struct engine *engine, const struct event *event);
 
+// Instances (rule/instance.c).
 // NULL if the slot is not in use.
 struct instance *engine_instance(const struct engine *engine, int32_t slot);
-// `number` tells its age. The caller counts it in the census.
-struct instance *engine_add(struct engine *engine, struct partition *partition, uint64_t number, double now);
-// For ACTION_START: makes the instance dormant, if its watch's opening suits the event.
+// A lower `number` means an older instance. The caller counts it in `total_live`.
+struct instance *engine_add(struct engine *engine, struct key_state *key_state, uint64_t number, double now);
+// For ACTION_START: makes the instance dormant, if its rule's first wait suits the event.
 bool engine_start_dormant(struct engine *engine, const struct step *step);
-// Its wait has begun, or has changed and has no outcome.
+// Call it when the instance's wait has begun, or has changed and has no outcome yet.
 void engine_schedule(struct engine *engine, struct instance *instance);
 // Frees its wait, if it has one. It is then no longer dormant.
 void engine_end_wait(struct instance *instance);
 void engine_remove(struct engine *engine, struct instance *instance);
+void engine_queue_deadline(struct engine *engine, struct instance *instance);
+// Frees the key's state, unless it has an instance or a hold, or is being dispatched to.
+void engine_free_unused_key(struct engine *engine, struct key_state *key_state);
 
 // Holds (rule/hold.c).
-void engine_begin_call(struct engine *engine, struct partition *partition);
-void engine_end_call(struct engine *engine, struct partition *partition);
+void engine_begin_call(struct engine *engine, struct key_state *key_state);
+void engine_end_call(struct engine *engine, struct key_state *key_state);
 // `seen_to` is the number of the last instance that has seen the event, or 0.
 void engine_set_aside(struct engine *engine, struct hold *hold, struct event *event, uint64_t seen_to);
 // NULL if there is none.
 struct event *hold_first(const struct hold *hold);
-// The caller takes over the hold on that event. Gives its `seen_to`.
+// Removes the backlog's first event, whose reference passes to the caller, and returns its `seen_to`.
 uint64_t engine_take_first(struct engine *engine, struct hold *hold);
-// From now on, only the events that are set aside for the watch start instances of it.
-void engine_retire(struct engine *engine, struct watch *watch);
+// From now on, only the events that are set aside for the rule start instances of it.
+void engine_retire(struct engine *engine, struct rule_state *rule);
 // Discards all that was set aside.
 void engine_empty(struct engine *engine, struct hold *hold);
-// Gives the turn's event, and from now on the engine's, a life of its own if it was lent.
+// Ends the hold, whose backlog must be empty.
+void engine_release_hold(struct engine *engine, struct hold *hold);
+// Returns the dispatch's event. A borrowed event is first replaced by a copy that the engine owns.
 struct event *engine_own_event(struct engine *engine);

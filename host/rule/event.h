@@ -2,19 +2,19 @@
 // user's code, and anew each time, so that most events never become one and no instance can change what another sees.
 #pragma once
 
-#include "rule/agenda.h"
+#include "rule/deadline_queue.h"
 #include "value/fields.h"
 
 struct event {
-  struct agenda_item item; // `due` is its time, and `number` its place in the input
-  struct span packed;      // no data if it only marks how far the time went
-  struct span packed_id;   // no data if `line` is its id
-  struct record *record;   // while it is being sorted, if there is a journal
+  struct deadline_item item; // `due` is its time, and `number` its place in the input
+  struct span packed;        // no data if it only marks how far the time went
+  struct span packed_id;     // no data if `line` is its id
+  struct record *record;     // while it is being sorted, if there is a journal
   double line;
-  int32_t source; // Lua's number for it
-  uint32_t holds; // 0 if it and its bytes are only lent
+  int32_t source;      // Lua's number for it
+  uint32_t references; // 0 if it and its bytes are only borrowed
 };
 
-// One more hold on the event, or if it is lent, a copy with one.
-struct event *event_keep(struct event *event);
+// Increments the reference count; a borrowed event is copied first.
+struct event *event_retain(struct event *event);
 void event_release(struct event *event);

@@ -11,10 +11,10 @@ struct handle {
   struct engine engine;
   struct compiler compiler;
   bool is_timed_by_arrival;
-  bool has_rested;             // the instance that was resumed last has parked or ended
-  const struct event *in_hand; // what the last action was about
-  uint64_t last_shared;        // the number of the event that Lua last got to test
-  uint64_t last_refused;       // and of the last that it has failed
+  bool has_yielded;               // the instance that was resumed last has parked or ended
+  const struct event *last_event; // the event that the last action was about
+  uint64_t last_shared;           // the number of the event that Lua last got to test
+  uint64_t last_refused;          // the number of the event that Lua last failed
 };
 
 static inline struct handle *handle_of(lua_State *lua) {
@@ -31,28 +31,26 @@ static inline struct instance *instance_of(lua_State *lua) {
   return instance;
 }
 
-// These are rule/dormancy.c's.
+// Defined in rule/dormancy.c.
 
-// (number, member, limit_ms, paths) as in an eddy.Opening. Gives the opening's number, or nothing if the wait needs
-// Lua.
-int handle_set_opening(lua_State *lua);
-// Whether the upvalues that it rests on are unchanged. `openings` is where their list is on the stack.
-bool handle_opening_holds(lua_State *lua, int openings, const struct opening *opening);
-// (slot) gives the next dormant instance's slot, and the numbers of its watch and its opening.
+// (number, member, limit_ms, paths) as in an eddy.FirstWait. Gives the first wait's number, or nothing if the wait
+// needs Lua.
+int handle_set_first_wait(lua_State *lua);
+// Whether the upvalues that the first wait was built from are unchanged. `first_waits` is their list's stack index.
+bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait);
+// (slot) gives the next dormant instance's slot, and the numbers of its rule and its first wait.
 int handle_next_dormant(lua_State *lua);
-// (slot) gives a dormant instance's event, its source and its id.
-int handle_starting_event(lua_State *lua);
 
-// The rest is rule/step.c's. Those that push give how many values.
+// Defined in rule/step.c. A function that pushes values returns their count.
 
 // Pushes a new copy, its source and its id.
 int handle_push_event(lua_State *lua, const struct event *event);
 // Pushes nothing for an empty one.
 int handle_push_trace(lua_State *lua, const struct wait *wait);
-// Pushes the outcome and, unless there are none, the trace and its marks. The wait is then over.
+// Pushes the outcome and, unless there are none, the trace and its captures. The wait is then over.
 int handle_push_outcome(lua_State *lua, struct instance *instance);
-// (engine, starter, most, openings) does up to `most` actions, and stops at the first that is Lua's. Gives that action,
-// how many more may be done, and what lua/eddy/rule/engine.lua's handler of it takes. `starter[1]` is a spare
+// (engine, starter, most, first waits) does up to `most` actions, and stops at the first that is Lua's. Gives that
+// action, how many more may be done, and what lua/eddy/rule/engine.lua's handler of it takes. `starter[1]` is a spare
 // coroutine.
 int handle_step(lua_State *lua);
 // Gives a new copy of the event that the last action was about, its source and its id; or nothing the second time.

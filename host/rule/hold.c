@@ -1,46 +1,49 @@
 // What is set aside for a key while one of its instances is calling out. See rule/engine.h.
+#include <math.h>
+#include <stdlib.h>
+
 #include "base/memory.h"
 #include "rule/engine.h"
 
 struct event *engine_own_event(struct engine *engine) {
-  if (engine->turn.event == &engine->lent) {
-    engine->current = event_keep(&engine->lent);
-    engine->turn.event = event_keep(engine->current);
+  if (engine->dispatch.event == &engine->borrowed) {
+    engine->current = event_retain(&engine->borrowed);
+    engine->dispatch.event = event_retain(engine->current);
   }
-  return engine->turn.event;
+  return engine->dispatch.event;
 }
 
-// NULL if the turn has nothing left to do, which is so once the key has been exclusive in it.
-static struct record *record_turn(struct journal *journal, const struct turn *turn) {
-  if (!journal || turn->stage != TURN_SHOW || turn->partition->is_barred) return NULL;
-  const struct instance *caller = ((struct found *)turn->found.data)[turn->shown - 1].item;
-  return record_new(journal, RECORD_HELD, turn->event, caller->item.number);
+// NULL if the dispatch has no work left, as is the case once an instance of the key has become exclusive.
+static struct record *record_dispatch(struct journal *journal, const struct dispatch *dispatch) {
+  if (!journal || dispatch->stage != DISPATCH_OFFER || dispatch->key_state->was_exclusive) return NULL;
+  const struct instance *caller = ((struct candidate *)dispatch->found.data)[dispatch->offered - 1].item;
+  return record_new(journal, RECORD_HELD, dispatch->event, caller->item.number);
 }
 
-void engine_begin_call(struct engine *engine, struct partition *partition) {
-  struct hold *hold = partition->hold;
+void engine_begin_call(struct engine *engine, struct key_state *key_state) {
+  struct hold *hold = key_state->hold;
   if (!hold) {
-    hold = partition->hold = memory_new(sizeof *hold);
-    hold->partition = partition;
-    agenda_add(&engine->holds, &hold->held);
+    hold = key_state->hold = memory_new(sizeof *hold);
+    hold->key_state = key_state;
+    deadline_queue_add(&engine->holds, &hold->held);
     engine->held++;
-    if (partition->watch->held_keys++ == 0) router_set_held(&engine->router, partition->watch, true);
+    if (key_state->rule->held_keys++ == 0) router_set_held(&engine->router, key_state->rule, true);
   }
   hold->calls++;
-  agenda_remove(&hold->ready);
-  if (engine->turn.partition != partition) return;
+  deadline_queue_remove(&hold->ready);
+  if (engine->dispatch.key_state != key_state) return;
   engine_own_event(engine);
-  hold->interrupted_record = record_turn(engine->journal, &engine->turn);
-  hold->interrupted = engine->turn;
-  engine->turn = (struct turn){0};
+  hold->interrupted_record = record_dispatch(engine->journal, &engine->dispatch);
+  hold->interrupted = engine->dispatch;
+  engine->dispatch = (struct dispatch){0};
 }
 
-void engine_end_call(struct engine *engine, struct partition *partition) {
-  if (--partition->hold->calls == 0) agenda_add(&engine->ready_holds, &partition->hold->ready);
+void engine_end_call(struct engine *engine, struct key_state *key_state) {
+  if (--key_state->hold->calls == 0) deadline_queue_add(&engine->ready_holds, &key_state->hold->ready);
 }
 
 void engine_set_aside(struct engine *engine, struct hold *hold, struct event *event, uint64_t seen_to) {
-  struct event *kept = event_keep(event);
+  struct event *kept = event_retain(event);
   bytes_append(&hold->backlog, &kept, sizeof(void *));
   engine->held++;
   if (!engine->journal || !event->packed.data) return;
@@ -59,7 +62,7 @@ uint64_t engine_take_first(struct engine *engine, struct hold *hold) {
   if (record) hold->first_record = record->next_held;
   record_end(engine->journal, record);
   engine->held--;
-  if (hold->owed > 0) hold->owed--;
+  if (hold->before_retirement > 0) hold->before_retirement--;
   hold->taken += sizeof(void *);
   if (2 * hold->taken < hold->backlog.size) return seen_to;
   hold->backlog.size -= hold->taken;
@@ -68,15 +71,16 @@ uint64_t engine_take_first(struct engine *engine, struct hold *hold) {
   return seen_to;
 }
 
-void engine_retire(struct engine *engine, struct watch *watch) {
-  if (watch->is_retired) return;
-  watch->is_retired = true;
-  if (engine->turn.stage != TURN_OVER && engine->turn.watch == watch) engine->turn.is_owed = true;
-  for (struct agenda_item *item = engine->holds.head; item; item = item->later) {
+void engine_retire(struct engine *engine, struct rule_state *rule) {
+  if (rule->is_retired) return;
+  rule->is_retired = true;
+  if (engine->dispatch.stage != DISPATCH_OVER && engine->dispatch.rule == rule)
+    engine->dispatch.predates_retirement = true;
+  for (struct deadline_item *item = engine->holds.head; item; item = item->later) {
     struct hold *hold = HOLD_OF(item, held);
-    if (hold->partition->watch != watch) continue;
-    hold->owed = (hold->backlog.size - hold->taken) / sizeof(void *);
-    hold->interrupted.is_owed = true;
+    if (hold->key_state->rule != rule) continue;
+    hold->before_retirement = (hold->backlog.size - hold->taken) / sizeof(void *);
+    hold->interrupted.predates_retirement = true;
   }
 }
 
@@ -85,9 +89,24 @@ void engine_empty(struct engine *engine, struct hold *hold) {
   event_release(hold->interrupted.event);
   bytes_free(&hold->interrupted.found);
   hold->interrupted_record = NULL;
-  hold->interrupted = (struct turn){0};
+  hold->interrupted = (struct dispatch){0};
   for (struct event *event; (event = hold_first(hold));) {
     engine_take_first(engine, hold);
     event_release(event);
   }
+}
+
+void engine_release_hold(struct engine *engine, struct hold *hold) {
+  struct key_state *key_state = hold->key_state;
+  key_state->hold = NULL;
+  while (hold->deadlines.count > 0) {
+    engine_queue_deadline(engine, deadline_queue_take_due(&hold->deadlines, INFINITY));
+  }
+  if (--key_state->rule->held_keys == 0) router_set_held(&engine->router, key_state->rule, false);
+  engine->held--;
+  deadline_queue_remove(&hold->held);
+  deadline_queue_remove(&hold->ready);
+  bytes_free(&hold->backlog);
+  free(hold);
+  engine_free_unused_key(engine, key_state);
 }

@@ -4,16 +4,16 @@
 
 #include "base/memory.h"
 
-struct filing {
-  struct link link;
-  struct found found;
+struct index_entry {
+  struct hash_link link;
+  struct candidate found;
   uint64_t field_set;
-  struct filing *sibling;
+  struct index_entry *sibling;
 };
 
 struct field_set {
   uint64_t fields;
-  size_t filings;
+  size_t entries;
 };
 
 // These are summed, so that the order of the fields does not matter.
@@ -34,21 +34,21 @@ static struct field_set *set_of(struct index *index, uint64_t fields) {
   return sets_end(index) - 1;
 }
 
-static bool is_filed(const struct index *index, const struct filing *wanted) {
-  for (struct link *link = chains_find(&index->filings, wanted->link.hash); link; link = link->next) {
-    const struct filing *filing = (struct filing *)link;
-    bool is_alike = link->hash == wanted->link.hash && filing->field_set == wanted->field_set;
-    if (is_alike && filing->found.item == wanted->found.item) return true;
+static bool is_indexed(const struct index *index, const struct index_entry *wanted) {
+  for (struct hash_link *link = hash_table_find(&index->entries, wanted->link.hash); link; link = link->next) {
+    const struct index_entry *entry = (struct index_entry *)link;
+    bool is_alike = link->hash == wanted->link.hash && entry->field_set == wanted->field_set;
+    if (is_alike && entry->found.item == wanted->found.item) return true;
   }
   return false;
 }
 
-static int file(struct index *index, struct filing wanted, bool only_once, struct filing **filings) {
-  if (only_once && is_filed(index, &wanted)) return 0;
-  wanted.sibling = *filings;
-  *filings = memcpy(memory_resize(NULL, sizeof wanted), &wanted, sizeof wanted);
-  chains_add(&index->filings, &(*filings)->link);
-  set_of(index, wanted.field_set)->filings++;
+static int add_entry(struct index *index, struct index_entry wanted, bool only_once, struct index_entry **entries) {
+  if (only_once && is_indexed(index, &wanted)) return 0;
+  wanted.sibling = *entries;
+  *entries = memcpy(memory_resize(NULL, sizeof wanted), &wanted, sizeof wanted);
+  hash_table_add(&index->entries, &(*entries)->link);
+  set_of(index, wanted.field_set)->entries++;
   return 1;
 }
 
@@ -56,9 +56,9 @@ static bool is_further_choice(struct filter filter, size_t number) {
   return number < filter.count && filter.tests[number].kind == TEST_OR_EQUAL;
 }
 
-int index_add(struct index *index, struct filter filter, uint64_t ignored, struct found found, bool only_once,
-              struct filing **filings) {
-  struct filing wanted = {.found = found};
+int index_add(struct index *index, struct filter filter, uint64_t ignored, struct candidate found, bool only_once,
+              struct index_entry **entries) {
+  struct index_entry wanted = {.found = found};
   // Only one test with choices is used, as each would multiply the filings.
   size_t choice = filter.count;
   for (size_t number = 0; number < filter.count; number++) {
@@ -74,39 +74,39 @@ int index_add(struct index *index, struct filter filter, uint64_t ignored, struc
     }
     wanted.field_set |= field;
   }
-  if (choice == filter.count) return file(index, wanted, only_once, filings);
+  if (choice == filter.count) return add_entry(index, wanted, only_once, entries);
   int added = 0;
   do {
-    struct filing chosen = wanted;
+    struct index_entry chosen = wanted;
     chosen.link.hash += hash_of(filter.tests[choice].field, &filter.tests[choice].value);
-    added += file(index, chosen, only_once, filings);
+    added += add_entry(index, chosen, only_once, entries);
   } while (is_further_choice(filter, ++choice));
   return added;
 }
 
-void index_remove(struct index *index, struct filing **filings) {
-  while (*filings) {
-    struct filing *filing = *filings;
-    *filings = filing->sibling;
-    chains_remove(&index->filings, &filing->link);
-    struct field_set *set = set_of(index, filing->field_set);
-    if (--set->filings == 0) {
+void index_remove(struct index *index, struct index_entry **entries) {
+  while (*entries) {
+    struct index_entry *entry = *entries;
+    *entries = entry->sibling;
+    hash_table_remove(&index->entries, &entry->link);
+    struct field_set *set = set_of(index, entry->field_set);
+    if (--set->entries == 0) {
       *set = sets_end(index)[-1];
       index->field_sets.size -= sizeof *set;
     }
-    free(filing);
+    free(entry);
   }
   if (index->field_sets.size == 0) bytes_free(&index->field_sets);
 }
 
 static int by_number(const void *one, const void *other) {
-  uint64_t first = ((const struct found *)one)->number;
-  uint64_t second = ((const struct found *)other)->number;
+  uint64_t first = ((const struct candidate *)one)->number;
+  uint64_t second = ((const struct candidate *)other)->number;
   return (first > second) - (first < second);
 }
 
 static void sort_without_repeats(struct bytes *found) {
-  struct found *items = (struct found *)found->data;
+  struct candidate *items = (struct candidate *)found->data;
   size_t count = found->size / sizeof *items;
   if (count < 2) return;
   qsort(items, count, sizeof *items, by_number);
@@ -125,8 +125,8 @@ void index_find(const struct index *index, struct fields *fields, struct bytes *
     for (uint64_t rest = sets[number].fields; rest; rest &= rest - 1) {
       hash += hash_of(__builtin_ctzll(rest), fields_value(fields, __builtin_ctzll(rest)));
     }
-    for (struct link *link = chains_find(&index->filings, hash); link; link = link->next) {
-      if (link->hash == hash) bytes_append(found, &((struct filing *)link)->found, sizeof(struct found));
+    for (struct hash_link *link = hash_table_find(&index->entries, hash); link; link = link->next) {
+      if (link->hash == hash) bytes_append(found, &((struct index_entry *)link)->found, sizeof(struct candidate));
     }
   }
   sort_without_repeats(found);

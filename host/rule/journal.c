@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "rule/engine.h"
 
 enum { KEPT_OUTPUT_BYTES = 1024 * 1024 };
 
@@ -23,13 +22,13 @@ struct journal {
 // The engines of several cells write to one log.
 static _Atomic uint64_t last_id;
 
-struct journal *journal_open(struct engine *engine) {
-  engine->journal = memory_new(sizeof *engine->journal);
-  for (struct part *part = engine->journal->parts; part < engine->journal->parts + JOURNAL_PARTS; part++) {
+struct journal *journal_new(void) {
+  struct journal *journal = memory_new(sizeof *journal);
+  for (struct part *part = journal->parts; part < journal->parts + JOURNAL_PARTS; part++) {
     part->changed.before = part->changed.after = &part->changed;
     part->unchanged.before = part->unchanged.after = &part->unchanged;
   }
-  return engine->journal;
+  return journal;
 }
 
 static void leave_ring(struct record *record) {
@@ -159,12 +158,4 @@ const char *journal_cut(struct journal *journal, int32_t number, bool whole, siz
 
 double journal_live_bytes(const struct journal *journal, int32_t part) {
   return (double)journal->parts[part].live_bytes;
-}
-
-double journal_held(const struct engine *engine) {
-  return (double)engine->held;
-}
-
-void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, const char *text, size_t size) {
-  record_add(engine->journal, engine_instance(engine, slot)->record, kind, 0, (struct span){text, size});
 }

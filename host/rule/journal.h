@@ -1,10 +1,10 @@
 // What it takes to rebuild a durable rule's engine: a record for each live instance, and each event that has yet to be
-// shown to its key. An instance's is its starting event, and then all that it has been told.
+// offered to its key. An instance's record is its starting event, then its later events, deadlines and calls.
 //
 //   records that changed ──journal_cut──> chunks for the log of their part ──> lua/eddy/rule/durable/rule_store.lua
 //
 // A record that begins and ends between two cuts is never written. Its part is the one that its event came with: Lua
-// gives each source JOURNAL_PARTS numbers in a row. An engine with a journal has one watch.
+// gives each source JOURNAL_PARTS numbers in a row. An engine with a journal has one rule.
 #pragma once
 
 #include <stdbool.h>
@@ -23,6 +23,7 @@ struct record {
   int32_t part;
 };
 
+struct journal *journal_new(void);
 void journal_free(struct journal *journal);
 static inline int32_t journal_part_of(const struct event *event) {
   return (event->source - 1) % JOURNAL_PARTS;

@@ -62,7 +62,7 @@ int32_t recover_instance(struct engine *engine, const char *record, size_t size,
 // These act on its wait without adding to its record. The first gives the deadline that it fired, or NaN if none is
 // due by then.
 double recover_deadline(struct engine *engine, int32_t slot, double time);
-enum recovered_event { EVENT_SKIPPED, EVENT_TAKEN, EVENT_TO_JUDGE };
+enum recovered_event { EVENT_SKIPPED, EVENT_TAKEN, EVENT_TO_TEST };
 enum recovered_event recover_event(struct engine *engine, int32_t slot, double time, const char *packed, size_t size);
 // If the instance is in the part, ends its record and gives true. Lua then ends it.
 bool forget_instance(struct engine *engine, int32_t slot, int32_t part);

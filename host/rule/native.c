@@ -24,7 +24,7 @@ static int free_handle(lua_State *lua) {
   return 0;
 }
 
-// (watch_count, lateness_ms, has_plain_unit, forwards, vocabulary, time) where the time is as set_watch's key.
+// (rule_count, lateness_ms, has_plain_unit, forwards, vocabulary, time) where the time is as set_rule's key.
 // The vocabulary lists the metatables of groups, leaves and matchers, and then the tests of present, one_of,
 // ne, lt, le, gt, ge.
 static int new_handle(lua_State *lua) {
@@ -50,29 +50,29 @@ static int new_handle(lua_State *lua) {
   return 1;
 }
 
-// (number, on, may_overlap, most_instances, census, key, starts, live, is_retired) where the key is nil for none, false
-// for Lua's, or a path. The watch then has no opening.
-static int set_watch(lua_State *lua) {
+// (number, on, may_overlap, most_instances, total_live, key, starts, live, is_retired) where the key is nil for none,
+// false for Lua's, or a path. The rule then has no first wait.
+static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
-  struct watch *watch = &engine->watches[luaL_checkinteger(lua, 2) - 1];
-  watch->number = (int32_t)lua_tointeger(lua, 2);
-  watch->may_overlap = lua_toboolean(lua, 4);
-  watch->most_instances = lua_tonumber(lua, 5);
-  watch->census = pointer_at(lua, 6);
-  watch->starts = pointer_at(lua, 8);
-  watch->live = pointer_at(lua, 9);
-  if (lua_toboolean(lua, 10)) engine_retire(engine, watch);
-  opening_release(watch->opening);
-  watch->opening = NULL;
+  struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
+  rule->number = (int32_t)lua_tointeger(lua, 2);
+  rule->may_overlap = lua_toboolean(lua, 4);
+  rule->most_instances = lua_tonumber(lua, 5);
+  rule->total_live = pointer_at(lua, 6);
+  rule->starts = pointer_at(lua, 8);
+  rule->live = pointer_at(lua, 9);
+  if (lua_toboolean(lua, 10)) engine_retire(engine, rule);
+  first_wait_release(rule->first_wait);
+  rule->first_wait = NULL;
   lua_pushvalue(lua, 7);
-  watch->key_field = pattern_pop_path(lua, &engine->fields);
-  watch->key_source = watch->key_field != FIELD_NONE ? KEY_FIELD : lua_isnil(lua, 7) ? KEY_NONE : KEY_FROM_LUA;
-  wait_free(watch->on);
-  watch->on = NULL;
-  watch->on = compile_wait(&handle_of(lua)->compiler, &engine->fields, lua, 3);
-  luaL_argcheck(lua, watch->on, 3, "not a pattern");
-  wait_begin(watch->on, 0, INFINITY);
-  router_learn(&engine->router, watch, watch->on);
+  rule->key_field = pattern_pop_path(lua, &engine->fields);
+  rule->key_source = rule->key_field != FIELD_NONE ? KEY_FIELD : lua_isnil(lua, 7) ? KEY_NONE : KEY_FROM_LUA;
+  wait_free(rule->on);
+  rule->on = NULL;
+  rule->on = compile_wait(&handle_of(lua)->compiler, &engine->fields, lua, 3);
+  luaL_argcheck(lua, rule->on, 3, "not a pattern");
+  wait_begin(rule->on, 0, INFINITY);
+  router_learn(&engine->router, rule, rule->on);
   return 0;
 }
 
@@ -111,7 +111,7 @@ static int advance(lua_State *lua) {
 static int status(lua_State *lua) {
   const struct engine *engine = engine_of(lua);
   lua_pushnumber(lua, engine->latest);
-  lua_pushnumber(lua, fmin(agenda_next_due(&engine->deadlines), agenda_next_due(&engine->sorting)));
+  lua_pushnumber(lua, fmin(deadline_queue_next_due(&engine->deadlines), deadline_queue_next_due(&engine->sorting)));
   lua_pushnumber(lua, (double)engine->sorting.count);
   lua_pushnumber(lua, engine->now);
   return 4;
@@ -135,8 +135,8 @@ static int set_key(lua_State *lua) {
   return 0;
 }
 
-static int skip_watch(lua_State *lua) {
-  engine_skip_watch(engine_of(lua));
+static int skip_rule(lua_State *lua) {
+  engine_skip_rule(engine_of(lua));
   return 0;
 }
 
@@ -163,12 +163,12 @@ static int open_wait(lua_State *lua) {
 // the value after that.
 static int suspend(lua_State *lua, struct instance *instance, int index) {
   instance->coroutine = lua_tothread(lua, index);
-  handle_of(lua)->has_rested = true;
+  handle_of(lua)->has_yielded = true;
   lua_settop(lua, index + 1);
   return lua_yield(lua, 1);
 }
 
-// (slot, coroutine, signal) suspends it. Gives the outcome, the trace and its marks; or false and an event to judge.
+// (slot, coroutine, signal) suspends it. Gives the outcome, the trace and its captures; or false and an event to test.
 static int park(lua_State *lua) {
   return suspend(lua, instance_of(lua), 3);
 }
@@ -231,7 +231,7 @@ static void push_probes(lua_State *lua, const struct wait *wait) {
 
 // (slot, member, verdict) with no member at first. Gives the next member to give a verdict on; or, once the event has
 // been offered, the probes that are due and what open_wait gives.
-static int judge(lua_State *lua) {
+static int test_event(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct instance *instance = instance_of(lua);
   luaL_argcheck(lua, instance->offered, 2, "no event is being offered");
@@ -254,6 +254,11 @@ static int judge(lua_State *lua) {
   return is_taken ? 1 + push_progress(lua, instance) : 1;
 }
 
+// (slot) gives a dormant instance's event, its source and its id.
+static int starting_event(lua_State *lua) {
+  return handle_push_event(lua, instance_of(lua)->start);
+}
+
 // (slot)
 static int now(lua_State *lua) {
   lua_pushnumber(lua, instance_of(lua)->now);
@@ -262,7 +267,7 @@ static int now(lua_State *lua) {
 
 // (slot) gives its key, and true if that is the digits of a 64-bit integer.
 static int key_of(lua_State *lua) {
-  const struct scalar *key = &instance_of(lua)->partition->key;
+  const struct scalar *key = &instance_of(lua)->key_state->key;
   double size = key->kind == SCALAR_NUMBER ? fabs(key->number) : 0;
   bool is_wide = key->residue != 0 || (size > 0x1p53 && size < 0x1p64 && key->number >= -0x1p63);
   if (is_wide) {
@@ -292,52 +297,52 @@ static int progress_of(lua_State *lua) {
 // (slot) gives the slot of another instance of its key, which is to be removed, until none is left.
 static int make_exclusive(lua_State *lua) {
   struct instance *instance = instance_of(lua);
-  struct instance *other = instance->partition->oldest;
+  struct instance *other = instance->key_state->oldest;
   // Only after a recovery into changed code can another be calling out, and it is left to finish.
   while (other && (other == instance || !other->wait)) {
     other = other->younger;
   }
-  instance->partition->is_exclusive = instance->partition->is_barred = true;
+  instance->key_state->is_exclusive = instance->key_state->was_exclusive = true;
   if (other) lua_pushinteger(lua, other->slot);
   return other != NULL;
 }
 
-// (slot, is_dropped) where one that is dropped stays in the census, for the report at the end, and in the journal.
+// (slot, is_dropped) where one that is dropped stays in `total_live`, for the report at the end, and in the journal.
 static int remove_instance(lua_State *lua) {
   struct instance *instance = instance_of(lua);
-  if (!lua_toboolean(lua, 3)) counter_add(instance->partition->watch->census, -1);
+  if (!lua_toboolean(lua, 3)) counter_add(instance->key_state->rule->total_live, -1);
   if (lua_toboolean(lua, 3)) instance->record = NULL;
-  --*instance->partition->watch->live;
+  --*instance->key_state->rule->live;
   engine_remove(engine_of(lua), instance);
   return 0;
 }
 
 // (slot) removes the running instance, and suspends its coroutine until that is to run another.
-static int retire(lua_State *lua) {
+static int recycle(lua_State *lua) {
   remove_instance(lua);
-  handle_of(lua)->has_rested = true;
+  handle_of(lua)->has_yielded = true;
   return lua_yield(lua, 0);
 }
 
 // (slot)
 static int begin_call(lua_State *lua) {
-  engine_begin_call(engine_of(lua), instance_of(lua)->partition);
+  engine_begin_call(engine_of(lua), instance_of(lua)->key_state);
   return 0;
 }
 
 // (slot)
 static int end_call(lua_State *lua) {
-  engine_end_call(engine_of(lua), instance_of(lua)->partition);
+  engine_end_call(engine_of(lua), instance_of(lua)->key_state);
   return 0;
 }
 
 static int bind(lua_State *lua) {
   static const luaL_Reg functions[] = {
       {"new", new_handle},
-      {"set_watch", set_watch},
-      {"set_opening", handle_set_opening},
+      {"set_rule", set_rule},
+      {"set_first_wait", handle_set_first_wait},
       {"next_dormant", handle_next_dormant},
-      {"starting_event", handle_starting_event},
+      {"starting_event", starting_event},
       {"feed_batch", feed_batch},
       {"feed", feed},
       {"cut_input", cut_input},
@@ -347,14 +352,14 @@ static int bind(lua_State *lua) {
       {"refuse_event", handle_refuse_event},
       {"set_time", set_time},
       {"set_key", set_key},
-      {"skip_watch", skip_watch},
+      {"skip_rule", skip_rule},
       {"begin_wait", begin_wait},
       {"park", park},
-      {"retire", retire},
+      {"recycle", recycle},
       {"set_targets", set_targets},
       {"open_wait", open_wait},
       {"progress", progress},
-      {"judge", judge},
+      {"test_event", test_event},
       {"now", now},
       {"key_of", key_of},
       {"progress_of", progress_of},

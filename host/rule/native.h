@@ -1,4 +1,4 @@
-// The Lua module `eddy.rule.host`, for lua/eddy/cep alone. Its functions use the stack API, since they read and build
+// The Lua module `eddy.rule.host`, for lua/eddy/rule alone. Its functions use the stack API, since they read and build
 // tables.
 #pragma once
 

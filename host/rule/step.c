@@ -20,18 +20,18 @@ int handle_push_trace(lua_State *lua, const struct wait *wait) {
 
 int handle_push_outcome(lua_State *lua, struct instance *instance) {
   const struct wait *wait = instance->wait;
-  int mark_count = (int)(wait->marks.size / sizeof(struct mark));
+  int capture_count = (int)(wait->captures.size / sizeof(struct capture));
   instance->now = wait->now;
   lua_pushinteger(lua, wait->outcome);
   int pushed = 1 + handle_push_trace(lua, wait);
-  if (mark_count > 0) lua_createtable(lua, 2 * mark_count, 0);
-  for (int number = 0; number < 2 * mark_count; number++) {
-    const struct mark *mark = (struct mark *)wait->marks.data + number / 2;
-    lua_pushinteger(lua, number % 2 ? mark->position : mark->member);
+  if (capture_count > 0) lua_createtable(lua, 2 * capture_count, 0);
+  for (int number = 0; number < 2 * capture_count; number++) {
+    const struct capture *capture = (struct capture *)wait->captures.data + number / 2;
+    lua_pushinteger(lua, number % 2 ? capture->position : capture->member);
     lua_rawseti(lua, -2, number + 1);
   }
   engine_end_wait(instance);
-  return pushed + (mark_count > 0);
+  return pushed + (capture_count > 0);
 }
 
 static int push_place(lua_State *lua, const struct event *event) {
@@ -74,12 +74,12 @@ static int push_field_or_event(lua_State *lua, const struct event *event, int fi
 }
 
 static int push_forwarded(lua_State *lua, const struct event *event) {
-  const struct watch *watch = engine_of(lua)->watches;
-  if (watch->key_source == KEY_NONE) {
+  const struct rule_state *rule = engine_of(lua)->rules;
+  if (rule->key_source == KEY_NONE) {
     lua_pushboolean(lua, true);
     lua_pushboolean(lua, true);
   } else {
-    push_field_or_event(lua, event, watch->key_field);
+    push_field_or_event(lua, event, rule->key_field);
   }
   lua_pushlstring(lua, event->packed.data, event->packed.size);
   lua_pushnumber(lua, event->item.due);
@@ -100,7 +100,7 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
     lua_pushboolean(lua, engine->horizon == INFINITY && step->instance->item.due > step->instance->now);
     return 2;
   }
-  lua_pushinteger(lua, step->watch->number);
+  lua_pushinteger(lua, step->rule->number);
   if (action == ACTION_GROWTH) {
     lua_pushinteger(lua, step->instance->slot);
     return 2;
@@ -108,27 +108,27 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
   return 1 + push_shared_event(lua, step->event);
 }
 
-enum { ARGUMENT_ENGINE = 2, ARGUMENT_STARTER, ARGUMENT_MOST, ARGUMENT_OPENINGS };
+enum { ARGUMENT_ENGINE = 2, ARGUMENT_STARTER, ARGUMENT_MOST, ARGUMENT_FIRST_WAITS };
 
 // Gives the instance's coroutine, with `count` values moved to it for lua/eddy/rule/instance.lua or calls.lua.
-static lua_State *brief(lua_State *lua, enum action action, const struct step *step, int *count) {
+static lua_State *pass_arguments(lua_State *lua, enum action action, const struct step *step, int *count) {
   lua_State *coroutine = step->instance->coroutine;
-  const struct opening *opening = step->instance->opening;
-  if (action == ACTION_START || opening) {
+  const struct first_wait *first_wait = step->instance->first_wait;
+  if (action == ACTION_START || first_wait) {
     lua_pushvalue(lua, ARGUMENT_ENGINE);
     lua_pushinteger(lua, step->instance->slot);
-    lua_pushinteger(lua, step->instance->partition->watch->number);
-    *count = 3 + handle_push_event(lua, opening ? step->instance->start : step->event);
-    if (opening) {
-      lua_rawgeti(lua, ARGUMENT_OPENINGS, opening->number);
-      lua_pushboolean(lua, handle_opening_holds(lua, ARGUMENT_OPENINGS, opening));
+    lua_pushinteger(lua, step->instance->key_state->rule->number);
+    *count = 3 + handle_push_event(lua, first_wait ? step->instance->start : step->event);
+    if (first_wait) {
+      lua_rawgeti(lua, ARGUMENT_FIRST_WAITS, first_wait->number);
+      lua_pushboolean(lua, handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, first_wait));
       *count += 2 + handle_push_outcome(lua, step->instance);
     }
     // Only now, as building the event may have run a finalizer. The copy keeps it alive.
     lua_rawgeti(lua, ARGUMENT_STARTER, 1);
     coroutine = lua_tothread(lua, -1);
     lua_replace(lua, ARGUMENT_MOST);
-  } else if (action == ACTION_JUDGE) {
+  } else if (action == ACTION_TEST) {
     lua_pushboolean(lua, false);
     *count = 1 + push_shared_event(lua, step->event);
   } else {
@@ -142,15 +142,16 @@ static lua_State *brief(lua_State *lua, enum action action, const struct step *s
 // `coroutine.resume` would, unless the instance has parked, ended or become dormant.
 static bool run_instance(lua_State *lua, enum action action, const struct step *step) {
   struct handle *handle = handle_of(lua);
-  const struct opening *opening = action == ACTION_START ? step->watch->opening : NULL;
-  if (opening && handle_opening_holds(lua, ARGUMENT_OPENINGS, opening) && engine_start_dormant(&handle->engine, step)) {
+  const struct first_wait *first_wait = action == ACTION_START ? step->rule->first_wait : NULL;
+  if (first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, first_wait) &&
+      engine_start_dormant(&handle->engine, step)) {
     return true;
   }
   int count = 0;
-  lua_State *coroutine = brief(lua, action, step, &count);
-  handle->has_rested = false;
+  lua_State *coroutine = pass_arguments(lua, action, step, &count);
+  handle->has_yielded = false;
   int status = lua_resume(coroutine, count);
-  if (status == LUA_YIELD && handle->has_rested) {
+  if (status == LUA_YIELD && handle->has_yielded) {
     lua_settop(coroutine, 0);
     return true;
   }
@@ -167,13 +168,13 @@ int handle_step(lua_State *lua) {
   while (action == ACTION_RAN && left > 0) {
     left--;
     action = engine_step(&handle->engine, &step);
-    if (action >= ACTION_START) action = run_instance(lua, action, &step) ? ACTION_RAN : ACTION_LEFT;
+    if (action >= ACTION_START) action = run_instance(lua, action, &step) ? ACTION_RAN : ACTION_RETURNED;
   }
-  handle->in_hand = step.event;
+  handle->last_event = step.event;
   lua_pushinteger(lua, action);
   lua_pushinteger(lua, left);
   if (action == ACTION_RAN) return 2;
-  if (action != ACTION_LEFT) return 2 + push_details(lua, action, &step);
+  if (action != ACTION_RETURNED) return 2 + push_details(lua, action, &step);
   lua_pushvalue(lua, -4);
   lua_pushvalue(lua, -4);
   return 4;
@@ -181,7 +182,7 @@ int handle_step(lua_State *lua) {
 
 int handle_refuse_event(lua_State *lua) {
   struct handle *handle = handle_of(lua);
-  if (handle->last_refused == handle->in_hand->item.number) return 0;
-  handle->last_refused = handle->in_hand->item.number;
-  return handle_push_event(lua, handle->in_hand);
+  if (handle->last_refused == handle->last_event->item.number) return 0;
+  handle->last_refused = handle->last_event->item.number;
+  return handle_push_event(lua, handle->last_event);
 }

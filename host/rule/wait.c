@@ -4,7 +4,7 @@
 
 #include "cell/heap.h"
 
-struct settling {
+struct evaluation {
   struct wait *wait;
   bool at_deadline;
   int expired; // how many members their deadlines have met so far
@@ -25,7 +25,7 @@ static void stop_acting(struct wait *wait, int32_t from, int32_t to) {
   }
 }
 
-static enum member_status settle_leaf(struct settling *settling, struct member_state *member, bool is_reached) {
+static enum member_status evaluate_leaf(struct evaluation *evaluation, struct member_state *member, bool is_reached) {
   if (member->status != MEMBER_OPEN && member->kind != MEMBER_TAKE) return member->status;
   if (member->kind != MEMBER_QUIET) {
     member->is_acting = is_reached && member->mode == MEMBER_ACTIVE && (has_room(member) || member->has_probe);
@@ -34,31 +34,31 @@ static enum member_status settle_leaf(struct settling *settling, struct member_s
   }
   if (member->mode == MEMBER_STOPPED) return MEMBER_DEAD;
   if (member->kind != MEMBER_QUIET || !is_reached) return MEMBER_OPEN;
-  if (isnan(member->tally)) member->tally = settling->wait->now + member->least;
-  if (settling->at_deadline && member->tally <= settling->wait->now) {
-    settling->expired++;
+  if (isnan(member->tally)) member->tally = evaluation->wait->now + member->least;
+  if (evaluation->at_deadline && member->tally <= evaluation->wait->now) {
+    evaluation->expired++;
     return MEMBER_MET;
   }
   member->is_acting = true;
   return MEMBER_OPEN;
 }
 
-static enum member_status settle(struct settling *settling, int32_t at, bool is_reached);
+static enum member_status evaluate(struct evaluation *evaluation, int32_t at, bool is_reached);
 
-static enum member_status settle_group(struct settling *settling, int32_t at, bool is_reached) {
-  struct member_state *members = settling->wait->members;
+static enum member_status evaluate_group(struct evaluation *evaluation, int32_t at, bool is_reached) {
+  struct member_state *members = evaluation->wait->members;
   struct member_state *group = &members[at];
   bool in_turn = group->kind >= MEMBER_SEQ;
   bool is_broken = false;
   int tallies[MEMBER_DEAD + 1] = {0};
   for (int32_t child = group->cursor; child < group->after; child = members[child].after) {
-    int expired = settling->expired;
+    int expired = evaluation->expired;
     bool is_next = !in_turn || tallies[MEMBER_OPEN] + tallies[MEMBER_DEAD] == 0;
-    enum member_status status = settle(settling, child, is_reached && is_next);
+    enum member_status status = evaluate(evaluation, child, is_reached && is_next);
     is_broken |= status == MEMBER_DEAD && members[child].kind == MEMBER_GUARD;
     tallies[status] += counts(&members[child], group);
-    if (in_turn && status == MEMBER_MET && settling->expired > expired) {
-      stop_acting(settling->wait, at, child);
+    if (in_turn && status == MEMBER_MET && evaluation->expired > expired) {
+      stop_acting(evaluation->wait, at, child);
       group->cursor = child;
     }
   }
@@ -69,26 +69,26 @@ static enum member_status settle_group(struct settling *settling, int32_t at, bo
   return tallies[MEMBER_OPEN] > 0 ? MEMBER_OPEN : MEMBER_MET;
 }
 
-// Until a seq has reached a member, all that can happen to it is that it can no longer be met.
-static enum member_status settle(struct settling *settling, int32_t at, bool is_reached) {
-  struct member_state *member = &settling->wait->members[at];
+// A member that its seq has not reached yet can die, but cannot be met.
+static enum member_status evaluate(struct evaluation *evaluation, int32_t at, bool is_reached) {
+  struct member_state *member = &evaluation->wait->members[at];
   enum member_status status = member->status;
   if (member->kind < MEMBER_ALL) {
-    status = settle_leaf(settling, member, is_reached);
+    status = evaluate_leaf(evaluation, member, is_reached);
   } else if (status == MEMBER_OPEN) {
-    status = settle_group(settling, at, is_reached);
-    if (status != MEMBER_OPEN) stop_acting(settling->wait, at, member->after);
+    status = evaluate_group(evaluation, at, is_reached);
+    if (status != MEMBER_OPEN) stop_acting(evaluation->wait, at, member->after);
     member->is_acting = is_reached && status == MEMBER_OPEN && member->kind == MEMBER_STRICT;
   }
   if (is_reached || status == MEMBER_DEAD) member->status = status;
   return status;
 }
 
-static void settle_all(struct wait *wait, bool at_deadline) {
+static void evaluate_all(struct wait *wait, bool at_deadline) {
   static const enum outcome outcomes[] = {
       [MEMBER_OPEN] = OUTCOME_NONE, [MEMBER_MET] = OUTCOME_MATCHED, [MEMBER_DEAD] = OUTCOME_IMPOSSIBLE};
   stop_acting(wait, 0, wait->count);
-  wait->outcome = outcomes[settle(&(struct settling){wait, at_deadline, 0}, 0, true)];
+  wait->outcome = outcomes[evaluate(&(struct evaluation){wait, at_deadline, 0}, 0, true)];
   wait->due = wait->limit;
   for (const struct member_state *member = wait->members; member < wait->members + wait->count; member++) {
     if (member->kind == MEMBER_QUIET && member->is_acting && member->tally < wait->due) wait->due = member->tally;
@@ -98,7 +98,7 @@ static void settle_all(struct wait *wait, bool at_deadline) {
 void wait_begin(struct wait *wait, double now, double limit_ms) {
   wait->now = now;
   wait->limit = now + limit_ms;
-  settle_all(wait, false);
+  evaluate_all(wait, false);
 }
 
 bool wait_concerns(const struct wait *wait, struct fields *fields) {
@@ -128,8 +128,8 @@ static bool offer_leaf(struct offering *offering, int32_t at) {
   } else {
     member->status = MEMBER_DEAD;
   }
-  struct mark mark = {at, (int32_t)wait->trace_count + 1};
-  if (member->is_named) bytes_append(&wait->marks, &mark, sizeof mark);
+  struct capture capture = {at, (int32_t)wait->trace_count + 1};
+  if (member->is_named) bytes_append(&wait->captures, &capture, sizeof capture);
   return true;
 }
 
@@ -211,9 +211,9 @@ bool wait_take_event(struct wait *wait, struct fields *fields, struct event *eve
     if (member->has_matched && member->is_control) apply_control(wait, member);
   }
   if (!is_taken) return false;
-  add_to_trace(wait, event_keep(event));
+  add_to_trace(wait, event_retain(event));
   wait->now = event->item.due;
-  settle_all(wait, false);
+  evaluate_all(wait, false);
   return true;
 }
 
@@ -223,7 +223,7 @@ void wait_take_deadline(struct wait *wait) {
     return;
   }
   wait->now = wait->due;
-  settle_all(wait, true);
+  evaluate_all(wait, true);
   if (wait->outcome == OUTCOME_NONE && wait->now >= wait->limit) wait->outcome = OUTCOME_TIMEOUT;
 }
 
@@ -233,6 +233,6 @@ void wait_free(struct wait *wait) {
     event_release(wait->trace[position]);
   }
   free_trace(wait);
-  if (wait->marks.data) bytes_free(&wait->marks);
+  if (wait->captures.data) bytes_free(&wait->captures);
   heap_block_free(wait, wait->size);
 }

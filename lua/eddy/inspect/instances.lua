@@ -19,9 +19,9 @@ end
 function instances.find(rule, key, limit)
   local found = {}
   ---@return table? # for the caller to complete, if the instance is wanted
-  local function add(engine, slot, watch)
+  local function add(engine, slot, rule_state)
     local own_key = rule.key and key_of(engine, slot)
-    if watch.rule ~= rule or key ~= nil and own_key ~= key then return nil end
+    if rule_state.rule ~= rule or key ~= nil and own_key ~= key then return nil end
     local now, due, events = native.progress_of(engine.handle, slot)
     found[#found + 1] = { key = own_key, now = now, deadline = due and due < math.huge and due or nil, events = events }
     return found[#found]
@@ -29,17 +29,17 @@ function instances.find(rule, key, limit)
   for engine in pairs(rule.engines) do
     for slot, instance in pairs(engine.instances) do
       if #found == limit then return found end
-      local row = add(engine, slot, instance.start.watch)
+      local row = add(engine, slot, instance.start.rule_state)
       if row then
         row.event, row.calling = instance.start.event, not instance.is_parked or nil
         row.at = select(2, errors.traceback(instance.thread))
       end
     end
-    for slot, watch, opening in engine:dormant() do
+    for slot, rule_state, first_wait in engine:dormant() do
       if #found == limit then return found end
-      local row = add(engine, slot, engine.watches[watch])
+      local row = add(engine, slot, engine.watches[rule_state])
       if row then
-        row.at, row.event = engine.openings[opening].where, (native.starting_event(engine.handle, slot))
+        row.at, row.event = engine.first_waits[first_wait].where, (native.starting_event(engine.handle, slot))
       end
     end
   end

@@ -123,8 +123,8 @@ function Tracer:rule(rule)
   local OUTCOMES = require("eddy.rule.calls").OUTCOMES
   ---@param start eddy.Start
   local function note(start, verb, ...)
-    if start.watch.rule ~= rule or not self:admits() then return end
-    local source = start.watch.sink.sources[start.source]
+    if start.rule_state.rule ~= rule or not self:admits() then return end
+    local source = start.rule_state.sink.sources[start.source]
     self:record(
       rule.name .. ": " .. require("eddy.stream.contract").place(source.name, source.unit, start.id),
       verb,
@@ -140,7 +140,7 @@ function Tracer:rule(rule)
     end
   end)
   rule:find_opening()
-  wrap_in(instance, "enrol", function(enrol)
+  wrap_in(instance, "register", function(enrol)
     return function(enrolled, engine, slot, start)
       enrol(enrolled, engine, slot, start)
       if instance.woken ~= enrolled then note(start, "starts", start.event) end
@@ -152,7 +152,7 @@ function Tracer:rule(rule)
       note(woken.start, OUTCOMES[outcome] or "tests", unpack { events })
     end
   end)
-  wrap_in(instance, "strike_off", function(remove)
+  wrap_in(instance, "unregister", function(remove)
     return function(removed, is_dropped)
       note(removed.start, "ends")
       return remove(removed, is_dropped)

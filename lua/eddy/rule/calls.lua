@@ -8,13 +8,18 @@ local member = require "eddy.rule.member"
 local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
 local notes = require "eddy.rule.notes"
+local C = require("eddy.base.host").bind "rule/wait"
 
-local ARRAY, WAIT, begin_wait, judge, running =
-  codec.array, fiber.WAIT, native.begin_wait, native.judge, instance.running
+local ARRAY, WAIT, begin_wait, test_event, running =
+  codec.array, fiber.WAIT, native.begin_wait, native.test_event, instance.running
 
----By `enum outcome`.
-local OUTCOMES = { "matched", "impossible", "timeout", "ended" }
-local MATCHED = 1
+local MATCHED = C.OUTCOME_MATCHED
+local OUTCOMES = {
+  [MATCHED] = "matched",
+  [C.OUTCOME_IMPOSSIBLE] = "impossible",
+  [C.OUTCOME_TIMEOUT] = "timeout",
+  [C.OUTCOME_ENDED] = "ended",
+}
 
 local calls = { OUTCOMES = OUTCOMES }
 
@@ -38,20 +43,20 @@ end
 ---@param self eddy.Instance
 ---@return integer|false outcome
 ---@return any events
----@return integer[]? marks
+---@return integer[]? captures
 local function park(self)
-  local past = self.engine.ledger and self.start.past
-  if past then
-    local outcome, events, marks = past:replay(self)
-    if outcome ~= nil then return outcome, events, marks end
+  local replay = self.engine.ledger and self.start.replay
+  if replay then
+    local outcome, events, captures = replay:resume_wait(self)
+    if outcome ~= nil then return outcome, events, captures end
   end
   self.engine.sink:after_action()
   self.is_parked = true
-  local outcome, events, marks = native.park(self.engine.handle, self.slot, self.thread, WAIT)
+  local outcome, events, captures = native.park(self.engine.handle, self.slot, self.thread, WAIT)
   self.is_parked = false
   if not outcome then events = self.engine:share(events) end
   instance.wake(self, outcome, events)
-  return outcome, events, marks
+  return outcome, events, captures
 end
 
 ---Calls one of the user's predicates or probes, which must leave the wait in place.
@@ -72,18 +77,19 @@ end
 ---@param event any one that others share
 ---@return integer? outcome
 ---@return any[]? events
----@return integer[]? marks
+---@return integer[]? captures
 local function offer(self, all, event)
   local handle, slot = self.engine.handle, self.slot
-  local asked, outcome, events, marks = judge(handle, slot)
+  local asked, outcome, events, captures = test_event(handle, slot)
   while type(asked) == "number" do
-    asked, outcome, events, marks = judge(handle, slot, asked, call_within(self, notes.accept, all[asked], event))
+    asked, outcome, events, captures =
+      test_event(handle, slot, asked, call_within(self, notes.accept, all[asked], event))
   end
-  if not asked then return outcome, events, marks end
+  if not asked then return outcome, events, captures end
   for _, number in ipairs(asked) do
     call_within(self, all[number].leaf.probe, message.copy(event))
   end
-  return outcome, events, marks
+  return outcome, events, captures
 end
 
 ---@param self eddy.Instance
@@ -99,11 +105,11 @@ local function wait_with_notes(self, all, limit_ms)
       native.set_targets(handle, self.slot, number, pause, resume, target(leaf, "stop", members))
     end
   end
-  local outcome, events, marks = native.open_wait(handle, self.slot, limit_ms)
+  local outcome, events, captures = native.open_wait(handle, self.slot, limit_ms)
   while not outcome do
-    outcome, events, marks = park(self)
+    outcome, events, captures = park(self)
     if not outcome then
-      outcome, events, marks = offer(self, all, events)
+      outcome, events, captures = offer(self, all, events)
     end
   end
   self.has_waited = true
@@ -111,30 +117,30 @@ local function wait_with_notes(self, all, limit_ms)
   for id in pairs(members) do
     result.by[id] = setmetatable({}, ARRAY)
   end
-  marks = marks or {}
-  for at = 1, #marks, 2 do
-    table.insert(result.by[all[marks[at]].leaf.id], events[marks[at + 1]])
+  captures = captures or {}
+  for at = 1, #captures, 2 do
+    table.insert(result.by[all[captures[at]].leaf.id], events[captures[at + 1]])
   end
   return result
 end
 
 local detours_left = 32
 
----LuaJIT has one try at compiling what follows a call of the host, and the first results set things up in ways that
----spoil it. So at first there follows only another such call. The way round that then gets several tries.
+---Aborts tracing for the first 32 waits, so that LuaJIT compiles the steady-state path. It tries only once to compile
+---the code after a C call, and the first waits take set-up paths. After this extra C call it tries several times.
 local function detour()
   detours_left = detours_left - 1
   fiber.isyieldable()
 end
 
 ---@type eddy.Member?
-local in_hand
+local pending_member
 
 ---A variable that held the member during the wait would keep the user's tables alive as long.
 ---@return eddy.Member?
 local function hand_over()
-  local given = in_hand
-  in_hand = nil
+  local given = pending_member
+  pending_member = nil
   return given
 end
 
@@ -156,7 +162,7 @@ end
 ---For the wait that it was dormant in.
 ---@param self eddy.Instance
 ---@return eddy.WaitResult
-local function end_opening(self)
+local function end_first_wait(self)
   local outcome, events = instance.outcome, instance.trace or nil
   instance.woken, instance.trace = false, false
   if instance.displaced then instance.restore_upvalues() end
@@ -173,11 +179,11 @@ local function wait_for(what, given, limit_ms)
   local current = fiber.current --[[@as eddy.Fiber]]
   -- Whether Lua can suspend here is asked along with the rest, as it takes a call that cannot be compiled.
   if current.cancelled or fiber.doom or current.barriers > 0 then fiber.prepare(what) end
-  if instance.woken == self then return end_opening(self) end
+  if instance.woken == self then return end_first_wait(self) end
   local engine = self.engine
-  local signal = not (engine.ledger and self.start.past) and WAIT
+  local signal = not (engine.ledger and self.start.replay) and WAIT
   engine.sink:after_action()
-  self.is_parked, in_hand, given = true, given, nil -- luacheck: ignore 311
+  self.is_parked, pending_member, given = true, given, nil -- luacheck: ignore 311
   local outcome, events, culprit =
     begin_wait(engine.handle, self.slot, limit_ms, self.thread, signal, hand_over(), self, self.start, self.success)
   self.is_parked = false

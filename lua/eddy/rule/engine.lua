@@ -10,9 +10,10 @@ local instance = require "eddy.rule.instance"
 local memory = require "eddy.runtime.memory"
 local native = require "eddy.rule.native"
 local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "rule/engine"
 
 local WHAT = "a rule"
-local ACTIONS_PER_BREATH = 32
+local ACTIONS_PER_YIELD = 32
 
 ---@class eddy.EventSource as much of an origin as outlives its tickets
 ---@field name string
@@ -32,23 +33,23 @@ local ACTIONS_PER_BREATH = 32
 ---@field on_caught_up fun(self: any) a held key has gone on, which may have made room or set deadlines
 
 ---One rule at work in an engine.
----@class eddy.Watch
+---@class eddy.RuleState
 ---@field rule eddy.Rule
 ---@field sink eddy.RuleSink
 ---@field census ffi.cdata* `int32_t *`: the rule's live instances on all cells
 ---@field is_durable? boolean
----@field ledger? eddy.Ledger its engine's
+---@field ledger? eddy.Journal its engine's
 ---@field is_retired boolean a reload has taken it away; its instances go on, but no later event starts one
 
 ---@class eddy.Engine
 ---@field handle userdata
 ---@field sink eddy.RuleSink
----@field watches eddy.Watch[]
+---@field watches eddy.RuleState[]
 ---@field instances table<integer, eddy.Instance> by slot, but for the dormant
 ---@field count integer of those
 ---@field peak integer the most since that table was made
----@field openings eddy.Opening[] by the host's number
----@field ledger eddy.Ledger|false if its one rule is durable
+---@field first_waits eddy.FirstWait[] by the host's number
+---@field ledger eddy.Journal|false if its one rule is durable
 ---@field timeline? eddy.Timeline unless each event is fed with its time
 ---@field spread? eddy.Spread if the instances live on other cells
 ---@field private shared any the event that is being tested
@@ -69,7 +70,7 @@ local function steps_of(path)
   return steps
 end
 
----@param watches eddy.Watch[]
+---@param watches eddy.RuleState[]
 ---@param sink eddy.RuleSink
 ---@param timing? eddy.Timing
 ---@param forwards? boolean
@@ -84,12 +85,12 @@ function Engine.new(watches, sink, timing, forwards)
     instances = {},
     count = 0,
     peak = 0,
-    openings = {},
+    first_waits = {},
     ledger = false,
     is_cut_off = false,
   }, Engine)
-  for _, watch in ipairs(watches) do
-    watch.rule.engines[self] = true
+  for _, rule_state in ipairs(watches) do
+    rule_state.rule.engines[self] = true
   end
   self:refresh()
   return self
@@ -97,18 +98,19 @@ end
 
 ---Tells the host how the watches stand now.
 function Engine:refresh()
-  for number, watch in ipairs(self.watches) do
-    local rule = watch.rule
-    local key, most, is_retired = steps_of(rule.key), rule.max_instances, watch.is_retired
+  for number, rule_state in ipairs(self.watches) do
+    local rule = rule_state.rule
+    local key, most, is_retired = steps_of(rule.key), rule.max_instances, rule_state.is_retired
     local starts, live = rule.starts_count, rule.live_count
-    native.set_watch(self.handle, number, rule.on, rule.overlap, most, watch.census, key, starts, live, is_retired)
-    local opening = not is_retired and rule:find_opening()
-    local place = opening and native.set_opening(self.handle, number, opening.member, opening.limit_ms, opening.paths)
-    if opening and place then self.openings[place] = opening end
+    native.set_rule(self.handle, number, rule.on, rule.overlap, most, rule_state.census, key, starts, live, is_retired)
+    local first_wait = not is_retired and rule:find_opening()
+    local place = first_wait
+      and native.set_first_wait(self.handle, number, first_wait.member, first_wait.limit_ms, first_wait.paths)
+    if first_wait and place then self.first_waits[place] = first_wait end
   end
 end
 
----For a loop over each dormant instance's slot, and the numbers of its watch and its opening.
+---For a loop over each dormant instance's slot, and the numbers of its watch and its first wait.
 ---@return function, userdata, integer
 function Engine:dormant() return native.next_dormant, self.handle, 0 end
 
@@ -133,19 +135,19 @@ local function on_key(self, number, event)
   self.key = codec.native.pack(key)
   native.set_key(self.handle, self.key)
   if not err then return end
-  native.skip_watch(self.handle)
+  native.skip_rule(self.handle)
   self:refuse(err)
 end
 
 local function on_on(self, number, event)
   local starts, err = self.watches[number].rule.starts(self:share(event))
-  if not starts then native.skip_watch(self.handle) end
+  if not starts then native.skip_rule(self.handle) end
   if err then self:refuse(err) end
 end
 
 ---@param self eddy.Engine
 ---@return eddy.Error? # why the memory limit leaves no room for another instance
-local function judge_memory(self)
+local function check_memory(self)
   local held = select(3, native.status(self.handle))
   for _, rule in pairs(declarations.all "rule") do
     held = held + (rule --[[@as eddy.Rule]]).live_count[0]
@@ -154,22 +156,22 @@ local function judge_memory(self)
 end
 
 ---@return eddy.Error? # why it leaves none even for another event
-function Engine:judge_growth()
-  local err = memory.is_far_passed() and judge_memory(self)
+function Engine:check_growth()
+  local err = memory.is_far_passed() and check_memory(self)
   -- Judging may have collected the garbage.
   return err and memory.is_far_passed() and err or nil
 end
 
 local function on_room(self, number, event)
   self:share(event)
-  local err = judge_memory(self)
+  local err = check_memory(self)
   if not err then return end
-  native.skip_watch(self.handle)
+  native.skip_rule(self.handle)
   self:refuse(errors.bare(err.kind, self.watches[number].rule.what .. " cannot start an instance: " .. err.message))
 end
 
 local function on_growth(self, number, slot)
-  local err, grown = self:judge_growth(), self.instances[slot]
+  local err, grown = self:check_growth(), self.instances[slot]
   if not err then return end
   local start = grown and grown.start or Start.new(self.watches[number], native.starting_event(self.handle, slot))
   start:fail(errors.bare(err.kind, "the instance's trace cannot grow: " .. err.message))
@@ -195,16 +197,27 @@ end
 
 local function on_forward(self, ...) return self.spread:forward(...) end
 
-local function on_left(_, ok, value) return instance.take_back(ok, value) end
+local function on_returned(_, ok, value) return instance.on_returned(ok, value) end
 
----By `enum action`; host/rule/step.c gives their arguments.
-local ACTIONS = { on_time, on_key, on_on, on_room, on_no_key, on_full, on_stalled, on_growth, on_forward, on_left }
-local NONE, BLOCKED = 0, #ACTIONS + 2
+---host/rule/step.c gives their arguments.
+local ACTIONS = {
+  [C.ACTION_TIME] = on_time,
+  [C.ACTION_KEY] = on_key,
+  [C.ACTION_ON] = on_on,
+  [C.ACTION_ROOM] = on_room,
+  [C.ACTION_NO_KEY] = on_no_key,
+  [C.ACTION_FULL] = on_full,
+  [C.ACTION_STALLED] = on_stalled,
+  [C.ACTION_GROWTH] = on_growth,
+  [C.ACTION_FORWARD] = on_forward,
+  [C.ACTION_RETURNED] = on_returned,
+}
+local NONE, BLOCKED = C.ACTION_NONE, C.ACTION_BLOCKED
 
 ---Lets the cell's other handlers run if the turn is over, and waits while the sink is full.
 ---@param sink eddy.RuleSink
 ---@param is_blocked boolean
-local function breathe(sink, is_blocked)
+local function yield_if_due(sink, is_blocked)
   if is_blocked then sink.room:wait(WHAT) end
   if cell.turn_is_over() then wait.turn(WHAT) end
   while sink:is_full() do
@@ -216,15 +229,15 @@ end
 ---@param gives_way? boolean return, rather than wait, while too much is held
 ---@return boolean done false if the end of the run cut it off
 function Engine:run(gives_way)
-  local sink, until_breath = self.sink, ACTIONS_PER_BREATH
+  local sink, until_yield = self.sink, ACTIONS_PER_YIELD
   while not (self.is_cut_off or fiber.doom) do
-    local action, left, first, second, third, fourth, fifth, sixth = instance.step(self, until_breath)
+    local action, left, first, second, third, fourth, fifth, sixth = instance.step(self, until_yield)
     if action == NONE or action == BLOCKED and gives_way then return true end
     if ACTIONS[action] then ACTIONS[action](self, first, second, third, fourth, fifth, sixth) end
-    until_breath = left
-    if until_breath == 0 or action == BLOCKED then
-      until_breath = ACTIONS_PER_BREATH
-      if not pcall(breathe, sink, action == BLOCKED) then self.is_cut_off = true end
+    until_yield = left
+    if until_yield == 0 or action == BLOCKED then
+      until_yield = ACTIONS_PER_YIELD
+      if not pcall(yield_if_due, sink, action == BLOCKED) then self.is_cut_off = true end
     end
     sink:after_action()
   end

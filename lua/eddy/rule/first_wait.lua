@@ -1,8 +1,8 @@
--- Finds a rule's opening (host/rule/opening.h) by rehearsing the bytecode of its `run` up to the first wait.
+-- Finds a rule's first wait (host/rule/first_wait.h) by rehearsing the bytecode of its `run` up to the first wait.
 --
 -- It follows only what nobody could observe: constants, table constructors, reads of the starting event's fields and
 -- calls of `cep`'s constructors. No branch is among those, so every instance takes this path. Anything else raises, and
--- the rule then has no opening.
+-- the rule then has no first wait.
 local bit = require "bit"
 local calls = require "eddy.rule.calls"
 local member = require "eddy.rule.member"
@@ -17,8 +17,8 @@ local TGETS, TSETS, TSETB, TSETM, CALLM, CALL, CALLMT, CALLT = 57, 61, 62, 63, 6
 local FIRST_ARGUMENT = require("ffi").abi "gc64" and 2 or 1
 local PRIMITIVES = { false, true }
 
--- A field's *stand-in* is a multiple of this, which no program writes.
-local STAND_IN = 2 ^ -1000 * math.pi
+-- A field's *dummy value* is a multiple of this, which no program writes.
+local DUMMY = 2 ^ -1000 * math.pi
 
 local MAKERS = { [member.all] = true, [member.any] = true, [member.seq] = true, [member.no] = true, [member.on] = true }
 MAKERS[is.one_of], MAKERS[is.present] = true, true
@@ -26,12 +26,12 @@ local COMPARISONS = { [is.ne] = true, [is.lt] = true, [is.le] = true, [is.gt] = 
 
 ---Its list part is the names on the way to a field.
 ---@class eddy.FieldPath
----@field needs_number? boolean a constructor is given the field, and might raise for a value unlike its stand-in
+---@field needs_number? boolean a constructor is given the field, and might raise for a value unlike its dummy value
 
 ---Its list part is `run`, and then the number and the value of each upvalue that it rests on.
----@class eddy.Opening
+---@class eddy.FirstWait
 ---@field script eddy.Script
----@field paths table<number, eddy.FieldPath> of the fields that it reads, by stand-in
+---@field paths table<number, eddy.FieldPath> of the fields that it reads, by dummy value
 ---@field member? eddy.Member
 ---@field limit_ms? number
 ---@field where? string the wait's file and line
@@ -39,43 +39,43 @@ local COMPARISONS = { [is.ne] = true, [is.lt] = true, [is.le] = true, [is.gt] = 
 ---The starting event, or a field of it.
 ---@class eddy.EventPart
 ---@field path eddy.FieldPath
----@field stand_in number
+---@field dummy number
 ---@field is_used? boolean as a value, so that it can have no parts
 local Part = {}
 
----@class eddy.Rehearsal
+---@class eddy.Analysis
 ---@field run function
----@field opening eddy.Opening
+---@field first_wait eddy.FirstWait
 ---@field at integer the instruction in hand
 ---@field registers any[]
 ---@field made table<table, boolean> the tables that it may fill
-local Rehearsal = {}
-Rehearsal.__index = Rehearsal
+local Analysis = {}
+Analysis.__index = Analysis
 
 -- What `success` and `failure` are here.
 local UNUSABLE = {}
 
 ---@param register integer
 ---@param value any
-function Rehearsal:set(register, value) self.registers[register] = value end
+function Analysis:set(register, value) self.registers[register] = value end
 
 ---@param register integer
 ---@param may_be_field? boolean
 ---@return any
-function Rehearsal:get(register, may_be_field)
+function Analysis:get(register, may_be_field)
   local value = self.registers[register]
   if getmetatable(value) ~= Part then return assert(value ~= UNUSABLE) and value end
   value.is_used = true
-  return assert(may_be_field and self.opening.paths[value.stand_in]) and value.stand_in
+  return assert(may_be_field and self.first_wait.paths[value.dummy]) and value.dummy
 end
 
 ---@param number integer
 ---@return any
-function Rehearsal:constant(number) return util.funck(self.run, -number - 1) end
+function Analysis:constant(number) return util.funck(self.run, -number - 1) end
 
 ---@param model table
 ---@return table
-function Rehearsal:new_table(model)
+function Analysis:new_table(model)
   local made = {}
   for key, value in pairs(model) do
     if type(value) ~= "table" then made[key] = value end
@@ -87,56 +87,56 @@ end
 ---@param register integer
 ---@param key any
 ---@param value any
-function Rehearsal:fill(register, key, value)
+function Analysis:fill(register, key, value)
   assert(self.made[self.registers[register]])
   self.registers[register][key] = value
 end
 
 ---@param number integer
 ---@return any
-function Rehearsal:upvalue(number)
+function Analysis:upvalue(number)
   local _, value = debug.getupvalue(self.run, number)
   if type(value) ~= "string" and type(value) ~= "number" then
     assert(rawequal(value, require "eddy.cep") or MAKERS[value] or COMPARISONS[value] or calls.terms[value])
   end
-  for at = 2, #self.opening, 2 do
-    if self.opening[at] == number then return value end
+  for at = 2, #self.first_wait, 2 do
+    if self.first_wait[at] == number then return value end
   end
-  table.insert(self.opening, number)
-  table.insert(self.opening, value)
+  table.insert(self.first_wait, number)
+  table.insert(self.first_wait, value)
   return value
 end
 
 ---@param holder any
 ---@param name string
 ---@return any
-function Rehearsal:index(holder, name)
+function Analysis:index(holder, name)
   if getmetatable(holder) ~= Part then return assert(rawequal(holder, require "eddy.cep")) and holder[name] end
   assert(not holder.is_used)
-  local part = setmetatable({ path = { unpack(holder.path) }, stand_in = self.at * STAND_IN }, Part)
+  local part = setmetatable({ path = { unpack(holder.path) }, dummy = self.at * DUMMY }, Part)
   table.insert(part.path, name)
-  self.opening.paths[holder.stand_in], self.opening.paths[part.stand_in] = nil, part.path
+  self.first_wait.paths[holder.dummy], self.first_wait.paths[part.dummy] = nil, part.path
   return part
 end
 
 ---@param values any[]
-function Rehearsal:need_numbers(values)
+function Analysis:need_numbers(values)
   for _, value in pairs(values) do
-    if self.opening.paths[value] then self.opening.paths[value].needs_number = true end
+    if self.first_wait.paths[value] then self.first_wait.paths[value].needs_number = true end
   end
 end
 
 ---@param base integer
 ---@param count integer of its arguments
 ---@param gives_one boolean
-function Rehearsal:call(base, count, gives_one)
-  local callee, arguments, opening = self.registers[base], {}, self.opening
+function Analysis:call(base, count, gives_one)
+  local callee, arguments, first_wait = self.registers[base], {}, self.first_wait
   for number = 1, count do
     arguments[number] = self:get(base + FIRST_ARGUMENT + number - 1, COMPARISONS[callee])
   end
   if calls.terms[callee] then
-    opening.member, opening.limit_ms = calls.terms[callee](unpack(arguments, 1, count))
-    opening.where = opening.script.where:gsub("%d+$", util.funcinfo(self.run, self.at).currentline)
+    first_wait.member, first_wait.limit_ms = calls.terms[callee](unpack(arguments, 1, count))
+    first_wait.where = first_wait.script.where:gsub("%d+$", util.funcinfo(self.run, self.at).currentline)
   else
     assert(gives_one and (MAKERS[callee] or COMPARISONS[callee]))
     self:set(base, callee(unpack(arguments, 1, count)))
@@ -145,7 +145,7 @@ function Rehearsal:call(base, count, gives_one)
 end
 
 ---By opcode. Each is given the operands A, B, C and D.
----@type table<integer, fun(self: eddy.Rehearsal, a: integer, b: integer, c: integer, d: integer)>
+---@type table<integer, fun(self: eddy.Analysis, a: integer, b: integer, c: integer, d: integer)>
 local INSTRUCTIONS = {
   [MOV] = function(self, a, _, _, d) self:set(a, self.registers[d]) end,
   [KSTR] = function(self, a, _, _, d) self:set(a, self:constant(d)) end,
@@ -167,25 +167,25 @@ local INSTRUCTIONS = {
 }
 
 ---@param script eddy.Script
----@return eddy.Opening
-local function rehearse(script)
-  local opening = { script.call, script = script, paths = {} }
-  local self = setmetatable({ run = script.call, opening = opening, at = 0, registers = {}, made = {} }, Rehearsal)
+---@return eddy.FirstWait
+local function analyse(script)
+  local first_wait = { script.call, script = script, paths = {} }
+  local self = setmetatable({ run = script.call, first_wait = first_wait, at = 0, registers = {}, made = {} }, Analysis)
   for register = 0, util.funcinfo(script.call).params - 1 do
-    self:set(register, register > 0 and UNUSABLE or setmetatable({ path = {}, stand_in = 0 }, Part))
+    self:set(register, register > 0 and UNUSABLE or setmetatable({ path = {}, dummy = 0 }, Part))
   end
-  while not opening.where do
+  while not first_wait.where do
     self.at = self.at + 1
     local code = assert(util.funcbc(script.call, self.at))
     local a, b, c, d = band(rshift(code, 8), 255), rshift(code, 24), band(rshift(code, 16), 255), rshift(code, 16)
     INSTRUCTIONS[band(code, 255)](self, a, b, c, d)
   end
-  return opening
+  return first_wait
 end
 
 ---@param script eddy.Script a rule's
----@return eddy.Opening|false
+---@return eddy.FirstWait|false
 return function(script)
-  local has_one, opening = pcall(rehearse, script)
-  return has_one and opening
+  local has_one, first_wait = pcall(analyse, script)
+  return has_one and first_wait
 end

@@ -1,8 +1,8 @@
 -- An instance: a rule's `run` on a coroutine of its own.
 --
--- The host resumes it directly, under a fiber that is only lent. Mostly it comes back *parked* in `cep.wait`, or has
--- ended. If it waits for anything else it is *calling out*: it keeps that fiber, and goes on by itself until it parks
--- or ends.
+-- The host resumes it directly, on one fiber that all instances share. Mostly it comes back *parked* in `cep.wait`, or
+-- has ended. If it waits for anything else it is *calling out*: it keeps that fiber, and goes on by itself until it
+-- parks or ends.
 local Start = require "eddy.rule.start"
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
@@ -12,7 +12,7 @@ local native = require "eddy.rule.native"
 local raw = require("eddy.runtime.coroutines").raw
 local watchdog = require "eddy.runtime.watchdog"
 
-local resume, yield, WAIT, retire, step = raw.resume, raw.yield, fiber.WAIT, native.retire, native.step
+local resume, yield, WAIT, recycle, step = raw.resume, raw.yield, fiber.WAIT, native.recycle, native.step
 
 local MOST_SPARE = 1024
 local DONE = {}
@@ -34,29 +34,29 @@ local instance = {
   outcome = false, ---@type integer|false
   trace = false, ---@type any
   ---Meanwhile, if the upvalues of that `run` have changed since it started: what they are to be again.
-  displaced = false, ---@type { opening: eddy.Opening, values: any[] }|false
+  displaced = false, ---@type { first wait: eddy.FirstWait, values: any[] }|false
 }
 
 ---Lets `run` come to its wait as it would have when the instance started.
----@param opening eddy.Opening
-local function rewind_upvalues(opening)
-  local run, present = opening.script.call, {}
-  instance.displaced = { opening = opening, values = present }
-  for at = 2, #opening, 2 do
-    present[at] = select(2, debug.getupvalue(run, opening[at]))
-    debug.setupvalue(run, opening[at], opening[at + 1])
+---@param first_wait eddy.FirstWait
+local function rewind_upvalues(first_wait)
+  local run, present = first_wait.script.call, {}
+  instance.displaced = { first_wait = first_wait, values = present }
+  for at = 2, #first_wait, 2 do
+    present[at] = select(2, debug.getupvalue(run, first_wait[at]))
+    debug.setupvalue(run, first_wait[at], first_wait[at + 1])
   end
 end
 
 function instance.restore_upvalues()
-  local opening, present = instance.displaced.opening, instance.displaced.values
+  local first_wait, present = instance.displaced.first_wait, instance.displaced.values
   instance.displaced = false
-  for at = 2, #opening, 2 do
-    debug.setupvalue(opening.script.call, opening[at], present[at])
+  for at = 2, #first_wait, 2 do
+    debug.setupvalue(first_wait.script.call, first_wait[at], present[at])
   end
 end
 
-local lent = fiber.new()
+local shared_fiber = fiber.new()
 
 ---Coroutines with no instance. The host starts the next on the one in `starter`.
 ---@type (thread|false)[], (thread|false)[], integer
@@ -73,15 +73,15 @@ end
 ---@param self eddy.Instance the one that the host has just resumed
 local function enter(self)
   local start = self.start
-  lent.owner, lent.context, lent.thread = self, start, self.thread
-  watchdog.begin(start.watch.rule.kind)
+  shared_fiber.owner, shared_fiber.context, shared_fiber.thread = self, start, self.thread
+  watchdog.begin(start.rule_state.rule.kind)
 end
 
 ---@param self eddy.Instance a spare one
 ---@param engine eddy.Engine
 ---@param slot integer
 ---@param start eddy.Start
-function instance.enrol(self, engine, slot, start)
+function instance.register(self, engine, slot, start)
   self.start, self.engine, self.slot, self.is_parked = start, engine, slot, false
   engine.instances[slot], engine.count = self, engine.count + 1
   engine.peak = math.max(engine.peak, engine.count)
@@ -90,16 +90,16 @@ end
 
 ---It has been resumed in its wait.
 ---@param self eddy.Instance
----@param _outcome integer|false false if it is to judge an event
+---@param _outcome integer|false false if it is to test an event
 ---@param _events any the trace, or that event; these two are for `eddy trace`
 function instance.wake(self, _outcome, _events) enter(self) end
 
 ---Lua's half of removing it.
 ---@param self eddy.Instance
 ---@param is_dropped? boolean
-function instance.strike_off(self, is_dropped)
+function instance.unregister(self, is_dropped)
   local engine = self.engine
-  if engine.ledger and self.start.past and not is_dropped then self.start.past:finish(self.start) end
+  if engine.ledger and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
   engine.instances[self.slot], engine.count = nil, engine.count - 1
   if engine.count == 0 and engine.peak > MOST_SPARE then
     engine.instances, engine.peak = {}, 0
@@ -110,7 +110,7 @@ end
 ---@param self eddy.Instance
 ---@param is_dropped? boolean the end of the run has cut it short
 function instance.remove(self, is_dropped)
-  instance.strike_off(self, is_dropped)
+  instance.unregister(self, is_dropped)
   native.remove(self.engine.handle, self.slot, is_dropped)
 end
 
@@ -120,7 +120,7 @@ local new_thread
 ---@param self eddy.Instance
 ---@param engine eddy.Engine
 ---@param slot integer
----@param watch eddy.Watch
+---@param rule_state eddy.RuleState
 ---@param event any
 ---@param source integer
 ---@param id any
@@ -128,7 +128,7 @@ local new_thread
 ---@return function run
 ---@return function? success
 ---@return function? failure
-local function open(self, engine, slot, watch, event, source, id, script)
+local function open(self, engine, slot, rule_state, event, source, id, script)
   if spare_count == 0 then
     starter[1] = new_thread()
   else
@@ -136,12 +136,12 @@ local function open(self, engine, slot, watch, event, source, id, script)
   end
   local start, success, failure
   if script.settles_itself then
-    start, success, failure = Start.bound(watch, event, source, id, script.takes_failure)
+    start, success, failure = Start.bound(rule_state, event, source, id, script.takes_failure)
   else
-    start = Start.new(watch, event, source, id)
+    start = Start.new(rule_state, event, source, id)
   end
   self.success = success or false
-  instance.enrol(self, engine, slot, start)
+  instance.register(self, engine, slot, start)
   return script.call, success, failure
 end
 
@@ -168,32 +168,32 @@ end
 ---@param self eddy.Instance one that has ended
 ---@return any ...
 local function rest(self)
-  if fiber.current ~= lent or fiber.doom then return yield(DONE) end
+  if fiber.current ~= shared_fiber or fiber.doom then return yield(DONE) end
   local engine = self.engine
-  instance.strike_off(self)
+  instance.unregister(self)
   engine.sink:after_action()
   keep_spare(self)
-  return retire(engine.handle, self.slot)
+  return recycle(engine.handle, self.slot)
 end
 
----An instance's `origin` is its opening if it was dormant, and its past if it is being recovered. An opening `holds`
----while its upvalues are as they were.
+---An instance's `origin` is its first wait if it was dormant, and its replay if it is being recovered. `holds` tells
+---whether the first wait's upvalues are unchanged.
 ---@param self eddy.Instance
 local function serve(self)
   local engine, slot, number, event, source, id, origin, holds, outcome, trace = yield()
   while true do
-    local watch = engine.watches[number]
+    local rule_state = engine.watches[number]
     instance.woken = outcome and self or false
     local call, success, failure =
-      open(self, engine, slot, watch, event, source, id, (outcome and origin or watch.rule).script)
+      open(self, engine, slot, rule_state, event, source, id, (outcome and origin or rule_state.rule).script)
     if outcome then
       instance.outcome, instance.trace = outcome, trace or false
       if not holds then rewind_upvalues(origin) end
     elseif origin then
-      self.start.past = origin
+      self.start.replay = origin
     end
     -- A spare one must not keep them alive.
-    engine, watch, event, id, origin, trace = nil, nil, nil, nil, nil, nil -- luacheck: ignore 311
+    engine, rule_state, event, id, origin, trace = nil, nil, nil, nil, nil, nil -- luacheck: ignore 311
     perform(self, call, success, failure)
     ---@diagnostic disable-next-line: cast-local-type
     call, success, failure = nil, nil, nil -- luacheck: ignore 311
@@ -260,8 +260,8 @@ end
 ---The instance that ran last has come back by some other way than the host's `park` or `retire`.
 ---@param ok boolean
 ---@param value any
-function instance.take_back(ok, value)
-  local runner = lent
+function instance.on_returned(ok, value)
+  local runner = shared_fiber
   local self = runner.owner
   if instance.displaced then instance.restore_upvalues() end
   -- Memory ran out before the instance had been entered, so the owner is another.
@@ -271,7 +271,7 @@ function instance.take_back(ok, value)
     runner.owner, runner.thread = false, false
   end
   if value ~= WAIT then return finish(self, ok, value) end
-  lent, runner.kind, cell.load.work = fiber.new(), self.start.watch.rule.kind, cell.load.work + 1
+  shared_fiber, runner.kind, cell.load.work = fiber.new(), self.start.rule_state.rule.kind, cell.load.work + 1
   self.runner = runner
   fiber.adopt(runner, on_return)
   native.begin_call(self.engine.handle, self.slot)
@@ -283,9 +283,9 @@ end
 ---@return any ...
 function instance.step(engine, most)
   local outer = fiber.current
-  fiber.current = lent
+  fiber.current = shared_fiber
   local action, left, first, second, third, fourth, fifth, sixth =
-    step(engine.handle, engine, starter, most, engine.openings)
+    step(engine.handle, engine, starter, most, engine.first_waits)
   fiber.current = outer
   return action, left, first, second, third, fourth, fifth, sixth
 end
@@ -296,14 +296,14 @@ end
 ---@param event any
 ---@param source integer
 ---@param id any
----@param past eddy.Past
-function instance.recover(engine, slot, event, source, id, past)
+---@param replay eddy.Replay
+function instance.recover(engine, slot, event, source, id, replay)
   local outer = fiber.current
-  fiber.current = lent
-  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, 1, event, source, id, past)
+  fiber.current = shared_fiber
+  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, 1, event, source, id, replay)
   fiber.current = outer
-  local has_rested = ok and (value == nil or lent.owner.is_parked)
-  if not has_rested then instance.take_back(ok, value) end
+  local has_yielded = ok and (value == nil or shared_fiber.owner.is_parked)
+  if not has_yielded then instance.on_returned(ok, value) end
 end
 
 ---@param what string the call that the user made

@@ -5,12 +5,13 @@ local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local options = require "eddy.base.options"
 local pattern = require "eddy.value.pattern"
+local C = require("eddy.base.host").bind "rule/wait"
 local NULL = require("eddy.value.codec").null
 
 local member = {}
 
--- As `enum member_kind` in host/rule/wait.h.
-local TAKE, GUARD, QUIET, ALL, ANY, SEQ, STRICT = 0, 1, 2, 3, 4, 5, 6
+local TAKE, GUARD, QUIET = C.MEMBER_TAKE, C.MEMBER_GUARD, C.MEMBER_QUIET
+local ALL, ANY, SEQ, STRICT = C.MEMBER_ALL, C.MEMBER_ANY, C.MEMBER_SEQ, C.MEMBER_STRICT
 
 ---A pattern, an eddy.Leaf or an eddy.Group. To name the classes would have editors ask a bare `{}` for their fields.
 ---@alias eddy.Member eddy.Pattern

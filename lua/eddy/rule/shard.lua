@@ -16,55 +16,55 @@ local wait = require "eddy.runtime.wait"
 local MAIN = 0
 
 ---What has happened since the last one.
----@class eddy.OutpostReport
+---@class eddy.ShardReport
 ---@field loads integer how many have been dealt with
 ---@field bytes integer their size
 ---@field count integer of results
 ---@field lines? string
 ---@field next_due? number
 
----@class eddy.Outpost: eddy.RuleSink
+---@class eddy.Shard: eddy.RuleSink
 ---@field number integer its spread's
 ---@field engine eddy.Engine|false false if this cell lacks a rule
 ---@field watch_numbers table<integer, integer> for each of the spread's watches that is here, its number here
 ---@field inbox eddy.Deque of loads, and of functions to call between them
 ---@field is_driven boolean
----@field report eddy.OutpostReport|false one that will be sent before the turn ends
+---@field report eddy.ShardReport|false one that will be sent before the turn ends
 ---@field results string.buffer
-local Outpost = {}
-Outpost.__index = Outpost
+local Shard = {}
+Shard.__index = Shard
 
----@type table<integer, eddy.Outpost>
-local outposts = {}
+---@type table<integer, eddy.Shard>
+local shards = {}
 
 ---The main cell sends no more while its destination is full, and that bounds what can come from here.
 ---@return boolean
-function Outpost:is_full() return false end
+function Shard:is_full() return false end
 
-function Outpost:after_action() end
+function Shard:after_action() end
 
----@param self eddy.Outpost
+---@param self eddy.Shard
 local function send_report(self)
-  local report = self.report --[[@as eddy.OutpostReport]]
+  local report = self.report --[[@as eddy.ShardReport]]
   report.lines, self.report = self.results:get(), false
   report.next_due = self.engine and select(2, native.status(self.engine.handle)) or math.huge
   mail.post(MAIN, "eddy.rule.shard_router", mail.letter():encode(self.number):encode(report))
 end
 
----@return eddy.OutpostReport
-function Outpost:next_report()
+---@return eddy.ShardReport
+function Shard:next_report()
   if not self.report then fiber.spawn(send_report, self) end
   self.report = self.report or { loads = 0, bytes = 0, count = 0 }
-  return self.report --[[@as eddy.OutpostReport]]
+  return self.report --[[@as eddy.ShardReport]]
 end
 
-function Outpost:on_caught_up()
+function Shard:on_caught_up()
   self.room:notify()
   self:next_report()
 end
 
 ---@param value any
-function Outpost:write(value)
+function Shard:write(value)
   encoder.put_line(self.results, value)
   local report = self:next_report()
   report.count = report.count + 1
@@ -75,7 +75,7 @@ end
 ---@param event any
 ---@param source integer
 ---@param id any
-function Outpost:fail(rule, err, event, source, id)
+function Shard:fail(rule, err, event, source, id)
   local letter = mail.letter():encode(self.number)
   local failure = { rule = rule, err = mail.portable(err), event = event, source = source, id = id }
   if not pcall(message.pack, letter, failure) then
@@ -99,7 +99,7 @@ local function take_load(engine, load)
   end
 end
 
----@param self eddy.Outpost
+---@param self eddy.Shard
 local function drive(self)
   local load = new_buffer()
   while self.inbox.count > 0 do
@@ -118,7 +118,7 @@ end
 
 ---@param number integer
 ---@param described { name: string, census: ffi.cdata*, is_retired: boolean, is_durable: boolean }[]
----@return eddy.Outpost
+---@return eddy.Shard
 local function open(number, described)
   local self = setmetatable({
     number = number,
@@ -130,7 +130,7 @@ local function open(number, described)
     report = false,
     results = new_buffer(),
     room = wait.signal(),
-  }, Outpost)
+  }, Shard)
   local watches = {}
   for place, given in ipairs(described) do
     local rule = declarations.find("rule", given.name)
@@ -153,11 +153,11 @@ mail.read("eddy.rule.shard#watches", function(letter)
   local number, described =
     letter:decode(), --[[@as integer]]
     letter:decode() --[[@as table]]
-  outposts[number] = outposts[number] or open(number, described)
+  shards[number] = shards[number] or open(number, described)
   -- The events from before a reload may still start instances.
-  Outpost.enqueue(number, function(engine)
+  Shard.enqueue(number, function(engine)
     if not engine then return end
-    for place, here in pairs(outposts[number].watch_numbers) do
+    for place, here in pairs(shards[number].watch_numbers) do
       engine.watches[here].is_retired = described[place].is_retired
     end
     engine:refresh()
@@ -166,29 +166,29 @@ end)
 
 mail.read("eddy.rule.shard#close", function(letter)
   local number = letter:decode() --[[@as integer]]
-  Outpost.enqueue(number, function()
+  Shard.enqueue(number, function()
     -- Its last report goes first.
     pcall(wait.turn, "a rule")
-    outposts[number] = nil
+    shards[number] = nil
     mail.post(MAIN, "eddy.rule.shard_router#closed", mail.letter():encode(number))
   end)
 end)
 
 ---@param number integer its spread's
 ---@param work string|fun(engine: eddy.Engine|false) a function may wait, and must not raise
-function Outpost.enqueue(number, work)
-  local self = outposts[number]
+function Shard.enqueue(number, work)
+  local self = shards[number]
   self.inbox:push(work)
   if not self.is_driven then fiber.spawn(drive, self) end
   self.is_driven = true
 end
 
 mail.read("eddy.rule.shard", function(letter)
-  local self = outposts[letter:decode()]
+  local self = shards[letter:decode()]
   for _ = 1, letter:decode() do
     self.sources[#self.sources + 1] = letter:decode() --[[@as eddy.EventSource]]
   end
-  Outpost.enqueue(self.number, letter:get(letter:decode() --[[@as integer]]))
+  Shard.enqueue(self.number, letter:get(letter:decode() --[[@as integer]]))
 end)
 
-return Outpost
+return Shard

@@ -9,11 +9,11 @@ local fiber = require "eddy.runtime.fiber"
 local BOUND_AT_ONCE = 64
 
 ---@class eddy.Start: eddy.Context
----@field watch eddy.Watch
+---@field rule_state eddy.RuleState
 ---@field event any
 ---@field source integer the sink's number for it
 ---@field id any
----@field past? eddy.Past while a recovered instance has some of it ahead
+---@field replay? eddy.Replay while a recovered instance has some of it ahead
 ---@field is_forgotten? boolean its key left the process while its instance was calling out
 ---@field instance? eddy.Instance for the tasks and timers of a durable one
 local Start = {}
@@ -26,26 +26,28 @@ Settled.__index = Settled
 
 ---@return eddy.Start
 function Start:share()
-  if self.watch.is_durable then self.instance = self.instance or fiber.current.owner or nil end
+  if self.rule_state.is_durable then self.instance = self.instance or fiber.current.owner or nil end
   return self
 end
 
 ---@return boolean
-function Start:is_durable() return self.watch.is_durable or self.watch.sink.sources[self.source].durable or false end
+function Start:is_durable()
+  return self.rule_state.is_durable or self.rule_state.sink.sources[self.source].durable or false
+end
 
 ---The text is not kept for each instance, so it is written anew.
 ---@return eddy.EventInfo
 function Start:describe()
   local ok, raw = pcall(require("eddy.json").encode, self.event)
-  return { source = self.watch.sink.sources[self.source].name, id = self.id, attempt = 1, raw = ok and raw or nil }
+  return { source = self.rule_state.sink.sources[self.source].name, id = self.id, attempt = 1, raw = ok and raw or nil }
 end
 
 ---@param value any raises if it is not JSON
 ---@param label? "success" if it is the last
 function Start:emit(value, label)
-  local ledger = self.watch.ledger
+  local ledger = self.rule_state.ledger
   if value == nil or ledger and ledger.has_given(self, label or "emit") then return end
-  self.watch.sink:write(value)
+  self.rule_state.sink:write(value)
   if ledger then ledger.note_given(self, label or "emit") end
 end
 
@@ -53,7 +55,7 @@ function Start:close() setmetatable(self, Settled) end
 
 ---@param err eddy.Error
 function Start:fail(err)
-  local rule, ledger = self.watch.rule, self.watch.ledger
+  local rule, ledger = self.rule_state.rule, self.rule_state.ledger
   self:close()
   if ledger and ledger.has_given(self, "failure") then return end
   if ledger then ledger.note_given(self, "failure") end
@@ -62,7 +64,7 @@ function Start:fail(err)
   if not err.where and rule.script.where then
     err.where, err.traceback = rule.script.where, rule.script.where
   end
-  self.watch.sink:fail(rule.what, err, self.event, self.source, self.id)
+  self.rule_state.sink:fail(rule.what, err, self.event, self.source, self.id)
 end
 
 ---@param value any
@@ -74,9 +76,9 @@ end
 
 ---@param err eddy.Error
 function Settled:fail(err)
-  local source = self.watch.sink.sources[self.source]
+  local source = self.rule_state.sink.sources[self.source]
   local place = contract.place(source.name, source.unit, self.id)
-  local subject = ("%s: the instance that %s started had already settled"):format(self.watch.rule.what, place)
+  local subject = ("%s: the instance that %s started had already settled"):format(self.rule_state.rule.what, place)
   require("eddy.runtime.report").error(subject, err, "warn")
 end
 
@@ -84,13 +86,13 @@ function Settled:emit() self:fail(errors.new("late", "eddy.emit was ignored")) e
 
 function Settled:succeed() self:fail(errors.new("late", "a call of success was ignored")) end
 
----@param watch eddy.Watch
+---@param rule_state eddy.RuleState
 ---@param event any
 ---@param source integer
 ---@param id any
 ---@return eddy.Start
-function Start.new(watch, event, source, id)
-  return setmetatable({ watch = watch, event = event, source = source, id = id }, Start)
+function Start.new(rule_state, event, source, id)
+  return setmetatable({ rule_state = rule_state, event = event, source = source, id = id }, Start)
 end
 
 ---Each start, and then its `success` and its `failure` or false, for the rules whose `run` takes so many.
@@ -102,7 +104,7 @@ local bound = { [true] = { count = 0 }, [false] = { count = 0 } }
 local function bind_more(takes_failure)
   local stock = bound[takes_failure]
   for index = 1, 3 * BOUND_AT_ONCE, 3 do
-    local self = setmetatable({ watch = false, event = false, source = false, id = false }, Start)
+    local self = setmetatable({ rule_state = false, event = false, source = false, id = false }, Start)
     stock[index] = self
     stock[index + 1] = function(value) return self:succeed(value) end
     stock[index + 2] = takes_failure and function(err) return self:fail(errors.capture(err)) end
@@ -110,7 +112,7 @@ local function bind_more(takes_failure)
   stock.count = 3 * BOUND_AT_ONCE
 end
 
----@param watch eddy.Watch
+---@param rule_state eddy.RuleState
 ---@param event any
 ---@param source integer
 ---@param id any
@@ -118,13 +120,13 @@ end
 ---@return eddy.Start
 ---@return fun(value: any) success
 ---@return fun(err: any)? failure
-function Start.bound(watch, event, source, id, takes_failure)
+function Start.bound(rule_state, event, source, id, takes_failure)
   local stock = bound[takes_failure]
   if stock.count == 0 then bind_more(takes_failure) end
   local last = stock.count
   local self, success, failure = stock[last - 2], stock[last - 1], stock[last]
   stock[last - 2], stock[last - 1], stock[last], stock.count = false, false, false, last - 3
-  self.watch, self.event, self.source, self.id = watch, event, source, id
+  self.rule_state, self.event, self.source, self.id = rule_state, event, source, id
   return self, success, failure or nil
 end
 

@@ -12,7 +12,7 @@ local C = require("eddy.base.host").bind "rule/reload"
 ---@class eddy.Timeline
 ---@field engine eddy.Engine
 ---@field timing eddy.Timing
----@field watches eddy.Watch[]
+---@field watches eddy.RuleState[]
 ---@field scheduler? string
 ---@field spread? eddy.Spread
 ---@field keeper? eddy.Keeper if its one rule is durable
@@ -22,7 +22,7 @@ local C = require("eddy.base.host").bind "rule/reload"
 local Timeline = {}
 Timeline.__index = Timeline
 
----@param watches eddy.Watch[]
+---@param watches eddy.RuleState[]
 ---@param station eddy.RuleStation
 ---@param scheduler? string to spread the keys over; the rules then have the same `key`
 ---@return eddy.Timeline
@@ -65,7 +65,7 @@ function Timeline:read_time(latest, is_full, is_value, value)
   elseif milliseconds and is_full and milliseconds <= latest then
     err = errors.bare("full", "5,000,000 events are waiting to be sorted; lower the rule's lateness")
   end
-  local excess = not err and timing.lateness > 0 and engine:judge_growth()
+  local excess = not err and timing.lateness > 0 and engine:check_growth()
   if excess then
     err = errors.bare(excess.kind, "the event cannot be held for its rule's lateness: " .. excess.message)
   end
@@ -125,8 +125,8 @@ function Timeline:count_unsorted() return (select(3, native.status(self.engine.h
 ---Whether a reload has left it with nothing to do, now or later.
 ---@return boolean
 function Timeline:is_spent()
-  for _, watch in ipairs(self.watches) do
-    if not watch.is_retired or watch.census[0] > 0 then return false end
+  for _, rule_state in ipairs(self.watches) do
+    if not rule_state.is_retired or rule_state.census[0] > 0 then return false end
   end
   -- Another cell may yet start an instance for an event from before the reload.
   return not self.spread or self.spread:is_idle()
@@ -152,9 +152,9 @@ function Timeline:inherit(former)
   C.engine_inherit(self.engine.handle, former.engine.handle)
 end
 
----@param watch eddy.Watch
-function Timeline:retire(watch)
-  watch.is_retired = true
+---@param rule_state eddy.RuleState
+function Timeline:retire(rule_state)
+  rule_state.is_retired = true
   self.engine:refresh()
   if self.spread then self.spread:tell_watches() end
 end

@@ -1,7 +1,7 @@
 -- What becomes of the calls that a durable rule's instances make: each outcome is added to the instance's record, and
 -- after a recovery is given again in place of the call. Loading this module turns that on for the cell.
 local Fingerprinter = require "eddy.base.fingerprint"
-local Past = require "eddy.rule.durable.replay"
+local Replay = require "eddy.rule.durable.replay"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
@@ -50,10 +50,10 @@ end
 local function running_instance()
   local running = fiber.current
   local start = running and running.context --[[@as eddy.Start]]
-  if not (running and start and start.watch and start.watch.is_durable) or busy[running] then return nil end
+  if not (running and start and start.rule_state and start.rule_state.is_durable) or busy[running] then return nil end
   if running.owner and running.owner.start == start then return running.owner, false, start end
   if is_live(start.instance, start) then return start.instance, true, start end
-  return nil, true, start.past and start
+  return nil, true, start.replay and start
 end
 
 ---The instance's own calls are known by whom they go to, so that a change to the rest of the arguments repeats none.
@@ -79,7 +79,7 @@ end
 local function aside_label_of(name, ...)
   local arguments = { ... }
   if refs.of(arguments[1]) then arguments[1] = nil end
-  return Past.ASIDE .. label_of(name, ...) .. " " .. Fingerprinter.new():of(arguments)
+  return Replay.ASIDE .. label_of(name, ...) .. " " .. Fingerprinter.new():of(arguments)
 end
 
 ---@param call eddy.RecordedCall
@@ -103,8 +103,8 @@ end
 ---@param waits boolean
 ---@return table? outcome
 local function recall(call, waits)
-  local past = call.start.past
-  local packed = past and past:recall(call.start, call.label, waits)
+  local replay = call.start.replay
+  local packed = replay and replay:recall(call.start, call.label, waits)
   if not packed then return nil end
   local outcome = message.from_string(packed)
   if outcome.err and outcome.err.kind == "cancelled" then
@@ -174,7 +174,7 @@ local function once_stored(call, act, ...)
   local raised
   outcome, raised = make(call, act, ...)
   if fiber.can_wait() and is_live(call.instance, call.start) then
-    local ledger = call.instance.engine.ledger --[[@as eddy.Ledger]]
+    local ledger = call.instance.engine.ledger --[[@as eddy.Journal]]
     local unseen, err = outcome_of(pcall(ledger.await_commit, ledger))
     if err and not is_passing(err) then
       note(call, C.ENTRY_VOID, call.label)
@@ -233,8 +233,8 @@ end
 ---@type eddy.Manner
 local function request(call, act, ...)
   call.is_aside, call.label = true, aside_label_of(call.name, ...)
-  local past, arguments = call.start.past, { n = select("#", ...), ... }
-  local answer = not (past and past:has(call.label)) and act(...)
+  local replay, arguments = call.start.replay, { n = select("#", ...), ... }
+  local answer = not (replay and replay:has(call.label)) and act(...)
   if answer then future.watch(answer, type) end
   return future.task(
     once_stored,
@@ -259,16 +259,16 @@ end
 ---@type eddy.Manner
 local function every(call, _, interval, callback)
   options.argument("eddy.every: the callback", options.callable, callback)
-  local age_ms, past = age_of(call), call.start.past
-  call.label = Past.ASIDE .. "tick " .. at_once(call, require("eddy.base.crypto").random_id)
-  local is_behind = past and past:has(call.label)
+  local age_ms, replay = age_of(call), call.start.replay
+  call.label = Replay.ASIDE .. "tick " .. at_once(call, require("eddy.base.crypto").random_id)
+  local is_behind = replay and replay:has(call.label)
   local ticker = timer.every_since(age_ms, interval, function()
     if is_behind then return end
     record(call, { n = 0 })
     callback()
   end)
   local function catch_up()
-    while timer.is_live(ticker) and past and past:has(call.label) do
+    while timer.is_live(ticker) and replay and replay:has(call.label) do
       recall(call, false)
       -- Its failure was logged the first time.
       pcall(callback)
@@ -319,7 +319,7 @@ local UNADDRESSED = { ["future:await"] = true, ["eddy.after"] = true, ["eddy.eve
 function recorded.perform(name, act, ...)
   local instance, is_aside, start = running_instance()
   if not start then return act(...) end
-  local label = UNADDRESSED[name] and (is_aside and Past.ASIDE or "") .. name
+  local label = UNADDRESSED[name] and (is_aside and Replay.ASIDE or "") .. name
     or (is_aside and aside_label_of or label_of)(name, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, label = label }
   return (MANNERS[name] or once_stored)(call, act, ...)
@@ -336,11 +336,11 @@ end
 ---@param label "emit"|"success"|"failure"
 ---@return boolean
 function calls.has_given(start, label)
-  local past = start.past
-  if not past then return false end
+  local replay = start.replay
+  if not replay then return false end
   local instance, is_aside = running_instance()
   if not instance or instance.start ~= start then return false end
-  return past:recall(start, is_aside and Past.ASIDE .. label or label, false) ~= nil
+  return replay:recall(start, is_aside and Replay.ASIDE .. label or label, false) ~= nil
 end
 
 ---@param start eddy.Start
@@ -348,7 +348,7 @@ end
 function calls.note_given(start, label)
   local instance, is_aside = running_instance()
   if not instance or instance.start ~= start then return end
-  local text = is_aside and Past.ASIDE .. NOTES[label] or NOTES[label]
+  local text = is_aside and Replay.ASIDE .. NOTES[label] or NOTES[label]
   C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_CALL, text, #text)
   if is_aside then instance.engine.ledger.on_change() end
 end
@@ -359,7 +359,7 @@ local function hush_in_replays(owner, name)
   local say = owner[name]
   rawset(owner, name, function(...)
     local instance = running_instance()
-    if not (instance and instance.start.past and instance.start.past.is_quiet) then return say(...) end
+    if not (instance and instance.start.replay and instance.start.replay.is_quiet) then return say(...) end
   end)
 end
 

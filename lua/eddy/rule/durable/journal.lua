@@ -1,5 +1,5 @@
 -- The journal of one engine (host/rule/journal.h), on that engine's cell: cuts it, and brings instances back from it.
-local Past = require "eddy.rule.durable.replay"
+local Replay = require "eddy.rule.durable.replay"
 local calls = require "eddy.rule.durable.calls"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
@@ -11,7 +11,7 @@ local records = require "eddy.rule.durable.records"
 local C = require("eddy.base.host").bind("rule/journal", "base/counter")
 
 ---What a cut gives.
----@class eddy.LedgerCut
+---@class eddy.JournalCut
 ---@field logs table<integer, string> by partition, for those that have changed or are to be replaced
 ---@field live_bytes table<integer, number> by partition, for those that have records
 ---@field held integer
@@ -22,27 +22,27 @@ local C = require("eddy.base.host").bind("rule/journal", "base/counter")
 ---@field source integer
 ---@field key string packed
 
----@class eddy.Ledger
+---@class eddy.Journal
 ---@field on_change fun() has a checkpoint made soon
 ---@field private engine eddy.Engine
 ---@field private journal ffi.cdata*
 ---@field private uncut eddy.Future|false for those who wait for a commit
 ---@field private cut_off eddy.Future|false for those whom the last cut covers
-local Ledger = { has_given = calls.has_given, note_given = calls.note_given }
-Ledger.__index = Ledger
+local Journal = { has_given = calls.has_given, note_given = calls.note_given }
+Journal.__index = Journal
 
 ---Becomes the engine's `ledger`.
 ---@param engine eddy.Engine one that has had no event yet
 ---@param on_change fun()
-function Ledger.attach(engine, on_change)
+function Journal.attach(engine, on_change)
   local self = { engine = engine, journal = C.journal_open(engine.handle), on_change = on_change }
   self.uncut, self.cut_off = false, false
-  engine.ledger = setmetatable(self, Ledger)
+  engine.ledger = setmetatable(self, Journal)
   engine.watches[1].ledger = engine.ledger
 end
 
 ---Waits until all that is in the journal now is committed.
-function Ledger:await_commit()
+function Journal:await_commit()
   self.uncut = self.uncut or future.pending()
   self.on_change()
   self.uncut:await()
@@ -50,15 +50,15 @@ end
 
 ---Waits until no event is partly dealt with. Raises once the run is ending.
 ---@private
-function Ledger:settle()
+function Journal:settle()
   if not self.engine:run() then error(lifecycle.cancellation()) end
 end
 
 local size = ffi.new "size_t[1]"
 
 ---@param whole table<integer, boolean> the partitions whose logs are to be replaced
----@return eddy.LedgerCut
-function Ledger:cut(whole)
+---@return eddy.JournalCut
+function Journal:cut(whole)
   self:settle()
   local cut = { logs = {}, live_bytes = {}, held = C.journal_held(self.engine.handle) }
   for part = 0, C.JOURNAL_PARTS - 1 do
@@ -72,14 +72,14 @@ function Ledger:cut(whole)
 end
 
 ---The last cut is committed.
-function Ledger:confirm()
+function Journal:confirm()
   if self.cut_off then future.succeed(self.cut_off) end
   self.cut_off = false
 end
 
 ---@param held eddy.Recovered[] in order
 ---@param instances eddy.Recovered[] oldest first
-function Ledger:recover(held, instances)
+function Journal:recover(held, instances)
   self:settle()
   local engine = self.engine
   for _, each in ipairs(held) do
@@ -88,16 +88,16 @@ function Ledger:recover(held, instances)
   for _, each in ipairs(instances) do
     local record = each.record
     local event, id, offset = records.open(record)
-    local past = Past.new(record, offset)
+    local replay = Replay.new(record, offset)
     local slot = C.recover_instance(engine.handle, record, #record, each.source, each.key, #each.key)
-    instance.recover(engine, slot, event, each.source, id, past)
+    instance.recover(engine, slot, event, each.source, id, replay)
   end
   engine:catch_up()
 end
 
 ---Ends the partitions' instances with no result, and discards their events.
 ---@param parts integer[]
-function Ledger:forget(parts)
+function Journal:forget(parts)
   self:settle()
   local engine, leaving = self.engine, {}
   for _, part in ipairs(parts) do
@@ -121,7 +121,7 @@ function Ledger:forget(parts)
     if each.runner then
       -- It is removed once it is back, when the census may be gone.
       start.is_forgotten = true
-      C.counter_add(start.watch.census, -1)
+      C.counter_add(start.rule_state.census, -1)
       fiber.cancel(each.runner, why)
     else
       instance.remove(each)
@@ -129,4 +129,4 @@ function Ledger:forget(parts)
   end
 end
 
-return Ledger
+return Journal

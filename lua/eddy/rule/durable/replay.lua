@@ -12,7 +12,7 @@ local C = require("eddy.base.host").bind "rule/journal"
 local ENTRY, ENTRY_SIZE = ffi.typeof "const struct entry_head *", ffi.sizeof "struct entry_head"
 local BYTES = ffi.typeof "const char *"
 
----@class eddy.PastEntry
+---@class eddy.JournalEntry
 ---@field kind integer
 ---@field time number
 ---@field text string a packed event, or a call's packed outcome
@@ -20,24 +20,24 @@ local BYTES = ffi.typeof "const char *"
 ---@field is_void? boolean
 ---@field rank? integer its place among those of the instance's own coroutine
 
----@class eddy.Past
+---@class eddy.Replay
 ---@field is_quiet boolean the code is where it has been before, so it prints and logs nothing
----@field private events eddy.PastEntry[]|false and deadlines
+---@field private events eddy.JournalEntry[]|false and deadlines
 ---@field private next_event integer
----@field private calls table<string, { [integer]: eddy.PastEntry, taken: integer }>|false by label
+---@field private calls table<string, { [integer]: eddy.JournalEntry, taken: integer }>|false by label
 ---@field private rank integer of the last entry used
 ---@field private left integer how many of the coroutine's own are not used yet
 ---@field private was_waiting boolean it had made no call since its last event
 ---@field private has_strayed boolean
-local Past = {
+local Replay = {
   ---Begins the label of a call that a task or timer of the instance made, in no set order.
   ASIDE = "*",
 }
-Past.__index = Past
+Replay.__index = Replay
 
 ---@param record string
 ---@param offset integer where its entries begin
----@return eddy.PastEntry[]
+---@return eddy.JournalEntry[]
 local function entries_of(record, offset)
   local entries, by_label = {}, {}
   while offset < #record do
@@ -63,8 +63,8 @@ local function entries_of(record, offset)
 end
 
 ---@private
----@param entry eddy.PastEntry
-function Past:add(entry)
+---@param entry eddy.JournalEntry
+function Replay:add(entry)
   local label = entry.label
   if label then
     self.calls = self.calls or {}
@@ -75,15 +75,15 @@ function Past:add(entry)
     table.insert(self.events, entry)
   end
   self.was_waiting = not label
-  if label and label:sub(1, 1) == Past.ASIDE then return end
+  if label and label:sub(1, 1) == Replay.ASIDE then return end
   self.left = self.left + 1
   entry.rank = self.left
 end
 
 ---@param record string
 ---@param offset integer where its entries begin
----@return eddy.Past
-function Past.new(record, offset)
+---@return eddy.Replay
+function Replay.new(record, offset)
   local self = setmetatable({
     is_quiet = true,
     events = false,
@@ -93,7 +93,7 @@ function Past.new(record, offset)
     left = 0,
     was_waiting = true,
     has_strayed = false,
-  }, Past)
+  }, Replay)
   if offset == #record then return self end
   for _, entry in ipairs(entries_of(record, offset)) do
     if not entry.is_void then self:add(entry) end
@@ -104,27 +104,27 @@ end
 ---@private
 ---@param start eddy.Start
 ---@param how string
-function Past:stray(start, how)
+function Replay:stray(start, how)
   if self.has_strayed then return end
   self.has_strayed, self.is_quiet = true, false
-  local source = start.watch.sink.sources[start.source]
+  local source = start.rule_state.sink.sources[start.source]
   local place = contract.place(source.name, source.unit, start.id)
-  local subject = ("%s: the instance that %s started"):format(start.watch.rule.what, place)
+  local subject = ("%s: the instance that %s started"):format(start.rule_state.rule.what, place)
   local text = ("it has taken another path since the restart, and goes on from there: %s"):format(how)
   require("eddy.runtime.report").error(subject, errors.bare("failed", text), "warn")
 end
 
 ---@private
 ---@param start eddy.Start
----@param entry eddy.PastEntry
-function Past:use(start, entry)
+---@param entry eddy.JournalEntry
+function Replay:use(start, entry)
   if entry.rank ~= self.rank + 1 then self:stray(start, "its waits and calls come in another order") end
   self.rank, self.left = entry.rank, self.left - 1
 end
 
 ---@param label string
 ---@return boolean
-function Past:has(label)
+function Replay:has(label)
   local outcomes = self.calls and self.calls[label]
   return outcomes and outcomes.taken < #outcomes or false
 end
@@ -133,10 +133,10 @@ end
 ---@param label string
 ---@param waits boolean whether the call suspends, so that the record may have been stored at it
 ---@return string? outcome packed; nil if the call has to be made
-function Past:recall(start, label, waits)
+function Replay:recall(start, label, waits)
   if not self:has(label) then
     local is_new = self.left > 0 or self.is_quiet and self.was_waiting and not waits
-    if is_new and label:sub(1, 1) ~= Past.ASIDE then self:stray(start, "it comes to " .. label:match "^%S*") end
+    if is_new and label:sub(1, 1) ~= Replay.ASIDE then self:stray(start, "it comes to " .. label:match "^%S*") end
     self.is_quiet = false
     return nil
   end
@@ -151,9 +151,9 @@ end
 ---The instance has caught up, and is about to wait for new events. No later call may get a result that it has passed.
 ---@private
 ---@param instance eddy.Instance
-function Past:catch_up(instance)
+function Replay:catch_up(instance)
   self.is_quiet, self.events = false, false
-  if not self.calls then instance.start.past = nil end
+  if not self.calls then instance.start.replay = nil end
   if self.left == 0 then return end
   self:stray(instance.start, "it waits where it made a call")
   for label, outcomes in pairs(self.calls or {}) do
@@ -169,8 +169,8 @@ end
 ---@param instance eddy.Instance
 ---@return integer|false|nil outcome as when it is resumed; nil if it has to wait
 ---@return any events
----@return integer[]? marks
-function Past:replay(instance)
+---@return integer[]? captures
+function Replay:resume_wait(instance)
   local handle, slot, start = instance.engine.handle, instance.slot, instance.start
   while self.events and self.events[self.next_event] do
     local entry = self.events[self.next_event]
@@ -182,20 +182,20 @@ function Past:replay(instance)
       self:use(start, entry)
     end
     local fate = is_event and not has_fired and C.recover_event(handle, slot, entry.time, entry.text, #entry.text)
-    if fate and fate == C.EVENT_TO_JUDGE then
+    if fate and fate == C.EVENT_TO_TEST then
       return false, (codec.native.unpack(ffi.cast(BYTES, entry.text), #entry.text))
     end
     if fate and fate == C.EVENT_SKIPPED then self:stray(start, "a wait skips an event that it took") end
-    local outcome, events, marks = native.progress(handle, slot)
-    if outcome then return outcome, events, marks end
+    local outcome, events, captures = native.progress(handle, slot)
+    if outcome then return outcome, events, captures end
   end
   return self:catch_up(instance)
 end
 
 ---@param start eddy.Start that of the instance, which has ended
-function Past:finish(start)
+function Replay:finish(start)
   if self.left > 0 or self.is_quiet and self.was_waiting then self:stray(start, "it ends sooner") end
   self.is_quiet = false
 end
 
-return Past
+return Replay

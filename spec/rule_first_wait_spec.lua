@@ -117,7 +117,7 @@ describe("a rule that opens with its wait", function()
       local events, rule = random_events(), rule_of(make "")
       local expected = outcome_of(rule_of(make "cep.now()"), events)
       assert.same(expected, outcome_of(rule, events), ("seed %d: %s"):format(seed, source))
-      opened = opened + #next(rule.engines).openings
+      opened = opened + #next(rule.engines).first_waits
     end
     assert.is_true(opened > ROUNDS / 2)
   end)

@@ -1,0 +1,33 @@
+// A rule's *first wait*: the wait that its `run` begins with, if the code before it has no side effect and the wait
+// depends only on the starting event's fields. lua/eddy/rule/first_wait.lua finds out whether a rule has one.
+//
+// The engine then begins that wait by itself. The instance is *dormant*, with no coroutine and nothing for Lua's
+// collector to mark, until the wait has its outcome. Only then is `run` called, and its wait returns at once.
+#pragma once
+
+#include "rule/wait.h"
+
+// A test whose value is a field of the starting event.
+struct placeholder {
+  int32_t test;
+  int field;
+};
+
+struct first_wait {
+  struct wait *model; // never begun; NULL while the first wait is spare
+  double limit_ms;
+  struct bytes placeholders;
+  uint64_t fields;   // all that `run` reads before the wait
+  uint64_t numbers;  // those of them that must be numbers
+  size_t references; // its rule's, and one for each dormant instance
+  int32_t number;    // Lua's, from 1; a spare one's is used again
+};
+
+// Reuses a spare entry of `first_waits`, a list of pointers, or adds one. It has one reference, and owns the model.
+struct first_wait *first_wait_new(struct bytes *first_waits, struct wait *model, double limit_ms);
+void first_wait_release(struct first_wait *first_wait);
+void first_waits_free(struct bytes *first_waits);
+
+// The wait, not yet begun, for the event that `fields` looks at. It must not outlast the first wait. NULL if a field is
+// missing or is no plain value, in which case `run` has to be called at once.
+struct wait *first_wait_fill(const struct first_wait *first_wait, struct fields *fields);
