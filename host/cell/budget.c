@@ -7,7 +7,7 @@
 
 #include "cell/watchdog.h"
 
-enum { REPORT_EVERY = 256 << 10, LARGE_BLOCK = 1 << 20, SURELY_ALLOWED = 8 << 20, REVIEWS_A_LIMIT = 32 };
+enum { REPORT_EVERY = 256 << 10, SURELY_ALLOWED = 8 << 20, REVIEWS_A_LIMIT = 32 };
 enum { LEAST_LEEWAY = 2 << 20, PARTS_A_LIMIT_FOR_GROWTH = 4 };
 
 static atomic_size_t limit; // 0 until it is set or needed
@@ -61,7 +61,7 @@ bool budget_report(struct account *account, size_t growth) {
     account->when_passed = 0;
     return true;
   }
-  if (account->leniency == 0 && growth >= LARGE_BLOCK && (growth > limit || in_all / 2 > limit)) {
+  if (!account->grants_all && growth > limit / 2 && (growth > limit || in_all / 2 > limit)) {
     account->used -= growth;
     publish(account);
     return false;
@@ -119,6 +119,8 @@ void budget_excuse(void) {
   selected->when_passed = 0;
 }
 
-void budget_be_lenient(bool begins) {
-  selected->leniency += begins ? 1 : -1;
+bool budget_grant_all(bool grants_all) {
+  bool previous = selected->grants_all;
+  selected->grants_all = grants_all;
+  return previous;
 }

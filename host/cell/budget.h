@@ -1,7 +1,9 @@
 // The memory limit, over the heaps of the whole process.
 //
 // LuaJIT cannot collect when an allocation fails, so the limit is soft: a heap that passes it has its handler
-// interrupted, to collect and then be judged. Only a large block that no collection could make room for is refused.
+// interrupted, to collect and then be judged. Only one kind of block is refused on the spot: one that is more than half
+// of the limit by itself, and that no collection could make room for. So eddy's own code, which clears up after a
+// failure with smaller blocks, never fails halfway. Outside a handler nothing is refused, as nobody could be told.
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +20,7 @@ struct account {
   size_t review_at;
   size_t when_passed; // the least that it has held since all heaps together passed the limit; else 0
   bool is_blamed;     // by a review since then
-  int leniency;       // above 0, no block is refused
+  bool grants_all;
 };
 
 // For when `used` has grown by `growth` and that has used up the credit. Returns false, and takes that back, to refuse

@@ -16,5 +16,5 @@ enum budget_verdict budget_standing(void);
 bool budget_is_far_passed(void);
 // What this cell has gained so far is not held against its later handlers.
 void budget_excuse(void);
-// Between a call with true and one with false, this cell is refused no block. For code that cannot fail halfway.
-void budget_be_lenient(bool begins);
+// While true, this cell is refused no block. Returns the previous setting.
+bool budget_grant_all(bool grants_all);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "cell/budget.h"
 #include "cell/runtime.h"
 #include "cell/state.h"
 #include "cell/timers.h"
@@ -162,6 +163,8 @@ void cell_post(struct cell *cell, double token, int64_t status, void *payload) {
 }
 
 const struct notice *cell_take_notice(struct cell *cell) {
+  // Listeners run between these calls, outside any handler.
+  budget_grant_all(cell->notices_taken < cell->notices.size);
   if (cell->notices_taken == cell->notices.size) {
     cell->notices_taken = cell->notices.size = 0;
     return NULL;

@@ -3,6 +3,7 @@ require "eddy.base.globals"
 
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local invocation = require "eddy.runtime.invocation"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -25,12 +26,12 @@ end, C.TOKEN_MAIL)
 cell.listen(function(client, request) require "eddy.inspect"(client, request) end, C.TOKEN_CONTROL)
 cell.listen(function() require("eddy.runtime.memory").collect() end, C.TOKEN_COLLECT)
 
----@param err eddy.Error
-function fiber.on_crash(err)
+errors.describe_tables_with(function(value) return require("eddy.json").encode(value) end)
+fiber.report_crashes_to(function(err)
   require("eddy.runtime.report").error("internal error", err)
   lifecycle.mark_failed()
   lifecycle.shut_down(true)
-end
+end)
 
 if not cell.is_service then require("eddy.cli.commands." .. invocation.command)() end
 

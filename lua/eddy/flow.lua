@@ -43,7 +43,7 @@ local function work(group)
   group.starting = false
   while not group.over and group.taken < group.count do
     group.taken = group.taken + 1
-    self.on_suspend = on_suspend
+    fiber.on_next_wait(self, on_suspend)
     watchdog.begin(self.kind)
     local ok, result = xpcall(group.step, errors.capture, group.taken)
     local err = not ok and errors.capture(result) or nil
@@ -61,7 +61,8 @@ end
 function add_worker(group)
   if group.starting or group.over or group.taken == group.count or group.working >= group.limit then return end
   local worker = fiber.spawn(work, group)
-  worker.context, worker.owner = group.context, group
+  fiber.set_context(worker, group.context)
+  fiber.set_owner(worker, group)
   group.workers[#group.workers + 1], group.working, group.starting = worker, group.working + 1, true
 end
 

@@ -36,6 +36,7 @@ local LAZY = {
   net = { "eddy.net" },
   process = { "eddy.process" },
   regex = { "eddy.base.regex" },
+  retry = { "eddy.runtime.retry", "for_user" },
   scheduler = { "eddy.runtime.scheduler", "declare" },
   script = { "eddy.loop.pool.script", "declare" },
   self = { "eddy.actor", "self" },
@@ -53,6 +54,7 @@ local eddy = {
   every = timer.every,
   task = future.task,
   future = future.new,
+  permanent = errors.permanent,
   state = require("eddy.runtime.state").get,
 }
 
@@ -76,6 +78,17 @@ end
 ---@param time eddy.Duration digits alone, as from a command line, count as milliseconds
 ---@return number milliseconds
 function eddy.duration(time) return duration.check(tonumber(time) or time, "eddy.duration") end
+
+---An environment variable. Raises if it is unset and has no default.
+---@generic T
+---@param name string
+---@param default? T
+---@return string|T
+function eddy.env(name, default)
+  local value = os.getenv(options.argument("eddy.env: the name", options.name, name)) or default
+  if value == nil then errors.raise("invalid", "the environment variable %s is not set", name) end
+  return value
+end
 
 ---@param time eddy.Duration
 function eddy.sleep(time) wait.sleep(duration.check(time, "eddy.sleep")) end

@@ -253,7 +253,7 @@ local function add(kind, name, what, declared)
     inherited = kind == "context" and declared,
     by_key = setmetatable({}, { __mode = "kv" }),
   }, Behaviour)
-  require("eddy.base.fingerprint").opaque[self.by_key] = "refs"
+  require("eddy.base.fingerprint").treat_as_name(self.by_key, "refs")
   for first, handler in pairs(declared.on or NOTHING) do
     self.on[first] = options.argument(("%s: on[%s]"):format(what, errors.show(first)), options.callable, handler)
   end

@@ -8,7 +8,6 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local mail = require "eddy.runtime.mail"
-local memory = require "eddy.runtime.memory"
 local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
 local room = require "eddy.actor.registry"
@@ -100,7 +99,7 @@ function dead_letters.bury(reason, to, sender, ask, count, a, b, c, d)
   local letter = { to = to, sender = sender, message = { values.spread(count, a, b, c, d) }, reason = reason }
   if cell.is_main then
     receive(letter)
-  elseif not memory.try_leniently(forward, 0, letter) then
+  elseif not pcall(forward, 0, letter) then
     -- Its handler has put something in it that cannot be sent.
     letter.message = { type(a) ~= "table" and a or nil }
     forward(0, letter)

@@ -24,10 +24,7 @@ local envelopes = {}
 ---@param size integer
 ---@return table
 local function enlarged(old, old_size, size)
-  -- The envelope is in a mailbox already, so the memory limit has to wait for the sender's own code.
-  C.budget_be_lenient(true)
-  local new = new_table(size, 0)
-  C.budget_be_lenient(false)
+  local new = require("eddy.runtime.memory").new_array(size)
   return table.move(old, 1, old_size, 1, new) ---@diagnostic disable-line: deprecated
 end
 

@@ -136,8 +136,6 @@ life.kill = life.signal("kill", function(ref, cause)
     clear_pause(extras)
     runner.cancel(ref, "the actor was killed")
   end
-  -- A full mailbox may be why the memory is short, and a kill must not end halfway.
-  C.budget_be_lenient(true)
   post.disperse(ref)
   if extras.retry then bury_queued(ref, extras.retry, cause) end
   extras.retry, extras.chores = nil, nil
@@ -148,7 +146,6 @@ life.kill = life.signal("kill", function(ref, cause)
     bury_queued(ref, envelope, cause)
     envelope = C.mailbox_evict(handle, ref, true)
   end
-  C.budget_be_lenient(false)
 end)
 
 ---@type fun(ref: eddy.Ref, delay_ms: number)

@@ -12,7 +12,6 @@ local guard = require "eddy.runtime.guard"
 local life = require "eddy.actor.life"
 local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
-local memory = require "eddy.runtime.memory"
 local refs = require "eddy.actor.ref"
 local room = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
@@ -244,7 +243,7 @@ local function escalate(turn, err, message)
   if not parent or parent.context > 0 and C.tree_parent(handle, parent) == 0 then return false end
   local passed = copy_error(err)
   passed.child = turn.actor
-  local is_sent = memory.try_leniently(function() fail_parent(parent, passed, values.copy(message)) end)
+  local is_sent = pcall(function() fail_parent(parent, passed, values.copy(message)) end)
   if not is_sent then fail_parent(parent, passed, {}) end
   return true
 end

@@ -10,8 +10,6 @@ local C = host.bind "app/snapshot"
 
 local app = {
   snapshots = C.app_snapshots(cell.app),
-  ---The version of the files that `require` reads.
-  generation = 0,
   ---The modules that were loaded from the user's files.
   ---@type table<string, boolean>
   modules = {},
@@ -26,7 +24,7 @@ local ENOENT, ENOTDIR = 2, 20
 ---@param path string
 ---@return function? chunk nil if there is no such file
 local function compile(path)
-  local file = C.snapshots_read(app.snapshots, app.generation, path)
+  local file = C.snapshots_read(app.snapshots, declarations.generation, path)
   if file.error == ENOENT or file.error == ENOTDIR then return nil end
   if file.error ~= 0 then errors.raise("io", "cannot read %s: %s", path, host.strerror(file.error)) end
   local text = ffi.string(file.text, file.size)
@@ -68,7 +66,7 @@ local function skip_repeated_cdefs()
 end
 
 ---Sets up what an app's code counts on, in a run and in a spec alike.
-function app.furnish()
+function app.prepare_globals()
   skip_repeated_cdefs()
   rawset(_G, "eddy", require "eddy")
 end
@@ -89,7 +87,7 @@ local function evaluate()
     if memory_limit then require("eddy.runtime.memory").limit(memory_limit) end
     if invocation.value "cluster" then require "eddy.cluster" end
     search_beside(path:match "^.*/" or "")
-    app.furnish()
+    app.prepare_globals()
   end
   local chunk = path:find "^:" and compile_stock(path)
     or compile(path)
@@ -119,7 +117,7 @@ end
 ---Loads the app, or says why not and makes the exit status 2.
 ---@return eddy.Catalogue?
 function app.load_or_report()
-  app.generation = C.snapshots_current(app.snapshots)
+  declarations.use_generation(C.snapshots_current(app.snapshots))
   local catalogue, err = app.evaluate(false)
   if not err then return catalogue end
   require("eddy.runtime.report").error("the app did not load", err)

@@ -24,7 +24,7 @@ local stage = {}
 local staged
 
 ---@return eddy.Surroundings
-local function survey()
+local function capture()
   local globals, modules = {}, {}
   for name, value in next, _G do
     globals[name] = value
@@ -32,7 +32,7 @@ local function survey()
   for name in pairs(app.modules) do
     modules[name] = package.loaded[name] or false
   end
-  return { generation = app.generation, globals = globals, modules = modules }
+  return { generation = declarations.generation, globals = globals, modules = modules }
 end
 
 ---@param modules table<string, any>
@@ -56,7 +56,7 @@ local function move(from, to)
     end
   end
   use_modules(to.modules)
-  app.generation = to.generation
+  declarations.use_generation(to.generation)
 end
 
 ---Runs the function as a top level is run: outside any handler, and with a time limit of its own.
@@ -64,11 +64,10 @@ end
 ---@param argument? any
 ---@return any, any
 local function outside_handler(act, argument)
-  local current = fiber.current
-  fiber.current = false
+  local current = fiber.make_current(false)
   watchdog.begin(0)
   local first, second = act(argument)
-  fiber.current = current
+  fiber.make_current(current)
   return first, second
 end
 
@@ -90,12 +89,12 @@ end
 ---@param generation integer
 function stage.evaluate(generation)
   -- A cell that has only just started has loaded it already.
-  if generation == app.generation or staged and staged.after.generation == generation then return end
-  local before = survey()
+  if generation == declarations.generation or staged and staged.after.generation == generation then return end
+  local before = capture()
   use_modules {}
-  app.generation = generation
+  declarations.use_generation(generation)
   local catalogue, err = outside_handler(app.evaluate, true)
-  local after = survey()
+  local after = capture()
   move(after, before)
   if not catalogue then error(err) end
   staged = { catalogue = catalogue, before = before, after = after, prepared = {} }

@@ -22,6 +22,7 @@ local errors = {}
 ---@field message string
 ---@field traceback string the user's frames, innermost first, one a line; empty if there were none
 ---@field where? string "file:line" of the innermost of those frames
+---@field permanent? boolean no further attempt is made after it
 ---@field value? any what the user raised or passed to `failure`
 local Error = {}
 
@@ -137,6 +138,15 @@ function errors.place(err, thread)
   return placed
 end
 
+---`eddy.permanent`
+---@param reason any as for `error`
+---@return eddy.Error # fails its event, or `eddy.retry`, with no further attempt
+function errors.permanent(reason)
+  local err = copy_of(errors.capture(reason))
+  err.permanent = true
+  return err
+end
+
 ---@param kind eddy.ErrorKind
 ---@param format string as for `string.format`; users' text goes in the arguments
 ---@param ... any
@@ -175,6 +185,12 @@ function errors.is(value) return getmetatable(value) == Error end
 ---@return eddy.Error
 function errors.restore(fields) return setmetatable(fields, Error) end
 
+---@type fun(value: table): string
+local describe_table = tostring
+
+---@param describe fun(value: table): string gives the message for a raised table that has none; it may raise
+function errors.describe_tables_with(describe) describe_table = describe end
+
 ---@param value any
 ---@return string
 local function describe(value)
@@ -182,7 +198,7 @@ local function describe(value)
   local meta = getmetatable(value)
   if type(value) ~= "table" or type(meta) == "table" and meta.__tostring then return tostring(value) end
   if type(value.message) == "string" then return value.message end
-  return require("eddy.json").encode(value)
+  return describe_table(value)
 end
 
 ---@type eddy.Error?, fun()?

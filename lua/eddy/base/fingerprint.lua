@@ -14,9 +14,13 @@ local MOST_ENTRIES, MOST_IN_ALL, MOST_DEPTH = 10000, 100000, 100
 local Fingerprinter = {}
 Fingerprinter.__index = Fingerprinter
 
----Things that outlive an evaluation, and whose contents so say nothing about the code.
 ---@type table<any, string>
-Fingerprinter.opaque = setmetatable({}, { __mode = "k" })
+local names = setmetatable({}, { __mode = "k" })
+
+---For an object that outlives an evaluation: its contents say nothing about the code, so only the name counts.
+---@param object table
+---@param name string
+function Fingerprinter.treat_as_name(object, name) names[object] = name end
 
 ---@return eddy.Fingerprinter
 function Fingerprinter.new() return setmetatable({ known = { [_G] = "_G" }, budget = MOST_IN_ALL }, Fingerprinter) end
@@ -62,7 +66,7 @@ end
 
 ---@param value any
 ---@param depth? integer
----@param is_root? boolean look inside even if it is opaque
+---@param is_root? boolean look inside even if it has a name
 ---@return string
 function Fingerprinter:of(value, depth, is_root)
   local kind = type(value)
@@ -70,7 +74,7 @@ function Fingerprinter:of(value, depth, is_root)
   if kind == "number" then return ("%a"):format(value) end
   if kind == "boolean" or kind == "cdata" and tostring(value):find "LL$" then return tostring(value) end
   if kind ~= "table" and kind ~= "function" or depth == MOST_DEPTH then return kind end
-  local known = not is_root and Fingerprinter.opaque[value] or self.known[value]
+  local known = not is_root and names[value] or self.known[value]
   if known then return known end
   self.known[value] = "cycle"
   local text = table.concat((kind == "table" and self.entries or self.code)(self, value, (depth or 0) + 1), ",")
@@ -79,7 +83,7 @@ function Fingerprinter:of(value, depth, is_root)
 end
 
 for _, module in pairs(package.loaded) do
-  if type(module) == "table" then Fingerprinter.opaque[module] = "module" end
+  if type(module) == "table" then names[module] = "module" end
 end
 
 return Fingerprinter

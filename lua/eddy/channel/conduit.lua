@@ -30,7 +30,7 @@ function Conduit:declare(name, take)
   end
   self.ref = declare_helper(name, { otherwise = otherwise, mailbox = "unbounded" })
   self.requests = self.ref:with { timeout = false }
-  require("eddy.base.fingerprint").opaque[self] = name
+  require("eddy.base.fingerprint").treat_as_name(self, name)
 end
 
 ---An empty message is answered once all before it have been taken.

@@ -241,7 +241,7 @@ function Link.new(channel, address, token)
     }, Link)
   self.conduit:declare(channel.name .. " link", function(...) self:queue(...) end)
   links[address] = self
-  require("eddy.base.fingerprint").opaque[self] = what
+  require("eddy.base.fingerprint").treat_as_name(self, what)
   return self
 end
 

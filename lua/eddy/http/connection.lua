@@ -247,7 +247,7 @@ local function hand_over() runner = ready.count > 0 and fiber.spawn(run) end
 
 function run()
   local self = fiber.current --[[@as eddy.Fiber]]
-  self.on_suspend = hand_over
+  fiber.on_next_wait(self, hand_over)
   while ready.count > 0 do
     Connection.step(ready:pop())
     if runner ~= self then return end

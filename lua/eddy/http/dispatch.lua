@@ -68,11 +68,11 @@ end
 local function run(route, request, connection)
   watchdog.begin(route.kind)
   local limit = route.timeout and { fiber = fiber.current, route = route, connection = connection }
-  if limit then limit.alarm = clock.alarm(route.timeout, expire, limit) end
+  if limit then limit.alarm = clock.timeout(route.timeout, expire, limit) end
   local ok, err = xpcall(call, errors.capture, route, request, connection)
   if limit and limit.alarm then clock.clear(limit.alarm) end
   if not ok then answer_failure(route, connection, errors.capture(err)) end
-  fiber.current.cancelled = false
+  fiber.reset(fiber.current --[[@as eddy.Fiber]])
 end
 
 ---@param router eddy.HttpRouter

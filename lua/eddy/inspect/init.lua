@@ -44,6 +44,6 @@ end
 ---@param payload ffi.cdata*
 return function(id, payload)
   -- Whoever looks in is no part of the app, whose end must not count their wait as a deadlock.
-  fiber.spawn(serve, Client.of(id), ffi.string(payload)).internal = true
+  fiber.spawn_internal(serve, Client.of(id), ffi.string(payload))
   C.free(payload)
 end

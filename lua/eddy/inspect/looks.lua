@@ -125,7 +125,7 @@ function looks.instances(rule, key, limit)
   limit = options.argument("instances: the limit", options.count, limit or USUAL_LIMIT)
   local found = here.instances(name, key, limit)
   -- What is declared in a REPL's own host exists only in its main cell.
-  for _, id in ipairs(declarations.immediate and {} or cell.others()) do
+  for _, id in ipairs(require("eddy.runtime.scheduler").has_cells() and cell.others() or {}) do
     local more = #found < limit and on_cell(id, "instances", name, key, limit - #found) or {}
     table.move(more, 1, #more, #found + 1, found)
   end

@@ -1,7 +1,6 @@
--- `eddy trace`, in one cell. No hot path asks whether it is traced: a trace wraps the functions that it cares about,
--- and puts them back when it ends.
+-- `eddy trace`, in one cell. A tracer listens to the hooks of what it follows; the trace_*.lua files say which.
 --
--- The client repeats its request, which wraps what a reload or a new cell has brought since.
+-- The client repeats its request, and the tracer then attaches again, to what a reload or a new cell has brought.
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"
@@ -13,7 +12,14 @@ local show = require "eddy.inspect.show"
 local trace = {}
 
 local MOST_A_SECOND, LONGEST_TEXT = 1000, 2000
-local KINDS = { "loop", "rule", "behaviour", "channel" }
+
+---@type table<string, fun(tracer: eddy.Tracer, declared: any)>
+local KINDS = {
+  loop = function(...) require "eddy.inspect.trace_loop"(...) end,
+  rule = function(...) require "eddy.inspect.trace_rule"(...) end,
+  behaviour = function(...) require("eddy.inspect.trace_actor").behaviour(...) end,
+  channel = function(...) require("eddy.inspect.trace_actor").channel(...) end,
+}
 
 ---@class eddy.Tracer
 ---@field client eddy.ControlClient
@@ -22,29 +28,15 @@ local KINDS = { "loop", "rule", "behaviour", "channel" }
 ---@field renewed_at number
 ---@field skipped integer
 ---@field is_found? boolean
----@field places table<eddy.Job, string> of the events whose beginning it has recorded
+---@field state table for a trace_*.lua file to keep things in from one `attach` to the next
+---@field undos fun()[]
 local Tracer = {}
 Tracer.__index = Tracer
 
 ---@type table<eddy.ControlClient, eddy.Tracer>
 local tracers = {}
----@type { holder: table, name: any, own: any, wrapper: function|false }[]
-local wrappings = {}
-
----@param holder table
----@param name any
----@param wrap fun(original: function): function|false
-local function wrap_in(holder, name, wrap)
-  local wrapping = { holder = holder, name = name, own = rawget(holder, name), wrapper = wrap(holder[name]) }
-  wrappings[#wrappings + 1], holder[name] = wrapping, wrapping.wrapper
-end
-
-local function unwrap_all()
-  for index = #wrappings, 1, -1 do
-    local wrapping = table.remove(wrappings, index)
-    if rawget(wrapping.holder, wrapping.name) == wrapping.wrapper then wrapping.holder[wrapping.name] = wrapping.own end
-  end
-end
+---@type eddy.Tracer[]
+local attached = {}
 
 ---Whether to make a record, which a busy app would otherwise spend its time on.
 ---@return boolean
@@ -89,151 +81,53 @@ function Tracer:record_text(subject, verb, text)
   if not self.client:send(record, true) then self.skipped = self.skipped + 1 end
 end
 
----@param loop eddy.Loop
-function Tracer:loop(loop)
-  local meter, places = loop.meter, self.places
-  meter.next_timed = 0
-  wrap_in(meter, "begin", function(begin)
-    return function(_, job)
-      local began_ms = begin(meter, job)
-      meter.next_timed, places[job] = 0, self:admits() and loop.name .. ": " .. job:place() or nil
-      if places[job] and not job.broken then self:record(places[job], "event", job.event) end
-      return began_ms
-    end
-  end)
-  wrap_in(meter, "finish", function(finish)
-    return function(_, job)
-      local place = places[job]
-      places[job] = nil
-      if place and job.err then
-        self:record(place, job.delay_ms and "deferred" or "failed", job.err)
-      elseif place and job.results then
-        self:record_text(place, "done", (job.results:tostring():sub(1, -2):gsub("\n", ", ")))
-      elseif place then
-        self:record(place, "done", unpack { job.value })
-      end
-      return finish(meter, job)
-    end
+---@param hook eddy.Hook
+---@param listener function
+function Tracer:listen(hook, listener) self:on_detach(hook:listen(listener)) end
+
+---@param undo fun()
+function Tracer:on_detach(undo) self.undos[#self.undos + 1] = undo end
+
+---@param holder table
+---@param name any
+---@param wrap fun(original: function): function|false
+function Tracer:wrap(holder, name, wrap)
+  local own, wrapper = rawget(holder, name), wrap(holder[name])
+  holder[name] = wrapper
+  self:on_detach(function()
+    if rawget(holder, name) == wrapper then holder[name] = own end
   end)
 end
 
----@param rule eddy.Rule
-function Tracer:rule(rule)
-  local instance, Start = require "eddy.rule.instance", require "eddy.rule.start"
-  local OUTCOMES = require("eddy.rule.calls").OUTCOMES
-  ---@param start eddy.Start
-  local function note(start, verb, ...)
-    if start.rule_state.rule ~= rule or not self:admits() then return end
-    local source = start.rule_state.sink.sources[start.source]
-    self:record(
-      rule.name .. ": " .. require("eddy.stream.contract").place(source.name, source.unit, start.id),
-      verb,
-      ...
-    )
-  end
-  -- The start of a dormant instance would be shown only at its outcome. A reload brings another opening.
-  wrap_in(getmetatable(rule), "find_opening", function(find)
-    return function(asked)
-      local opening = find(asked)
-      if opening and asked == rule then wrap_in(opening, 1, function() return false end) end
-      return opening
-    end
-  end)
-  rule:find_opening()
-  wrap_in(instance, "register", function(enrol)
-    return function(enrolled, engine, slot, start)
-      enrol(enrolled, engine, slot, start)
-      if instance.woken ~= enrolled then note(start, "starts", start.event) end
-    end
-  end)
-  wrap_in(instance, "wake", function(wake)
-    return function(woken, outcome, events)
-      wake(woken, outcome, events)
-      note(woken.start, OUTCOMES[outcome] or "tests", unpack { events })
-    end
-  end)
-  wrap_in(instance, "unregister", function(remove)
-    return function(removed, is_dropped)
-      note(removed.start, "ends")
-      return remove(removed, is_dropped)
-    end
-  end)
-  for method, verb in pairs { emit = "result", fail = "failed" } do
-    wrap_in(Start, method, function(original)
-      return function(start, value)
-        if value ~= nil then note(start, verb, value) end
-        return original(start, value)
-      end
-    end)
+function Tracer:detach()
+  while #self.undos > 0 do
+    table.remove(self.undos)()
   end
 end
 
----@param behaviour eddy.Behaviour
----@param only? eddy.Ref
-function Tracer:behaviour(behaviour, only)
-  local function path_if_wanted(ref) return (not only or only == ref) and self:admits() and ref:path() end
-  local function answered(path, ...)
-    if path and (... ~= nil or select("#", ...) > 1) then self:record(path, "returns", ...) end
-    return ...
-  end
-  local function traced(handler, ...)
-    local named = { ... }
-    return function(state, ...)
-      local path = path_if_wanted(require("eddy.actor").self())
-      if path and #named == 0 then self:record(path, "message", ...) end
-      if path and #named > 0 then self:record(path, "message", named[1], ...) end
-      return answered(path, handler(state, ...))
-    end
-  end
-  for first in pairs(behaviour.on) do
-    wrap_in(behaviour.on, first, function(handler) return traced(handler, first) end)
-  end
-  wrap_in(behaviour, "fall_back", traced)
-  wrap_in(require "eddy.actor.runner", "on_failure", function(on_failure)
-    return function(turn, err)
-      local path = require("eddy.actor.registry").behaviour_of(turn.actor) == behaviour and path_if_wanted(turn.actor)
-      if path then self:record(path, "failed", err) end
-      return on_failure(turn, err)
-    end
-  end)
-end
-
----A channel's calls, as each subscriber gets them.
----@param channel eddy.Channel
-function Tracer:channel(channel)
-  for name in pairs(channel.named) do
-    self:behaviour(declarations.find("behaviour", channel.name .. ":" .. name))
-  end
-end
-
----@return boolean found
-function Tracer:wrap()
-  local found = false
-  if self.name:find "^/" then
-    local ref = require("eddy.actor").find(self.name)
-    local is_here = ref and require("eddy.actor.birth").find(ref) and ref.cell == cell.id
-    if ref and is_here then self:behaviour(require("eddy.actor.registry").behaviour_of(ref), ref) end
-    found = ref ~= nil
-  end
-  for _, kind in ipairs(KINDS) do
+function Tracer:attach()
+  self.is_found = self.name:find "^/" and require("eddy.inspect.trace_actor").path(self, self.name) or false
+  for kind, attach in pairs(KINDS) do
     local declared = declarations.find(kind, self.name)
-    if declared then self[kind](self, declared) end
-    found = found or declared ~= nil
+    if declared then attach(self, declared) end
+    self.is_found = self.is_found or declared ~= nil
   end
-  return found
 end
 
-local function wrap_anew()
-  unwrap_all()
+local function attach_anew()
+  for index = #attached, 1, -1 do
+    table.remove(attached, index):detach()
+  end
   for _, tracer in pairs(tracers) do
-    tracer.is_found = tracer:wrap()
+    attached[#attached + 1] = tracer
+    tracer:attach()
   end
 end
 
 ---@param name string
 local function refuse(name)
   local known = {}
-  for _, kind in ipairs(KINDS) do
+  for kind in pairs(KINDS) do
     for other in pairs(declarations.all(kind)) do
       known[other] = true
     end
@@ -247,17 +141,17 @@ end
 ---@return { skipped: integer }? # how many records have not been sent since the last call
 function trace.follow(client, name)
   local is_new = not tracers[client]
-  local fields = { client = client, name = name, allowance = 0, renewed_at = 0, skipped = 0, places = {} }
+  local fields = { client = client, name = name, allowance = 0, renewed_at = 0, skipped = 0, state = {}, undos = {} }
   local tracer = tracers[client] or setmetatable(fields, Tracer)
   tracers[client] = tracer
   client:stay()
   function client.on_leave()
     tracers[client] = nil
-    wrap_anew()
-    -- Compiled code has grown branches for the wrappers.
+    attach_anew()
+    -- Compiled code has grown branches for the listeners.
     jit.flush()
   end
-  wrap_anew()
+  attach_anew()
   if is_new and cell.is_main and not tracer.is_found then refuse(name) end
   local skipped = tracer.skipped
   tracer.skipped = 0

@@ -114,7 +114,8 @@ local function new_series(self, values, is_limited)
   local numbers = C.metric_numbers(self.handle, joined, self.writer, is_limited)
   if numbers == nil then return nil end
   local series = { what = self.what, handle = self.handle, bounds = self.bounds, values = joined, numbers = numbers }
-  Fingerprinter.opaque[series], all_series[#all_series + 1] = self.what .. joined, series
+  all_series[#all_series + 1] = series
+  Fingerprinter.treat_as_name(series, self.what .. joined)
   return setmetatable(series, getmetatable(self))
 end
 
@@ -233,7 +234,7 @@ local function declare(kind, name, given)
   local writer = kind == "gauge" and C.METRIC_SHARED or cell.id
   local self = { what = what, handle = handle, labels = labels, bounds = bounds, writer = writer, branches = {} }
   setmetatable(self, CLASSES[kind])
-  Fingerprinter.opaque[self] = what
+  Fingerprinter.treat_as_name(self, what)
   declared[name] = #labels > 0 and self or new_series(self, labels, false)
   return declared[name]
 end

@@ -40,7 +40,7 @@ function Meter.new(name)
     timed = false,
     took_s = 0,
   }
-  Fingerprinter.opaque[self] = "meter"
+  Fingerprinter.treat_as_name(self, "meter")
   return setmetatable(self, Meter)
 end
 

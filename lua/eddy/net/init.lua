@@ -99,7 +99,7 @@ function TcpServer:adopt(descriptor, id)
   local stream = Stream.new(descriptor, "service", self.settings.timeout)
   stream.wire.owner = { on_gone = function() Listener.release(id) end }
   self.streams[stream], stream.input_closed = true, self.closed or false
-  fiber.spawn(serve, self, stream).kind = self.settings.handler_kind
+  fiber.set_kind(fiber.spawn(serve, self, stream), self.settings.handler_kind)
 end
 
 lifecycle.on("drain", function()

@@ -1,6 +1,6 @@
 -- The cell's time, real or virtual, and alarms on it.
 local cell = require "eddy.runtime.cell"
-local C = require("eddy.base.host").bind "base/clock"
+local C = require("eddy.base.host").bind("base/clock", "cell/outage")
 
 local handle, floor = cell.handle, math.floor
 
@@ -27,6 +27,19 @@ function clock.real() return (C.clock_monotonic_ms()) end
 
 ---@type table<eddy.Alarm, function|false>, table<eddy.Alarm, any>
 local callbacks, arguments = {}, {}
+---For an alarm from `clock.timeout`: the `uptime` at which it is due.
+---@type table<eddy.Alarm, number|false>
+local due_uptimes = {}
+
+-- During an outage a timeout looks this often whether it has ended. The margin absorbs rounding.
+local OUTAGE_POLL_MS, MARGIN_MS = 50, 0.001
+
+---As `steady`, but it stands still while eddy's own store or servers are out. See eddy.runtime.outage.
+---@return number
+function clock.uptime()
+  local now = C.cell_time_ms(handle)
+  return now - C.outage_total_ms(now)
+end
 
 ---@generic T
 ---@param deadline number as `clock.steady`
@@ -36,7 +49,7 @@ local callbacks, arguments = {}, {}
 ---@return eddy.Alarm
 function clock.alarm_at(deadline, callback, argument, weak)
   local alarm = C.cell_add_timer(handle, deadline, not weak)
-  callbacks[alarm], arguments[alarm] = callback, argument or false
+  callbacks[alarm], arguments[alarm], due_uptimes[alarm] = callback, argument or false, false
   return alarm
 end
 
@@ -51,6 +64,29 @@ function clock.alarm(delay_ms, callback, argument, weak)
   return clock.alarm_at(C.cell_time_ms(handle) + delay_ms, callback, argument, weak)
 end
 
+---As `alarm`, for a user's timeout: the delay is counted in `uptime`.
+---@generic T
+---@param delay_ms number
+---@param callback fun(argument: T)
+---@param argument? T
+---@return eddy.Alarm
+function clock.timeout(delay_ms, callback, argument)
+  local now = C.cell_time_ms(handle)
+  local alarm = clock.alarm_at(now + delay_ms, callback, argument)
+  due_uptimes[alarm] = now + delay_ms - C.outage_total_ms(now)
+  return alarm
+end
+
+---@param alarm eddy.Alarm a timeout that has just been taken from the cell's timers
+---@return boolean is_extended because an outage has taken some of its time
+local function extend(alarm)
+  local left_ms, is_out = due_uptimes[alarm] - clock.uptime(), C.outage_is_on()
+  if left_ms <= MARGIN_MS and not is_out then return false end
+  -- The cell reuses the slot that was freed last, so the alarm keeps its number.
+  C.cell_add_timer(handle, clock.steady() + math.max(left_ms, is_out and OUTAGE_POLL_MS or 0), true)
+  return true
+end
+
 ---@param alarm eddy.Alarm one that has not rung
 function clock.clear(alarm)
   C.cell_remove_timer(handle, alarm)
@@ -62,6 +98,7 @@ end
 function clock.ring_next()
   local alarm = C.cell_take_due_timer(handle)
   if alarm == 0 then return false end
+  if due_uptimes[alarm] and extend(alarm) then return true end
   local callback, argument = callbacks[alarm], arguments[alarm]
   callbacks[alarm], arguments[alarm] = false, false
   ---@cast callback function
@@ -84,6 +121,15 @@ end
 ---@return number
 function clock.backoff(first_ms, failures, most_ms)
   return math.min(first_ms * 2 ^ math.min(failures - 1, 40), math.max(most_ms, first_ms))
+end
+
+local GOLDEN_RATIO, jitter = 0.6180339887498949, cell.is_virtual and 0 or clock.real() % 1
+
+---A fraction from 0 up to 1, evenly spread over the calls. It leaves the sequence of `math.random` alone.
+---@return number
+function clock.jitter()
+  jitter = (jitter + GOLDEN_RATIO) % 1
+  return jitter
 end
 
 return clock

@@ -41,9 +41,16 @@ local shown = live
 local declarations = {
   ---Whether the top level is being evaluated.
   open = false,
-  ---Under `eddy test`, a declaration may come at any time and takes effect at once.
+  ---Under `eddy test` and in a REPL of its own, a declaration may come at any time and takes effect at once.
   immediate = false,
+  ---The version of the app's files that this cell runs. Each reload makes a new one.
+  generation = 0,
 }
+
+function declarations.make_immediate() declarations.immediate = true end
+
+---@param generation integer
+function declarations.use_generation(generation) declarations.generation = generation end
 
 ---Raises unless a declaration can be made now under this name.
 ---@param kind string such as "loop"
@@ -90,11 +97,12 @@ function declarations.add(kind, name, declared)
   local earlier = shown ~= live and live.by_what[what]
   local value = earlier and earlier.value.update and earlier.value or fresh
   local entry = { kind = kind, name = name, what = what, fresh = fresh, value = value }
-  if scope.undo then undo_with_scope(entry) end
+  if scope.is_open() then undo_with_scope(entry) end
   entry.where = select(2, errors.traceback())
   shown.by_kind[kind] = shown.by_kind[kind] or {}
   shown.by_kind[kind][name], shown.by_what[what], shown.entries[#shown.entries + 1] = value, entry, entry
-  Fingerprinter.opaque[value], Fingerprinter.opaque[fresh] = what, what
+  Fingerprinter.treat_as_name(value, what)
+  Fingerprinter.treat_as_name(fresh, what)
   if declarations.immediate and fresh.validate then fresh:validate() end
   if declarations.immediate and fresh.launch then fresh:launch() end
   return value
@@ -154,7 +162,9 @@ local function fill(evaluate)
   declarations.open = false
   if require("eddy.runtime.cell").is_main then
     for name, module in pairs(package.loaded) do
-      if type(module) == "table" and tostring(name):find "^eddy%f[.%z]" then Fingerprinter.opaque[module] = "module" end
+      if type(module) == "table" and tostring(name):find "^eddy%f[.%z]" then
+        Fingerprinter.treat_as_name(module, "module")
+      end
     end
     local fingerprinter = Fingerprinter.new()
     for _, entry in ipairs(shown.entries) do

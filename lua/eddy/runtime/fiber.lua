@@ -1,7 +1,8 @@
 -- Fibers: the lines of execution that handlers run on, each on a pooled coroutine.
 --
--- One fiber may run many handlers in a row, which costs no switch. It sets `on_suspend` to hand the rest of its work to
--- a new fiber when a handler does wait. Every wait is built the same way:
+-- One fiber may run many handlers in a row, which costs no switch. Such a dispatcher uses `on_next_wait` to hand the
+-- rest of its work to a new fiber when a handler does wait. Other folders read a fiber's fields, and change them only
+-- through the functions here, which the JIT inlines. Every wait is built the same way:
 --
 --   local self = fiber.prepare("eddy.sleep")   -- raises if waiting is impossible, before anything is done
 --   ...arrange for fiber.wake(self, value) or fiber.fail(self, err)...
@@ -32,7 +33,7 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 ---@field ticket number|false among those that have waited
 ---@field thread thread|false
 ---@field context eddy.Context|false
----@field cancelled eddy.Error|false raised at every wait; clear it between two handlers on one fiber
+---@field cancelled eddy.Error|false raised at every wait, until `reset`
 ---@field on_suspend fun(self: eddy.Fiber)|false called and cleared at the next wait
 ---@field waiting string|false the name of the call that it is suspended in
 ---@field abort fun(argument: any, self: eddy.Fiber)|false
@@ -60,10 +61,12 @@ local fiber = {
   ---Once set, every wait of the user's raises it.
   ---@type eddy.Error|false
   doom = false,
-  ---Told of an error that escaped a fiber, which is a fault of eddy's.
-  ---@type fun(err: eddy.Error)
-  on_crash = error,
 }
+
+local on_crash = error
+
+---@param report fun(err: eddy.Error) is told of an error that escaped a fiber, which is a fault of eddy's
+function fiber.report_crashes_to(report) on_crash = report end
 
 local WAIT, DONE, MOST_SPARE_THREADS = fiber.WAIT, {}, 1024
 
@@ -111,6 +114,50 @@ function fiber.spawn(run, first, second)
   local self = fiber.new(run, first, second)
   ready:push(self)
   return self
+end
+
+---As `spawn`, for eddy's own work: a shutdown neither reports nor cancels it.
+---@param run fun(first: any, second: any)
+---@param first? any
+---@param second? any
+---@return eddy.Fiber
+function fiber.spawn_internal(run, first, second)
+  local self = fiber.spawn(run, first, second)
+  self.internal = true
+  return self
+end
+
+---@param self eddy.Fiber
+---@param owner any its dispatcher's record of what it is running
+function fiber.set_owner(self, owner) self.owner = owner end
+
+---@param self eddy.Fiber
+---@param context eddy.Context|false
+function fiber.set_context(self, context) self.context = context end
+
+---@param self eddy.Fiber one that is not running
+---@param kind eddy.HandlerKind
+function fiber.set_kind(self, kind) self.kind = kind end
+
+---@param self eddy.Fiber from `new`
+---@param thread thread|false the caller's own coroutine, which it resumes under this fiber
+function fiber.set_thread(self, thread) self.thread = thread end
+
+---@param self eddy.Fiber
+---@param callback fun(self: eddy.Fiber)|false is called once, just before the fiber next suspends; must not wait
+function fiber.on_next_wait(self, callback) self.on_suspend = callback end
+
+---Between two handlers on one fiber: forgets the cancellation of the first.
+---@param self eddy.Fiber
+function fiber.reset(self) self.cancelled = false end
+
+---Makes a fiber current without switching coroutines. The caller must restore the previous one before it waits.
+---@param self eddy.Fiber|false false to run code as a top level is run
+---@return eddy.Fiber|false previous
+function fiber.make_current(self)
+  local previous = fiber.current
+  fiber.current = self
+  return previous
 end
 
 ---Takes over the caller's coroutine, which has begun to wait under this fiber, until `on_return` gives true.
@@ -231,7 +278,7 @@ end
 local function run_current()
   local self = fiber.current --[[@as eddy.Fiber]]
   local ok, err = xpcall(self.run, errors.capture, self.argument, self.value)
-  if not ok then fiber.on_crash(errors.capture(err)) end
+  if not ok then on_crash(errors.capture(err)) end
 end
 
 local function serve_fibers()
@@ -280,7 +327,7 @@ local function run(self)
   end
   self.thread = false
   forget(self)
-  if signal ~= DONE then return fiber.on_crash(errors.capture(signal)) end
+  if signal ~= DONE then return on_crash(errors.capture(signal)) end
   if #spare_threads < MOST_SPARE_THREADS then spare_threads[#spare_threads + 1] = thread end
 end
 

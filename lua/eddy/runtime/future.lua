@@ -1,4 +1,5 @@
 -- Futures, and tasks: functions that run as handlers of their own and give a future.
+local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
@@ -108,10 +109,10 @@ function Future:await(timeout)
   local timeout_ms = timeout ~= nil and duration.check(timeout, "await") or nil
   if self.state == "pending" and not (self.waiter or self[true]) then
     self.waiter = fiber.prepare "await"
-    wait.limited(self.waiter, timeout_ms, drop_waiter, self)
+    wait.limited(self.waiter, timeout_ms, drop_waiter, self, clock.timeout)
   elseif self.state == "pending" then
     self[true] = self[true] or wait.signal()
-    self[true]:wait("await", timeout_ms)
+    self[true]:wait("await", timeout_ms, clock.timeout)
   elseif fiber.current and fiber.current.cancelled then
     error(fiber.current.cancelled)
   end

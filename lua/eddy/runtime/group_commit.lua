@@ -38,7 +38,7 @@ function GroupCommit:request()
   if self.is_running then return end
   self.is_running = true
   self.keepalive:set(true)
-  fiber.spawn(self.run_round, self).internal = true
+  fiber.spawn_internal(self.run_round, self)
 end
 
 ---@return boolean # whether a round is in progress or about to begin

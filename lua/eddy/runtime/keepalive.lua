@@ -10,6 +10,7 @@ local cell = require "eddy.runtime.cell"
 ---@class eddy.Keepalive
 ---@field private reason eddy.KeepaliveReason
 ---@field private is_held boolean
+---@field private count integer
 local Keepalive = {}
 Keepalive.__index = Keepalive
 
@@ -17,13 +18,20 @@ local load = cell.load
 
 ---@param reason eddy.KeepaliveReason
 ---@return eddy.Keepalive # not held yet
-function Keepalive.new(reason) return setmetatable({ reason = reason, is_held = false }, Keepalive) end
+function Keepalive.new(reason) return setmetatable({ reason = reason, is_held = false, count = 0 }, Keepalive) end
 
 ---Takes or releases the handle. Setting it to what it already is does nothing.
 ---@param is_held boolean
 function Keepalive:set(is_held)
   if is_held == self.is_held then return end
   self.is_held, load[self.reason] = is_held, load[self.reason] + (is_held and 1 or -1)
+end
+
+---For a handle that stands for many things, such as requests in flight: holds it while there are any.
+---@param change integer how many more there are
+function Keepalive:add(change)
+  self.count = self.count + change
+  self:set(self.count > 0)
 end
 
 return Keepalive

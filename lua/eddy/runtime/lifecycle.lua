@@ -81,8 +81,15 @@ end
 ---@type fun(now: number)
 local begin_shutdown
 
+---@type fun()?
+local diverted
+
+---@param callback fun() is called in place of every later `shut_down`
+function lifecycle.divert_shutdowns(callback) diverted = callback end
+
 ---@param now? boolean skip the drain
 function lifecycle.shut_down(now)
+  if diverted then return diverted() end
   C.app_shut_down(cell.app, now or false)
   -- The notice would come only after this turn, in which more events could be taken in.
   if cell.is_main then begin_shutdown(now and 1 or 0) end

@@ -9,7 +9,7 @@ local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
-local C = require("eddy.base.host").bind("base/memory", "cell/budget")
+local C = require("eddy.base.host").bind "base/memory"
 
 local PARCEL_BYTES = 64 * 1024
 -- Where the next call may block the thread for long, nothing waits for the end of the turn.
@@ -54,15 +54,6 @@ cell.on_turn_end(mail.flush)
 ---@return string.buffer
 function mail.letter() return letter:reset() end
 
----Were the memory limit to refuse the room, the parcel would end in a route with no letter.
----@param parcel string.buffer
----@param size integer
-local function make_room(parcel, size)
-  C.budget_be_lenient(true)
-  parcel:reserve(size + PARCEL_BYTES)
-  C.budget_be_lenient(false)
-end
-
 ---@param to integer a cell's id
 ---@param route string
 ---@param content string.buffer
@@ -71,7 +62,8 @@ function mail.post(to, route, content)
   if #parcel == 0 then
     parcels[to], addressees[#addressees + 1], last_routes[to] = parcel:encode(cell.id), to, ""
   end
-  if #content > PARCEL_BYTES then make_room(parcel, #content) end
+  -- If the memory limit refuses the room, that must happen before the route is written.
+  if #content > PARCEL_BYTES then parcel:reserve(#content + PARCEL_BYTES) end
   -- False stands for the route of the letter before.
   parcel:encode(route ~= last_routes[to] and route):put(content)
   last_routes[to] = route
@@ -96,7 +88,6 @@ end
 ---@param size number
 ---@param payload ffi.cdata*
 function mail.receive(size, payload)
-  C.budget_be_lenient(true)
   local from, route = open(size, payload), ""
   while #incoming > 0 do
     route = incoming:decode() --[[@as string]] or route
@@ -105,7 +96,6 @@ function mail.receive(size, payload)
   end
   incoming:reset()
   C.free(payload)
-  C.budget_be_lenient(false)
 end
 
 ---@param content string.buffer
@@ -147,7 +137,7 @@ end
 function mail.portable(err)
   if pcall(message.copy, err) then return err end
   local plain = errors.bare(err.kind, err.message)
-  plain.traceback, plain.where = err.traceback, err.where
+  plain.traceback, plain.where, plain.permanent = err.traceback, err.where, err.permanent
   return plain
 end
 

@@ -71,15 +71,14 @@ end
 ---@return boolean
 function memory.is_far_passed() return C.budget_is_far_passed() end
 
----As `pcall`, for clearing up after a failure, which the limit must not refuse. The function must not wait.
----@param call function
----@param ... any
----@return boolean ok
-function memory.try_leniently(call, ...)
-  C.budget_be_lenient(true)
-  local ok = pcall(call, ...)
-  C.budget_be_lenient(false)
-  return ok
+---An array for eddy's own bookkeeping, which may be as large as the limit. The handler is judged afterwards instead.
+---@param size integer
+---@return table
+function memory.new_array(size)
+  local previous = C.budget_grant_all(true)
+  local array = require "table.new"(size, 0)
+  C.budget_grant_all(previous)
+  return array
 end
 
 ---@type eddy.Check

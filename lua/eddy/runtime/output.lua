@@ -15,10 +15,15 @@ local output = {
   writer = writer, ---@type ffi.cdata*
   ---What this cell has not yet handed to the writer.
   buffer = buffer,
-  ---The files that are open as destinations, each with a function that writes out its results for `os.exit`.
-  ---@type table<any, fun(): boolean>
-  files = {},
 }
+
+---@type table<any, fun(): boolean>
+local exit_flushes = {}
+
+---Has `os.exit` write out what a destination still holds.
+---@param key any names the destination
+---@param flush? fun(): boolean gives whether all was written, and must not wait; nil takes the destination off again
+function output.flush_at_exit(key, flush) exit_flushes[key] = flush end
 
 ---@param code integer 0 or an errno
 local function check(code)
@@ -108,7 +113,7 @@ function output.install()
   rawset(os, "exit", function(status)
     C.writer_append(writer, buffer:ref())
     status = status == false and 1 or tonumber(status) or 0
-    for _, write_out in pairs(output.files) do
+    for _, write_out in pairs(exit_flushes) do
       if not write_out() and status == 0 then status = C.EXIT_FAILED end
     end
     C.app_choose_status(cell.app, status)

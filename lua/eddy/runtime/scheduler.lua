@@ -22,16 +22,21 @@ Scheduler.__index = Scheduler
 
 local scheduler = {}
 
+local has_cells = true
+
+---From now on every scheduler runs its work in the main cell.
+function scheduler.keep_to_one_cell() has_cells = false end
+
+---@return boolean # whether schedulers have cells of their own
+function scheduler.has_cells() return has_cells end
+
 ---@param name string
 ---@param kind string
 ---@param threads? integer
 ---@return eddy.Scheduler
 local function new(name, kind, threads)
   threads = KINDS[kind] and (threads or tonumber(invocation.value "threads") or C.scheduler_cores()) or 1
-  -- What a spec declares exists only in the cell that runs it.
-  local handle = KINDS[kind]
-    and not declarations.immediate
-    and C.scheduler_named(cell.runtime, name, KINDS[kind], threads)
+  local handle = KINDS[kind] and has_cells and C.scheduler_named(cell.runtime, name, KINDS[kind], threads)
   local lanes = handle and C.scheduler_lanes(handle) or 1
   return setmetatable(
     { name = name, kind = kind, threads = threads, lanes = lanes, handle = handle or false, cells = {} },

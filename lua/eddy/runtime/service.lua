@@ -68,7 +68,7 @@ function service.work(run, argument, on_error)
     local ok, err = xpcall(run, errors.capture, argument)
     if not ok and on_error then on_error(argument, errors.capture(err)) end
   end
-  fiber.spawn(run_counted, on_error and run_guarded or run, argument).internal = true
+  fiber.spawn_internal(run_counted, on_error and run_guarded or run, argument)
 end
 
 return service

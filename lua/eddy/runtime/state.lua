@@ -16,7 +16,8 @@ function state.get(name, initial)
   if tables[name] then return tables[name] end
   options.argument("eddy.state: the name", options.name, name)
   local made = options.argument("eddy.state: the initial value", options.table, initial or {})
-  tables[name], Fingerprinter.opaque[made] = made, name
+  tables[name] = made
+  Fingerprinter.treat_as_name(made, name)
   return made
 end
 

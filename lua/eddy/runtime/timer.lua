@@ -64,7 +64,7 @@ local function start(what, delay_ms, callback, interval_ms)
     interval = interval_ms,
   }, Timer)
   self.alarm = clock.alarm_at(self.deadline, ring, self)
-  if scope.undo then cancel_with_scope(self) end
+  if scope.is_open() then cancel_with_scope(self) end
   return self
 end
 

@@ -40,11 +40,12 @@ end
 ---@param timeout_ms? number
 ---@param abort? fun(argument: T, self: eddy.Fiber)
 ---@param argument? T
+---@param set_alarm? function `clock.timeout` for a timeout that stands still in an outage; default `clock.alarm`
 ---@return any
-function wait.limited(self, timeout_ms, abort, argument)
+function wait.limited(self, timeout_ms, abort, argument, set_alarm)
   if not timeout_ms then return fiber.suspend(self, abort, argument) end
   local limit = { fiber = self, ms = timeout_ms, alarm = false }
-  limit.alarm = clock.alarm(timeout_ms, expire, limit)
+  limit.alarm = (set_alarm or clock.alarm)(timeout_ms, expire, limit)
   local ok, value = pcall(fiber.suspend, self, abort, argument)
   if limit.alarm then clock.clear(limit.alarm) end
   if not ok then error(value) end
@@ -104,10 +105,11 @@ end
 
 ---@param what string the call that the user made
 ---@param timeout_ms? number
-function Signal:wait(what, timeout_ms)
+---@param set_alarm? function as for `wait.limited`
+function Signal:wait(what, timeout_ms, set_alarm)
   local waiter = fiber.prepare(what)
   self:add(waiter)
-  wait.limited(waiter, timeout_ms, Signal.leave, self)
+  wait.limited(waiter, timeout_ms, Signal.leave, self, set_alarm)
 end
 
 function Signal:notify()

@@ -80,10 +80,10 @@ end
 ---@return ffi.cdata* transaction
 function store.changes()
   local transaction = open or begin()
-  if scope.undo and not is_erased_after_test then
+  if scope.is_open() and not is_erased_after_test then
     is_erased_after_test = true
     -- After all else, since a loop that ends gives its messages back.
-    table.insert(scope.undo, 1, erase)
+    scope.on_end_last(erase)
   end
   transaction.has_changes = true
   return transaction.handle

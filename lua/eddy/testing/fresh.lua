@@ -32,10 +32,7 @@ end
 ---@param before table<any, boolean> the actors and waiting fibers that were there
 ---@return boolean found_any
 local function end_newcomers(before)
-  local found_any = #scope.undo > 0
-  while #scope.undo > 0 do
-    table.remove(scope.undo)()
-  end
+  local found_any = scope.undo_all()
   for _, ref in ipairs(actors()) do
     if ref and not before[ref] then
       found_any = true
@@ -78,19 +75,20 @@ function fresh.run(test)
   for _, waiter in ipairs(fiber.waiting()) do
     before[waiter] = true
   end
-  scope.undo = { note_modules(), state.preserve() }
+  scope.open()
+  scope.on_end(note_modules())
+  scope.on_end(state.preserve())
   clock.restart()
   if package.loaded["eddy.metrics"] then require("eddy.metrics").reset() end
   test()
-  local runner = fiber.current --[[@as eddy.Fiber]]
-  runner.cancelled = false
+  fiber.reset(fiber.current --[[@as eddy.Fiber]])
   for _ = 1, MOST_ROUNDS do
     local found_any = end_newcomers(before)
     if not found_any and not fiber.any_ready() then break end
     idle.await(WHAT)
   end
   require("eddy.runtime.unobserved").report_all()
-  scope.undo = false
+  scope.close()
 end
 
 return fresh

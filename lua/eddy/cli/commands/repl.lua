@@ -3,7 +3,6 @@ local Link = require "eddy.cli.console.link"
 local Session = require "eddy.cli.console.session"
 local cell = require "eddy.runtime.cell"
 local console = require "eddy.cli.console"
-local declarations = require "eddy.runtime.declarations"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
 local invocation = require "eddy.runtime.invocation"
@@ -34,7 +33,7 @@ local function become_host()
   require("eddy.runtime.watchdog").enforce()
   C.inspector_serve_client(C.app_inspector(cell.app), ends[0])
   move_session(require("eddy.runtime.scheduler").resolve("io"):place(), ends[1])
-  declarations.immediate = true
+  require("eddy.app.mode").become_interactive()
   lifecycle.on("drain", function() require("eddy.inspect.client").of(OWN_CLIENT):send { ending = true } end)
 end
 

@@ -6,6 +6,7 @@ local fresh = require "eddy.testing.fresh"
 local guard = require "eddy.runtime.guard"
 local invocation = require "eddy.runtime.invocation"
 local lifecycle = require "eddy.runtime.lifecycle"
+local mode = require "eddy.app.mode"
 local watchdog = require "eddy.runtime.watchdog"
 
 ---Busted forgets the modules that a file has loaded, but eddy's own hold the host's state and must load only once.
@@ -44,19 +45,19 @@ local function run_busted()
   end
   rawset(_G, "arg", { [0] = "eddy test", unpack(invocation.arguments) })
   keep_own_modules()
-  require("eddy.app").furnish()
+  require("eddy.app").prepare_globals()
   wrap_tests()
   require "busted.runner" { standalone = false }
 end
 
 return function()
-  declarations.immediate = true
+  mode.become_interactive()
   watchdog.enforce()
   local runner = fiber.spawn(function() os.exit((guard.call("the specs did not run", run_busted))) end)
-  runner.kind = watchdog.kind("a spec", false)
+  fiber.set_kind(runner, watchdog.kind("a spec", false))
 
   -- The code under test may ask for a shutdown, which must not end the other tests.
-  lifecycle.shut_down = declarations.retire_scoped
+  lifecycle.divert_shutdowns(declarations.retire_scoped)
   lifecycle.on("stuck", function()
     if lifecycle.reached.drain then return false end
     fiber.interrupt(runner, errors.bare("deadlock", lifecycle.explain_deadlock(runner)))

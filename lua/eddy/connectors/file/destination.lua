@@ -42,12 +42,12 @@ local function open(path)
   local writer, unwritten = C.writer_open(path), require("string.buffer").new()
   ---@param code integer
   local function failure(code) return errors.new("io", ("cannot write to %s: %s"):format(path, host.strerror(code))) end
-  output.files[writer] = function()
+  output.flush_at_exit(writer, function()
     C.writer_append(writer, unwritten:ref())
     local code = C.writer_drain(writer, false)
     if code ~= 0 then require("eddy.runtime.report").error("results cannot be stored", failure(code)) end
     return code == 0
-  end
+  end)
   return {
     buffer = unwritten,
     store = function(_, buffer, sync)
@@ -55,7 +55,7 @@ local function open(path)
       if code ~= 0 then error(failure(code)) end
     end,
     close = function()
-      output.files[writer] = nil
+      output.flush_at_exit(writer, nil)
       C.writer_close(writer)
     end,
   }

@@ -4,9 +4,9 @@
 --
 -- A script that goes on after it has settled answers twice, so that its key is held until it has really ended.
 local Slots = require "eddy.base.slots"
-local app = require "eddy.app"
 local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"
+local declarations = require "eddy.runtime.declarations"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local mail = require "eddy.runtime.mail"
@@ -59,7 +59,7 @@ function caller.crew(name, reference, timeout_ms)
   end
   return setmetatable({
     scheduler = chosen,
-    heading = ("%d %s %d %s"):format(app.generation, reference.kind, reference.index, reference.name),
+    heading = ("%d %s %d %s"):format(declarations.generation, reference.kind, reference.index, reference.name),
     timeout_ms = timeout_ms,
     loads = loads,
     under_way = 0,
