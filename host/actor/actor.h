@@ -9,21 +9,21 @@
 
 enum { CHUNK_BITS = 12, CHUNK_ACTORS = 1 << CHUNK_BITS, REMEMBERED_PATHS = 4096, GENERATION_SHIFT = 32 };
 
-// What most actors do without.
-struct label {
+// The fields that most actors do not need.
+struct actor_details {
   char *name;
   uint32_t hash;
   uint32_t next_named; // in the same bucket
-  struct bytes birth;
+  struct bytes arguments;
   struct restart_policy policy;
   struct bytes restarts; // their times, oldest first
 };
 
 // One cache line. Its memory is reused but never freed, so a stale ref can always read the generation.
 struct actor {
-  // The mailbox holds `promised + used` messages, modulo 2^32. Other cells add to the first and its own cell changes
-  // the second. `promised` is the low half of `gate`, below the generation, so that no stale ref adds to it.
-  _Atomic uint64_t gate;
+  // The mailbox holds `reserved + used` messages, modulo 2^32. Other cells add to the first and its own cell changes
+  // the second. `reserved` is the low half of `reservation`, below the generation, so that no stale ref adds to it.
+  _Atomic uint64_t reservation;
   _Atomic uint32_t used;
   _Atomic int32_t limit;
   _Atomic uint8_t overflow;
@@ -35,16 +35,16 @@ struct actor {
   uint16_t context;
 
   // Under the tree's lock.
-  struct label *label;
+  struct actor_details *details;
   uint32_t parent;
   uint32_t newest_child;
   uint32_t older; // its sibling, or the next free actor
   uint32_t newer;
   uint8_t marks;
 
-  // Its own cell's.
+  // Used only by the actor's own cell.
   uint16_t state;
-  int32_t seat;
+  int32_t slot;
   int32_t head;
   int32_t tail;
 };
@@ -64,10 +64,10 @@ struct behaviour {
 
 enum { RECENT_MESSAGES = 512 };
 
-// What one cell's actors have handled, for the census. It lasts as long as the tree.
+// What one cell's actors have handled, for stats.c. It lasts as long as the tree.
 struct activity {
   struct activity *next;
-  uint64_t handled_before; // these two are the census's own
+  uint64_t handled_before; // these two are written by stats.c
   double before_ms;
   _Atomic uint64_t handled;
   _Atomic(struct actor *) recent[RECENT_MESSAGES];
@@ -95,8 +95,8 @@ struct envelope {
   int32_t content : 29;
 };
 
-struct mailroom {
-  struct mailroom_desk desk;
+struct actor_registry {
+  struct dispatch_state dispatch;
   struct tree *tree;
   struct cell *cell;
   int32_t cell_id;
@@ -108,16 +108,16 @@ struct mailroom {
   int32_t envelope_count;
   int32_t free_envelope;
 
-  struct actor *on_desk;   // NULL once it is gone
-  uint32_t init_beat;      // the pulse's, until the `init` that began last ends or waits
-  struct nursery *nursery; // of that actor's family, or NULL
-  struct actor **ready;    // a ring; one without a seat is a nursery's place
+  struct actor *running;           // whose turn began last; NULL once that actor is gone
+  uint32_t init_beat;              // the pulse's beat when the last `init` began
+  struct spawn_stack *spawn_stack; // of that actor's family, or NULL
+  struct actor **ready;            // a ring; an entry without a slot is a spawn stack's placeholder
   uint32_t ready_mask;
   uint32_t ready_head;
   uint32_t turns; // since the cell's turn was last over
 
-  int32_t seat_count;
-  struct bytes free_seats;
+  int32_t slot_count;
+  struct bytes free_slots;
   struct bytes found;
   struct bytes text;
 };
@@ -127,11 +127,14 @@ static inline struct actor *actor_at(const struct tree *tree, uint32_t index) {
 }
 
 static inline uint32_t actor_generation(const struct actor *actor) {
-  return (uint32_t)(atomic_load_explicit(&actor->gate, memory_order_acquire) >> GENERATION_SHIFT);
+  return (uint32_t)(atomic_load_explicit(&actor->reservation, memory_order_acquire) >> GENERATION_SHIFT);
+}
+
+static inline bool actor_is_alive(const struct tree *tree, const struct actor_ref *ref) {
+  return ref->index && actor_generation(actor_at(tree, ref->index)) == ref->generation;
 }
 
 struct activity *activity_new(struct tree *tree);
-void activities_free(struct tree *tree);
 
 // Only one cell writes an activity, so this needs no atomic addition.
 static inline void activity_count(struct activity *activity, struct actor *actor) {
@@ -143,33 +146,31 @@ static inline void activity_count(struct activity *activity, struct actor *actor
 }
 
 // With the tree's lock held.
-struct label *tree_label(struct actor *actor);
+struct actor_details *tree_details(struct actor *actor);
 struct behaviour *tree_behaviour_at(const struct tree *tree, int32_t number);
 void names_add(struct tree *tree, uint32_t index);
 void names_remove(struct tree *tree, uint32_t index);
 uint32_t names_find(const struct tree *tree, uint32_t parent, const char *name);
-// Leaves the path in the room's `text`, unless the actor lies deeper than `most_depth`.
-bool paths_write(struct mailroom *room, uint32_t index, size_t most_depth);
-void paths_remember(struct mailroom *room, uint32_t index);
+// Leaves the path in the registry's `text`, unless the actor lies deeper than `most_depth`.
+bool paths_write(struct actor_registry *registry, uint32_t index, size_t most_depth);
+void paths_remember(struct actor_registry *registry, uint32_t index);
 
-// Makes the nursery if it is NULL. Gives a place to queue instead of the actor. `turn` tells one spawner from the last.
-struct actor *nursery_add(struct nursery **nursery, struct actor *actor, uint32_t turn);
-// The actor whose turn this place has become. Sets `nursery`, to NULL if none is left in it, which frees it.
-struct actor *nursery_take(struct actor *place, struct nursery **nursery);
+// Creates the stack if it is NULL. Gives a placeholder to queue instead of the actor. Actors with the same `turn` are
+// siblings.
+struct actor *spawn_stack_add(struct spawn_stack **spawn_stack, struct actor *actor, uint32_t turn);
+// The actor that gets this placeholder's turn. Sets `spawn_stack`, or frees the stack and sets NULL if it is empty.
+struct actor *spawn_stack_take(struct actor *place, struct spawn_stack **spawn_stack);
 
-// While it is sealed, it takes no more children. Gives whether it has any.
+// Stops the actor from taking more children, and gives whether it has any.
 bool tree_seal(struct tree *tree, struct actor *actor);
-// For its next life, which the end of a run must stop anew.
+// Undoes tree_seal for the actor's next life, which the end of a run must stop again.
 void tree_unseal(struct tree *tree, struct actor *actor);
 // Gives a set of `actor_ending`.
-int32_t tree_remove(struct mailroom *room, uint32_t index, bool remember);
+int32_t tree_remove(struct actor_registry *registry, uint32_t index, bool remember);
 
-int32_t mailbox_append(struct mailroom *room, struct actor *actor, enum envelope_kind kind, int32_t content);
-// Whether there was a stop at the head of the mailbox.
-bool mailbox_take_stop(struct mailroom *room, struct actor *actor);
-bool mailbox_has_mail(const struct mailroom *room, const struct actor *actor);
-// An `actor_step`, or 1 for the message at the head of the mailbox.
-int32_t supervision_step(struct mailroom *room, struct actor *actor);
+int32_t mailbox_append(struct actor_registry *registry, struct actor *actor, enum envelope_kind kind, int32_t content);
+// Removes a stop from the head of the mailbox, and gives whether there was one.
+bool mailbox_take_stop(struct actor_registry *registry, struct actor *actor);
 
 static inline uint64_t actor_id(uint32_t index, uint32_t generation) {
   return (uint64_t)generation * TREE_MOST_ACTORS + index;

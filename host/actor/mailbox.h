@@ -1,7 +1,7 @@
-// A cell's mailroom: the mailboxes of its actors, and the queue of those that wait for a turn.
+// A cell's actor registry: the mailboxes of its actors, and the queue of those that wait for a turn.
 //
-//   a send on this cell ─────────────────────────────┐
-//   another cell reserves room, and mails the values ─┴──> mailbox ──> ready queue ──> one turn ──> back of the queue
+//   a send on this cell ──────────────────────────────┐
+//   another cell reserves space, and mails the values ─┴──> mailbox ──> ready queue ──> one turn
 //
 // Only the cell's own thread calls, and it takes no lock and makes no atomic change to send or to take a turn.
 #pragma once
@@ -12,4 +12,4 @@
 
 #include "actor/mailbox_ffi.h"
 
-void mailroom_free(struct mailroom *room);
+void actor_registry_free(struct actor_registry *registry);

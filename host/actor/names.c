@@ -23,9 +23,9 @@ static uint32_t *bucket_of(const struct names *names, uint32_t hash) {
 }
 
 static void link_name(struct tree *tree, uint32_t index) {
-  struct label *label = actor_at(tree, index)->label;
-  uint32_t *bucket = bucket_of(&tree->names, label->hash);
-  label->next_named = *bucket;
+  struct actor_details *details = actor_at(tree, index)->details;
+  uint32_t *bucket = bucket_of(&tree->names, details->hash);
+  details->next_named = *bucket;
   *bucket = index;
 }
 
@@ -35,7 +35,7 @@ static void grow(struct tree *tree) {
   tree->names.buckets = memory_new(tree->names.size * sizeof(uint32_t));
   for (uint32_t bucket = 0; bucket < old.size; bucket++) {
     for (uint32_t index = old.buckets[bucket], next; index; index = next) {
-      next = actor_at(tree, index)->label->next_named;
+      next = actor_at(tree, index)->details->next_named;
       link_name(tree, index);
     }
   }
@@ -45,17 +45,17 @@ static void grow(struct tree *tree) {
 void names_add(struct tree *tree, uint32_t index) {
   struct actor *actor = actor_at(tree, index);
   if (tree->names.count++ == tree->names.size) grow(tree);
-  actor->label->hash = hash_of(actor->parent, actor->label->name);
+  actor->details->hash = hash_of(actor->parent, actor->details->name);
   link_name(tree, index);
 }
 
 void names_remove(struct tree *tree, uint32_t index) {
-  const struct label *label = actor_at(tree, index)->label;
-  uint32_t *link = bucket_of(&tree->names, label->hash);
+  const struct actor_details *details = actor_at(tree, index)->details;
+  uint32_t *link = bucket_of(&tree->names, details->hash);
   while (*link != index) {
-    link = &actor_at(tree, *link)->label->next_named;
+    link = &actor_at(tree, *link)->details->next_named;
   }
-  *link = label->next_named;
+  *link = details->next_named;
   tree->names.count--;
 }
 
@@ -74,87 +74,90 @@ uint32_t names_find(const struct tree *tree, uint32_t parent, const char *name) 
   uint32_t hash = hash_of(parent, name);
   for (uint32_t index = *bucket_of(&tree->names, hash); index;) {
     const struct actor *actor = actor_at(tree, index);
-    if (actor->label->hash == hash && actor->parent == parent && strcmp(actor->label->name, name) == 0) return index;
-    index = actor->label->next_named;
+    if (actor->details->hash == hash && actor->parent == parent && strcmp(actor->details->name, name) == 0)
+      return index;
+    index = actor->details->next_named;
   }
   return 0;
 }
 
-static void append_name(struct mailroom *room, uint32_t index) {
-  const struct actor *actor = actor_at(room->tree, index);
-  const char *name = actor->label ? actor->label->name : NULL;
+static void append_name(struct actor_registry *registry, uint32_t index) {
+  const struct actor *actor = actor_at(registry->tree, index);
+  const char *name = actor->details ? actor->details->name : NULL;
   char numbered[sizeof "$18446744073709551615"];
   if (!name) {
     (void)snprintf(numbered, sizeof numbered, "$%" PRIu64, actor_id(index, actor_generation(actor)));
     name = numbered;
   }
-  bytes_append(&room->text, name, strlen(name));
+  bytes_append(&registry->text, name, strlen(name));
 }
 
-bool paths_write(struct mailroom *room, uint32_t index, size_t most_depth) {
+bool paths_write(struct actor_registry *registry, uint32_t index, size_t most_depth) {
   struct bytes line = {0};
-  for (; index && line.size / sizeof index < most_depth; index = actor_at(room->tree, index)->parent) {
+  for (; index && line.size / sizeof index < most_depth; index = actor_at(registry->tree, index)->parent) {
     bytes_append(&line, &index, sizeof index);
   }
-  room->text.size = 0;
+  registry->text.size = 0;
   for (size_t depth = line.size / sizeof index; index == 0 && depth > 0; depth--) {
-    bytes_append(&room->text, "/", 1);
-    append_name(room, ((uint32_t *)line.data)[depth - 1]);
+    bytes_append(&registry->text, "/", 1);
+    append_name(registry, ((uint32_t *)line.data)[depth - 1]);
   }
   bytes_free(&line);
   return index == 0;
 }
 
-void paths_remember(struct mailroom *room, uint32_t index) {
-  struct tree *tree = room->tree;
-  if (!paths_write(room, index, DEEPEST_REMEMBERED)) return;
+void paths_remember(struct actor_registry *registry, uint32_t index) {
+  struct tree *tree = registry->tree;
+  if (!paths_write(registry, index, DEEPEST_REMEMBERED)) return;
   size_t place = tree->deaths++ % REMEMBERED_PATHS;
   free(tree->remembered_paths[place]);
-  tree->remembered_paths[place] = memory_copy_text(room->text.data, room->text.size);
+  tree->remembered_paths[place] = memory_copy_text(registry->text.data, registry->text.size);
   tree->remembered_ids[place] = actor_id(index, actor_generation(actor_at(tree, index)));
 }
 
-static bool recall_path(struct mailroom *room, uint64_t id) {
-  const struct tree *tree = room->tree;
+static bool recall_path(struct actor_registry *registry, uint64_t id) {
+  const struct tree *tree = registry->tree;
   for (size_t place = 0; place < REMEMBERED_PATHS && place < tree->deaths; place++) {
     if (tree->remembered_ids[place] != id) continue;
-    bytes_append(&room->text, tree->remembered_paths[place], strlen(tree->remembered_paths[place]));
+    bytes_append(&registry->text, tree->remembered_paths[place], strlen(tree->remembered_paths[place]));
     return true;
   }
   return false;
 }
 
-static void begin_text(struct mailroom *room) {
-  room->text.size = 0;
-  pthread_mutex_lock(&room->tree->lock);
+static void begin_text(struct actor_registry *registry) {
+  registry->text.size = 0;
+  pthread_mutex_lock(&registry->tree->lock);
 }
 
-static bool end_text(struct mailroom *room, bool found) {
-  pthread_mutex_unlock(&room->tree->lock);
-  room->desk.text = room->text.data;
-  room->desk.text_size = room->text.size;
+static bool end_text(struct actor_registry *registry, bool found) {
+  pthread_mutex_unlock(&registry->tree->lock);
+  registry->dispatch.text = registry->text.data;
+  registry->dispatch.text_size = registry->text.size;
   return found;
 }
 
-bool tree_path(struct mailroom *room, const struct actor_ref *ref, int32_t most_depth) {
-  begin_text(room);
-  return end_text(room, tree_is_alive(room, ref) ? paths_write(room, ref->index, most_depth)
-                                                 : recall_path(room, actor_id(ref->index, ref->generation)));
+bool tree_path(struct actor_registry *registry, const struct actor_ref *ref, int32_t most_depth) {
+  begin_text(registry);
+  return end_text(registry, actor_is_alive(registry->tree, ref)
+                                ? paths_write(registry, ref->index, most_depth)
+                                : recall_path(registry, actor_id(ref->index, ref->generation)));
 }
 
-bool tree_name(struct mailroom *room, const struct actor_ref *ref) {
-  begin_text(room);
-  bool alive = tree_is_alive(room, ref);
-  if (alive) append_name(room, ref->index);
-  return end_text(room, alive);
+bool tree_name(struct actor_registry *registry, const struct actor_ref *ref) {
+  begin_text(registry);
+  bool alive = actor_is_alive(registry->tree, ref);
+  if (alive) append_name(registry, ref->index);
+  return end_text(registry, alive);
 }
 
-bool tree_take_birth(struct mailroom *room, const struct actor_ref *ref) {
-  begin_text(room);
-  struct label *label = tree_is_alive(room, ref) ? actor_at(room->tree, ref->index)->label : NULL;
-  if (label) {
-    bytes_swap(&room->text, &label->birth);
-    bytes_free(&label->birth);
+bool tree_take_arguments(struct actor_registry *registry, const struct actor_ref *ref) {
+  begin_text(registry);
+  struct actor_details *details =
+      actor_is_alive(registry->tree, ref) ? actor_at(registry->tree, ref->index)->details : NULL;
+  if (details) {
+    bytes_swap(&registry->text, &details->arguments);
+    bytes_free(&details->arguments);
   }
-  return end_text(room, room->text.size > 0);
+  return end_text(registry, registry->text.size > 0);
 }

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "actor/actor.h"
+#include "base/clock.h"
 #include "base/memory.h"
 
 enum { CACHE_LINE = 64 };
@@ -30,13 +32,13 @@ struct tree *tree_new(void) {
   return tree;
 }
 
-static void free_label(struct actor *actor) {
-  if (!actor->label) return;
-  free(actor->label->name);
-  bytes_free(&actor->label->birth);
-  bytes_free(&actor->label->restarts);
-  free(actor->label);
-  actor->label = NULL;
+static void free_details(struct actor *actor) {
+  if (!actor->details) return;
+  free(actor->details->name);
+  bytes_free(&actor->details->arguments);
+  bytes_free(&actor->details->restarts);
+  free(actor->details);
+  actor->details = NULL;
 }
 
 static int32_t behaviour_count(const struct tree *tree) {
@@ -47,9 +49,29 @@ struct behaviour *tree_behaviour_at(const struct tree *tree, int32_t number) {
   return (struct behaviour *)tree->behaviours.data + number - 1;
 }
 
+struct activity *activity_new(struct tree *tree) {
+  // Mapped, so that the counts of the behaviours that an app does not have take no memory.
+  struct activity *activity = mmap(NULL, sizeof *activity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (activity == MAP_FAILED) abort();
+  activity->before_ms = clock_monotonic_ms();
+  pthread_mutex_lock(&tree->lock);
+  activity->next = tree->activities;
+  tree->activities = activity;
+  pthread_mutex_unlock(&tree->lock);
+  return activity;
+}
+
+static void activities_free(struct tree *tree) {
+  while (tree->activities) {
+    struct activity *activity = tree->activities;
+    tree->activities = activity->next;
+    munmap(activity, sizeof *activity);
+  }
+}
+
 void tree_free(struct tree *tree) {
   for (uint32_t index = 0; index < tree->size; index++) {
-    free_label(actor_at(tree, index));
+    free_details(actor_at(tree, index));
   }
   for (uint32_t index = 0; index < tree->size; index += CHUNK_ACTORS) {
     free(tree->chunks[index >> CHUNK_BITS]);
@@ -97,22 +119,22 @@ int32_t tree_count(struct tree *tree, int32_t behaviour) {
   return count;
 }
 
-bool tree_is_alive(const struct mailroom *room, const struct actor_ref *ref) {
-  return ref->index && actor_generation(actor_at(room->tree, ref->index)) == ref->generation;
+bool tree_is_alive(const struct actor_registry *registry, const struct actor_ref *ref) {
+  return actor_is_alive(registry->tree, ref);
 }
 
-static bool is_root_or_alive(const struct mailroom *room, const struct actor_ref *ref) {
-  return ref->index == 0 || tree_is_alive(room, ref);
+static bool is_root_or_alive(const struct actor_registry *registry, const struct actor_ref *ref) {
+  return ref->index == 0 || tree_is_alive(registry, ref);
 }
 
-struct label *tree_label(struct actor *actor) {
-  if (!actor->label) actor->label = memory_new(sizeof *actor->label);
-  return actor->label;
+struct actor_details *tree_details(struct actor *actor) {
+  if (!actor->details) actor->details = memory_new(sizeof *actor->details);
+  return actor->details;
 }
 
-static struct actor_ref describe(const struct mailroom *room, uint32_t index) {
-  struct actor *actor = actor_at(room->tree, index);
-  if (actor->cell != room->cell_id) actor->marks |= MARK_KNOWN_ELSEWHERE;
+static struct actor_ref describe(const struct actor_registry *registry, uint32_t index) {
+  struct actor *actor = actor_at(registry->tree, index);
+  if (actor->cell != registry->cell_id) actor->marks |= MARK_KNOWN_ELSEWHERE;
   return (struct actor_ref){0, index, actor_generation(actor), actor->cell, actor->context};
 }
 
@@ -135,17 +157,18 @@ static struct actor *follow_plan(struct actor *actor, const struct actor_plan *p
   actor->behaviour = plan->behaviour;
   actor->cell = (uint16_t)cell;
   actor->marks = 0;
-  if (plan->policy.strategy) tree_label(actor)->policy = plan->policy;
+  if (plan->policy.strategy) tree_details(actor)->policy = plan->policy;
   return actor;
 }
 
-int32_t tree_add(struct mailroom *room, const struct actor_plan *plan, int32_t cell, const struct actor_ref *parent,
-                 const char *name, const char *birth, size_t birth_size, struct actor_ref *ref) {
-  struct tree *tree = room->tree;
+int32_t tree_add(struct actor_registry *registry, const struct actor_plan *plan, int32_t cell,
+                 const struct actor_ref *parent, const char *name, const char *arguments, size_t arguments_size,
+                 struct actor_ref *ref) {
+  struct tree *tree = registry->tree;
   enum tree_status status = TREE_PARENT_STOPPED;
   uint32_t index = 0;
   pthread_mutex_lock(&tree->lock);
-  if (is_root_or_alive(room, parent) && !(actor_at(tree, parent->index)->marks & MARK_SEALED)) {
+  if (is_root_or_alive(registry, parent) && !(actor_at(tree, parent->index)->marks & MARK_SEALED)) {
     index = name ? names_find(tree, parent->index, name) : 0;
     status = index ? TREE_NAME_TAKEN : TREE_FULL;
   }
@@ -154,13 +177,13 @@ int32_t tree_add(struct mailroom *room, const struct actor_plan *plan, int32_t c
     status = TREE_ADDED;
     struct actor *actor = follow_plan(actor_at(tree, index), plan, cell);
     join_family(tree, index, parent->index);
-    if (birth) bytes_append(&tree_label(actor)->birth, birth, birth_size);
+    if (arguments) bytes_append(&tree_details(actor)->arguments, arguments, arguments_size);
     if (name) {
-      tree_label(actor)->name = memory_copy_string(name);
+      tree_details(actor)->name = memory_copy_string(name);
       names_add(tree, index);
     }
   }
-  if (index) *ref = describe(room, index);
+  if (index) *ref = describe(registry, index);
   pthread_mutex_unlock(&tree->lock);
   return status;
 }
@@ -179,67 +202,67 @@ void tree_unseal(struct tree *tree, struct actor *actor) {
   pthread_mutex_unlock(&tree->lock);
 }
 
-static void begin_search(struct mailroom *room) {
-  room->found.size = 0;
-  pthread_mutex_lock(&room->tree->lock);
+static void begin_search(struct actor_registry *registry) {
+  registry->found.size = 0;
+  pthread_mutex_lock(&registry->tree->lock);
 }
 
-static void add_found(struct mailroom *room, uint32_t index) {
+static void add_found(struct actor_registry *registry, uint32_t index) {
   if (!index) return;
-  struct actor_ref ref = describe(room, index);
-  if (actor_at(room->tree, index)->traits & TRAIT_KEYED) ref.seat = FOUND_BY_KEY;
-  bytes_append(&room->found, &ref, sizeof ref);
+  struct actor_ref ref = describe(registry, index);
+  if (actor_at(registry->tree, index)->traits & TRAIT_KEYED) ref.slot = FOUND_BY_KEY;
+  bytes_append(&registry->found, &ref, sizeof ref);
 }
 
-static int32_t end_search(struct mailroom *room) {
-  pthread_mutex_unlock(&room->tree->lock);
-  room->desk.found = (const struct actor_ref *)room->found.data;
-  return (int32_t)(room->found.size / sizeof(struct actor_ref));
+static int32_t end_search(struct actor_registry *registry) {
+  pthread_mutex_unlock(&registry->tree->lock);
+  registry->dispatch.found = (const struct actor_ref *)registry->found.data;
+  return (int32_t)(registry->found.size / sizeof(struct actor_ref));
 }
 
-int32_t tree_remove(struct mailroom *room, uint32_t index, bool remember) {
-  struct tree *tree = room->tree;
+int32_t tree_remove(struct actor_registry *registry, uint32_t index, bool remember) {
+  struct tree *tree = registry->tree;
   struct actor *actor = actor_at(tree, index);
-  begin_search(room);
-  bool is_named = actor->label && actor->label->name;
-  if ((remember || is_named) && !(actor->traits & TRAIT_KEYED)) paths_remember(room, index);
+  begin_search(registry);
+  bool is_named = actor->details && actor->details->name;
+  if ((remember || is_named) && !(actor->traits & TRAIT_KEYED)) paths_remember(registry, index);
   if (is_named) names_remove(tree, index);
-  free_label(actor);
+  free_details(actor);
 
   struct actor *parent = actor_at(tree, actor->parent);
   if (actor->older) actor_at(tree, actor->older)->newer = actor->newer;
   *(actor->newer ? &actor_at(tree, actor->newer)->older : &parent->newest_child) = actor->older;
-  if ((parent->marks & MARK_SEALED) && !parent->newest_child) add_found(room, actor->parent);
+  if ((parent->marks & MARK_SEALED) && !parent->newest_child) add_found(registry, actor->parent);
 
   int32_t ending = ENDING_GONE | (actor->marks & MARK_KNOWN_ELSEWHERE ? ENDING_KNOWN_ELSEWHERE : 0) |
                    (actor->traits & TRAIT_OWN_THREAD ? ENDING_OWN_THREAD : 0);
   uint64_t generation = actor_generation(actor) + 1;
-  atomic_store_explicit(&actor->gate, generation << GENERATION_SHIFT, memory_order_release);
+  atomic_store_explicit(&actor->reservation, generation << GENERATION_SHIFT, memory_order_release);
   actor->behaviour = 0;
   if (generation < TREE_LAST_GENERATION) {
     actor->older = tree->free;
     tree->free = index;
   }
-  return ending | (end_search(room) ? ENDING_LAST_CHILD : 0);
+  return ending | (end_search(registry) ? ENDING_LAST_CHILD : 0);
 }
 
-int32_t tree_parent(struct mailroom *room, const struct actor_ref *ref) {
-  begin_search(room);
-  if (tree_is_alive(room, ref)) add_found(room, actor_at(room->tree, ref->index)->parent);
-  return end_search(room);
+int32_t tree_parent(struct actor_registry *registry, const struct actor_ref *ref) {
+  begin_search(registry);
+  if (tree_is_alive(registry, ref)) add_found(registry, actor_at(registry->tree, ref->index)->parent);
+  return end_search(registry);
 }
 
 // A live actor's parent is fixed and lives too, so this needs no lock.
-int32_t tree_parent_seat(const struct mailroom *room, const struct actor_ref *ref) {
-  if (!ref->seat) return 0;
-  const struct actor *parent = actor_at(room->tree, actor_at(room->tree, ref->index)->parent);
-  return parent->cell == room->cell_id ? parent->seat : 0;
+int32_t tree_parent_slot(const struct actor_registry *registry, const struct actor_ref *ref) {
+  if (!ref->slot) return 0;
+  const struct actor *parent = actor_at(registry->tree, actor_at(registry->tree, ref->index)->parent);
+  return parent->cell == registry->cell_id ? parent->slot : 0;
 }
 
-int32_t tree_child(struct mailroom *room, const struct actor_ref *parent, const char *name) {
-  begin_search(room);
-  if (is_root_or_alive(room, parent)) add_found(room, names_find(room->tree, parent->index, name));
-  return end_search(room);
+int32_t tree_child(struct actor_registry *registry, const struct actor_ref *parent, const char *name) {
+  begin_search(registry);
+  if (is_root_or_alive(registry, parent)) add_found(registry, names_find(registry->tree, parent->index, name));
+  return end_search(registry);
 }
 
 static uint32_t oldest_child(const struct tree *tree, uint32_t parent) {
@@ -250,19 +273,19 @@ static uint32_t oldest_child(const struct tree *tree, uint32_t parent) {
   return index;
 }
 
-int32_t tree_children(struct mailroom *room, const struct actor_ref *parent, int32_t behaviour) {
-  const struct tree *tree = room->tree;
-  begin_search(room);
-  uint32_t index = is_root_or_alive(room, parent) ? oldest_child(tree, parent->index) : 0;
+int32_t tree_children(struct actor_registry *registry, const struct actor_ref *parent, int32_t behaviour) {
+  const struct tree *tree = registry->tree;
+  begin_search(registry);
+  uint32_t index = is_root_or_alive(registry, parent) ? oldest_child(tree, parent->index) : 0;
   for (; index; index = actor_at(tree, index)->newer) {
-    if (behaviour == 0 || actor_at(tree, index)->behaviour == behaviour) add_found(room, index);
+    if (behaviour == 0 || actor_at(tree, index)->behaviour == behaviour) add_found(registry, index);
   }
-  return end_search(room);
+  return end_search(registry);
 }
 
-int32_t tree_dismiss_roots(struct mailroom *room) {
-  const struct tree *tree = room->tree;
-  begin_search(room);
+int32_t tree_dismiss_roots(struct actor_registry *registry) {
+  const struct tree *tree = registry->tree;
+  begin_search(registry);
   bool *seen = memory_new(behaviour_count(tree) + 1);
   uint32_t first = 0;
   for (uint32_t index = oldest_child(tree, 0); index; index = actor_at(tree, index)->newer) {
@@ -276,7 +299,7 @@ int32_t tree_dismiss_roots(struct mailroom *room) {
     struct actor *actor = actor_at(tree, index);
     if ((actor->marks & MARK_DISMISSED) || actor->behaviour != actor_at(tree, first)->behaviour) continue;
     actor->marks |= MARK_DISMISSED;
-    add_found(room, index);
+    add_found(registry, index);
   }
-  return end_search(room);
+  return end_search(registry);
 }

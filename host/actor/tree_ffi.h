@@ -1,9 +1,9 @@
 struct tree;
-struct mailroom;
+struct actor_registry;
 
 // A cell's handle on an actor. An actor's index is reused with the next generation, so a stale ref reaches nobody.
 struct actor_ref {
-  int32_t seat; // its number among this cell's live actors, from 1; else 0, or in a search's result FOUND_BY_KEY
+  int32_t slot; // its number among this cell's live actors, from 1; else 0, or in a search's result FOUND_BY_KEY
   uint32_t index;
   uint32_t generation;
   uint16_t cell;
@@ -55,25 +55,27 @@ void tree_set_supervises(struct tree *tree, int32_t behaviour, bool supervises);
 int32_t tree_count(struct tree *tree, int32_t behaviour);
 
 // Gives a `tree_status` and fills in `ref`, for TREE_NAME_TAKEN with the name's owner. A parent with index 0 is the
-// root. `name` and `birth` are copied, and may be NULL. The actor does nothing until its own cell calls mailbox_seat.
-int32_t tree_add(struct mailroom *room, const struct actor_plan *plan, int32_t cell, const struct actor_ref *parent,
-                 const char *name, const char *birth, size_t birth_size, struct actor_ref *ref);
-bool tree_is_alive(const struct mailroom *room, const struct actor_ref *ref);
-// 0 unless the actor and its parent both have a seat on this cell.
-int32_t tree_parent_seat(const struct mailroom *room, const struct actor_ref *ref);
+// root. `name` and `arguments` are copied, and may be NULL. The actor does nothing until its own cell calls
+// mailbox_assign_slot.
+int32_t tree_add(struct actor_registry *registry, const struct actor_plan *plan, int32_t cell,
+                 const struct actor_ref *parent, const char *name, const char *arguments, size_t arguments_size,
+                 struct actor_ref *ref);
+bool tree_is_alive(const struct actor_registry *registry, const struct actor_ref *ref);
+// 0 unless the actor and its parent both have a slot on this cell.
+int32_t tree_parent_slot(const struct actor_registry *registry, const struct actor_ref *ref);
 
-// Searches give how many they found, and leave them in the room's `found` until the next one.
-int32_t tree_parent(struct mailroom *room, const struct actor_ref *ref);
+// Searches give how many they found, and leave them in the registry's `found` until the next one.
+int32_t tree_parent(struct actor_registry *registry, const struct actor_ref *ref);
 // A name of the form "$ID" finds the child with that id.
-int32_t tree_child(struct mailroom *room, const struct actor_ref *parent, const char *name);
+int32_t tree_child(struct actor_registry *registry, const struct actor_ref *parent, const char *name);
 // Oldest first. Only those of one behaviour, unless that is 0.
-int32_t tree_children(struct mailroom *room, const struct actor_ref *parent, int32_t behaviour);
+int32_t tree_children(struct actor_registry *registry, const struct actor_ref *parent, int32_t behaviour);
 // The next roots to stop at the end of a run: those of the behaviour that came into use last. Each is given once.
-int32_t tree_dismiss_roots(struct mailroom *room);
+int32_t tree_dismiss_roots(struct actor_registry *registry);
 
-// These leave their text in the room's `text`, or give false if the actor is gone. The paths of the last few thousand
-// actors that had a name, or were asked to be remembered, outlast them.
-bool tree_path(struct mailroom *room, const struct actor_ref *ref, int32_t most_depth);
-bool tree_name(struct mailroom *room, const struct actor_ref *ref);
-// Gives what tree_add was given, once.
-bool tree_take_birth(struct mailroom *room, const struct actor_ref *ref);
+// These leave their text in the registry's `text`, or give false if the actor is gone. The paths of the last few
+// thousand actors that had a name, or were asked to be remembered, outlast them.
+bool tree_path(struct actor_registry *registry, const struct actor_ref *ref, int32_t most_depth);
+bool tree_name(struct actor_registry *registry, const struct actor_ref *ref);
+// Gives the `arguments` of tree_add, and forgets them.
+bool tree_take_arguments(struct actor_registry *registry, const struct actor_ref *ref);

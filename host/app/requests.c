@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "actor/census.h"
+#include "actor/stats.h"
 #include "app/inspector.h"
 #include "app/rendezvous.h"
 #include "app/survey.h"
@@ -69,12 +69,12 @@ static void ask_for_stats(struct peer *peer, const cJSON *request) {
 }
 
 static void list_actors(struct peer *peer, const cJSON *request) {
-  reply_with(peer, "actors", census_list(app_actors(inspector_app(peer)), number_in(request, "limit")));
+  reply_with(peer, "actors", actor_stats_list(app_actors(inspector_app(peer)), number_in(request, "limit")));
 }
 
 static void list_busiest(struct peer *peer, const cJSON *request) {
   (void)request;
-  reply_with(peer, "actors", census_busiest(app_actors(inspector_app(peer))));
+  reply_with(peer, "actors", actor_stats_busiest(app_actors(inspector_app(peer))));
 }
 
 static void stop(struct peer *peer, const cJSON *request) {

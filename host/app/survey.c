@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "actor/census.h"
+#include "actor/stats.h"
 #include "base/clock.h"
 #include "cell/runtime.h"
 #include "cell/watchdog.h"
@@ -67,6 +67,6 @@ cJSON *survey_metrics(struct app *app) {
   metrics_set(metrics, &resident, "", (double)resident_bytes);
   metrics_set(metrics, &started, "", app_started_ms(app) / 1000);
   watchdog_survey(runtime_watchdog(app_runtime(app)), measure_cell, app);
-  census_measure(app_actors(app), metrics);
+  actor_stats_measure(app_actors(app), metrics);
   return metrics_describe(metrics);
 }

@@ -109,14 +109,14 @@ describe("a served channel", function()
 
   it("has publishers wait for as long as the other process takes, with a bounded number of calls queued", function()
     local source = [[
-      local conduit, told, taken = require("eddy.channel.conduit").new(), 0, 0
-      conduit:declare("slow", function(n)
+      local forwarder, told, taken = require("eddy.channel.forwarder").new(), 0, 0
+      forwarder:declare("slow", function(n)
         if n == 1 then eddy.sleep "1h"; print(told) end
         taken = taken + (n == taken + 1 and 1 or 0)
       end)
       eddy.main(function()
-        for n = 1, 150000 do conduit:tell(n); told = n end
-        conduit:request(0):await()
+        for n = 1, 150000 do forwarder:tell(n); told = n end
+        forwarder:request(0):await()
         print(taken)
       end)]]
     assert.same({ "65536", "150000" }, run.output(source))

@@ -257,11 +257,11 @@ describe("a durable actor", function()
 
   it("is let go and taken up again with its partition", function()
     local output = runs {
-      [[local shelf = require("eddy.actor.durable.actor_store").of(Account)
+      [[local store = require("eddy.actor.durable.actor_store").of(Account)
         local moved = { require("eddy.store.state").partition_of "a" }
         a:ask("later", "1s", "say", "rang")
-        shelf:drop(moved); eddy.sleep "1m"; print(a:alive())
-        shelf:take_up(moved)]],
+        store:drop(moved); eddy.sleep "1m"; print(a:alive())
+        store:take_up(moved)]],
     }
     assert.equal("init a, false, rang", output)
   end)

@@ -1,5 +1,5 @@
--- Waiting for an answer: to a message, a `join`, or a wish for room. An ask is settled once: a late answer is dropped.
--- The cell that answers another cell's ask holds a proxy for it, with a ticket that is never reused.
+-- A wait for an answer: to a message, a `join`, or a request for mailbox space. An ask is settled once, and a late
+-- answer is dropped. The cell that answers another cell's ask holds a proxy for it, with a ticket that is never reused.
 local Slots = require "eddy.base.slots"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
@@ -9,7 +9,7 @@ local future = require "eddy.runtime.future"
 local mail = require "eddy.runtime.mail"
 local refs = require "eddy.actor.ref"
 local values = require "eddy.actor.values"
-local wire = require "eddy.actor.wire"
+local mail_codec = require "eddy.actor.mail_codec"
 
 local ROUTE, MOST_SPARE = "eddy.actor.asks", 1024
 local copy, copy_rest = values.copy, values.copy_rest
@@ -18,7 +18,7 @@ local copy, copy_rest = values.copy, values.copy_rest
 ---@field what string the call that the user made
 ---@field target eddy.Ref|false
 ---@field timeout_ms number|false
----@field deadline number|false set once it has to wait at all
+---@field deadline number|false as `clock.uptime`; set once it has to wait at all
 ---@field alarm eddy.Alarm|false
 ---@field is_sent boolean to an actor on this cell
 ---@field done boolean
@@ -38,7 +38,7 @@ local asks = {}
 
 ---@type eddy.Ask[]
 local spare, spare_count = {}, 0
-local abroad = Slots.new()
+local exported = Slots.new()
 
 ---@param what string
 ---@param target eddy.Ref|false
@@ -77,7 +77,7 @@ end
 local function close(ask)
   ask.done = true
   if ask.alarm then clock.clear(ask.alarm) end
-  if ask.ticket then abroad:remove(ask.ticket) end
+  if ask.ticket then exported:remove(ask.ticket) end
   ask.alarm, ask.ticket = false, false
 end
 
@@ -107,14 +107,14 @@ end
 ---@param count integer
 local function send_back(proxy, ok, count, a, b, c, d)
   local letter = mail.letter()
-  wire.write(letter, proxy.ticket)
-  wire.write(letter, ok and count)
-  wire.write_values(letter, count, a, b, c, d)
+  mail_codec.write(letter, proxy.ticket)
+  mail_codec.write(letter, ok and count)
+  mail_codec.write_values(letter, count, a, b, c, d)
   mail.post(proxy.asker_cell --[[@as integer]], ROUTE, letter)
   proxy.done = true
 end
 
----Raises, and leaves it open, if the values are no message.
+---Raises, and leaves the ask open, if the values cannot be sent.
 ---@param ask eddy.Ask
 ---@param count integer
 function asks.answer(ask, count, a, b, c, d)
@@ -135,9 +135,9 @@ function asks.fail(ask, err)
 end
 
 mail.read(ROUTE, function(letter)
-  local ask = abroad:get(wire.read(letter))
-  local count = wire.read(letter)
-  local a, b, c, d = wire.read_values(letter, count or 1)
+  local ask = exported:get(mail_codec.read(letter))
+  local count = mail_codec.read(letter)
+  local a, b, c, d = mail_codec.read_values(letter, count or 1)
   if ask and count then
     succeed(ask, count, a, b, c, d)
   elseif ask then
@@ -152,21 +152,21 @@ local function time_out(ask)
   asks.fail(ask, errors.bare("timeout", ("%s on %s timed out after %s"):format(ask.what, target, limit)))
 end
 
----Starts its time, unless that runs already. One that is answered without any wait never needs this.
+---Starts the ask's timeout, unless it is running already. An ask that is answered without a wait never needs this.
 ---@param ask eddy.Ask
 function asks.arm(ask)
   if ask.deadline or ask.done or not ask.timeout_ms then return end
-  ask.deadline = clock.steady() + ask.timeout_ms
-  ask.alarm = clock.alarm_at(ask.deadline, time_out, ask)
+  ask.deadline = clock.uptime() + ask.timeout_ms
+  ask.alarm = clock.timeout(ask.timeout_ms, time_out, ask)
 end
 
----Readies it for an answer from another cell.
+---Prepares the ask for an answer from another cell.
 ---@param ask eddy.Ask
 ---@return number ticket
 ---@return number|false deadline
 function asks.export(ask)
   asks.arm(ask)
-  local ticket = abroad:add(ask)
+  local ticket = exported:add(ask)
   ask.ticket = ticket
   return ticket, ask.deadline
 end
@@ -182,14 +182,14 @@ end
 
 ---@param ask eddy.Ask
 ---@return boolean
-function asks.has_expired(ask) return ask.deadline and clock.steady() >= ask.deadline end
+function asks.has_expired(ask) return ask.deadline and clock.uptime() >= ask.deadline end
 
 ---Whether its asker no longer waits.
 ---@param ask eddy.Ask
 ---@return boolean
 function asks.has_lapsed(ask) return ask.done or asks.has_expired(ask) end
 
----Waits unless it is settled, and gives the answer or raises.
+---Waits until the ask is settled, and gives the answer or raises.
 ---@param ask eddy.Ask
 ---@param turn? eddy.Turn|false the one that waits for it
 ---@return any ...

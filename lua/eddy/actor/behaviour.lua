@@ -1,20 +1,21 @@
 -- `eddy.actor` and `eddy.context`.
 local address = require "eddy.actor.address"
-local birth = require "eddy.actor.birth"
+local activation = require "eddy.actor.activation"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local handlers = require "eddy.actor.handlers"
 local life = require "eddy.actor.life"
 local match = require "eddy.actor.match"
 local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local settings = require "eddy.actor.settings"
 local values = require "eddy.actor.values"
 local watchdog = require "eddy.runtime.watchdog"
 
-local C, handle, NOTHING = room.C, room.handle, {}
+local C, handle, NOTHING = registry.C, registry.handle, {}
 
 ---@class eddy.BehaviourOptions: eddy.ActorOptions
 ---@field init? fun(self: table, ...: any)
@@ -46,6 +47,7 @@ Spawner.__index = Spawner
 ---@field declared table its checked options
 ---@field init function|false
 ---@field on table<any, function>
+---@field match function its `match` and `otherwise`
 ---@field fall_back function
 ---@field on_error function|false
 ---@field on_stop function|false
@@ -70,7 +72,7 @@ end
 
 ---@param context integer
 ---@return table
-local function inherited_from(context) return context > 0 and room.behaviours[context].inherited or NOTHING end
+local function inherited_from(context) return context > 0 and registry.behaviours[context].inherited or NOTHING end
 
 ---@param parent eddy.Ref
 ---@return eddy.ActorPlan
@@ -91,7 +93,7 @@ function Spawner:spawn(...)
   if self.behaviour.declared.durable then
     errors.raise("invalid", "%s is durable, and state is stored by key: use :get(key), not :spawn()", self.what)
   end
-  return birth.spawn(self, values.keep(values.of(...)))
+  return activation.spawn(self, values.keep(values.of(...)))
 end
 
 ---@param given eddy.ActorOptions only plain data: functions belong in the declaration, which every cell has
@@ -157,7 +159,7 @@ local function scheduler_of(self) return self.declared.scheduler or inherited_fr
 ---@param live eddy.Behaviour
 local function check_scheduler(self, live)
   if scheduler_of(self) == scheduler_of(live) then return end
-  for _, each in pairs(self.inherited and room.behaviours or { self }) do
+  for _, each in pairs(self.inherited and registry.behaviours or { self }) do
     local is_moved = each == self or not each.declared.scheduler and context_of(each) == live.number
     if is_moved and each.declared.durable then
       errors.raise("invalid", "%s is durable, so its scheduler changes only at a restart", each.what)
@@ -170,7 +172,7 @@ end
 ---@param live eddy.Behaviour
 local function check_parent(self, live)
   local parent = live.parent or refs.ROOT
-  if rawequal(parent, self.parent or refs.ROOT) or live.parent and not birth.is_alive(parent) then return end
+  if rawequal(parent, self.parent or refs.ROOT) or live.parent and not activation.is_alive(parent) then return end
   for _, ref in ipairs(refs.all_found(C.tree_children(handle, parent, live.number))) do
     if refs.addresses[ref] then
       errors.raise("invalid", "%s has live actors by key, so its parent cannot change", self.what)
@@ -191,9 +193,9 @@ end
 
 ---@param self eddy.Behaviour
 local function publish(self)
-  room.behaviours[self.number] = self
-  C.tree_set_supervises(room.tree, self.number, self.supervisor ~= false)
-  C.mailroom_set_kind(handle, self.number, self.kind)
+  registry.behaviours[self.number] = self
+  C.tree_set_supervises(registry.tree, self.number, self.supervisor ~= false)
+  C.actor_registry_set_kind(handle, self.number, self.kind)
 end
 
 ---@param fresh eddy.Behaviour
@@ -203,19 +205,20 @@ function Behaviour:update(fresh)
   for name, value in pairs(fresh) do
     self[name] = value
   end
+  handlers.build(self)
   publish(self)
   if cell.is_main then self:launch() end
   if self.upgrade then life.upgrade(self) end
   if has_new_idle then life.renew_idle(self) end
   -- Plans hold what actors inherit from a context.
-  for _, other in pairs(self.inherited and room.behaviours or NOTHING) do
+  for _, other in pairs(self.inherited and registry.behaviours or NOTHING) do
     other.plans = {}
   end
 end
 
 function Behaviour:check_removal()
   if self.declared.is_helper then return end
-  local count = C.tree_count(room.tree, self.number)
+  local count = C.tree_count(registry.tree, self.number)
   if self.inherited and count > 0 then count = #self.root:children() end
   if count > 0 then errors.raise("invalid", "%s is gone from the code, and has live actors (%d)", self.what, count) end
 end
@@ -241,12 +244,8 @@ local function add(kind, name, what, declared)
     chosen = NOTHING,
     plans = {},
     kind = watchdog.kind(what, declared.time_limit),
-    init = declared.init or false,
-    on = {},
-    fall_back = match.compile(what, declared.match, declared.otherwise),
-    on_error = declared.on_error or false,
+    match = match.compile(what, declared.match, declared.otherwise),
     on_stop = declared.on_stop or false,
-    upgrade = declared.upgrade or false,
     idle = declared.idle or false,
     supervisor = declared.supervisor or false,
     after_turn = declared.idle and life.note_activity or false,
@@ -255,13 +254,13 @@ local function add(kind, name, what, declared)
   }, Behaviour)
   require("eddy.base.fingerprint").treat_as_name(self.by_key, "refs")
   for first, handler in pairs(declared.on or NOTHING) do
-    self.on[first] = options.argument(("%s: on[%s]"):format(what, errors.show(first)), options.callable, handler)
+    options.argument(("%s: on[%s]"):format(what, errors.show(first)), options.callable, handler)
   end
-  if declared.durable then require "eddy.actor.durable"(self) end
-  self.behaviour, self.number = self, C.tree_behaviour(room.tree, what)
+  self.behaviour, self.number = self, C.tree_behaviour(registry.tree, what)
   if self.number == 0 then
     errors.raise("full", "%s: an app may declare %d behaviours", what, C.TREE_MOST_BEHAVIOURS)
   end
+  handlers.build(self)
   local held = declarations.add(kind, name, self)
   publish(held)
   return held
@@ -294,7 +293,7 @@ function behaviour.declare(name, given)
   return add("behaviour", name, what, options.check(what, given, SCHEMA))
 end
 
----The main cell adds it to the tree, before any other cell starts.
+---The main cell adds the context to the tree, before any other cell starts.
 ---@param context eddy.Behaviour
 ---@return eddy.Ref
 local function root_of(context)
@@ -305,13 +304,13 @@ local function root_of(context)
     if found.context ~= context.number then errors.raise("invalid", "%s: an actor has that name", context.what) end
     return refs.intern(found)
   end
-  -- If it has been stopped, this stands for it: no actor ever has the last generation.
+  -- A context that has been stopped gets a dead ref: no actor ever has the last generation.
   found.index, found.generation, found.context = 1, C.TREE_LAST_GENERATION, context.number
   return C.tree_child(handle, refs.ROOT, context.title) > 0 and refs.found(0) or refs.intern(found)
 end
 
----One actor of eddy's own, which the first message starts. It has no state of the user's, so a reload may remove it: it
----handles what is queued, and is sent no more.
+---Declares a single internal actor, which its first message starts. It holds none of the user's state, so a reload may
+---remove it: it then handles what is queued, and is sent no more.
 ---@param name string
 ---@param given eddy.BehaviourOptions
 ---@return eddy.Ref

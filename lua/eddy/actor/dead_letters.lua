@@ -1,5 +1,7 @@
--- Where a message goes that was not handled. Its asker fails at once, and the main cell hands it to the user's handler.
+-- Dead letters are messages that were not handled. The asker fails at once, and the main cell gives the letter to the
+-- user's handler.
 local Deque = require "eddy.base.deque"
+local Keepalive = require "eddy.runtime.keepalive"
 local asks = require "eddy.actor.asks"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
@@ -10,10 +12,10 @@ local guard = require "eddy.runtime.guard"
 local mail = require "eddy.runtime.mail"
 local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local values = require "eddy.actor.values"
 
--- Past this many that wait for a slow handler, they are logged instead.
+-- When this many letters wait for a slow handler, further ones are logged instead.
 local MOST_WAITING = 1000000
 
 ---@alias eddy.DeadReason "stopped"|"full"|"unmatched"|"failed"|"expired"
@@ -29,7 +31,7 @@ local WHY = {
 
 local dead_letters = {}
 
-local waiting = Deque.new()
+local waiting, keepalive = Deque.new(), Keepalive.new "work"
 ---@type eddy.Fiber|false
 local reader = false
 
@@ -43,7 +45,7 @@ end
 ---@param letter eddy.DeadLetter
 ---@return function?
 local function handler_for(letter)
-  local context, general = room.behaviours[letter.to.context], declarations.find("handler", "eddy.dead_letters")
+  local context, general = registry.behaviours[letter.to.context], declarations.find("handler", "eddy.dead_letters")
   return context and context.inherited.dead_letters or general and general.handler
 end
 
@@ -58,7 +60,7 @@ end
 
 ---@param letter eddy.DeadLetter
 local function log(letter)
-  -- One group for each reason, so that a flood ends in a count.
+  -- The log groups these by reason, so a flood of them ends in a count.
   local subject = ("dead letter (%s): %s to %s"):format(
     letter.reason,
     errors.show(letter.message[1]),
@@ -74,18 +76,19 @@ local function read_all()
     if cell.turn_is_over() then break end
   end
   reader = waiting.count > 0 and fiber.spawn(read_all)
-  cell.load.work = cell.load.work - (reader and 0 or 1)
+  keepalive:set(reader ~= false)
 end
 
 ---@param letter eddy.DeadLetter
 local function receive(letter)
   require("eddy.metrics.registry").count("dead_letters_total", letter.reason)
-  -- What the handler itself cannot deliver would come back to it for ever.
+  -- A dead letter that the handler itself causes is logged, or it could come back for ever.
   local is_echo = reader and fiber.current == reader
   if is_echo or not handler_for(letter) or waiting.count >= MOST_WAITING then return log(letter) end
   waiting:push(letter)
   if reader then return end
-  reader, cell.load.work = fiber.spawn(read_all), cell.load.work + 1
+  reader = fiber.spawn(read_all)
+  keepalive:set(true)
 end
 
 local forward = mail.route("eddy.actor.dead_letters", function(_, letter) receive(letter) end)
@@ -95,24 +98,24 @@ local forward = mail.route("eddy.actor.dead_letters", function(_, letter) receiv
 ---@param sender? eddy.Ref
 ---@param ask? eddy.Ask
 ---@param count integer
-function dead_letters.bury(reason, to, sender, ask, count, a, b, c, d)
+function dead_letters.add(reason, to, sender, ask, count, a, b, c, d)
   local letter = { to = to, sender = sender, message = { values.spread(count, a, b, c, d) }, reason = reason }
   if cell.is_main then
     receive(letter)
   elseif not pcall(forward, 0, letter) then
-    -- Its handler has put something in it that cannot be sent.
+    -- The actor's handler has put something into the message that cannot be sent.
     letter.message = { type(a) ~= "table" and a or nil }
     forward(0, letter)
   end
   if ask and not ask.done then asks.fail(ask, dead_letters.error(reason, to, a)) end
 end
 
----Buries what is in an envelope that is in no mailbox any more, and discards that.
+---Makes a dead letter of an envelope that has left its mailbox, and discards the envelope.
 ---@param reason eddy.DeadReason
 ---@param to eddy.Ref
 ---@param envelope integer
-function dead_letters.bury_envelope(reason, to, envelope)
-  dead_letters.bury(reason, to, envelopes.letter(envelope))
+function dead_letters.add_envelope(reason, to, envelope)
+  dead_letters.add(reason, to, envelopes.message(envelope))
   envelopes.discard(envelope)
 end
 

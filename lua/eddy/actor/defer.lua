@@ -1,10 +1,10 @@
 -- `eddy.defer`
-local Roster = require "eddy.actor.roster"
+local Waitlist = require "eddy.actor.waitlist"
 local asks = require "eddy.actor.asks"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local mail = require "eddy.runtime.mail"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
 
@@ -32,7 +32,7 @@ end
 ---@type (eddy.Deferral|false)[], integer
 local unused, unused_count = {}, 0
 
-local function restock()
+local function make_deferrals()
   for index = 1, BATCH do
     unused[index] = new_deferral()
   end
@@ -52,11 +52,11 @@ return function()
   ---@cast turn -nil
   local ask = envelopes.ask(turn.envelope)
   if not ask then return ignore, ignore end
-  local extras = room.extras_of(turn.actor)
-  extras.deferred = extras.deferred or Roster.new(asks.has_lapsed)
+  local extras = registry.extras_of(turn.actor)
+  extras.deferred = extras.deferred or Waitlist.new(asks.has_lapsed)
   if not ask.deferred then extras.deferred:append(ask) end
   ask.deferred, ask.shared = true, true
-  if unused_count == 0 then restock() end
+  if unused_count == 0 then make_deferrals() end
   local deferral = unused[unused_count] --[[@as eddy.Deferral]]
   unused[unused_count], unused_count = false, unused_count - 1
   deferral.ask, deferral.saved = ask, extras.saved or false

@@ -1,19 +1,19 @@
--- What is in each of the mailroom's envelopes. A *letter*, here and in the modules around, is the run of arguments
+-- The contents of the registry's envelopes. Here and in the modules around, a message is passed as the arguments
 -- `sender, ask, count, a, b, c, d`: a ref or nil, an ask or nil, and the values as eddy.actor.values holds them.
 --
--- The mailroom keeps an envelope's *content*: its count, or with an ask the count's complement, which is below 0. Only
--- the slots that the content names are written or read, as every one of them costs each message time.
+-- The registry keeps an envelope's *content*: its count of values, or with an ask the count's complement, which is
+-- below 0. Only the fields that the content names are written or read, since each costs every message time.
 local new_table = require "table.new"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 
 local lshift, bnot, bor = require("bit").lshift, require("bit").bnot, require("bit").bor
-local C, handle, desk = room.C, room.handle, room.desk
+local C, handle, dispatch = registry.C, registry.handle, registry.dispatch
 local SENDER, A, B, ASK, SHIFT = 0, 1, 2, 3, 2
 
 -- Arrays of a fixed size, so that storing nil never makes Lua rehash them. The second is for `c` and `d`, and grows
 -- only when they are used.
-desk.capacity = 64
-local slots, wide_slots, wide_capacity = new_table(lshift(desk.capacity, SHIFT), 0), {}, 0
+dispatch.capacity = 64
+local fields, wide_fields, wide_capacity = new_table(lshift(dispatch.capacity, SHIFT), 0), {}, 0
 ---@type table<integer, integer>
 local attempts = {}
 
@@ -28,12 +28,12 @@ local function enlarged(old, old_size, size)
   return table.move(old, 1, old_size, 1, new) ---@diagnostic disable-line: deprecated
 end
 
----Must come before `fill`, for an envelope that is not from `mailbox_post`.
+---Must come before `fill`, for an envelope that is not from `mailbox_send`.
 ---@param envelope integer
-function envelopes.make_room(envelope)
-  if envelope < desk.capacity then return end
-  slots = enlarged(slots, lshift(desk.capacity, SHIFT), lshift(2 * envelope, SHIFT))
-  desk.capacity = 2 * envelope
+function envelopes.ensure_capacity(envelope)
+  if envelope < dispatch.capacity then return end
+  fields = enlarged(fields, lshift(dispatch.capacity, SHIFT), lshift(2 * envelope, SHIFT))
+  dispatch.capacity = 2 * envelope
 end
 
 ---@param ask? eddy.Ask
@@ -47,30 +47,30 @@ function envelopes.content(ask, count) return ask and bnot(count) or count end
 ---@param count integer
 function envelopes.fill(envelope, sender, ask, count, a, b, c, d)
   local at = lshift(envelope, SHIFT)
-  slots[bor(at, B)], slots[bor(at, A)], slots[at + SENDER] = b, a, sender
-  if ask then slots[bor(at, ASK)] = ask end
+  fields[bor(at, B)], fields[bor(at, A)], fields[at + SENDER] = b, a, sender
+  if ask then fields[bor(at, ASK)] = ask end
   if count <= 2 then return end
   if envelope >= wide_capacity then
-    wide_slots, wide_capacity = enlarged(wide_slots, 2 * wide_capacity, 2 * desk.capacity), desk.capacity
+    wide_fields, wide_capacity = enlarged(wide_fields, 2 * wide_capacity, 2 * dispatch.capacity), dispatch.capacity
   end
-  wide_slots[lshift(envelope, 1) + 1], wide_slots[lshift(envelope, 1)] = d, c
+  wide_fields[lshift(envelope, 1) + 1], wide_fields[lshift(envelope, 1)] = d, c
 end
 
----Lets go of what the garbage collector could otherwise not free.
+---Drops the references, so that the garbage collector can free the values.
 ---@param envelope integer
 ---@param content integer
 function envelopes.empty(envelope, content)
   local at = lshift(envelope, SHIFT)
-  slots[bor(at, B)], slots[bor(at, A)] = nil, nil
+  fields[bor(at, B)], fields[bor(at, A)] = nil, nil
   if content < 0 then
-    slots[bor(at, ASK)], content = nil, bnot(content)
+    fields[bor(at, ASK)], content = nil, bnot(content)
   end
   if content > 2 then
-    wide_slots[lshift(envelope, 1) + 1], wide_slots[lshift(envelope, 1)] = nil, nil
+    wide_fields[lshift(envelope, 1) + 1], wide_fields[lshift(envelope, 1)] = nil, nil
   end
 end
 
----For one that did not come straight from the mailbox.
+---Frees an envelope that the dispatcher does not free at the end of a turn.
 ---@param envelope integer
 function envelopes.discard(envelope)
   envelopes.empty(envelope, C.mailbox_content(handle, envelope))
@@ -80,19 +80,19 @@ end
 
 ---@param envelope integer
 ---@return eddy.Ref?
-function envelopes.sender(envelope) return slots[lshift(envelope, SHIFT) + SENDER] end
+function envelopes.sender(envelope) return fields[lshift(envelope, SHIFT) + SENDER] end
 
 ---@param envelope integer
 ---@return eddy.Ask?
-function envelopes.ask(envelope) return slots[bor(lshift(envelope, SHIFT), ASK)] end
+function envelopes.ask(envelope) return fields[bor(lshift(envelope, SHIFT), ASK)] end
 
 ---@param envelope integer
 ---@param count integer
 ---@return any a, any b, any c, any d
 function envelopes.read(envelope, count)
   local at = lshift(envelope, SHIFT)
-  local b, a = slots[bor(at, B)], slots[bor(at, A)]
-  if count > 2 then return a, b, wide_slots[lshift(envelope, 1)], wide_slots[lshift(envelope, 1) + 1] end
+  local b, a = fields[bor(at, B)], fields[bor(at, A)]
+  if count > 2 then return a, b, wide_fields[lshift(envelope, 1)], wide_fields[lshift(envelope, 1) + 1] end
   return a, b, nil, nil
 end
 
@@ -106,7 +106,7 @@ end
 
 ---@param envelope integer
 ---@return eddy.Ref? sender, eddy.Ask? ask, integer count, any a, any b, any c, any d
-function envelopes.letter(envelope)
+function envelopes.message(envelope)
   return envelopes.sender(envelope), envelopes.ask(envelope), envelopes.values(envelope)
 end
 

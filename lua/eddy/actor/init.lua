@@ -7,13 +7,13 @@ local life = require "eddy.actor.life"
 local lifecycle = require "eddy.runtime.lifecycle"
 local options = require "eddy.base.options"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local watchdog = require "eddy.runtime.watchdog"
 require "eddy.actor.sorter"
 require "eddy.actor.supervise"
 
-local C, handle = room.C, room.handle
+local C, handle = registry.C, registry.handle
 -- Actors by key could start each other from `on_stop` for ever.
 local MOST_WAVES = 1000
 
@@ -30,8 +30,8 @@ local actor = {
 function actor.parent()
   local ref = turns.actor()
   if not ref then return nil end
-  local seat = C.tree_parent_seat(handle, ref)
-  if seat > 0 then return room.refs[seat] end
+  local slot = C.tree_parent_slot(handle, ref)
+  if slot > 0 then return registry.refs[slot] end
   return C.tree_parent(handle, ref) > 0 and refs.found(0) or nil
 end
 
@@ -56,13 +56,13 @@ function actor.find(path)
 end
 
 lifecycle.on("release", function()
-  for _, ref in ipairs(room.refs) do
+  for _, ref in ipairs(registry.refs) do
     if ref then life.kill(ref) end
     watchdog.note_progress()
   end
 end)
 
--- Roots stop a behaviour at a time, the last that came into use first, so that an `on_stop` can still use older ones.
+-- Root actors stop one behaviour at a time, the newest first, so that an `on_stop` can still use older actors.
 local waves = 0
 local function stop_next_roots()
   if not (cell.is_main and lifecycle.reached.stop) or waves == MOST_WAVES then return false end

@@ -54,7 +54,7 @@ end)
 
 local function unmatched()
   local turn = turns.current() --[[@as eddy.Turn]]
-  dead_letters.bury("unmatched", turn.actor, envelopes.letter(turn.envelope))
+  dead_letters.add("unmatched", turn.actor, envelopes.message(turn.envelope))
 end
 
 ---@param what string

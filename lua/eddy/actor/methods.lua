@@ -1,6 +1,6 @@
 -- What users call on a ref.
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local activation = require "eddy.actor.activation"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
@@ -8,19 +8,20 @@ local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local life = require "eddy.actor.life"
 local options = require "eddy.base.options"
-local post = require "eddy.actor.send"
+local sending = require "eddy.actor.send"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local router = require "eddy.actor.router"
 local runner = require "eddy.actor.runner"
 local timer = require "eddy.runtime.timer"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
 
-local C, handle, istype, REF_TYPE = room.C, room.handle, ffi.istype, refs.type
-local desk, send, values_of, wake = room.desk, post.send, values.of, runner.wake
-local running_actor, current_turn = turns.caller, turns.current
-local prepare, any_ready, can_lend, lend = fiber.prepare, fiber.any_ready, runner.can_lend, runner.lend
+local C, handle, istype, REF_TYPE = registry.C, registry.handle, ffi.istype, refs.type
+local dispatch, send, values_of, wake = registry.dispatch, sending.send, values.of, runner.wake
+local running_actor, running_turn = turns.caller, turns.current
+local prepare, any_ready, can_run_inline, run_inline =
+  fiber.prepare, fiber.any_ready, runner.can_run_inline, runner.run_inline
 local is_next, new_ask, await = C.mailbox_is_next, asks.new, asks.await
 local ASK_TIMEOUT_MS = 5000
 
@@ -46,7 +47,7 @@ end
 ---@param sender? eddy.Ref
 ---@param count integer
 local function tell(ref, sender, count, a, b, c, d)
-  if send(ref, sender, nil, count, a, b, c, d) and desk.attendant == 0 then wake() end
+  if send(ref, sender, nil, count, a, b, c, d) and dispatch.dispatcher == 0 then wake() end
 end
 
 ---Raises if the actor, through the asks that it and others on this cell wait in, waits for the turn itself.
@@ -56,7 +57,7 @@ end
 local function refuse_cycle(turn, ref, what)
   local target = ref
   while not rawequal(target, turn.actor) do
-    local other = target.seat > 0 and runner.turn_of(target)
+    local other = target.slot > 0 and runner.turn_of(target)
     local ask = other and other.waits_for
     if not ask or not ask.is_sent or ask.done or ask.deferred then return end
     target = ask.target --[[@as eddy.Ref]]
@@ -72,9 +73,9 @@ end
 ---@return eddy.Turn|false # the running actor's, which from now waits for the ask
 local function begin_wait(ref, what, timeout_ms)
   prepare(what)
-  local turn = current_turn()
+  local turn = running_turn()
   if not turn then return new_ask(what, ref, timeout_ms), false end
-  if ref.seat > 0 and room.is(ref, C.STATE_BUSY) then refuse_cycle(turn, ref, what) end
+  if ref.slot > 0 and registry.is(ref, C.STATE_BUSY) then refuse_cycle(turn, ref, what) end
   local ask = new_ask(what, ref, timeout_ms)
   turn.waits_for = ask
   return ask, turn
@@ -89,8 +90,8 @@ local function ask_and_wait(ref, sender, timeout_ms, count, a, b, c, d)
   local ask, turn = begin_wait(ref, "ask", timeout_ms)
   if send(ref, sender, ask, count, a, b, c, d) then
     -- The actor would run next in any case, so no order changes.
-    if not any_ready() and can_lend() and is_next(handle, ref) then
-      lend()
+    if not any_ready() and can_run_inline() and is_next(handle, ref) then
+      run_inline()
     else
       wake()
     end
@@ -119,7 +120,7 @@ end
 local function tell_after(ref, sender, delay, ...)
   local delay_ms, kept = duration.check(delay, "tell_after"), values.keep(values_of(...))
   local setter = turns.actor()
-  local extras = setter and room.extras[setter.seat]
+  local extras = setter and registry.extras[setter.slot]
   if extras and extras.saved then return extras.saved:tell_after(ref, sender, delay_ms, kept) end
   return timer.after(delay_ms, function() tell(ref, sender, values.restore(kept)) end)
 end
@@ -202,38 +203,38 @@ end
 ---@return boolean
 function Ref:alive()
   local remote = router_for(checked(self, "alive"))
-  return (remote and remote.alive or birth.is_alive)(self)
+  return (remote and remote.alive or activation.is_alive)(self)
 end
 
 ---@param name string
 ---@return eddy.Ref?
 function Ref:child(name)
-  local is_alive = birth.is_alive(checked(self, "child"))
+  local is_alive = activation.is_alive(checked(self, "child"))
   options.argument("child: the name", options.name, name)
   return is_alive and C.tree_child(handle, self, name) > 0 and refs.found(0) or nil
 end
 
 ---@return eddy.Ref[] # oldest first
 function Ref:children()
-  return birth.is_alive(checked(self, "children")) and refs.all_found(C.tree_children(handle, self, 0)) or {}
+  return activation.is_alive(checked(self, "children")) and refs.all_found(C.tree_children(handle, self, 0)) or {}
 end
 
 ---@return string # such as "/shop/cart"; an actor without a name has "$" and a number
 function Ref:path()
-  if birth.is_alive(checked(self, "path")) then return refs.path(self) end
-  local behaviour = birth.behaviour_and_key(self)
+  if activation.is_alive(checked(self, "path")) then return refs.path(self) end
+  local behaviour = activation.behaviour_and_key(self)
   return (behaviour and behaviour.parent and behaviour.parent:path() or "") .. refs.path(self)
 end
 
 ---Makes the metatable for tables that stand for the ref in their field `ref`, with some methods of their own.
 ---@param own table<string, function>
 ---@return table
-local function stand_in(own)
+local function wrapper_metatable(own)
   for name, method in pairs(Ref) do
     own[name] = own[name] or function(self, ...) return method(refs.of(self), ...) end
   end
   local meta = { __index = own, __tostring = function(self) return tostring(self.ref) end, __eq = refs.are_equal }
-  refs.stand_ins[meta] = true
+  refs.wrapper_metatables[meta] = true
   return meta
 end
 
@@ -278,11 +279,11 @@ function Ref:with(given)
   return Varied.with({ ref = checked(self, "with"), timeout_ms = ASK_TIMEOUT_MS } --[[@as any]], given)
 end
 
-varied_meta = stand_in(Varied)
+varied_meta = wrapper_metatable(Varied)
 varied_meta.__stored_as = "varied"
 
 ---Makes a varied ref again of its fields, after they were stored.
 ---@param fields table
 local function restore(fields) setmetatable(fields, varied_meta) end
 
-return { stand_in = stand_in, varied = Varied, restore = restore, join_here = join_here }
+return { wrapper_metatable = wrapper_metatable, varied = Varied, restore = restore, join_here = join_here }

@@ -5,13 +5,13 @@
 local cell = require "eddy.runtime.cell"
 local ffi = require "ffi"
 local message = require "eddy.value.message"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 
-local C, handle, desk, seated, istype = room.C, room.handle, room.desk, room.refs, ffi.istype
+local C, handle, dispatch, live_refs, istype = registry.C, registry.handle, registry.dispatch, registry.refs, ffi.istype
 local MOST_ACTORS, MOST_CELLS, DEEPEST_SHOWN = C.TREE_MOST_ACTORS, 65536, 32
 
 ---@class eddy.Ref
----@field seat integer private, as are the next four; see `struct actor_ref`
+---@field slot integer private, as are the next four; see `struct actor_ref`
 ---@field index integer
 ---@field generation integer
 ---@field cell integer
@@ -23,7 +23,7 @@ local refs = {
   methods = methods,
   ---The metatables of tables that stand for the ref in their field `ref`.
   ---@type table<table, boolean>
-  stand_ins = {},
+  wrapper_metatables = {},
 }
 
 ---@param one any
@@ -43,7 +43,7 @@ refs.type = Ref
 ---@type eddy.Ref
 refs.ROOT = Ref()
 
----By id or address. One with a seat is here only if another cell may know of it.
+---By id or address. A ref with a slot is listed only if another cell may know of it.
 ---@type table<number|string, eddy.Ref>
 local known = setmetatable({}, { __mode = "v" })
 ---@type table<eddy.Ref, string>
@@ -54,7 +54,7 @@ refs.addresses = addresses
 ---@return eddy.Ref? # the ref that it is or stands for
 function refs.of(value)
   if istype(Ref, value) then return value end
-  return type(value) == "table" and refs.stand_ins[getmetatable(value)] and value.ref or nil
+  return type(value) == "table" and refs.wrapper_metatables[getmetatable(value)] and value.ref or nil
 end
 
 ---@type eddy.Check
@@ -79,8 +79,8 @@ local scratch = Ref()
 ---@param found eddy.Ref a copy of a spawned actor's ref, which is not kept
 ---@return eddy.Ref
 local function intern(found)
-  local seat = found.cell == cell.id and C.mailbox_seat_of(handle, found) or 0
-  if seat > 0 then return seated[seat] end
+  local slot = found.cell == cell.id and C.mailbox_slot_of(handle, found) or 0
+  if slot > 0 then return live_refs[slot] end
   local id = refs.id(found)
   local ref = known[id] or Ref(0, found.index, found.generation, found.cell, found.context)
   known[id] = ref
@@ -105,9 +105,9 @@ function refs.import(identity, place)
 end
 
 ---@return string # what the last call to the tree wrote
-function refs.text() return ffi.string(desk.text, desk.text_size) end
+function refs.text() return ffi.string(dispatch.text, dispatch.text_size) end
 
----Has the ref of an actor by key stand for the life that a search has found.
+---Points the ref of an actor by key at the life that a search has found.
 ---@param ref eddy.Ref
 ---@param found eddy.Ref
 function refs.point_at(ref, found)
@@ -117,8 +117,8 @@ end
 ---@param offset integer from 0, among what the last search of the tree found
 ---@return eddy.Ref? # nil for one by key that has ended since
 function refs.found(offset)
-  local found = desk.found[offset]
-  if found.seat ~= C.FOUND_BY_KEY then return intern(found) end
+  local found = dispatch.found[offset]
+  if found.slot ~= C.FOUND_BY_KEY then return intern(found) end
   if not C.tree_name(handle, found) then return nil end
   local ref = refs.import(refs.text())
   refs.point_at(ref, found)
@@ -143,7 +143,7 @@ function refs.path(ref, most_depth)
   return "/" .. (addresses[ref] or ("$%.0f"):format(refs.id(ref)))
 end
 
----Its path for a message, unless that is very long.
+---The actor's path for an error message, unless the path is very long.
 ---@param ref eddy.Ref
 ---@return string
 function refs.describe(ref) return refs.path(ref, DEEPEST_SHOWN) end
@@ -164,7 +164,8 @@ message.register {
   from_bytes = function(bytes)
     if bytes:sub(1, 1) == BY_KEY then return refs.import(bytes:sub(2)) end
     ffi.copy(numbers, bytes:sub(2), 24)
-    -- One that another run stored has ended, and its id may be a stranger's now. No actor has the last generation.
+    -- A spawned actor that an earlier run stored has ended, and another may have its id now. No actor has the last
+    -- generation, so this gives a dead ref.
     if numbers[2] ~= cell.run then return refs.import(C.TREE_LAST_GENERATION * MOST_ACTORS + 1, 0) end
     return refs.import(numbers[0], numbers[1])
   end,

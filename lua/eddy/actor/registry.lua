@@ -1,4 +1,5 @@
--- This cell's mailroom, and what Lua keeps for each actor that has a seat in it.
+-- This cell's actor registry (host/actor/mailbox.h), and what Lua keeps for each actor. A *slot* is an actor's number
+-- among the live actors of its cell.
 local cell = require "eddy.runtime.cell"
 local C =
   require("eddy.base.host").bind("cell/budget", "cell/pulse", "actor/tree", "actor/mailbox", "actor/supervision")
@@ -6,19 +7,19 @@ local C =
 local band = require("bit").band
 
 local tree = C.app_actors(cell.app)
-local handle = C.mailroom_new(tree, cell.handle, require("eddy.runtime.watchdog").pulse)
+local handle = C.actor_registry_new(tree, cell.handle, require("eddy.runtime.watchdog").pulse)
 
----What most actors never need.
+---The fields that most actors never need.
 ---@class eddy.ActorExtras
----@field chores? eddy.Deque of `fun(turn: eddy.Turn)`, which go before its messages
+---@field system_tasks? eddy.Deque of `fun(turn: eddy.Turn)`, which go before its messages
 ---@field retry? integer the envelope to handle again
 ---@field failed_inits? integer
 ---@field pause? eddy.Alarm
----@field pause_is_work? boolean
+---@field pause_keepalive? eddy.Keepalive held while a drain must wait for the pause
 ---@field idle? eddy.Alarm
 ---@field active_ms? number
----@field crowd? eddy.Deque messages whose senders wait for room
----@field crowd_by_cell? table<integer, integer> how many of them each cell has sent
+---@field blocked_senders? eddy.Deque messages whose senders wait for space
+---@field blocked_by_cell? table<integer, integer> how many of them each cell has sent
 ---@field sorter? eddy.Sorter
 ---@field deferred? eddy.Waitlist of asks
 ---@field joiners? eddy.Waitlist of asks
@@ -27,38 +28,38 @@ local handle = C.mailroom_new(tree, cell.handle, require("eddy.runtime.watchdog"
 ---@field reason? "killed"|"failed"
 ---@field saved? eddy.Saved if it is durable
 
-local room = {
+local registry = {
   C = C,
   tree = tree, ---@type ffi.cdata*
   handle = handle, ---@type ffi.cdata*
-  desk = C.mailroom_desk(handle), ---@type any `struct mailroom_desk`
+  dispatch = C.actor_registry_dispatch_state(handle), ---@type any `struct dispatch_state`
   ---By number.
   ---@type table<integer, eddy.Behaviour>
   behaviours = {},
-  -- These are by seat. An empty seat holds false, which keeps them arrays.
+  -- These are by slot. An empty slot holds false, which keeps them arrays.
   refs = {}, ---@type table<integer, any>
   selves = {}, ---@type table<integer, table|false>
   arguments = {}, ---@type table<integer, any> for `init`, as `values.keep` gives them
-  ---Only for the seats that have any.
+  ---Only for the slots that have any.
   ---@type table<integer, eddy.ActorExtras>
   extras = {},
 }
 
----@param ref eddy.Ref one with a seat
+---@param ref eddy.Ref one with a slot
 ---@return eddy.ActorExtras
-function room.extras_of(ref)
-  local extras = room.extras[ref.seat] or {}
-  room.extras[ref.seat] = extras
+function registry.extras_of(ref)
+  local extras = registry.extras[ref.slot] or {}
+  registry.extras[ref.slot] = extras
   return extras
 end
 
----@param ref eddy.Ref one with a seat
+---@param ref eddy.Ref one with a slot
 ---@return eddy.Behaviour
-function room.behaviour_of(ref) return room.behaviours[C.mailbox_behaviour(handle, ref)] end
+function registry.behaviour_of(ref) return registry.behaviours[C.mailbox_behaviour(handle, ref)] end
 
----@param ref eddy.Ref one with a seat
+---@param ref eddy.Ref one with a slot
 ---@param states integer a set of `enum actor_state`
 ---@return boolean # whether it is in any of them
-function room.is(ref, states) return band(C.mailbox_state(handle, ref), states) ~= 0 end
+function registry.is(ref, states) return band(C.mailbox_state(handle, ref), states) ~= 0 end
 
-return room
+return registry

@@ -4,8 +4,8 @@
 ---Each function runs on the caller's cell. `stop`, `kill`, `alive`, `join` and `watch` take the place of the ref's own
 ---methods when `is_remote` is true, unless an actor calls them on itself.
 ---@class eddy.Router
----@field send fun(ref: eddy.Ref, sender: eddy.Ref?, ask: eddy.Ask?, count: integer, ...: any): boolean sees each message
----first, and gives true if it has taken it. It may wait. The values are not copied yet
+---@field send fun(ref: eddy.Ref, sender: eddy.Ref?, ask: eddy.Ask?, count: integer, ...: any): boolean sees each
+---message first, and gives true if it has taken it. It may wait. The values are not copied yet
 ---@field is_remote fun(ref: eddy.Ref): boolean whether the actor must be reached through another process
 ---@field stop fun(ref: eddy.Ref)
 ---@field kill fun(ref: eddy.Ref)

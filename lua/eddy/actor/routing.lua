@@ -1,17 +1,17 @@
 -- What a router (eddy.actor.router) may do with this process's actors. None of these functions asks the router again.
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local activation = require "eddy.actor.activation"
 local future = require "eddy.runtime.future"
 local life = require "eddy.actor.life"
-local post = require "eddy.actor.send"
-local room = require "eddy.actor.registry"
+local sending = require "eddy.actor.send"
+local registry = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 
 local routing = {
   declare_helper = require("eddy.actor.behaviour").declare_helper,
-  dead_letter = require("eddy.actor.dead_letters").bury,
+  dead_letter = require("eddy.actor.dead_letters").add,
   running_actor = require("eddy.actor.turn").actor,
-  is_alive = birth.is_alive,
+  is_alive = activation.is_alive,
   stop = life.stop,
   kill = life.kill,
   watch = life.watch,
@@ -26,7 +26,7 @@ local routing = {
 ---@return any key
 ---@return boolean is_durable
 function routing.key_of(ref)
-  local behaviour, key = birth.behaviour_and_key(ref)
+  local behaviour, key = activation.behaviour_and_key(ref)
   if not behaviour or behaviour.declared.is_helper then return false, nil, false end
   return true, key, behaviour.declared.durable == true
 end
@@ -34,7 +34,7 @@ end
 ---@return eddy.Ref[] # the live actors of this cell
 function routing.local_actors()
   local found = {}
-  for _, ref in ipairs(room.refs) do
+  for _, ref in ipairs(registry.refs) do
     found[#found + 1] = ref or nil
   end
   return found
@@ -46,7 +46,7 @@ end
 ---@param ask? eddy.Ask
 ---@param ... any the count and the values, as eddy.actor.values holds them
 function routing.deliver(ref, sender, ask, ...)
-  if post.send_locally(ref, sender, ask, ...) then runner.wake() end
+  if sending.send_locally(ref, sender, ask, ...) then runner.wake() end
   if ask then asks.arm(ask) end
 end
 
@@ -74,7 +74,7 @@ end
 ---@return boolean? is_closed that partition has left this process, and its next owner will send the message
 function routing.timer_of(ask)
   local timer = ask and ask.timer
-  if timer then return timer.drawer.partition.number, timer.drawer.failure ~= false end
+  if timer then return timer.buffer.partition.number, timer.buffer.failure ~= false end
 end
 
 ---On the main cell.

@@ -1,44 +1,44 @@
 -- Gives actors their turns, on fibers that it keeps.
 --
--- One fiber at a time is the *attendant*, and takes turn after turn with no switch. A handler that waits keeps its
--- fiber, and another takes over. A sender may also *borrow* one, which takes one turn inside the sender's own.
+-- One fiber at a time is the *dispatcher*, and runs turn after turn with no switch. A handler that waits keeps its
+-- fiber, and another fiber becomes the dispatcher. A sender may also run one turn *inline*, inside its own handler.
 local asks = require "eddy.actor.asks"
 local cell = require "eddy.runtime.cell"
 local dead_letters = require "eddy.actor.dead_letters"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
 local watchdog = require "eddy.runtime.watchdog"
 
-local C, handle, desk, load = room.C, room.handle, room.desk, cell.load
-local behaviours, selves = room.behaviours, room.selves
+local C, handle, dispatch = registry.C, registry.handle, registry.dispatch
+local behaviours, selves = registry.behaviours, registry.selves
 local begin_turn, next_turn, end_turn = C.mailbox_begin_turn, C.mailbox_next_turn, C.mailbox_end_turn
 local read, empty, ask_in, answer = envelopes.read, envelopes.empty, envelopes.ask, asks.answer
 local spread, values_of, bnot, park = values.spread, values.of, require("bit").bnot, fiber.park
-local sit, take_off_desk = turns.sit, turns.take_off_desk
+local attach, detach = turns.attach, turns.detach
 local band = require("bit").band
 local any_ready, run_inside, NONE, UNENDED = fiber.any_ready, fiber.run_inside, C.STEP_NONE, C.STEP_UNENDED
--- Each borrowed fiber takes some of the thread's stack.
-local MOST_PARKED, MOST_BORROWED = 1024, 32
+-- Each inline turn takes some of the thread's stack.
+local MOST_PARKED, MOST_INLINE = 1024, 32
 
 local runner = {
-  ---What to do for each `actor_step`. The turn may still be on the desk.
+  ---What to do for each `actor_step`. The turn may not be detached yet.
   ---@type table<integer, fun(turn: eddy.Turn, ref: eddy.Ref, behaviour: eddy.Behaviour)>
   steps = {},
-  ---Takes what a turn has raised.
+  ---Supervises the error that a turn has raised.
   ---@type fun(turn: eddy.Turn, err: eddy.Error)
   on_failure = function(_, err) error(err) end,
 }
 
 ---@type eddy.Turn[], integer
 local parked, parked_count = {}, 0
----The fibers that have borrowed one, outermost first.
+---The fibers that are running a turn inline, outermost first.
 ---@type eddy.Fiber[], integer
-local borrowers, borrower_count = {}, 0
----By seat; false rather than nil, which spares it rehashing.
+local inline_callers, inline_caller_count = {}, 0
+---The turns that have waited, by slot. An empty slot holds false, which avoids rehashing.
 ---@type table<integer, eddy.Turn|false>
 local held = {}
 ---@type fun(turn: eddy.Turn)
@@ -46,16 +46,17 @@ local run
 
 ---@param turn eddy.Turn
 local function hold(turn)
-  if turn.held_seat then return end
-  turn.held_seat, turn.borrowed, load.work = turn.actor.seat, false, load.work + 1
-  held[turn.held_seat] = turn
-  if desk.attendant == turn.number then desk.attendant = 0 end
-  if desk.ready > 0 then runner.wake() end
+  if turn.held_slot then return end
+  turn.held_slot, turn.is_inline = turn.actor.slot, false
+  turn.keepalive:set(true)
+  held[turn.held_slot] = turn
+  if dispatch.dispatcher == turn.number then dispatch.dispatcher = 0 end
+  if dispatch.ready > 0 then runner.wake() end
 end
 
 ---@param waiter eddy.Fiber
 local function hand_over(waiter)
-  take_off_desk()
+  detach()
   hold(waiter.owner)
 end
 
@@ -72,41 +73,41 @@ end
 
 ---Makes sure that the actors that are ready get their turns.
 function runner.wake()
-  if desk.attendant ~= 0 then return end
+  if dispatch.dispatcher ~= 0 then return end
   local turn = take_turn()
-  desk.attendant = turn.number
+  dispatch.dispatcher = turn.number
   fiber.unpark(turn.fiber)
 end
 
 ---@return boolean
-function runner.can_lend() return borrower_count < MOST_BORROWED and fiber.current ~= false end
+function runner.can_run_inline() return inline_caller_count < MOST_INLINE and fiber.current ~= false end
 
 ---Runs the next turn before this returns, or as much of it as needs no wait.
-function runner.lend()
-  take_off_desk()
+function runner.run_inline()
+  detach()
   local turn = take_turn()
-  turn.borrowed, borrower_count = true, borrower_count + 1
-  borrowers[borrower_count] = fiber.current
+  turn.is_inline, inline_caller_count = true, inline_caller_count + 1
+  inline_callers[inline_caller_count] = fiber.current
   run_inside(turn.fiber)
-  borrower_count = borrower_count - 1
-  if desk.ready > 0 then runner.wake() end
+  inline_caller_count = inline_caller_count - 1
+  if dispatch.ready > 0 then runner.wake() end
 end
 
----@param ref eddy.Ref one with a seat
+---@param ref eddy.Ref one with a slot
 ---@return eddy.Turn? # its turn in progress
 function runner.turn_of(ref)
-  if not room.is(ref, C.STATE_BUSY) then return nil end
-  local waiting = held[ref.seat]
+  if not registry.is(ref, C.STATE_BUSY) then return nil end
+  local waiting = held[ref.slot]
   if waiting then return waiting end
-  take_off_desk()
-  for depth = borrower_count + 1, 1, -1 do
-    local turn = (depth > borrower_count and fiber.current or borrowers[depth]).context --[[@as eddy.Turn]]
+  detach()
+  for depth = inline_caller_count + 1, 1, -1 do
+    local turn = (depth > inline_caller_count and fiber.current or inline_callers[depth]).context --[[@as eddy.Turn]]
     if turn and turn.is_turn and rawequal(turn.actor, ref) then return turn end
   end
 end
 
 ---Cancels the actor's turn in progress, if there is one.
----@param ref eddy.Ref one with a seat
+---@param ref eddy.Ref one with a slot
 ---@param why string
 function runner.cancel(ref, why)
   local turn = runner.turn_of(ref)
@@ -118,22 +119,22 @@ end
 -- A handler that the JIT cannot compile leaves `serve` to the interpreter, where each use of the FFI costs as much as a
 -- whole turn. So `serve` uses it only through functions without branches, which are always compiled.
 
----@return integer step, integer seat, integer content, integer behaviour
-local function turn_on_desk() return desk.step, desk.seat, desk.content, desk.behaviour end
+---@return integer step, integer slot, integer content, integer behaviour
+local function current_turn() return dispatch.step, dispatch.slot, dispatch.content, dispatch.behaviour end
 
----@return integer step, integer seat, integer content, integer behaviour
-local function next_on_desk() return next_turn(handle), desk.seat, desk.content, desk.behaviour end
+---@return integer step, integer slot, integer content, integer behaviour
+local function advance_turn() return next_turn(handle), dispatch.slot, dispatch.content, dispatch.behaviour end
 
 ---@return integer
-local function ends_plainly() return desk.ends_plainly end
+local function ends_plainly() return dispatch.ends_plainly end
 
 ---@param turn eddy.Turn
 ---@param after_turn fun(ref: eddy.Ref)
 local function end_with(turn, after_turn)
-  turn.after_turn, desk.ends_plainly = after_turn, 0
+  turn.after_turn, dispatch.ends_plainly = after_turn, 0
 end
 
----Does nothing, but its tests make the compiled code a tree. The JIT would otherwise try every handler in a row.
+---Does nothing, but its branches make the compiled traces a tree. LuaJIT would otherwise test for each handler in turn.
 ---@param number integer
 local function branch_by(number)
   -- luacheck: ignore 542
@@ -148,7 +149,7 @@ local function branch_by(number)
 end
 
 ---@param behaviour eddy.Behaviour
----@param number integer the behaviour's, which the desk gives more cheaply
+---@param number integer the behaviour's, which the dispatch state gives more cheaply
 ---@param self table
 ---@param count integer
 ---@return any ...
@@ -170,18 +171,18 @@ end
 local function deliver_ask(behaviour, self, envelope, count)
   local ask = ask_in(envelope) --[[@as eddy.Ask]]
   if ask.deadline and asks.has_expired(ask) and envelopes.attempts(envelope) == 0 then
-    return dead_letters.bury("expired", turns.actor() --[[@as eddy.Ref]], envelopes.letter(envelope))
+    return dead_letters.add("expired", turns.actor() --[[@as eddy.Ref]], envelopes.message(envelope))
   end
   local results, a, b, c, d = values_of(call_handler(behaviour, behaviour.number, self, count, read(envelope, count)))
   if not ask.deferred then answer(ask, results, a, b, c, d) end
 end
 
----Has a turn that was begun for a step handle an envelope instead.
+---Handles an envelope in a turn that was begun for a step.
 ---@param turn eddy.Turn
 ---@param envelope integer
 function runner.deliver(turn, envelope)
   local ref, content = turn.actor, C.mailbox_content(handle, envelope)
-  local behaviour, self = room.behaviour_of(ref), selves[ref.seat] --[[@as table]]
+  local behaviour, self = registry.behaviour_of(ref), selves[ref.slot] --[[@as table]]
   turn.envelope = envelope
   if content < 0 then return deliver_ask(behaviour, self, envelope, bnot(content)) end
   call_handler(behaviour, behaviour.number, self, content, read(envelope, content))
@@ -195,36 +196,37 @@ end
 
 ---@param turn eddy.Turn
 ---@param behaviour eddy.Behaviour
----@param seat integer
+---@param slot integer
 ---@param step integer
-local function take_step(turn, behaviour, seat, step)
-  local extras = room.extras[seat]
+local function take_step(turn, behaviour, slot, step)
+  local extras = registry.extras[slot]
   if behaviour.after_turn then end_with(turn, behaviour.after_turn) end
-  if extras or ends_plainly() == 0 then take_off_desk() end
+  if extras or ends_plainly() == 0 then detach() end
   if extras and extras.kind then watchdog.begin(extras.kind) end
-  runner.steps[step](turn, room.refs[seat], behaviour)
+  runner.steps[step](turn, registry.refs[slot], behaviour)
 end
 
----For a fiber that is not the attendant. It becomes that if there is need, and else parks.
+---Makes the fiber the dispatcher if one is needed, and otherwise parks it.
 ---@param turn eddy.Turn
 ---@return boolean # false if it is not needed again
 local function rest(turn)
-  if turn.held_seat then
-    held[turn.held_seat], load.work = false, load.work - 1
-    turn.held_seat, turn.waits_for, turn.fiber.cancelled, turn.fiber.on_suspend = false, false, false, hand_over
+  if turn.held_slot then
+    held[turn.held_slot] = false
+    turn.keepalive:set(false)
+    turn.held_slot, turn.waits_for, turn.fiber.cancelled, turn.fiber.on_suspend = false, false, false, hand_over
   end
-  if not turn.borrowed and desk.attendant == 0 and desk.ready > 0 then
-    desk.attendant = turn.number
+  if not turn.is_inline and dispatch.dispatcher == 0 and dispatch.ready > 0 then
+    dispatch.dispatcher = turn.number
     return true
   end
   if parked_count == MOST_PARKED then return false end
   parked_count = parked_count + 1
-  parked[parked_count], turn.borrowed = turn, false
+  parked[parked_count], turn.is_inline = turn, false
   park()
   return true
 end
 
----@param turn eddy.Turn one that is off the desk
+---@param turn eddy.Turn a detached one
 local function finish(turn)
   local ref, envelope = turn.actor, turn.envelope
   if turn.after_turn then turn.after_turn(ref) end
@@ -232,43 +234,43 @@ local function finish(turn)
   turn.is_open, turn.after_turn = false, false
 end
 
----The general way from one turn, or from none, to the next. After a break that one is taken in any case, so that no
----load on the cell stops its actors.
+---Ends the turn, if one is open, and begins the next. After yielding it always begins one, so that actors cannot
+---starve.
 ---@param turn eddy.Turn
 ---@return boolean # as `rest`
 local function move_on(turn)
-  take_off_desk()
-  local was_open, is_attendant = turn.is_open, desk.attendant == turn.number
+  detach()
+  local was_open, is_dispatcher = turn.is_open, dispatch.dispatcher == turn.number
   if was_open then finish(turn) end
-  if is_attendant and desk.ready == 0 then
-    desk.attendant, is_attendant = 0, false
+  if is_dispatcher and dispatch.ready == 0 then
+    dispatch.dispatcher, is_dispatcher = 0, false
   end
-  if not is_attendant then
+  if not is_dispatcher then
     if not rest(turn) then return false end
   elseif not was_open and (any_ready() or cell.turn_is_over()) then
     fiber.unpark(turn.fiber)
     park()
   end
-  sit(turn)
-  begin_turn(handle, was_open and is_attendant)
+  attach(turn)
+  begin_turn(handle, was_open and is_dispatcher)
   return true
 end
 
 ---@type fun(turn: eddy.Turn, has_begun?: boolean)
 local serve
 
--- Apart from `serve`, so that its compiled code is fitted to messages rather than to the `init`s that come first.
+-- This is separate from `serve`, so that LuaJIT compiles it for messages rather than for the `init`s that come first.
 --
 -- The JIT compiles all that follows the choice of a handler anew for each one, so the turn ends in the next call. That
 -- is a tail call, as a loop would be fitted to one handler at a cost to all the others.
 ---@param turn eddy.Turn
 ---@param has_begun? boolean
 local function serve_envelopes(turn, has_begun)
-  local envelope, seat, content, number = (has_begun and turn_on_desk or next_on_desk)()
+  local envelope, slot, content, number = (has_begun and current_turn or advance_turn)()
   if envelope <= 0 then return serve(turn, envelope ~= UNENDED) end
   local behaviour = behaviours[number]
   if behaviour.after_turn then end_with(turn, behaviour.after_turn) end
-  local self = selves[seat] --[[@as table]]
+  local self = selves[slot] --[[@as table]]
   -- A number or a handler's name keeps nothing from the collector, and the next send overwrites it.
   local holds_garbage = true
   if content < 0 then
@@ -284,22 +286,22 @@ end
 
 function serve(turn, has_begun)
   if not has_begun and not move_on(turn) then return end
-  local step, seat, _, number = turn_on_desk()
+  local step, slot, _, number = current_turn()
   if step > 0 then return serve_envelopes(turn, true) end
-  if seat == 0 then return serve(turn) end
-  take_step(turn, behaviours[number], seat, step)
-  if next_on_desk() ~= UNENDED then return serve(turn, true) end
+  if slot == 0 then return serve(turn) end
+  take_step(turn, behaviours[number], slot, step)
+  if advance_turn() ~= UNENDED then return serve(turn, true) end
   discard_envelope(turn)
   return serve(turn)
 end
 
 -- One protected call serves many turns: the JIT cannot compile the way back through one from a loop in a handler.
 function run(turn)
-  sit(turn)
+  attach(turn)
   begin_turn(handle, false)
   local ok, err = xpcall(serve, errors.capture, turn, true)
   while not ok do
-    take_off_desk()
+    detach()
     runner.on_failure(turn, errors.capture(err))
     discard_envelope(turn)
     ok, err = xpcall(serve, errors.capture, turn)

@@ -1,11 +1,11 @@
--- Gets a letter (see eddy.actor.envelopes) into a mailbox, on this cell or another, and deals with one that is full.
+-- Puts a message (see eddy.actor.envelopes) into a mailbox, on this cell or another, and deals with full mailboxes.
 --
--- A letter whose sender waits for room travels to the actor's cell all the same, and stands in a crowd there. That
--- cell decides whether it gets in or has waited too long, so the two cannot both happen. Only if its thread is
--- blocked does the sender give up by itself, a little later.
+-- A message whose sender must wait for space still travels to the actor's cell, and is queued there as a blocked send.
+-- That cell alone decides whether it is admitted or has timed out, so both cannot happen. The sender gives up by
+-- itself, a little later, only if that cell's thread is blocked.
 local Deque = require "eddy.base.deque"
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local activation = require "eddy.actor.activation"
 local clock = require "eddy.runtime.clock"
 local dead_letters = require "eddy.actor.dead_letters"
 local envelopes = require "eddy.actor.envelopes"
@@ -15,28 +15,29 @@ local fiber = require "eddy.runtime.fiber"
 local mail = require "eddy.runtime.mail"
 local memory = require "eddy.runtime.memory"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local router = require "eddy.actor.router"
 local runner = require "eddy.actor.runner"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
-local wire = require "eddy.actor.wire"
+local mail_codec = require "eddy.actor.mail_codec"
 
-local C, handle, copy, bury = room.C, room.handle, values.copy, dead_letters.bury
-local all_extras, copy_rest = room.extras, values.copy_rest
-local mailbox_post, content_of, fill = C.mailbox_post, envelopes.content, envelopes.fill
-local write, read, write_values, read_values = wire.write, wire.read, wire.write_values, wire.read_values
+local C, handle, copy, add_dead_letter = registry.C, registry.handle, values.copy, dead_letters.add
+local all_extras, copy_rest = registry.extras, values.copy_rest
+local mailbox_send, content_of, fill = C.mailbox_send, envelopes.content, envelopes.fill
+local write, read, write_values, read_values =
+  mail_codec.write, mail_codec.read, mail_codec.write_values, mail_codec.read_values
 local cast, id_of, HERE = ffi.cast, refs.id, require("eddy.runtime.cell").id
-local ROUTE, LONGEST_WAIT_MS, WAIT_FOR_ROOM = "eddy.actor.send", 30000, "a send to a full mailbox"
-local VERDICT_GRACE_MS = 1000
+local ROUTE, LONGEST_WAIT_MS, WAIT_FOR_SPACE = "eddy.actor.send", 30000, "a send to a full mailbox"
+local REPLY_GRACE_MS = 1000
 local BYTES_A_REVIEW, LEAST_BACKLOG = 256 * 1024, 16
 
----@class eddy.Bystander a letter in a crowd, in its array part
+---@class eddy.BlockedSend a message that waits for space, in its array part
 ---@field to eddy.Ref
----@field wish eddy.Ask|false for room; false once it has left the crowd
+---@field space_request eddy.Ask|false false once the message was admitted or refused
 ---@field alarm eddy.Alarm|false
 
-local post = {}
+local sending = {}
 
 ---@param ref eddy.Ref
 ---@param entry integer an `enum mailbox_entry`
@@ -46,123 +47,131 @@ local post = {}
 local function enter(ref, entry, sender, ask, count, a, b, c, d)
   local envelope = C.mailbox_admit(handle, ref, entry, content_of(ask, count))
   if envelope < 0 then return envelope end
-  envelopes.make_room(envelope)
+  envelopes.ensure_capacity(envelope)
   fill(envelope, sender, ask, count, a, b, c, d)
   runner.wake()
   return envelope
 end
 
----@param ask? eddy.Ask
----@return number # until when a letter that begins to wait for room now may do so
-local function end_of_patience(ask) return math.min(clock.steady() + LONGEST_WAIT_MS, ask and ask.deadline or math.huge) end
-
----@param bystander eddy.Bystander
----@param reason? eddy.DeadReason why it does not get in
-local function leave_crowd(bystander, reason)
-  local ref, wish, ask = bystander.to, bystander.wish, bystander[2] --[[@as eddy.Ask?]]
-  ---@cast wish eddy.Ask
-  if bystander.alarm then clock.clear(bystander.alarm) end
-  bystander.wish = false
-  local extras = room.extras_of(ref)
-  local from = wish.asker_cell or HERE
-  extras.crowd_by_cell[from] = extras.crowd_by_cell[from] - 1
-  while extras.crowd.count > 0 and not extras.crowd:peek().wish do
-    extras.crowd:pop()
-  end
-  if extras.crowd.count == 0 then
-    extras.crowd, extras.crowd_by_cell = nil, nil
-    C.mailbox_mark(handle, ref, 0, C.STATE_CROWDED)
-  end
-  if reason then
-    bury(reason, ref, unpack(bystander, 1, 7))
-  else
-    enter(ref, C.ENTRY_FORCED, unpack(bystander, 1, 7))
-  end
-  if reason == "full" and not ask then return asks.fail(wish, dead_letters.error(reason, ref, bystander[4])) end
-  asks.answer(wish, 0)
+---@param deadline number as `clock.uptime`
+---@param callback function
+---@param argument any
+---@return eddy.Alarm
+local function timeout_at(deadline, callback, argument)
+  return clock.timeout(deadline - clock.uptime(), callback, argument)
 end
 
----@param bystander eddy.Bystander
-local function give_up(bystander)
-  local ask = bystander[2]
-  bystander.alarm = false
-  leave_crowd(bystander, ask and asks.has_expired(ask) and "expired" or "full")
+---@param ask? eddy.Ask
+---@return number # until when a message that begins to wait for space now may do so
+local function space_deadline(ask) return math.min(clock.uptime() + LONGEST_WAIT_MS, ask and ask.deadline or math.huge) end
+
+---@param blocked eddy.BlockedSend
+---@param reason? eddy.DeadReason why it does not get in
+local function unblock(blocked, reason)
+  local ref, space_request, ask = blocked.to, blocked.space_request, blocked[2] --[[@as eddy.Ask?]]
+  ---@cast space_request eddy.Ask
+  if blocked.alarm then clock.clear(blocked.alarm) end
+  blocked.space_request = false
+  local extras = registry.extras_of(ref)
+  local from = space_request.asker_cell or HERE
+  extras.blocked_by_cell[from] = extras.blocked_by_cell[from] - 1
+  while extras.blocked_senders.count > 0 and not extras.blocked_senders:peek().space_request do
+    extras.blocked_senders:pop()
+  end
+  if extras.blocked_senders.count == 0 then
+    extras.blocked_senders, extras.blocked_by_cell = nil, nil
+    C.mailbox_mark(handle, ref, 0, C.STATE_SENDERS_BLOCKED)
+  end
+  if reason then
+    add_dead_letter(reason, ref, unpack(blocked, 1, 7))
+  else
+    enter(ref, C.ENTRY_FORCED, unpack(blocked, 1, 7))
+  end
+  if reason == "full" and not ask then return asks.fail(space_request, dead_letters.error(reason, ref, blocked[4])) end
+  asks.answer(space_request, 0)
+end
+
+---@param blocked eddy.BlockedSend
+local function give_up(blocked)
+  local ask = blocked[2]
+  blocked.alarm = false
+  unblock(blocked, ask and asks.has_expired(ask) and "expired" or "full")
 end
 
 ---@param ref eddy.Ref
----@param wish eddy.Ask
+---@param space_request eddy.Ask
 ---@param sender? eddy.Ref
 ---@param ask? eddy.Ask
-local function join_crowd(ref, wish, sender, ask, count, a, b, c, d)
-  local bystander = { sender, ask, count, a, b, c, d, to = ref, wish = wish, alarm = false }
-  bystander.alarm = clock.alarm_at(wish.deadline or end_of_patience(ask), give_up, bystander)
-  local extras, from = room.extras_of(ref), wish.asker_cell or HERE
-  extras.crowd, extras.crowd_by_cell = extras.crowd or Deque.new(), extras.crowd_by_cell or {}
-  extras.crowd:push(bystander)
-  extras.crowd_by_cell[from] = (extras.crowd_by_cell[from] or 0) + 1
-  C.mailbox_mark(handle, ref, C.STATE_CROWDED, 0)
+local function block_sender(ref, space_request, sender, ask, count, a, b, c, d)
+  local blocked = { sender, ask, count, a, b, c, d, to = ref, space_request = space_request, alarm = false }
+  blocked.alarm = timeout_at(space_request.deadline or space_deadline(ask), give_up, blocked)
+  local extras, from = registry.extras_of(ref), space_request.asker_cell or HERE
+  extras.blocked_senders, extras.blocked_by_cell = extras.blocked_senders or Deque.new(), extras.blocked_by_cell or {}
+  extras.blocked_senders:push(blocked)
+  extras.blocked_by_cell[from] = (extras.blocked_by_cell[from] or 0) + 1
+  C.mailbox_mark(handle, ref, C.STATE_SENDERS_BLOCKED, 0)
   runner.wake()
 end
 
----Lets in all who wait from one cell. Room may have come free while they travelled, and the later letter that was
----promised it must not overtake them.
----@param extras eddy.ActorExtras with a crowd
+---Admits all blocked sends from one cell. Space may have come free while they travelled, and a later message that
+---reserved that space must not overtake them.
+---@param extras eddy.ActorExtras with blocked senders
 ---@param from integer
-local function let_in_all(extras, from)
-  if (extras.crowd_by_cell[from] or 0) == 0 then return end
-  local crowd = extras.crowd --[[@as eddy.Deque]]
+local function admit_all_from(extras, from)
+  if (extras.blocked_by_cell[from] or 0) == 0 then return end
+  local queue = extras.blocked_senders --[[@as eddy.Deque]]
   local theirs = {}
-  for _ = 1, crowd.count do
-    local bystander = crowd:pop()
-    crowd:push(bystander)
-    if bystander.wish and bystander.wish.asker_cell == from then theirs[#theirs + 1] = bystander end
+  for _ = 1, queue.count do
+    local blocked = queue:pop()
+    queue:push(blocked)
+    if blocked.space_request and blocked.space_request.asker_cell == from then theirs[#theirs + 1] = blocked end
   end
-  for _, bystander in ipairs(theirs) do
-    leave_crowd(bystander)
+  for _, blocked in ipairs(theirs) do
+    unblock(blocked)
   end
 end
 
----Gives an envelope's room back, to the first in the crowd if there is one.
+---Frees an envelope's space, and gives it to the first blocked send if there is one.
 ---@param ref eddy.Ref
 ---@param envelope integer
-function post.vacate(ref, envelope)
-  local extras = all_extras[ref.seat]
-  local gives_room = extras and extras.crowd and not C.mailbox_is_notice(handle, envelope)
-  while gives_room and extras.crowd do
-    local first = extras.crowd:peek()
-    -- After a block its alarm may not have rung yet, and its sender may have given up.
-    gives_room = asks.has_expired(first.wish)
-    leave_crowd(first, gives_room and "full" or nil)
+function sending.free_space(ref, envelope)
+  local extras = all_extras[ref.slot]
+  local frees_space = extras and extras.blocked_senders and not C.mailbox_is_notice(handle, envelope)
+  while frees_space and extras.blocked_senders do
+    local first = extras.blocked_senders:peek()
+    -- After the thread was blocked, the alarm may not have rung yet though the sender has given up.
+    frees_space = asks.has_expired(first.space_request)
+    unblock(first, frees_space and "full" or nil)
   end
-  C.mailbox_vacate(handle, ref, envelope)
+  C.mailbox_free_space(handle, ref, envelope)
 end
 
----Makes dead letters of what waits for room in a mailbox that takes no more.
+---Makes dead letters of the blocked sends of a mailbox that has closed.
 ---@param ref eddy.Ref
-function post.disperse(ref)
-  local extras = all_extras[ref.seat]
-  while extras and extras.crowd do
-    leave_crowd(extras.crowd:peek(), "stopped")
+function sending.reject_blocked(ref)
+  local extras = all_extras[ref.slot]
+  while extras and extras.blocked_senders do
+    unblock(extras.blocked_senders:peek(), "stopped")
   end
 end
 
 ---@param ref eddy.Ref
 local function drop_oldest(ref)
-  local extras = all_extras[ref.seat]
+  local extras = all_extras[ref.slot]
   local envelope = extras and extras.sorter and extras.sorter:evict() or C.mailbox_evict(handle, ref, false)
   if envelope == 0 then return end
-  C.mailbox_vacate(handle, ref, envelope)
-  dead_letters.bury_envelope("full", ref, envelope)
+  C.mailbox_free_space(handle, ref, envelope)
+  dead_letters.add_envelope("full", ref, envelope)
 end
 
----Puts the letter in the mailbox or among the dead letters, unless the mailbox is full and its sender is to know.
+---Puts the message in the mailbox or makes it a dead letter, unless the mailbox is full and the sender must be told.
 ---@param ref eddy.Ref
 ---@param entry integer
----@param ... any a letter of copies
+---@param ... any a message whose values are copies
 ---@return boolean is_full
 local function admit(ref, entry, ...)
-  local outcome = ref.seat > 0 and enter(ref, entry, ...) or C.MAILBOX_CLOSED
-  if outcome == C.MAILBOX_CLOSED then bury("stopped", ref, ...) end
+  local outcome = ref.slot > 0 and enter(ref, entry, ...) or C.MAILBOX_CLOSED
+  if outcome == C.MAILBOX_CLOSED then add_dead_letter("stopped", ref, ...) end
   if outcome ~= C.MAILBOX_FULL then return false end
   if C.mailbox_overflow(handle, ref) ~= C.OVERFLOW_DROP_OLDEST then return true end
   drop_oldest(ref)
@@ -174,18 +183,18 @@ end
 ---@param ref eddy.Ref
 ---@param sender? eddy.Ref
 ---@param ask? eddy.Ask
----@return eddy.Ask? wish nil if the sender is not to wait
+---@return eddy.Ask? space_request nil if the sender is not to wait
 local function overflow(ref, sender, ask, count, a, b, c, d)
   local policy, turn = C.mailbox_overflow(handle, ref), turns.current()
-  -- One that drops its oldest is full only for other cells, while its thread takes nothing in.
+  -- A mailbox that drops its oldest is full only for other cells, and only while its own thread is blocked.
   local waits = policy == C.OVERFLOW_WAIT or policy == C.OVERFLOW_DROP_OLDEST
-  -- An actor cannot make room in its own mailbox while it waits.
+  -- An actor cannot make space in its own mailbox while it waits.
   if waits and not (turn and rawequal(turn.actor, ref)) then
-    fiber.prepare(WAIT_FOR_ROOM)
+    fiber.prepare(WAIT_FOR_SPACE)
     if ask then asks.arm(ask) end
-    return asks.new(WAIT_FOR_ROOM, ref, false)
+    return asks.new(WAIT_FOR_SPACE, ref, false)
   end
-  bury("full", ref, sender, ask, count, copy(a), copy(b), copy(c), copy(d))
+  add_dead_letter("full", ref, sender, ask, count, copy(a), copy(b), copy(c), copy(d))
   if not ask and policy ~= C.OVERFLOW_DROP_NEWEST then
     error(errors.place(dead_letters.error("full", ref, a), (coroutine.running())))
   end
@@ -195,52 +204,57 @@ end
 ---@param sender? eddy.Ref
 ---@param ask? eddy.Ask
 local function send_here(ref, sender, ask, count, a, b, c, d)
-  if admit(ref, C.ENTRY_IF_ROOM, sender, ask, count, a, b, c, d) then
-    local wish = overflow(ref, sender, ask, count, a, b, c, d)
-    if not wish then return end
-    join_crowd(ref, wish, sender, ask, count, a, b, c, d)
-    asks.await(wish)
-  elseif ref.seat > 0 and room.is(ref, C.STATE_IMMEDIATE) then
-    birth.run_immediately(ref)
+  if admit(ref, C.ENTRY_IF_SPACE, sender, ask, count, a, b, c, d) then
+    local space_request = overflow(ref, sender, ask, count, a, b, c, d)
+    if not space_request then return end
+    block_sender(ref, space_request, sender, ask, count, a, b, c, d)
+    asks.await(space_request)
+  elseif ref.slot > 0 and registry.is(ref, C.STATE_IMMEDIATE) then
+    activation.run_immediately(ref)
   end
 end
 
--- A letter to another cell begins with this, and goes on with its values, its addressee and its sender. A ticket of 0
--- means no ask, and `reserved_in` is the id of the life that has room for it, or 0. `deadline` is the ask's, or else
--- the wish's.
-ffi.cdef "struct __attribute__((packed)) postmark { double reserved_in, ticket, deadline, wish; int32_t count; };"
-local POSTMARK, POSTMARK_SIZE = ffi.typeof "struct postmark *", ffi.sizeof "struct postmark" --[[@as integer]]
+-- Mail to another cell holds this header, the values, the target and the sender. A ticket of 0 means no ask.
+-- `reserved_in` is the id of the life that has space reserved, or 0. `deadline` is the ask's, or else the space
+-- request's.
+ffi.cdef [[
+struct __attribute__((packed)) message_header {
+  double reserved_in, ticket, deadline, space_request; int32_t count;
+};]]
+local HEADER, HEADER_SIZE = ffi.typeof "struct message_header *", ffi.sizeof "struct message_header" --[[@as integer]]
 
----@param wish eddy.Ask
-local function stop_wishing(wish)
-  wish.alarm = false
-  asks.answer(wish, 0)
+---@param space_request eddy.Ask
+local function withdraw_request(space_request)
+  space_request.alarm = false
+  asks.answer(space_request, 0)
 end
 
----@param unanswered { wish: eddy.Ask, first: any }
+---@param unanswered { space_request: eddy.Ask, first: any }
 local function presume_full(unanswered)
-  local wish = unanswered.wish
-  wish.alarm = false
-  asks.fail(wish, dead_letters.error("full", wish.target --[[@as eddy.Ref]], unanswered.first))
+  local space_request = unanswered.space_request
+  space_request.alarm = false
+  asks.fail(space_request, dead_letters.error("full", space_request.target --[[@as eddy.Ref]], unanswered.first))
 end
 
----Waits for another cell's word on a letter that found no room. An ask tells of its own failure.
----@param wish eddy.Ask
+---Waits for the actor's cell to admit or refuse a message that found no space. An ask reports its own failure.
+---@param space_request eddy.Ask
 ---@param ask? eddy.Ask
 ---@param deadline number
 ---@param first any the message's first value
-local function await_verdict(wish, ask, deadline, first)
+local function await_space(space_request, ask, deadline, first)
   if not ask then
-    wish.alarm = clock.alarm_at(deadline + VERDICT_GRACE_MS, presume_full, { wish = wish, first = first })
+    space_request.alarm =
+      timeout_at(deadline + REPLY_GRACE_MS, presume_full, { space_request = space_request, first = first })
   elseif ask.deadline then
-    wish.alarm = clock.alarm_at(deadline, stop_wishing, wish)
+    space_request.alarm = timeout_at(deadline, withdraw_request, space_request)
   end
-  asks.await(wish)
+  asks.await(space_request)
 end
 
 local unreviewed_bytes = 0
 
----What waits in the mailbox of another cell counts against that cell, which has no handler to fail for it.
+---Messages in another cell's mailbox count against that cell's memory, where no handler can be failed for them. So the
+---sender fails.
 ---@param ref eddy.Ref
 local function review_memory(ref)
   if memory.is_far_passed() and C.mailbox_size(handle, ref) > LEAST_BACKLOG then error(memory.excess_error()) end
@@ -251,27 +265,27 @@ end
 ---@param sender? eddy.Ref
 ---@param ask? eddy.Ask
 ---@return boolean taken false if the actor has ended
-local function send_away(ref, sender, ask, count, a, b, c, d)
+local function send_to_cell(ref, sender, ask, count, a, b, c, d)
   local letter = mail.letter()
-  letter:reserve(POSTMARK_SIZE)
-  write_values(letter:commit(POSTMARK_SIZE), count, a, b, c, d)
+  letter:reserve(HEADER_SIZE)
+  write_values(letter:commit(HEADER_SIZE), count, a, b, c, d)
   unreviewed_bytes = unreviewed_bytes + #letter
   if unreviewed_bytes > BYTES_A_REVIEW then review_memory(ref) end
-  local outcome, wish = C.mailbox_reserve(handle, ref), nil
+  local outcome, space_request = C.mailbox_reserve(handle, ref), nil
   if outcome == C.MAILBOX_CLOSED then return false end
   if outcome == C.MAILBOX_FULL then
-    wish = overflow(ref, sender, ask, count, a, b, c, d)
-    if not wish then return true end
+    space_request = overflow(ref, sender, ask, count, a, b, c, d)
+    if not space_request then return true end
   end
   write(letter, ref)
   write(letter, sender)
-  local mark = cast(POSTMARK, (letter:ref())) --[[@as any]]
+  local mark = cast(HEADER, (letter:ref())) --[[@as any]]
   mark.count, mark.reserved_in = count, outcome == C.MAILBOX_RESERVED and id_of(ref) or 0
-  mark.ticket, mark.wish = ask and asks.export(ask) or 0, wish and asks.export(wish) or 0
-  local deadline = ask and ask.deadline or wish and not ask and end_of_patience() or math.huge
+  mark.ticket, mark.space_request = ask and asks.export(ask) or 0, space_request and asks.export(space_request) or 0
+  local deadline = ask and ask.deadline or space_request and not ask and space_deadline() or math.huge
   mark.deadline = deadline
   mail.post(ref.cell, ROUTE, letter)
-  if wish then await_verdict(wish, ask, deadline, a) end
+  if space_request then await_space(space_request, ask, deadline, a) end
   return true
 end
 
@@ -280,50 +294,51 @@ end
 ---@return integer # an `enum mailbox_entry`
 local function entry_for(ref, reserved_in)
   if reserved_in == id_of(ref) then return C.ENTRY_RESERVED end
-  if reserved_in == 0 or C.mailbox_overflow(handle, ref) == C.OVERFLOW_DROP_OLDEST then return C.ENTRY_IF_ROOM end
-  -- An actor by key has begun another life since the room was reserved.
+  if reserved_in == 0 or C.mailbox_overflow(handle, ref) == C.OVERFLOW_DROP_OLDEST then return C.ENTRY_IF_SPACE end
+  -- An actor by key has begun another life since the space was reserved.
   return C.ENTRY_FORCED
 end
 
 mail.read(ROUTE, function(letter, from)
-  local mark = cast(POSTMARK, (letter:ref())) --[[@as any]]
+  local mark = cast(HEADER, (letter:ref())) --[[@as any]]
   local count, reserved_in = mark.count, mark.reserved_in
   local ask = mark.ticket > 0 and asks.import(from, mark.ticket, mark.deadline) or nil
-  local wish = mark.wish > 0 and asks.import(from, mark.wish, not ask and mark.deadline) or nil
-  local a, b, c, d = read_values(letter:skip(POSTMARK_SIZE), count)
+  local space_request = mark.space_request > 0 and asks.import(from, mark.space_request, not ask and mark.deadline)
+    or nil
+  local a, b, c, d = read_values(letter:skip(HEADER_SIZE), count)
   local ref = read(letter)
   local sender = read(letter)
-  if wish and asks.has_expired(wish) then
-    bury("full", ref, sender, nil, count, a, b, c, d)
-    return asks.fail(wish, dead_letters.error("full", ref, a))
+  if space_request and asks.has_expired(space_request) then
+    add_dead_letter("full", ref, sender, nil, count, a, b, c, d)
+    return asks.fail(space_request, dead_letters.error("full", ref, a))
   end
-  if ref.seat == 0 then birth.summon(ref) end
-  local extras = all_extras[ref.seat]
-  if extras and extras.crowd and not wish then let_in_all(extras, from) end
+  if ref.slot == 0 then activation.activate(ref) end
+  local extras = all_extras[ref.slot]
+  if extras and extras.blocked_senders and not space_request then admit_all_from(extras, from) end
   if admit(ref, entry_for(ref, reserved_in), sender, ask, count, a, b, c, d) then
-    join_crowd(ref, wish --[[@as eddy.Ask]], sender, ask, count, a, b, c, d)
-  elseif wish then
-    asks.answer(wish, 0)
+    block_sender(ref, space_request --[[@as eddy.Ask]], sender, ask, count, a, b, c, d)
+  elseif space_request then
+    asks.answer(space_request, 0)
   end
 end)
 
----Sends copies of the values, from a handler. It may wait for room.
+---Sends copies of the values, from a handler. It may wait for registry.
 ---@param ref eddy.Ref
 ---@param sender? eddy.Ref
 ---@param ask? eddy.Ask
 ---@param count integer
----@return boolean is_unannounced whether the caller still has to see to the actor's turn
+---@return boolean needs_turn whether the caller must still wake the dispatcher, or run the turn inline
 local function send_locally(ref, sender, ask, count, a, b, c, d)
-  if ref.seat == 0 then
-    if ref.cell ~= HERE and ref.index > 0 and send_away(ref, sender, ask, count, a, b, c, d) then return false end
-    if birth.summon(ref) and ref.seat == 0 then return send_locally(ref, sender, ask, count, a, b, c, d) end
+  if ref.slot == 0 then
+    if ref.cell ~= HERE and ref.index > 0 and send_to_cell(ref, sender, ask, count, a, b, c, d) then return false end
+    if activation.activate(ref) and ref.slot == 0 then return send_locally(ref, sender, ask, count, a, b, c, d) end
   end
   a, b = copy(a), copy(b)
   if count > 2 then
     c, d = copy(c), copy_rest(count, d)
   end
   if ask then ask.is_sent = true end
-  local envelope = mailbox_post(handle, ref, content_of(ask, count))
+  local envelope = mailbox_send(handle, ref, content_of(ask, count))
   if envelope > 0 then
     fill(envelope, sender, ask, count, a, b, c, d)
     return true
@@ -331,7 +346,7 @@ local function send_locally(ref, sender, ask, count, a, b, c, d)
   send_here(ref, sender, ask, count, a, b, c, d)
   return false
 end
-post.send_locally = send_locally
+sending.send_locally = send_locally
 
 ---As `send_locally`, unless the router takes the message.
 ---@param ref eddy.Ref
@@ -339,19 +354,21 @@ post.send_locally = send_locally
 ---@param ask? eddy.Ask
 ---@param count integer
 ---@return boolean
-function post.send(ref, sender, ask, count, a, b, c, d)
+function sending.send(ref, sender, ask, count, a, b, c, d)
   if router.current and router.current.send(ref, sender, ask, count, a, b, c, d) then return false end
   return send_locally(ref, sender, ask, count, a, b, c, d)
 end
 
----Tells a watcher on this cell, past any bound. One that has stopped has no use for it.
----@param watcher eddy.Ref one with a seat
+---Tells a watcher on this cell, even if its mailbox is full. A watcher that has stopped is not told.
+---@param watcher eddy.Ref one with a slot
 ---@param ended eddy.Ref
 ---@param reason string
-function post.notify(watcher, ended, reason) enter(watcher, C.ENTRY_NOTICE, ended, nil, 3, "terminated", ended, reason) end
-
-if require("eddy.runtime.invocation").value "cluster" then
-  post.send = require("eddy.cluster.courier").wrap(post.send)
+function sending.notify(watcher, ended, reason)
+  enter(watcher, C.ENTRY_NOTICE, ended, nil, 3, "terminated", ended, reason)
 end
 
-return post
+if require("eddy.runtime.invocation").value "cluster" then
+  sending.send = require("eddy.cluster.courier").wrap(sending.send)
+end
+
+return sending

@@ -7,16 +7,16 @@ local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local options = require "eddy.base.options"
-local post = require "eddy.actor.send"
-local room = require "eddy.actor.registry"
+local sending = require "eddy.actor.send"
+local registry = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
 
-local C, handle = room.C, room.handle
+local C, handle = registry.C, registry.handle
 
--- Tables here are keyed by envelopes, which recur, and hold false rather than nil: one that loses a key and gains
--- another for each message is rehashed every time, once it happens to be exactly full.
+-- Tables here are keyed by envelope numbers, which recur, and hold false rather than nil. A full table that lost one
+-- key and gained another for each message would be rehashed every time.
 
 ---Keeps envelopes, and gives them back in its own order.
 ---@class eddy.Discipline
@@ -29,14 +29,15 @@ local RANK = options.satisfying("a number", function(rank) return type(rank) == 
 ---@param rank_of fun(envelope: integer): any
 ---@return eddy.Discipline
 local function by_priority(rank_of)
-  local ranking, by_ticket, tickets = ffi.gc(C.ranking_new(), C.ranking_free), {}, {}
+  local priority_queue, by_ticket, tickets = ffi.gc(C.priority_queue_new(), C.priority_queue_free), {}, {}
   return {
     offer = function(envelope)
-      local ticket = C.ranking_add(ranking, options.argument("a message's priority", RANK, rank_of(envelope)))
+      local ticket =
+        C.priority_queue_add(priority_queue, options.argument("a message's priority", RANK, rank_of(envelope)))
       by_ticket[ticket], tickets[envelope] = envelope, ticket
     end,
-    poll = function() return by_ticket[C.ranking_take(ranking)] end,
-    remove = function(envelope) C.ranking_remove(ranking, tickets[envelope]) end,
+    poll = function() return by_ticket[C.priority_queue_take(priority_queue)] end,
+    remove = function(envelope) C.priority_queue_remove(priority_queue, tickets[envelope]) end,
   }
 end
 
@@ -79,7 +80,7 @@ Sorter.__index = Sorter
 ---@param ref eddy.Ref
 ---@return eddy.Sorter
 local function new_sorter(ref)
-  local function order() return room.behaviour_of(ref):order_in(ref.context) end
+  local function order() return registry.behaviour_of(ref):order_in(ref.context) end
   local function rank_of(envelope)
     local priority = order().priority
     if not priority then return 0 end
@@ -125,7 +126,7 @@ function Sorter:peek(limit)
   return held
 end
 
----@return integer? envelope the oldest, which keeps its room
+---@return integer? envelope the oldest, which keeps its space
 function Sorter:evict()
   if self.count == 0 then return nil end
   self.discipline.remove(self.newer[0])
@@ -136,8 +137,8 @@ end
 ---@param reason eddy.DeadReason
 ---@param envelope integer
 local function drop(ref, reason, envelope)
-  post.vacate(ref, envelope)
-  dead_letters.bury_envelope(reason, ref, envelope)
+  sending.free_space(ref, envelope)
+  dead_letters.add_envelope(reason, ref, envelope)
 end
 
 ---@param ref eddy.Ref
@@ -162,14 +163,14 @@ end
 ---@param ref eddy.Ref
 ---@return integer? envelope
 local function choose(turn, ref)
-  local extras = room.extras_of(ref)
+  local extras = registry.extras_of(ref)
   while true do
     local envelope = C.mailbox_take(handle, ref)
     if envelope == 0 then break end
     if C.mailbox_is_notice(handle, envelope) then return envelope end
     local ok, err = xpcall(sort_in, errors.capture, ref, extras, envelope)
     if not ok then
-      post.vacate(ref, envelope)
+      sending.free_space(ref, envelope)
       turn.envelope = envelope
       error(err)
     end
@@ -183,14 +184,14 @@ local function choose(turn, ref)
 end
 
 runner.steps[C.STEP_PICK] = function(turn, ref)
-  turns.take_off_desk()
+  turns.detach()
   local envelope
-  if room.is(ref, C.STATE_SORTED) then
+  if registry.is(ref, C.STATE_SORTED) then
     envelope = choose(turn, ref)
   else
     envelope = C.mailbox_take(handle, ref)
   end
   if not envelope then return end
-  post.vacate(ref, envelope)
+  sending.free_space(ref, envelope)
   return runner.deliver(turn, envelope)
 end

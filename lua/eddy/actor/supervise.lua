@@ -9,19 +9,20 @@ local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
+local handlers = require "eddy.actor.handlers"
 local life = require "eddy.actor.life"
 local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local values = require "eddy.actor.values"
 local watchdog = require "eddy.runtime.watchdog"
 
-local C, handle = room.C, room.handle
+local C, handle = registry.C, registry.handle
 
----An empty one resumes with the next message.
----@class eddy.Verdict
+---What a supervisor has decided. With no field set, the actor goes on to its next message.
+---@class eddy.Decision
 ---@field pause_ms? number
 ---@field restart_ms? number
 ---@field group? eddy.Ref[] all who restart together, oldest first
@@ -34,50 +35,50 @@ local C, handle = room.C, room.handle
 ---What a supervisor function gets: a ref that also takes its decision.
 ---@class eddy.Supervised: eddy.Ref
 ---@field ref eddy.Ref
----@field package verdict eddy.Verdict|false
+---@field package decision eddy.Decision|false
 local Supervised = {}
-local supervised_meta = require("eddy.actor.methods").stand_in(Supervised)
+local supervised_meta = require("eddy.actor.methods").wrapper_metatable(Supervised)
 
 ---@param self eddy.Supervised
 ---@param what string
----@return eddy.Verdict
-local function verdict_of(self, what)
+---@return eddy.Decision
+local function decision_of(self, what)
   errors.require_colon(self, supervised_meta, "actor:" .. what)
-  return self.verdict or errors.raise("invalid", "actor:%s works only until the supervisor returns", what)
+  return self.decision or errors.raise("invalid", "actor:%s works only until the supervisor returns", what)
 end
 
 ---Holds the actor's messages for this long.
 ---@param time eddy.Duration
-function Supervised:pause(time) verdict_of(self, "pause").pause_ms = duration.check(time, "actor:pause") end
+function Supervised:pause(time) decision_of(self, "pause").pause_ms = duration.check(time, "actor:pause") end
 
 ---Handles the failed message again, before any other and after any pause or restart.
-function Supervised:retry() verdict_of(self, "retry").retry = true end
+function Supervised:retry() decision_of(self, "retry").retry = true end
 
 ---@param delay? eddy.Duration before `init`
-function Supervised:restart(delay) verdict_of(self, "restart").restart_ms = duration.check(delay or 0, "actor:restart") end
+function Supervised:restart(delay) decision_of(self, "restart").restart_ms = duration.check(delay or 0, "actor:restart") end
 
 ---Goes on with the next message, as doing nothing does.
-function Supervised:resume() verdict_of(self, "resume") end
+function Supervised:resume() decision_of(self, "resume") end
 
 function Supervised:stop()
-  if not self.verdict then return self.ref:stop() end
-  self.verdict.stop = true
+  if not self.decision then return self.ref:stop() end
+  self.decision.stop = true
 end
 
 function Supervised:kill()
-  if not self.verdict then return self.ref:kill() end
-  self.verdict.kill = true
+  if not self.decision then return self.ref:kill() end
+  self.decision.kill = true
 end
 
 ---Kills the actor, and makes the error its parent's.
-function Supervised:escalate() verdict_of(self, "escalate").escalate = true end
+function Supervised:escalate() decision_of(self, "escalate").escalate = true end
 
 ---@param turn eddy.Turn
 ---@param outcome string
 ---@param err eddy.Error
 ---@param level? "warn"
 local function report(turn, outcome, err, level)
-  local subject = ("%s at %s %s"):format(room.behaviour_of(turn.actor).what, refs.describe(turn.actor), outcome)
+  local subject = ("%s at %s %s"):format(registry.behaviour_of(turn.actor).what, refs.describe(turn.actor), outcome)
   if not lifecycle.caused(err) then require("eddy.runtime.report").error(subject, err, level) end
 end
 
@@ -89,18 +90,19 @@ local function parent_of(ref) return C.tree_parent(handle, ref) > 0 and refs.fou
 ---@param supervisor function
 ---@param err eddy.Error
 ---@param message any[]
----@return eddy.Verdict
+---@return eddy.Decision
 local function consult(turn, supervisor, err, message)
-  local verdict = {}
-  local actor = setmetatable({ ref = turn.actor, verdict = verdict }, supervised_meta)
+  local decision = {}
+  local actor = setmetatable({ ref = turn.actor, decision = decision }, supervised_meta)
   local ok, fault = xpcall(supervisor, errors.capture, actor, err, message)
-  actor.verdict = false
-  if ok or turn.fiber.cancelled then return verdict end
+  actor.decision = false
+  if ok or turn.fiber.cancelled then return decision end
   report(turn, "failed, and so did its supervisor", errors.capture(fault))
   return { escalate = true }
 end
 
----Who restarts with the actor. Its own policy concerns its children if it has any, and else its like.
+---The actors that restart with this one. An actor's own policy covers its children if it has any, and otherwise its
+---siblings of the same behaviour.
 ---@param ref eddy.Ref
 ---@param strategy integer
 ---@param is_inherited boolean
@@ -121,7 +123,7 @@ end
 ---@param policy any a `struct restart_policy`
 ---@param is_inherited boolean
 ---@param err eddy.Error
----@return eddy.Verdict
+---@return eddy.Decision
 local function follow(turn, policy, is_inherited, err)
   local delay_ms = C.supervision_count_restart(handle, turn.actor, policy, clock.steady())
   if delay_ms < 0 then
@@ -133,11 +135,11 @@ local function follow(turn, policy, is_inherited, err)
   return { restart_ms = delay_ms, group = group_of(turn.actor, policy.strategy, is_inherited) }
 end
 
----A context is no actor that could fail in turn, so what is escalated to it goes to its supervisor function.
+---A context cannot fail, so an error that is escalated to it goes to its supervisor function.
 ---@param ref eddy.Ref
 ---@return function?
 local function supervisor_of_context_above(ref)
-  local context, parent = room.behaviours[ref.context], parent_of(ref)
+  local context, parent = registry.behaviours[ref.context], parent_of(ref)
   local supervisor = context and parent and C.tree_parent(handle, parent) == 0 and context.supervisor
   if type(supervisor) == "function" then return supervisor end
 end
@@ -145,12 +147,12 @@ end
 ---@param turn eddy.Turn
 ---@param err any an eddy.Error with its `phase` and `attempt`
 ---@param message any[]
----@return eddy.Verdict
+---@return eddy.Decision
 local function decide(turn, err, message)
-  watchdog.begin(room.behaviour_of(turn.actor).kind)
-  local ref, on_error = turn.actor, room.behaviour_of(turn.actor).on_error
+  watchdog.begin(registry.behaviour_of(turn.actor).kind)
+  local ref, on_error = turn.actor, registry.behaviour_of(turn.actor).on_error
   if on_error then
-    local ok, fault = xpcall(on_error, errors.capture, room.selves[ref.seat], err, message)
+    local ok, fault = xpcall(on_error, errors.capture, registry.selves[ref.slot], err, message)
     if ok or turn.fiber.cancelled then return {} end
     fault = errors.capture(fault) --[[@as any]]
     err, fault.phase, fault.attempt = fault, err.phase, err.attempt
@@ -158,19 +160,19 @@ local function decide(turn, err, message)
   local found = ffi.new "struct supervisor" --[[@as any]]
   C.supervision_find(handle, ref, found)
   local supervisor = found.policy.strategy ~= C.RESTART_NONE and found.policy
-    or found.behaviour > 0 and room.behaviours[found.behaviour].supervisor
-  local verdict
+    or found.behaviour > 0 and registry.behaviours[found.behaviour].supervisor
+  local decision
   if type(supervisor) == "function" then
-    verdict = consult(turn, supervisor, err, message)
+    decision = consult(turn, supervisor, err, message)
   elseif supervisor and err.phase ~= "on_stop" then
-    verdict = follow(turn, supervisor, found.is_inherited, err)
+    decision = follow(turn, supervisor, found.is_inherited, err)
   else
     local kills = err.phase == "init" or err.phase ~= "on_stop" and not refs.addresses[ref]
     report(turn, kills and "failed and is killed" or "failed", err)
     return { kill = kills }
   end
-  local above = verdict.escalate and not found.is_inherited and supervisor_of_context_above(ref)
-  return above and consult(turn, above, err, message) or verdict
+  local above = decision.escalate and not found.is_inherited and supervisor_of_context_above(ref)
+  return above and consult(turn, above, err, message) or decision
 end
 
 ---A copy for another actor to keep.
@@ -178,7 +180,7 @@ end
 ---@return any
 local function copy_error(err) return values.copy(mail.portable(err)) end
 
--- From an ask, these kinds tell of the actor that was asked, and not of what its handler met.
+-- When an ask raises one of these kinds, it describes the actor that was asked. A handler's own error must not.
 local KINDS_OF_ASK = { timeout = true, stopped = true, unmatched = true, full = true, cancelled = true }
 
 ---@param turn eddy.Turn
@@ -186,8 +188,8 @@ local KINDS_OF_ASK = { timeout = true, stopped = true, unmatched = true, full = 
 ---@param err eddy.Error
 local function give_up_message(turn, reason, err)
   if turn.envelope <= 0 then return end
-  local sender, ask, count, a, b, c, d = envelopes.letter(turn.envelope)
-  dead_letters.bury(reason, turn.actor, sender, reason ~= "failed" and ask or nil, count, a, b, c, d)
+  local sender, ask, count, a, b, c, d = envelopes.message(turn.envelope)
+  dead_letters.add(reason, turn.actor, sender, reason ~= "failed" and ask or nil, count, a, b, c, d)
   if not ask or ask.done then return end
   local failure = copy_error(err)
   if KINDS_OF_ASK[failure.kind] then
@@ -198,7 +200,7 @@ end
 
 ---@param turn eddy.Turn
 local function retry(turn)
-  local extras = room.extras_of(turn.actor)
+  local extras = registry.extras_of(turn.actor)
   local envelope = extras.retry --[[@as integer]]
   extras.retry = nil
   return runner.deliver(turn, envelope)
@@ -224,12 +226,12 @@ end
 
 -- An error fails only the life that had the child: children that fail together cost their parent one restart.
 local fail_parent = life.signal("escalate", function(parent, err, message)
-  if room.is(parent, C.STATE_CLEARING + C.STATE_KILLED + C.STATE_RESTARTING) then
+  if registry.is(parent, C.STATE_CLEARING + C.STATE_KILLED + C.STATE_RESTARTING) then
     return report_too_late(parent, err)
   end
-  local self = room.selves[parent.seat]
-  life.add_chore(parent, function(turn)
-    if self and self ~= room.selves[parent.seat] then return report_too_late(parent, err) end
+  local self = registry.selves[parent.slot]
+  life.add_system_task(parent, function(turn)
+    if self and self ~= registry.selves[parent.slot] then return report_too_late(parent, err) end
     supervise(turn, err, err.phase, message)
   end)
 end, report_too_late)
@@ -248,49 +250,49 @@ local function escalate(turn, err, message)
   return true
 end
 
----What came after an earlier kill is for the next life of an actor by key, and stays.
+---Kills the actor unless it was killed already. Messages sent since then are for the next life of an actor by key.
 ---@param ref eddy.Ref
 ---@param cause? eddy.Error
 local function kill_once(ref, cause)
-  if not room.is(ref, C.STATE_KILLED) then life.kill(ref, cause) end
+  if not registry.is(ref, C.STATE_KILLED) then life.kill(ref, cause) end
 end
 
 ---@param turn eddy.Turn
 local function keep_for_retry(turn)
-  local extras, ask = room.extras_of(turn.actor), envelopes.ask(turn.envelope)
+  local extras, ask = registry.extras_of(turn.actor), envelopes.ask(turn.envelope)
   if ask then ask.deferred = false end
   extras.retry, turn.envelope = turn.envelope, C.STEP_NONE
-  life.add_chore(turn.actor, retry)
+  life.add_system_task(turn.actor, retry)
 end
 
 ---@param turn eddy.Turn
----@param verdict eddy.Verdict
+---@param decision eddy.Decision
 ---@param err eddy.Error
-local function carry_out(turn, verdict, err)
-  local ref, delay_ms = turn.actor, math.max(verdict.pause_ms or 0, verdict.restart_ms or 0)
-  if verdict.kill or verdict.escalate or room.is(ref, C.STATE_KILLED) then
+local function carry_out(turn, decision, err)
+  local ref, delay_ms = turn.actor, math.max(decision.pause_ms or 0, decision.restart_ms or 0)
+  if decision.kill or decision.escalate or registry.is(ref, C.STATE_KILLED) then
     give_up_message(turn, "failed", err)
     return kill_once(ref, err)
   end
-  if verdict.group then
-    -- It waits for its place in the order, which it could not take while this turn lasts.
+  if decision.group then
+    -- The group restarts oldest first, after this turn. The actor is paused until its own restart.
     C.mailbox_mark(handle, ref, C.STATE_PAUSED, 0)
-    fiber.spawn(restart_in_order, verdict.group, delay_ms)
-  elseif verdict.restart_ms then
+    fiber.spawn(restart_in_order, decision.group, delay_ms)
+  elseif decision.restart_ms then
     life.restart(ref, delay_ms)
-  elseif verdict.pause_ms then
+  elseif decision.pause_ms then
     life.pause(ref, delay_ms)
   end
-  if verdict.retry and turn.envelope > 0 then keep_for_retry(turn) end
+  if decision.retry and turn.envelope > 0 then keep_for_retry(turn) end
   give_up_message(turn, "failed", err)
-  if verdict.stop then life.stop(ref) end
+  if decision.stop then life.stop(ref) end
 end
 
 function supervise(turn, err, phase, message)
   local ref, is_init = turn.actor, turn.envelope == C.STEP_INIT
   local attempt = 1
   if is_init then
-    local extras = room.extras_of(ref)
+    local extras = registry.extras_of(ref)
     attempt = (extras.failed_inits or 0) + 1
     extras.failed_inits = attempt
   elseif turn.envelope > 0 then
@@ -302,24 +304,28 @@ function supervise(turn, err, phase, message)
     give_up_message(turn, "stopped", err)
     kill_once(ref)
   else
-    require("eddy.metrics.registry").count("actor_failures_total", room.behaviour_of(ref).title)
+    require("eddy.metrics.registry").count("actor_failures_total", registry.behaviour_of(ref).title)
     rawset(rawset(err, "phase", phase), "attempt", attempt)
-    local verdict = decide(turn, err, message or {})
-    if verdict.escalate and not escalate(turn, err, message or {}) and not verdict.is_logged then
+    local decision = decide(turn, err, message or {})
+    if decision.escalate and not escalate(turn, err, message or {}) and not decision.is_logged then
       report(turn, "is killed, and has no parent to take its error", err)
     end
     if is_init then
-      verdict.restart_ms = verdict.restart_ms or verdict.retry and 0 or nil
-      verdict.kill = verdict.kill or not verdict.restart_ms
+      decision.restart_ms = decision.restart_ms or decision.retry and 0 or nil
+      decision.kill = decision.kill or not decision.restart_ms
     end
-    if turn.envelope ~= C.STEP_FINISH then carry_out(turn, verdict, err) end
+    if turn.envelope ~= C.STEP_FINISH then carry_out(turn, decision, err) end
   end
   -- `on_stop` undoes an `init` that has succeeded.
-  if is_init then room.selves[ref.seat] = false end
+  if is_init then registry.selves[ref.slot] = false end
 end
 
 life.on_fault = supervise
 
 local PHASES = { [C.STEP_INIT] = "init", [C.STEP_UPGRADE] = "upgrade" }
 
-function runner.on_failure(turn, err) supervise(turn, err, PHASES[turn.envelope] or "handler") end
+function runner.on_failure(turn, err)
+  local notify = handlers.listener_of(registry.behaviour_of(turn.actor))
+  if notify then notify(turn.actor, "failed", err) end
+  supervise(turn, err, PHASES[turn.envelope] or "handler")
+end

@@ -1,10 +1,11 @@
--- Whose turn it is. A turn begins on the mailroom's desk, where reading it costs least. It is *taken off* the desk,
--- into its fiber's context, before anything else could run or anyone needs more than its actor and sender.
+-- Whose turn it is. A turn begins in the registry's dispatch state, where it is cheapest to read. It is *detached*,
+-- that is copied into its fiber's context, before other code can run or when more than its actor and sender is needed.
+local Keepalive = require "eddy.runtime.keepalive"
 local envelopes = require "eddy.actor.envelopes"
 local fiber = require "eddy.runtime.fiber"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 
-local desk, refs, sender_of = room.desk, room.refs, envelopes.sender
+local dispatch, refs, sender_of = registry.dispatch, registry.refs, envelopes.sender
 
 ---The context of a task or timer that an actor has started.
 ---@class eddy.ActorContext: eddy.Context
@@ -19,17 +20,18 @@ function Shared:sender() return self.sent_by end
 ---@return eddy.ActorContext
 function Shared:share() return self end
 
----The context of a fiber that takes turns. `actor` and `envelope` hold only once its turn is off the desk.
+---The context of a fiber that runs turns. `actor` and `envelope` are valid only once the turn is detached.
 ---@class eddy.Turn: eddy.Context
 ---@field fiber eddy.Fiber
 ---@field number integer
 ---@field actor eddy.Ref
 ---@field envelope integer what it handles, or an `actor_step`
 ---@field waits_for eddy.Ask|false
----@field held_seat integer|false from when it is no longer sure to end without a wait
----@field borrowed boolean
+---@field held_slot integer|false from when it is no longer sure to end without a wait
+---@field is_inline boolean
+---@field keepalive eddy.Keepalive held with `held_slot`
 ---@field is_turn true
----@field is_open boolean it is off the desk and has not ended
+---@field is_open boolean it is detached and has not ended
 ---@field after_turn fun(ref: eddy.Ref)|false
 local Turn = {}
 Turn.__index = Turn
@@ -37,7 +39,7 @@ Turn.__index = Turn
 local turns = {}
 
 ---@type eddy.Turn
-local at_desk
+local attached
 local count = 0
 
 ---@param run fun(turn: eddy.Turn)
@@ -50,8 +52,9 @@ function turns.new(run)
     actor = false,
     envelope = 0,
     waits_for = false,
-    held_seat = false,
-    borrowed = false,
+    held_slot = false,
+    is_inline = false,
+    keepalive = Keepalive.new "work",
     is_turn = true,
     is_open = false,
     after_turn = false,
@@ -62,30 +65,30 @@ function turns.new(run)
 end
 
 ---@param turn eddy.Turn the one that begins turns from now on
-function turns.sit(turn)
-  at_desk, desk.ends_plainly = turn, turn.borrowed and 0 or 1
+function turns.attach(turn)
+  attached, dispatch.ends_plainly = turn, turn.is_inline and 0 or 1
 end
 
-local function take_off_desk()
-  local seat = desk.seat
-  if seat > 0 then
-    at_desk.actor, at_desk.envelope, at_desk.is_open, desk.seat = refs[seat], desk.step, true, 0
+local function detach()
+  local slot = dispatch.slot
+  if slot > 0 then
+    attached.actor, attached.envelope, attached.is_open, dispatch.slot = refs[slot], dispatch.step, true, 0
   end
 end
-turns.take_off_desk = take_off_desk
+turns.detach = detach
 
 ---@return eddy.Ref?
 function Turn:sender() return self.envelope > 0 and sender_of(self.envelope) or nil end
 
 ---@return eddy.ActorContext
 function Turn:share()
-  take_off_desk()
+  detach()
   return setmetatable({ actor = self.actor, sent_by = self:sender() }, Shared)
 end
 
 ---@return eddy.Turn? # nil outside an actor's own handler
 function turns.current()
-  take_off_desk()
+  detach()
   local context = fiber.current and fiber.current.context --[[@as eddy.Turn]]
   return context and context.is_turn and context or nil
 end
@@ -99,8 +102,8 @@ end
 ---The actor whose handler is running, or that started the running task or timer.
 ---@return eddy.Ref?
 function turns.actor()
-  local seat = desk.seat
-  if seat > 0 then return refs[seat] end
+  local slot = dispatch.slot
+  if slot > 0 then return refs[slot] end
   local context = actor_context()
   return context and context.actor
 end
@@ -109,8 +112,8 @@ end
 ---@param what string
 ---@return eddy.Ref?
 function turns.caller(what)
-  local seat = desk.seat
-  if seat > 0 then return refs[seat] end
+  local slot = dispatch.slot
+  if slot > 0 then return refs[slot] end
   local context = (fiber.current or fiber.require_handler(what)).context --[[@as eddy.ActorContext]]
   return context and context.actor or nil
 end
@@ -118,7 +121,7 @@ end
 ---Nil if no actor sent the message.
 ---@return eddy.Ref?
 function turns.sender()
-  if desk.seat > 0 then return sender_of(desk.step) end
+  if dispatch.slot > 0 then return sender_of(dispatch.step) end
   local context = actor_context()
   return context and context:sender()
 end

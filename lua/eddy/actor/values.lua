@@ -38,7 +38,7 @@ local function copy(value)
 end
 values.copy = copy
 
----Copies a `d`. A list goes by its parts, so that a fault's path is the one that the user wrote.
+---Copies `d`. A list is copied item by item, so that an error names the path that the user wrote.
 ---@param count integer
 ---@return any
 local function copy_rest(count, d)
@@ -51,7 +51,7 @@ local function copy_rest(count, d)
 end
 values.copy_rest = copy_rest
 
----Copies them into one value, which for a lone scalar costs no table.
+---Copies the values into one value. A single scalar needs no table.
 ---@param count integer
 ---@return any
 function values.keep(count, a, b, c, d)

@@ -2,7 +2,7 @@
 -- main cell. All clients read the one copy, each at its own place, so a slow one costs no memory.
 --
 -- A cursor is "EPOCH-NUMBER", the last frame that a client has. The epoch tells this run's numbers from another's.
-local Conduit = require "eddy.channel.conduit"
+local Forwarder = require "eddy.channel.forwarder"
 local arguments = require "eddy.channel.arguments"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"
@@ -14,7 +14,7 @@ local wait = require "eddy.runtime.wait"
 
 local MOST_BYTES, FRAME_OVERHEAD, PIECE_BYTES = 8 * 1024 * 1024, 64, 256 * 1024
 -- A burst is faster than any network, so clients get this long to catch up before they count as too slow.
-local PATIENCE_MS = 250
+local CATCH_UP_MS = 250
 
 ---@class eddy.Follower
 ---@field last integer the number of the last frame that it has taken
@@ -39,7 +39,7 @@ local PATIENCE_MS = 250
 ---@field private is_due boolean followers are about to be told of new frames
 ---@field private pieces table<eddy.FrameFormat, eddy.Piece> the one last made
 ---@field private moved eddy.Signal
----@field package conduit eddy.Conduit
+---@field package forwarder eddy.Forwarder
 local Backlog = {}
 Backlog.__index = Backlog
 
@@ -56,15 +56,14 @@ function Backlog:is_needed(number, only_linked)
   return false
 end
 
----Drops the older half.
 ---@private
-function Backlog:make_room()
+function Backlog:drop_older_half()
   local through, bytes = self.first - 1, self.bytes
   while bytes > MOST_BYTES / 2 do
     through = through + 1
     bytes = bytes - #self.frames[through] - FRAME_OVERHEAD
   end
-  local patient_until = clock.steady() + PATIENCE_MS
+  local patient_until = clock.steady() + CATCH_UP_MS
   while self:is_needed(through, clock.steady() >= patient_until) do
     local left_ms = patient_until - clock.steady()
     local ok, err = pcall(self.moved.wait, self.moved, "a feed's slowest client", left_ms > 0 and left_ms or nil)
@@ -87,7 +86,7 @@ end
 ---@package
 ---@param frame string
 function Backlog:add(frame)
-  if self.bytes > MOST_BYTES then self:make_room() end
+  if self.bytes > MOST_BYTES then self:drop_older_half() end
   local number = self.last + 1
   self.frames[number], self.times[number], self.last = frame, clock.real(), number
   self.bytes = self.bytes + #frame + FRAME_OVERHEAD
@@ -119,7 +118,7 @@ function Backlog:locate(after)
   end
   local epoch, number = (after or ""):match "^(%x+)%-(%d+)$"
   if not epoch then return last, false end
-  -- One that knew an earlier run has seen nothing of this one.
+  -- A client with the cursor of an earlier run has seen nothing of this run.
   last = epoch == self.epoch and math.min(tonumber(number) --[[@as integer]], last) or 0
   if last < self.first - 1 then return self.last, true end
   return last, false
@@ -129,7 +128,7 @@ end
 ---@return boolean
 function Backlog:has_lost(follower) return follower.last < self.first - 1 end
 
----The follower's next frames, which it then has. Those that keep up all take the same, so the text is made once.
+---Gives the follower its next frames. All followers that keep up get the same ones, so the text is made only once.
 ---@param follower eddy.Follower one that has not lost its place
 ---@param format eddy.FrameFormat
 ---@return string? # nil if there are none
@@ -200,7 +199,7 @@ function Backlog.of(channels)
       is_due = false,
       pieces = {},
       moved = wait.signal(),
-      conduit = Conduit.new(),
+      forwarder = Forwarder.new(),
     }, Backlog)
   Backlog.all[name] = self
   local function record(...)
@@ -208,9 +207,9 @@ function Backlog.of(channels)
     if ok then self:add(frame) end
   end
   if declarations.find("behaviour", name) and not declarations.immediate then return self end
-  self.conduit:declare(name, record)
+  self.forwarder:declare(name, record)
   for _, channel in ipairs(channels) do
-    channel:add_tap(self.conduit)
+    channel:add_tap(self.forwarder)
   end
   return self
 end

@@ -1,4 +1,4 @@
--- `--connect`: gives the subscribers here the calls of a channel that another process serves, from its feed.
+-- `--connect`: reads the feed of a channel that another process serves, and gives its calls to the subscribers here.
 local Link = require "eddy.channel.link"
 local arguments = require "eddy.channel.arguments"
 local clock = require "eddy.runtime.clock"

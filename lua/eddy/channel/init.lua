@@ -18,7 +18,7 @@ local options = require "eddy.base.options"
 ---@field answers boolean some method returns
 ---@field subscribers eddy.Subscriber[] those that get its calls
 ---@field named table<string, eddy.Subscriber>
----@field taps (eddy.Ref|eddy.Conduit)[] told the channel's name, the method's and the arguments of each call
+---@field taps (eddy.Ref|eddy.Forwarder)[] told the channel's name, the method's and the arguments of each call
 ---@field link eddy.ChannelLink|false
 ---@field published any this cell's count of calls
 ---@field package pending? eddy.Channel what a reload is declaring in its place
@@ -27,9 +27,11 @@ Channel.__index = Channel
 
 local channel = {}
 
----@param value any
----@return boolean
-function channel.is(value) return getmetatable(value) == Channel end
+---The route that `http.feed` gives. It is reached through a channel, since eddy.http may not depend on this folder.
+---@param channels eddy.Channel[]
+---@param given? eddy.FeedOptions
+---@return eddy.Builtin
+function Channel.feed_route(channels, given) return require("eddy.channel.feed").route(channels, given) end
 
 ---While a reload is evaluated, the new code holds this object too, but what it declares must not take effect yet.
 ---@return eddy.Channel
@@ -41,7 +43,7 @@ function Channel:update(fresh)
   self.subscribers, self.named = fresh.subscribers, fresh.named
 end
 
----@param tap eddy.Ref|eddy.Conduit
+---@param tap eddy.Ref|eddy.Forwarder
 function Channel:add_tap(tap)
   local taps = self:as_declared().taps
   for _, known in ipairs(taps) do
@@ -136,7 +138,7 @@ end
 ---@param method eddy.Signature
 ---@param ... any
 ---@return eddy.Future?
-function Channel:send_away(method, ...) return self.link:send(method, ...) end
+function Channel:send_to_link(method, ...) return self.link:send(method, ...) end
 
 ---A plain table with a function for each method. One that returns gives a future.
 ---@param given? { sync?: boolean } `sync` runs the subscribers inside the call
@@ -144,7 +146,7 @@ function Channel:send_away(method, ...) return self.link:send(method, ...) end
 function Channel:publisher(given)
   errors.require_colon(self, Channel, "Channel:publisher")
   local is_inline = options.check(self.what .. ": publisher", given, { sync = options.boolean }).sync
-  local deliver = self.link and self.send_away or is_inline and self.deliver_inline or self.deliver
+  local deliver = self.link and self.send_to_link or is_inline and self.deliver_inline or self.deliver
   local publisher, published = {}, self.published
   for name, method in pairs(self:as_declared().methods) do
     publisher[name] = function(...)

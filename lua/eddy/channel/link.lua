@@ -1,13 +1,13 @@
 -- `--connect`: sends one channel's calls to the process that serves it, in order and in batches. The form of those is
 -- in eddy.channel.serving.
 --
---   publishers, in any cell ──> conduit ──> unsent ──> one batch at a time
-local Conduit = require "eddy.channel.conduit"
+--   publishers, in any cell ──> forwarder ──> unsent ──> one batch at a time
+local Forwarder = require "eddy.channel.forwarder"
+local Keepalive = require "eddy.runtime.keepalive"
 local Outage = require "eddy.runtime.outage"
 local actor = require "eddy.actor"
 local arguments = require "eddy.channel.arguments"
 local bytes = require "eddy.base.bytes"
-local cell = require "eddy.runtime.cell"
 local client = require "eddy.http.client"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
@@ -40,11 +40,12 @@ local BATCH_BYTES, MOST_UNSENT_BATCHES, MOST_CALL_BYTES = 64 * 1024, 64, 15 * 10
 ---@field outage eddy.Outage
 ---@field is_held boolean calls wait until the feed has been tried, so that the subscribers here see the first one
 ---@field changed eddy.Signal
----@field package conduit eddy.Conduit
+---@field package forwarder eddy.Forwarder
 ---@field package unsent eddy.LinkBatch[] until the other process has taken them
 ---@field package last_number integer
 ---@field package id string|false
 ---@field package is_sending boolean
+---@field package keepalive eddy.Keepalive
 local Link = {}
 Link.__index = Link
 
@@ -56,8 +57,8 @@ function Link:send(method, ...)
   if #text > MOST_CALL_BYTES then
     errors.raise("full", "%s: a call to another process may not pass 15 MiB", method.what)
   end
-  if method.returns then return self.conduit:request(text, true) end
-  self.conduit:tell(text)
+  if method.returns then return self.forwarder:request(text, true) end
+  self.forwarder:tell(text)
 end
 
 ---Calls `on_line` for each line of a 200's body as it comes, and raises on any other reply.
@@ -122,7 +123,7 @@ local function post(self, batch)
   self.changed:notify()
 end
 
----Leaves only the calls that have no future.
+---Fails the unsent calls that have a future, and keeps the others.
 ---@package
 ---@param fault eddy.Error
 ---@return integer count of those
@@ -174,7 +175,8 @@ end
 ---@param self eddy.ChannelLink
 local function run_sender(self)
   local ok, err = xpcall(send_all, errors.capture, self)
-  self.is_sending, cell.load.work = false, cell.load.work - 1
+  self.is_sending = false
+  self.keepalive:set(false)
   if ok then return end
   local count = self:break_off(errors.capture(err))
   guard.report(self.what .. " failed", errors.capture(err))
@@ -183,7 +185,7 @@ local function run_sender(self)
   lifecycle.mark_failed()
 end
 
----The batch that the next call joins. It waits while there is no room for one.
+---The batch that the next call joins. It waits while there is no space for one.
 ---@private
 ---@return eddy.LinkBatch
 function Link:open_batch()
@@ -207,11 +209,12 @@ function Link:queue(text, answers)
   if answers then
     local success, failure = actor.defer()
     batch.open[number] = { place = place, success = success, failure = failure }
-    -- Someone waits for this one, so it is worth a try now.
+    -- A caller waits for this answer, so try the connection now.
     self.outage:hurry()
   end
   if self.is_sending then return end
-  self.is_sending, cell.load.work = true, cell.load.work + 1
+  self.is_sending = true
+  self.keepalive:set(true)
   fiber.spawn(run_sender, self)
 end
 
@@ -233,13 +236,14 @@ function Link.new(channel, address, token)
       outage = Outage.new(what),
       is_held = false,
       changed = wait.signal(),
-      conduit = Conduit.new(),
+      forwarder = Forwarder.new(),
       unsent = {},
       last_number = 0,
       id = false,
       is_sending = false,
+      keepalive = Keepalive.new "work",
     }, Link)
-  self.conduit:declare(channel.name .. " link", function(...) self:queue(...) end)
+  self.forwarder:declare(channel.name .. " link", function(...) self:queue(...) end)
   links[address] = self
   require("eddy.base.fingerprint").treat_as_name(self, what)
   return self

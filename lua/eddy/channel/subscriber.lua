@@ -1,5 +1,6 @@
 -- A subscriber is an actor, whose mailbox is its queue. With one worker it runs the calls itself. With several it
 -- starts a task for each, and takes the next call only when a worker is free.
+local Keepalive = require "eddy.runtime.keepalive"
 local actor = require "eddy.actor"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
@@ -100,10 +101,11 @@ local call_on_cell = mail.procedure("eddy.channel.subscriber", "a channel's call
   if self.channel.methods[method].returns then return value end
 end)
 
----@class eddy.WorkerCrew the state of the actor
+---@class eddy.WorkerPool the state of the actor
 ---@field free integer[] workers that were used and are idle
 ---@field used integer
----@field room eddy.Signal
+---@field space eddy.Signal
+---@field keepalive eddy.Keepalive held while a worker is busy
 
 ---@param self eddy.Subscriber
 ---@param method eddy.Signature
@@ -121,25 +123,27 @@ end
 ---@param method eddy.Signature
 ---@return function
 local function with_several_workers(self, method)
-  local function work(crew, worker, success, failure, ...)
+  local function work(pool, worker, success, failure, ...)
     self:settle(method, success, failure, xpcall(call_as, errors.capture, self, method, worker, ...))
-    crew.free[#crew.free + 1], cell.load.work = worker, cell.load.work - 1
-    crew.room:notify()
+    pool.free[#pool.free + 1] = worker
+    pool.keepalive:set(#pool.free < pool.used)
+    pool.space:notify()
   end
-  ---@param crew eddy.WorkerCrew
-  return function(crew, ...)
-    while #crew.free == 0 and crew.used >= self.settings.workers do
-      crew.room:wait "a call for a free worker"
+  ---@param pool eddy.WorkerPool
+  return function(pool, ...)
+    while #pool.free == 0 and pool.used >= self.settings.workers do
+      pool.space:wait "a call for a free worker"
     end
-    local worker, success, failure = table.remove(crew.free), actor.defer()
-    crew.used, cell.load.work = crew.used + (worker and 0 or 1), cell.load.work + 1
-    future.task(work, crew, worker or crew.used, success, failure, ...)
+    local worker, success, failure = table.remove(pool.free), actor.defer()
+    pool.used = pool.used + (worker and 0 or 1)
+    pool.keepalive:set(true)
+    future.task(work, pool, worker or pool.used, success, failure, ...)
   end
 end
 
----@param crew eddy.WorkerCrew
-local function init(crew)
-  crew.free, crew.used, crew.room = {}, 0, wait.signal()
+---@param pool eddy.WorkerPool
+local function init(pool)
+  pool.free, pool.used, pool.space, pool.keepalive = {}, 0, wait.signal(), Keepalive.new "work"
 end
 
 ---@param channel eddy.Channel

@@ -9,7 +9,7 @@
 local Deque = require "eddy.base.deque"
 local Link = require "eddy.connectors.nats.link"
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local birth = require "eddy.actor.activation"
 local board = require "eddy.cluster.board"
 local clock = require "eddy.runtime.clock"
 local dead_letters = require "eddy.actor.dead_letters"
@@ -70,7 +70,7 @@ local function bury(letter)
   local to, sender, _, _, count, a, b, c, d = unpack(message.from_string(letter.packed), 1, 9)
   if type(count) == "string" then return end
   local has_lapsed = letter.ask and asks.has_lapsed(letter.ask)
-  dead_letters.bury(has_lapsed and "expired" or "stopped", to, sender, letter.ask, count, a, b, c, d)
+  dead_letters.add(has_lapsed and "expired" or "stopped", to, sender, letter.ask, count, a, b, c, d)
 end
 
 ---@param letters table[]
@@ -186,10 +186,10 @@ end
 ---@param number integer
 ---@return boolean is_here
 local function await_opening(timer, number)
-  while not board.is_open(number) and not timer.drawer.failure do
+  while not board.is_open(number) and not timer.buffer.failure do
     wait.sleep(FIRST_PAUSE_MS, "a handover")
   end
-  return not timer.drawer.failure
+  return not timer.buffer.failure
 end
 
 ---@param send function `post.send`
@@ -200,7 +200,7 @@ function courier.wrap(send)
     local number = courier.partition_abroad(ref)
     if number then
       local timer = ask and ask.timer
-      if not timer or timer.drawer.partition.number ~= number then
+      if not timer or timer.buffer.partition.number ~= number then
         return send_abroad(number, ref, sender, ask, count, a, b, c, d)
       end
       if not await_opening(timer, number) then return false end

@@ -3,7 +3,7 @@
 local JetStream = require "eddy.connectors.nats.jetstream"
 local Receipts = require "eddy.cluster.receipts"
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local birth = require "eddy.actor.activation"
 local board = require "eddy.cluster.board"
 local cell = require "eddy.runtime.cell"
 local courier = require "eddy.cluster.courier"

@@ -1,5 +1,5 @@
 -- Watches an actor of this process for one `join` or `watch` in another (see eddy.cluster.signals). On the main cell.
-local birth = require "eddy.actor.birth"
+local birth = require "eddy.actor.activation"
 local declarations = require "eddy.runtime.declarations"
 local life = require "eddy.actor.life"
 local turns = require "eddy.actor.turn"

@@ -1,7 +1,7 @@
 -- `stop`, `kill`, `alive`, `join` and `watch` for an actor by key that another process owns. They go through its door
 -- in order with the messages. A wait for its end is an ask, which is renewed so that the owner's death shows too.
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local birth = require "eddy.actor.activation"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local courier = require "eddy.cluster.courier"

@@ -25,7 +25,14 @@ function http.websocket(handler, given) return require("eddy.http.websocket").ro
 ---@param channels eddy.Channel|eddy.Channel[]
 ---@param given? eddy.FeedOptions
 ---@return eddy.Builtin
-function http.feed(channels, given) return require("eddy.http.feed").route(channels, given) end
+function http.feed(channels, given)
+  local list = type(channels) == "table" and channels[1] and channels or { channels }
+  for index = 1, math.max(#list, 1) do
+    local is_channel = type(list[index]) == "table" and list[index].feed_route
+    if not is_channel then errors.raise("invalid", "http.feed needs a channel or a list of them") end
+  end
+  return list[1].feed_route(list, given)
+end
 
 ---Sends a request and waits for the whole reply. A status of 400 or more raises, unless `check` is false.
 ---@param given eddy.RequestOptions

@@ -45,7 +45,7 @@ end
 
 ---@param ref eddy.Ref
 local function require_alive(ref)
-  if not require("eddy.actor.birth").find(ref) then errors.raise("stopped", "%s is not alive", tostring(ref)) end
+  if not require("eddy.actor.activation").find(ref) then errors.raise("stopped", "%s is not alive", tostring(ref)) end
 end
 
 ---@param given any
@@ -66,7 +66,7 @@ end
 ---@return table?
 function here.state(ref)
   require_alive(ref)
-  return portable(require("eddy.actor.registry").selves[ref.seat] or nil)
+  return portable(require("eddy.actor.registry").selves[ref.slot] or nil)
 end
 
 ---A copy of the actor's `self`, taken even while it waits in a handler. Nil before its `init`.
@@ -82,18 +82,18 @@ end
 ---@return table
 function here.mailbox(ref, limit)
   require_alive(ref)
-  local room, envelopes = require "eddy.actor.registry", require "eddy.actor.envelopes"
-  local C = require("eddy.base.host").bind "actor/census"
-  local sorter = room.extras[ref.seat] and room.extras[ref.seat].sorter
+  local registry, envelopes = require "eddy.actor.registry", require "eddy.actor.envelopes"
+  local C = require("eddy.base.host").bind "actor/stats"
+  local sorter = registry.extras[ref.slot] and registry.extras[ref.slot].sorter
   local waiting, messages = sorter and sorter:peek(limit) or {}, {}
-  local envelope = C.census_next_envelope(room.handle, ref, 0)
+  local envelope = C.stats_next_envelope(registry.handle, ref, 0)
   while envelope > 0 and #waiting < limit do
-    waiting[#waiting + 1], envelope = envelope, C.census_next_envelope(room.handle, ref, envelope)
+    waiting[#waiting + 1], envelope = envelope, C.stats_next_envelope(registry.handle, ref, envelope)
   end
   for place, each in ipairs(waiting) do
     messages[place] = portable { require("eddy.actor.values").spread(envelopes.values(each)) }
   end
-  return { size = C.mailbox_size(room.handle, ref), messages = messages, busy = room.is(ref, C.STATE_BUSY) }
+  return { size = C.mailbox_size(registry.handle, ref), messages = messages, busy = registry.is(ref, C.STATE_BUSY) }
 end
 
 ---The messages that wait for the actor, oldest first.

@@ -25,8 +25,8 @@ end
 
 ---@return (eddy.Ref|false)[]
 local function actors()
-  local room = package.loaded["eddy.actor.registry"]
-  return room and table.move(room.refs, 1, #room.refs, 1, {}) or {}
+  local registry = package.loaded["eddy.actor.registry"]
+  return registry and table.move(registry.refs, 1, #registry.refs, 1, {}) or {}
 end
 
 ---@param before table<any, boolean> the actors and waiting fibers that were there

@@ -25,7 +25,7 @@ function Probe:expect(timeout)
   return unpack(message, 1, table.maxn(message))
 end
 
-local meta = methods.stand_in(Probe)
+local meta = methods.wrapper_metatable(Probe)
 
 ---@type table<eddy.Ref, eddy.Probe>
 local probes = setmetatable({}, { __mode = "v" })

@@ -1,13 +1,13 @@
 -- `eddy.erase`
 local errors = require "eddy.base.errors"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 
 ---Removes the running durable actor's `self` and timers from the store once its handler returns. Its next message
 ---begins with `init`.
 return function()
   local turn = turns.current()
-  local extras = turn and turn.actor and room.extras[turn.actor.seat]
+  local extras = turn and turn.actor and registry.extras[turn.actor.slot]
   local saved = extras and extras.saved
   if not (saved and saved.is_changing) then
     errors.raise(

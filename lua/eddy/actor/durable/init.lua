@@ -3,15 +3,15 @@
 --   handler ──returns──> `self` is packed, and put with its timers ──> the next message
 --      │                                  └──> commit ──> the reply
 --      └──raises──> `self` and its timers go back to what was last put
-local Shelf = require "eddy.actor.durable.actor_store"
+local ActorStore = require "eddy.actor.durable.actor_store"
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local activation = require "eddy.actor.activation"
 local clock = require "eddy.runtime.clock"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local mail = require "eddy.runtime.mail"
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local snapshot = require "eddy.actor.durable.snapshot"
 local store = require "eddy.store.state"
 local timers = require "eddy.actor.durable.timers"
@@ -29,7 +29,7 @@ end
 
 ---One life of a durable actor, kept among its extras.
 ---@class eddy.Saved
----@field drawer eddy.Drawer
+---@field buffer eddy.WriteBuffer
 ---@field private address string
 ---@field private state table its `self`
 ---@field package packed string|false as last put; false until `init` has succeeded
@@ -47,11 +47,11 @@ Saved.__index = Saved
 ---@param state table
 ---@return eddy.Saved
 local function begin_life(ref, state)
-  local behaviour, key = birth.behaviour_and_key(ref)
+  local behaviour, key = activation.behaviour_and_key(ref)
   if not behaviour then errors.raise("invalid", "a reload has made its behaviour durable, but it has no key") end
   ---@cast behaviour -nil
   local saved = setmetatable({
-    drawer = Shelf.of(behaviour):drawer(store.partition_of(key)),
+    buffer = ActorStore.of(behaviour):buffer(store.partition_of(key)),
     address = refs.addresses[ref],
     state = state,
     packed = false,
@@ -62,7 +62,7 @@ local function begin_life(ref, state)
     ended = false,
     replies = false,
   }, Saved)
-  room.extras_of(ref).saved = saved
+  registry.extras_of(ref).saved = saved
   return saved
 end
 
@@ -85,7 +85,7 @@ end
 ---@package
 function Saved:save()
   local packed = not (self.erases or self.is_erased) and snapshot.take(self.state)
-  if packed ~= self.packed then self.drawer:put(self:key(), packed or nil) end
+  if packed ~= self.packed then self.buffer:put(self:key(), packed or nil) end
   self.packed, self.is_erased, self.is_changing, self.erases = packed, not packed, false, false
   if self.added or self.ended or self.replies then self:save_the_rest() end
 end
@@ -101,10 +101,10 @@ function Saved:save_the_rest()
     timers.remove(timer)
   end
   for _, reply in ipairs(replies or {}) do
-    if self.drawer:is_settled() then
+    if self.buffer:is_settled() then
       reply.on_commit()
     else
-      self.drawer:when_committed(reply.on_commit)
+      self.buffer:when_committed(reply.on_commit)
     end
   end
 end
@@ -158,7 +158,7 @@ end
 ---@param ... any
 function Saved:answer(ask, ...)
   -- The `self` of a life that has ended must not be stored over a later one's.
-  if ask.done or room.selves[refs.import(self.address).seat] ~= self.state then return end
+  if ask.done or registry.selves[refs.import(self.address).slot] ~= self.state then return end
   self:add_reply(ask, values.keep(values.of(...)))
   if self.is_changing then return end
   local ok, err = xpcall(self.save, errors.capture, self)
@@ -172,7 +172,7 @@ end
 ---@return eddy.TimerHandle
 function Saved:tell_after(to, sender, delay_ms, kept)
   local terms = { due = clock.now() + delay_ms, to = to, sender = sender, message = kept }
-  local timer, handle = timers.new(self.address, self.drawer, terms)
+  local timer, handle = timers.new(self.address, self.buffer, terms)
   if self.is_changing then
     self.added = self.added or {}
     table.insert(self.added, timer)
@@ -184,9 +184,9 @@ end
 
 function timers.on_cancel(timer)
   local ref = turns.actor()
-  local extras = ref and room.extras[ref.seat]
+  local extras = ref and registry.extras[ref.slot]
   local saved = extras and extras.saved
-  if saved and saved.is_changing and saved.drawer == timer.drawer then
+  if saved and saved.is_changing and saved.buffer == timer.buffer then
     saved:end_timer(timer)
   else
     timers.remove(timer)
@@ -199,7 +199,7 @@ end
 ---@param ... any what the function returned
 local function conclude(saved, ask, ...)
   if ask and ask.timer then
-    if ask.timer.drawer == saved.drawer then saved:end_timer(ask.timer) end
+    if ask.timer.buffer == saved.buffer then saved:end_timer(ask.timer) end
     saved:add_reply(ask, false)
   elseif ask and not ask.deferred then
     saved:add_reply(ask, values.keep(values.of(...)))
@@ -233,7 +233,7 @@ end
 ---@return eddy.Saved
 local function saved_of(state)
   local ref = turns.actor() --[[@as eddy.Ref]]
-  local saved = room.extras_of(ref).saved
+  local saved = registry.extras_of(ref).saved
   if saved then return saved end
   -- A reload has made the behaviour durable.
   saved = begin_life(ref, state)
@@ -246,7 +246,7 @@ end
 ---@param state table
 local function begin_again(saved, init, state)
   clear(state)
-  init(state, select(2, birth.behaviour_and_key(turns.actor() --[[@as eddy.Ref]])))
+  init(state, select(2, activation.behaviour_and_key(turns.actor() --[[@as eddy.Ref]])))
   saved.is_erased = false
 end
 
@@ -257,7 +257,7 @@ local function handling(handler, init)
   return function(state, ...)
     local turn = turns.current() --[[@as eddy.Turn]]
     local saved = saved_of(state)
-    if saved.is_erased then change(saved, nil, begin_again, saved, init, state) end
+    if saved.is_erased then change(saved, nil, begin_again, saved, init or type, state) end
     return change(saved, envelopes.ask(turn.envelope), handler, state, ...)
   end
 end
@@ -277,18 +277,10 @@ end
 local function restoring(init)
   return function(state, key)
     local saved = begin_life(turns.actor() --[[@as eddy.Ref]], state)
-    local packed = saved.drawer:get(saved:key())
+    local packed = saved.buffer:get(saved:key())
     if packed then return saved:restore(packed) end
-    change(saved, nil, init, state, key)
+    change(saved, nil, init or type, state, key)
   end
 end
 
----@param behaviour eddy.Behaviour one that is being declared
-return function(behaviour)
-  local init = behaviour.init or type
-  behaviour.init, behaviour.fall_back = restoring(init), handling(behaviour.fall_back, init)
-  behaviour.on_error, behaviour.upgrade = changing(behaviour.on_error), changing(behaviour.upgrade)
-  for first, handler in pairs(behaviour.on) do
-    behaviour.on[first] = handling(handler, init)
-  end
-end
+return { handler = handling, callback = changing, init = restoring }

@@ -5,7 +5,7 @@
 -- actor removes one that it sent itself in the commit that holds the message's effect, so no crash repeats it either.
 local address = require "eddy.actor.address"
 local asks = require "eddy.actor.asks"
-local birth = require "eddy.actor.birth"
+local activation = require "eddy.actor.activation"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
@@ -14,14 +14,14 @@ local future = require "eddy.runtime.future"
 local guard = require "eddy.runtime.guard"
 local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
-local post = require "eddy.actor.send"
+local sending = require "eddy.actor.send"
 local refs = require "eddy.actor.ref"
 local runner = require "eddy.actor.runner"
 local values = require "eddy.actor.values"
 
 ---@class eddy.StoredTimer
 ---@field key string
----@field drawer eddy.Drawer
+---@field buffer eddy.WriteBuffer
 ---@field terms { due: number, order: integer, to: eddy.Ref, sender: eddy.Ref?, message: any }
 ---@field alarm eddy.Alarm|false
 ---@field is_live boolean it has neither fired nor been cancelled
@@ -81,13 +81,13 @@ end
 function timers.remove(timer)
   if known[timer.key] ~= timer then return end
   know(timer.key, nil)
-  timer.drawer:put(timer.key, nil)
+  timer.buffer:put(timer.key, nil)
 end
 
 ---@param timer eddy.StoredTimer
 local function send(timer)
   local terms, ask = timer.terms, nil
-  local behaviour = birth.behaviour_and_key(terms.to)
+  local behaviour = activation.behaviour_and_key(terms.to)
   if behaviour and behaviour.declared.durable then
     ask = asks.new("tell_after", terms.to, false)
     ask.future, ask.timer = future.pending(), timer
@@ -95,7 +95,7 @@ local function send(timer)
       if future.outcome(answer) or not lifecycle.reached.drain then timers.remove(timer) end
     end)
   end
-  if post.send(terms.to, terms.sender, ask, values.restore(terms.message)) then runner.wake() end
+  if sending.send(terms.to, terms.sender, ask, values.restore(terms.message)) then runner.wake() end
   if not ask then timers.remove(timer) end
 end
 
@@ -112,15 +112,15 @@ end
 
 ---One that does nothing until it is added.
 ---@param owner string the address of the actor that sets it
----@param drawer eddy.Drawer
+---@param buffer eddy.WriteBuffer
 ---@param terms table
 ---@return eddy.StoredTimer
 ---@return eddy.TimerHandle
-function timers.new(owner, drawer, terms)
+function timers.new(owner, buffer, terms)
   count = count + 1
   local key = ("%s%s\0%.17g %d"):format(timers.FIRST_KEY, owner, cell.run, count)
   terms.order = count
-  know(key, { key = key, drawer = drawer, terms = terms, alarm = false, is_live = true })
+  know(key, { key = key, buffer = buffer, terms = terms, alarm = false, is_live = true })
   return known[key], setmetatable({ key = key }, Handle)
 end
 
@@ -128,7 +128,7 @@ end
 ---@param timer eddy.StoredTimer
 function timers.add(timer)
   if not timer.is_live then return end
-  timer.drawer:put(timer.key, message.to_string(timer.terms))
+  timer.buffer:put(timer.key, message.to_string(timer.terms))
   timers.arm(timer)
 end
 
@@ -140,12 +140,12 @@ function timers.discard(timer) know(timer.key, nil) end
 function timers.owner_key(key) return (select(2, address.parse(owner_of(key)))) end
 
 ---Starts timers that were stored. Those that are overdue fire now, in the order in which they came due.
----@param drawer eddy.Drawer
+---@param buffer eddy.WriteBuffer
 ---@param stored table<string, string>
-function timers.restore(drawer, stored)
+function timers.restore(buffer, stored)
   local found = {}
   for key, packed in pairs(stored) do
-    know(key, { key = key, drawer = drawer, terms = message.from_string(packed), alarm = false, is_live = true })
+    know(key, { key = key, buffer = buffer, terms = message.from_string(packed), alarm = false, is_live = true })
     found[#found + 1] = known[key]
   end
   table.sort(found, function(one, other)
@@ -157,11 +157,11 @@ function timers.restore(drawer, stored)
   end
 end
 
----Leaves the drawer's timers to its next owner.
----@param drawer eddy.Drawer
-function timers.forget(drawer)
+---Leaves the buffer's timers to its next owner.
+---@param buffer eddy.WriteBuffer
+function timers.forget(buffer)
   for key, timer in pairs(known) do
-    if timer.drawer == drawer then
+    if timer.buffer == buffer then
       timers.disarm(timer)
       know(key, nil)
     end
@@ -173,8 +173,8 @@ function Handle:cancel()
   local timer = known[self.key]
   if not timer then
     local owner = refs.import(owner_of(self.key))
-    local behaviour, key = birth.behaviour_and_key(owner)
-    if not behaviour or birth.home_of(behaviour, key) == cell.id then return false end
+    local behaviour, key = activation.behaviour_and_key(owner)
+    if not behaviour or activation.cell_of(behaviour, key) == cell.id then return false end
     errors.raise("invalid", "a timer of %s can be cancelled only on that actor's cell", refs.describe(owner))
   end
   if not timer.is_live then return false end

@@ -3,7 +3,7 @@
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 
----@class eddy.Drawer
+---@class eddy.WriteBuffer
 ---@field partition eddy.StatePartition
 ---@field failure eddy.Error|false once set, nothing more is stored
 ---@field private on_failure fun(err: eddy.Error)
@@ -11,13 +11,13 @@ local future = require "eddy.runtime.future"
 ---@field private callbacks eddy.CommitCallback[]
 ---@field private is_busy boolean a commit is in progress, or about to be
 ---@field private has_news boolean for the next one
-local Drawer = {}
-Drawer.__index = Drawer
+local WriteBuffer = {}
+WriteBuffer.__index = WriteBuffer
 
 ---@param partition eddy.StatePartition
 ---@param on_failure fun(err: eddy.Error) must not wait or raise
----@return eddy.Drawer
-function Drawer.new(partition, on_failure)
+---@return eddy.WriteBuffer
+function WriteBuffer.new(partition, on_failure)
   return setmetatable({
     partition = partition,
     on_failure = on_failure,
@@ -26,11 +26,11 @@ function Drawer.new(partition, on_failure)
     callbacks = {},
     is_busy = false,
     has_news = false,
-  }, Drawer)
+  }, WriteBuffer)
 end
 
 ---@private
-function Drawer:commit()
+function WriteBuffer:commit()
   local changes, callbacks = self.changes, self.callbacks
   self.changes, self.callbacks, self.has_news = {}, {}, false
   local function finish(err)
@@ -52,23 +52,23 @@ function Drawer:commit()
 end
 
 ---@private
-function Drawer:commit_soon()
+function WriteBuffer:commit_soon()
   if not self.is_busy then fiber.spawn(self.commit, self).internal = true end
   self.is_busy, self.has_news = true, true
 end
 
 ---@param key string
 ---@param value? string nil removes the key
-function Drawer:put(key, value)
+function WriteBuffer:put(key, value)
   self.changes[key] = value or false
   self:commit_soon()
 end
 
 ---@return boolean # whether all that was put is committed
-function Drawer:is_settled() return not (self.is_busy or self.failure) end
+function WriteBuffer:is_settled() return not (self.is_busy or self.failure) end
 
 ---@param callback eddy.CommitCallback
-function Drawer:when_committed(callback)
+function WriteBuffer:when_committed(callback)
   self.callbacks[#self.callbacks + 1] = callback
   self:commit_soon()
 end
@@ -76,14 +76,14 @@ end
 ---Waits, in any handler.
 ---@param key string
 ---@return string?
-function Drawer:get(key)
+function WriteBuffer:get(key)
   if self.changes[key] ~= nil then return self.changes[key] or nil end
   return future.task(self.partition.get, self.partition, key):await()
 end
 
 ---Waits until what was put is committed, or never will be.
 ---@param why eddy.Error what later changes fail with
-function Drawer:close(why)
+function WriteBuffer:close(why)
   local committed = future.pending()
   self:when_committed(function() future.succeed(committed) end)
   committed:await()
@@ -91,4 +91,4 @@ function Drawer:close(why)
   self.partition:close()
 end
 
-return Drawer
+return WriteBuffer

@@ -1,4 +1,4 @@
--- Values in a letter to another cell. Scalars and refs, which most messages are made of, need no call into C.
+-- Writes and reads the values of mail to another cell. Scalars and refs, which most messages hold, need no call into C.
 local ffi = require "ffi"
 local message = require "eddy.value.message"
 local refs = require "eddy.actor.ref"
@@ -6,11 +6,11 @@ local refs = require "eddy.actor.ref"
 local type, cast, istype, Ref = type, ffi.cast, ffi.istype, refs.type
 
 -- `detail` is a ref's place, or the size of the text that follows.
-ffi.cdef "struct __attribute__((packed)) wire_value { double number; uint32_t detail; uint8_t kind; };"
-local VALUE, SIZE = ffi.typeof "struct wire_value *", ffi.sizeof "struct wire_value" --[[@as integer]]
+ffi.cdef "struct __attribute__((packed)) mail_value { double number; uint32_t detail; uint8_t kind; };"
+local VALUE, SIZE = ffi.typeof "struct mail_value *", ffi.sizeof "struct mail_value" --[[@as integer]]
 local NIL, FALSE, TRUE, NUMBER, STRING, SPAWNED, BY_KEY, PACKED = 0, 1, 2, 3, 4, 5, 6, 7
 
-local wire = {}
+local mail_codec = {}
 
 ---@param letter string.buffer
 ---@param kind integer
@@ -61,11 +61,11 @@ local function read(letter)
   return kind == TRUE
 end
 
-wire.write, wire.read = write, read
+mail_codec.write, mail_codec.read = write, read
 
 ---@param letter string.buffer
 ---@param count integer the values, as eddy.actor.values holds them
-function wire.write_values(letter, count, a, b, c, d)
+function mail_codec.write_values(letter, count, a, b, c, d)
   if count > 0 then write(letter, a) end
   if count > 1 then write(letter, b) end
   if count > 2 then write(letter, c) end
@@ -79,7 +79,7 @@ end
 ---@param letter string.buffer
 ---@param count integer
 ---@return any a, any b, any c, any d
-function wire.read_values(letter, count)
+function mail_codec.read_values(letter, count)
   local a, b, c, d
   if count > 0 then a = read(letter) end
   if count > 1 then b = read(letter) end
@@ -93,4 +93,4 @@ function wire.read_values(letter, count)
   return a, b, c, d
 end
 
-return wire
+return mail_codec

@@ -1,8 +1,7 @@
-#include "actor/census.h"
+#include "actor/stats.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "actor/actor.h"
 #include "base/clock.h"
@@ -17,71 +16,51 @@ static const struct metric_spec queued = {
 static const struct metric_spec handled_messages = {
     "eddy_actor_messages_total", "Messages taken from mailboxes.", "behaviour", METRIC_COUNTER, 0, NULL};
 
-struct activity *activity_new(struct tree *tree) {
-  // Mapped, so that the counts of the behaviours that an app does not have take no memory.
-  struct activity *activity = mmap(NULL, sizeof *activity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (activity == MAP_FAILED) abort();
-  activity->before_ms = clock_monotonic_ms();
-  pthread_mutex_lock(&tree->lock);
-  activity->next = tree->activities;
-  tree->activities = activity;
-  pthread_mutex_unlock(&tree->lock);
-  return activity;
-}
-
-void activities_free(struct tree *tree) {
-  while (tree->activities) {
-    struct activity *activity = tree->activities;
-    tree->activities = activity->next;
-    munmap(activity, sizeof *activity);
-  }
-}
-
-int32_t census_next_envelope(const struct mailroom *room, const struct actor_ref *ref, int32_t envelope) {
+int32_t stats_next_envelope(const struct actor_registry *registry, const struct actor_ref *ref, int32_t envelope) {
   do {
-    envelope = envelope ? room->envelopes[envelope].next : actor_at(room->tree, ref->index)->head;
-  } while (envelope && room->envelopes[envelope].kind == ENVELOPE_STOP);
+    envelope = envelope ? registry->envelopes[envelope].next : actor_at(registry->tree, ref->index)->head;
+  } while (envelope && registry->envelopes[envelope].kind == ENVELOPE_STOP);
   return envelope;
 }
 
-struct census {
-  struct mailroom scratch; // for the tree's functions, which leave their text in a room
-  uint32_t size;           // actors and behaviours that come later are left out
+struct stats {
+  struct actor_registry scratch; // for the tree's functions, which leave their text in a registry
+  uint32_t size;                 // actors and behaviours that come later are left out
   int32_t behaviour_count;
   struct activity *activities;
   cJSON *rows;
 };
 
-static struct census *begin(struct tree *tree) {
-  struct census *census = memory_new(sizeof *census);
-  census->scratch.tree = tree;
+static struct stats *begin(struct tree *tree) {
+  struct stats *stats = memory_new(sizeof *stats);
+  stats->scratch.tree = tree;
   pthread_mutex_lock(&tree->lock);
-  census->size = tree->size;
-  census->activities = tree->activities;
-  census->behaviour_count = (int32_t)(tree->behaviours.size / sizeof(struct behaviour));
+  stats->size = tree->size;
+  stats->activities = tree->activities;
+  stats->behaviour_count = (int32_t)(tree->behaviours.size / sizeof(struct behaviour));
   pthread_mutex_unlock(&tree->lock);
-  return census;
+  return stats;
 }
 
-static cJSON *end(struct census *census) {
-  cJSON *rows = census->rows;
-  bytes_free(&census->scratch.text);
-  free(census);
+static cJSON *end(struct stats *stats) {
+  cJSON *rows = stats->rows;
+  bytes_free(&stats->scratch.text);
+  free(stats);
   return rows;
 }
 
-static int32_t queued_at(const struct census *census, uint32_t index) {
-  int32_t size = mailbox_size(&census->scratch, &(struct actor_ref){.index = index});
+static int32_t queued_at(const struct stats *stats, uint32_t index) {
+  int32_t size = mailbox_size(&stats->scratch, &(struct actor_ref){.index = index});
   return size > 0 ? size : 0;
 }
 
-static void visit_all(struct census *census, void (*visit)(struct census *, uint32_t index, void *), void *argument) {
-  struct tree *tree = census->scratch.tree;
-  for (uint32_t first = 0; first < census->size; first += CHUNK_ACTORS) {
+static void visit_all(struct stats *stats, void (*visit)(struct stats *, uint32_t index, void *), void *argument) {
+  struct tree *tree = stats->scratch.tree;
+  for (uint32_t first = 0; first < stats->size; first += CHUNK_ACTORS) {
     pthread_mutex_lock(&tree->lock);
-    for (uint32_t index = first; index < census->size && index < first + CHUNK_ACTORS; index++) {
+    for (uint32_t index = first; index < stats->size && index < first + CHUNK_ACTORS; index++) {
       int32_t behaviour = actor_at(tree, index)->behaviour;
-      if (behaviour > 0 && behaviour <= census->behaviour_count) visit(census, index, argument);
+      if (behaviour > 0 && behaviour <= stats->behaviour_count) visit(stats, index, argument);
     }
     pthread_mutex_unlock(&tree->lock);
   }
@@ -100,20 +79,20 @@ struct total {
   double queued;
 };
 
-static void add_to_totals(struct census *census, uint32_t index, void *totals) {
-  struct total *total = (struct total *)totals + actor_at(census->scratch.tree, index)->behaviour;
+static void add_to_totals(struct stats *stats, uint32_t index, void *totals) {
+  struct total *total = (struct total *)totals + actor_at(stats->scratch.tree, index)->behaviour;
   total->actors++;
-  total->queued += queued_at(census, index);
+  total->queued += queued_at(stats, index);
 }
 
-void census_measure(struct tree *tree, struct metrics *metrics) {
-  struct census *census = begin(tree);
-  struct total *totals = memory_new((census->behaviour_count + 1) * sizeof *totals);
-  visit_all(census, add_to_totals, totals);
-  for (int32_t behaviour = 1; behaviour <= census->behaviour_count; behaviour++) {
+void actor_stats_measure(struct tree *tree, struct metrics *metrics) {
+  struct stats *stats = begin(tree);
+  struct total *totals = memory_new((stats->behaviour_count + 1) * sizeof *totals);
+  visit_all(stats, add_to_totals, totals);
+  for (int32_t behaviour = 1; behaviour <= stats->behaviour_count; behaviour++) {
     char *title = title_of(tree, behaviour);
     uint64_t handled = 0;
-    for (const struct activity *activity = census->activities; activity; activity = activity->next) {
+    for (const struct activity *activity = stats->activities; activity; activity = activity->next) {
       handled += activity->by_behaviour[behaviour];
     }
     metrics_set(metrics, &handled_messages, title, (double)handled);
@@ -122,12 +101,12 @@ void census_measure(struct tree *tree, struct metrics *metrics) {
     free(title);
   }
   free(totals);
-  end(census);
+  end(stats);
 }
 
 // With `behaviour`, the row stands for the actor's children of that kind. NULL if the actor is gone.
-static cJSON *add_row(struct census *census, uint32_t index, int32_t behaviour) {
-  struct mailroom *scratch = &census->scratch;
+static cJSON *add_row(struct stats *stats, uint32_t index, int32_t behaviour) {
+  struct actor_registry *scratch = &stats->scratch;
   pthread_mutex_lock(&scratch->tree->lock);
   const struct actor *actor = actor_at(scratch->tree, index);
   int32_t own_behaviour = actor->behaviour;
@@ -142,13 +121,13 @@ static cJSON *add_row(struct census *census, uint32_t index, int32_t behaviour) 
   cJSON_AddStringToObject(row, "behaviour", title);
   free(title);
   if (!behaviour) cJSON_AddNumberToObject(row, "cell", cell);
-  if (!behaviour) cJSON_AddNumberToObject(row, "queued", queued_at(census, index));
-  cJSON_AddItemToArray(census->rows, row);
+  if (!behaviour) cJSON_AddNumberToObject(row, "queued", queued_at(stats, index));
+  cJSON_AddItemToArray(stats->rows, row);
   return row;
 }
 
 // A copy of the family, in which a long list of siblings can be walked without the lock.
-struct kin {
+struct family_links {
   uint32_t first_child;
   uint32_t last_child;
   uint32_t next_sibling;
@@ -156,17 +135,17 @@ struct kin {
 };
 
 struct listing {
-  struct census *census;
-  struct kin *family;
+  struct stats *stats;
+  struct family_links *family;
   int most_alike;
   int64_t rows_left;
 };
 
-static void add_to_family(struct census *census, uint32_t index, void *argument) {
-  struct kin *family = argument;
-  const struct actor *actor = actor_at(census->scratch.tree, index);
-  if (actor->parent >= census->size) return;
-  struct kin *parent = &family[actor->parent];
+static void add_to_family(struct stats *stats, uint32_t index, void *argument) {
+  struct family_links *family = argument;
+  const struct actor *actor = actor_at(stats->scratch.tree, index);
+  if (actor->parent >= stats->size) return;
+  struct family_links *parent = &family[actor->parent];
   family[index].behaviour = actor->behaviour;
   *(parent->last_child ? &family[parent->last_child].next_sibling : &parent->first_child) = index;
   parent->last_child = index;
@@ -178,36 +157,36 @@ struct siblings {
 };
 
 static void list_children(struct listing *listing, uint32_t parent, int depth) {
-  struct census *census = listing->census;
+  struct stats *stats = listing->stats;
   if (!listing->family[parent].first_child) return;
-  struct siblings *by_behaviour = memory_new((census->behaviour_count + 1) * sizeof *by_behaviour);
+  struct siblings *by_behaviour = memory_new((stats->behaviour_count + 1) * sizeof *by_behaviour);
   for (uint32_t child = listing->family[parent].first_child; child; child = listing->family[child].next_sibling) {
     struct siblings *alike = &by_behaviour[listing->family[child].behaviour];
     // However many rows there are, the first root of each behaviour has one.
-    bool has_room = (listing->rows_left > 0 && depth < DEEPEST_LISTED) || (depth == 0 && alike->shown == 0);
-    if (!has_room || alike->shown == listing->most_alike) {
+    bool has_space = (listing->rows_left > 0 && depth < DEEPEST_LISTED) || (depth == 0 && alike->shown == 0);
+    if (!has_space || alike->shown == listing->most_alike) {
       alike->hidden++;
-    } else if (add_row(census, child, 0)) {
+    } else if (add_row(stats, child, 0)) {
       alike->shown++;
       listing->rows_left--;
       list_children(listing, child, depth + 1);
     }
   }
-  for (int32_t behaviour = 1; behaviour <= census->behaviour_count; behaviour++) {
-    cJSON *row = by_behaviour[behaviour].hidden ? add_row(census, parent, behaviour) : NULL;
+  for (int32_t behaviour = 1; behaviour <= stats->behaviour_count; behaviour++) {
+    cJSON *row = by_behaviour[behaviour].hidden ? add_row(stats, parent, behaviour) : NULL;
     if (row) cJSON_AddNumberToObject(row, "more", by_behaviour[behaviour].hidden);
   }
   free(by_behaviour);
 }
 
-cJSON *census_list(struct tree *tree, int most_alike) {
-  struct census *census = begin(tree);
-  struct kin *family = memory_new(census->size * sizeof *family);
-  census->rows = cJSON_CreateArray();
-  visit_all(census, add_to_family, family);
-  list_children(&(struct listing){census, family, most_alike, (int64_t)most_alike * ROWS_FOR_EACH_ALIKE}, 0, 0);
+cJSON *actor_stats_list(struct tree *tree, int most_alike) {
+  struct stats *stats = begin(tree);
+  struct family_links *family = memory_new(stats->size * sizeof *family);
+  stats->rows = cJSON_CreateArray();
+  visit_all(stats, add_to_family, family);
+  list_children(&(struct listing){stats, family, most_alike, (int64_t)most_alike * ROWS_FOR_EACH_ALIKE}, 0, 0);
   free(family);
-  return end(census);
+  return end(stats);
 }
 
 // Highest first; the places that are not taken have a score of 0.
@@ -227,15 +206,15 @@ static void rank(struct leaders *leaders, uint32_t index, double score) {
   leaders->scores[place] = score;
 }
 
-static void rank_by_mailbox(struct census *census, uint32_t index, void *leaders) {
-  rank(leaders, index, queued_at(census, index));
+static void rank_by_mailbox(struct stats *stats, uint32_t index, void *leaders) {
+  rank(leaders, index, queued_at(stats, index));
 }
 
-// 0 for one that is newer than the census.
-static uint32_t index_of(const struct census *census, uintptr_t actor) {
-  for (uint32_t first = 0; first < census->size; first += CHUNK_ACTORS) {
-    uintptr_t offset = (actor - (uintptr_t)actor_at(census->scratch.tree, first)) / sizeof(struct actor);
-    if (offset < CHUNK_ACTORS) return first + offset < census->size ? first + offset : 0;
+// 0 for one that is newer than this survey.
+static uint32_t index_of(const struct stats *stats, uintptr_t actor) {
+  for (uint32_t first = 0; first < stats->size; first += CHUNK_ACTORS) {
+    uintptr_t offset = (actor - (uintptr_t)actor_at(stats->scratch.tree, first)) / sizeof(struct actor);
+    if (offset < CHUNK_ACTORS) return first + offset < stats->size ? first + offset : 0;
   }
   return 0;
 }
@@ -244,7 +223,7 @@ static int by_address(const void *one, const void *other) {
   return (*(const uintptr_t *)one > *(const uintptr_t *)other) - (*(const uintptr_t *)one < *(const uintptr_t *)other);
 }
 
-static void rank_by_rate(const struct census *census, struct activity *activity, struct leaders *leaders) {
+static void rank_by_rate(const struct stats *stats, struct activity *activity, struct leaders *leaders) {
   uint64_t handled = atomic_load_explicit(&activity->handled, memory_order_relaxed);
   uint64_t fresh = handled - activity->handled_before;
   double now_ms = clock_monotonic_ms();
@@ -260,8 +239,8 @@ static void rank_by_rate(const struct census *census, struct activity *activity,
   qsort(sample, size, sizeof *sample, by_address);
   for (size_t first = 0, last = 0; last < size; last++) {
     if (last + 1 < size && sample[last + 1] == sample[first]) continue;
-    // To be met once in a part of the messages says nothing about an actor.
-    uint32_t index = last > first || size == fresh ? index_of(census, sample[first]) : 0;
+    // One appearance in a sample is too little to estimate an actor's rate from.
+    uint32_t index = last > first || size == fresh ? index_of(stats, sample[first]) : 0;
     if (index) rank(leaders, index, rate * (double)(last + 1 - first) / (double)size);
     first = last + 1;
   }
@@ -274,20 +253,20 @@ static bool is_among(const struct leaders *leaders, uint32_t index) {
   return false;
 }
 
-cJSON *census_busiest(struct tree *tree) {
-  struct census *census = begin(tree);
+cJSON *actor_stats_busiest(struct tree *tree) {
+  struct stats *stats = begin(tree);
   struct leaders fastest = {0};
   struct leaders fullest = {0};
-  census->rows = cJSON_CreateArray();
-  for (struct activity *activity = census->activities; activity; activity = activity->next) {
-    rank_by_rate(census, activity, &fastest);
+  stats->rows = cJSON_CreateArray();
+  for (struct activity *activity = stats->activities; activity; activity = activity->next) {
+    rank_by_rate(stats, activity, &fastest);
   }
-  visit_all(census, rank_by_mailbox, &fullest);
+  visit_all(stats, rank_by_mailbox, &fullest);
   for (int place = 0; place < MOST_RANKED; place++) {
-    cJSON *row = fastest.indices[place] ? add_row(census, fastest.indices[place], 0) : NULL;
+    cJSON *row = fastest.indices[place] ? add_row(stats, fastest.indices[place], 0) : NULL;
     if (row) cJSON_AddNumberToObject(row, "rate", fastest.scores[place]);
     if (fullest.indices[place] && !is_among(&fastest, fullest.indices[place]))
-      add_row(census, fullest.indices[place], 0);
+      add_row(stats, fullest.indices[place], 0);
   }
-  return end(census);
+  return end(stats);
 }

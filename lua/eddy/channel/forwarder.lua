@@ -1,7 +1,7 @@
 -- Carries calls from publishers in any cell to a feed or a link on the main cell, in order.
 --
--- A send to a full mailbox gives up after 30 s. Another process takes calls in large pieces, and so may show no
--- progress for far longer while its subscriber works. So the mailbox has no bound, and each cell keeps to one itself.
+-- A send to a full mailbox gives up after 30 s. Another process takes calls in large batches, and so may show no
+-- progress for far longer while its subscriber works. So this mailbox is unbounded, and each cell limits its own calls.
 require "eddy.actor"
 local declare_helper = require("eddy.actor.behaviour").declare_helper
 local fiber = require "eddy.runtime.fiber"
@@ -9,22 +9,24 @@ local wait = require "eddy.runtime.wait"
 
 local MOST_UNCONFIRMED = 65536
 
----@class eddy.Conduit
+---@class eddy.Forwarder
 ---@field package ref eddy.Ref
 ---@field package requests eddy.Ref the same with no timeout
 ---@field package unconfirmed integer this cell's calls that may not have been taken
 ---@field package is_confirming boolean
----@field package room eddy.Signal
-local Conduit = {}
-Conduit.__index = Conduit
+---@field package space eddy.Signal
+local Forwarder = {}
+Forwarder.__index = Forwarder
 
----@return eddy.Conduit
-function Conduit.new() return setmetatable({ unconfirmed = 0, is_confirming = false, room = wait.signal() }, Conduit) end
+---@return eddy.Forwarder
+function Forwarder.new()
+  return setmetatable({ unconfirmed = 0, is_confirming = false, space = wait.signal() }, Forwarder)
+end
 
----Each evaluation of the app does this.
+---Declares the actor that takes the calls. Call it at each evaluation of the app.
 ---@param name string its actor's
 ---@param take fun(...: any) gets each call, and may wait
-function Conduit:declare(name, take)
+function Forwarder:declare(name, take)
   local function otherwise(_, ...)
     if ... ~= nil then take(...) end
   end
@@ -34,38 +36,38 @@ function Conduit:declare(name, take)
 end
 
 ---An empty message is answered once all before it have been taken.
----@param self eddy.Conduit
+---@param self eddy.Forwarder
 local function confirm(self)
   local count = self.unconfirmed
   pcall(self.requests.ask, self.requests)
   self.unconfirmed, self.is_confirming = self.unconfirmed - count, false
-  self.room:notify()
+  self.space:notify()
 end
 
 ---@private
-function Conduit:take_room()
+function Forwarder:take_space()
   if self.unconfirmed >= MOST_UNCONFIRMED / 2 and not self.is_confirming then
     self.is_confirming = true
     fiber.spawn(confirm, self)
   end
   if self.unconfirmed >= MOST_UNCONFIRMED then
-    self.room:wait "a call to a channel"
-    return self:take_room()
+    self.space:wait "a call to a channel"
+    return self:take_space()
   end
   self.unconfirmed = self.unconfirmed + 1
 end
 
 ---@param ... any the first is not nil
-function Conduit:tell(...)
-  self:take_room()
+function Forwarder:tell(...)
+  self:take_space()
   return self.ref:tell(...)
 end
 
 ---@param ... any the first is not nil
 ---@return eddy.Future
-function Conduit:request(...)
-  self:take_room()
+function Forwarder:request(...)
+  self:take_space()
   return self.requests:request(...)
 end
 
-return Conduit
+return Forwarder

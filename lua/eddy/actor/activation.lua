@@ -1,5 +1,5 @@
--- How an actor comes to be. Any cell adds it to the tree; its own cell seats it when it first hears of it, from
--- whichever cell that is.
+-- Starts actors. Any cell can add an actor to the tree. The cell that it is to run on gives it a slot when that cell
+-- first hears of it.
 local address = require "eddy.actor.address"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
@@ -9,25 +9,25 @@ local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local refs = require "eddy.actor.ref"
-local room = require "eddy.actor.registry"
+local registry = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
 local turns = require "eddy.actor.turn"
 local watchdog = require "eddy.runtime.watchdog"
 
-local C, handle, addresses, ROOT, HERE = room.C, room.handle, refs.addresses, refs.ROOT, cell.id
-local seated, selves, arguments = room.refs, room.selves, room.arguments
+local C, handle, addresses, ROOT, HERE = registry.C, registry.handle, refs.addresses, refs.ROOT, cell.id
+local live_refs, selves, arguments = registry.refs, registry.selves, registry.arguments
 
-local birth = {}
+local activation = {}
 
 ---@param ref eddy.Ref
 ---@param kept any its arguments
 ---@param time_limit? number|false
-local function seat(ref, kept, time_limit)
-  C.mailbox_seat(handle, ref)
-  local number = ref.seat
-  seated[number], selves[number], arguments[number] = ref, false, kept
+local function assign_slot(ref, kept, time_limit)
+  C.mailbox_assign_slot(handle, ref)
+  local number = ref.slot
+  live_refs[number], selves[number], arguments[number] = ref, false, kept
   if time_limit ~= nil then
-    room.extras_of(ref).kind = watchdog.kind(room.behaviour_of(ref).what, time_limit)
+    registry.extras_of(ref).kind = watchdog.kind(registry.behaviour_of(ref).what, time_limit)
     C.mailbox_mark(handle, ref, C.STATE_OWN_LIMIT, 0)
   end
   runner.wake()
@@ -41,61 +41,61 @@ local function behaviour_and_key(ref)
   local name, key = address.parse(addresses[ref])
   return declarations.find("behaviour", name), key
 end
-birth.behaviour_and_key = behaviour_and_key
+activation.behaviour_and_key = behaviour_and_key
 
----Whether the actor lives, here or elsewhere. One by key is looked up afresh if the life last seen has ended.
+---Whether the actor is alive, on any cell. An actor by key is looked up again if the life last seen has ended.
 ---@param ref eddy.Ref
 ---@return boolean
-function birth.is_alive(ref)
+function activation.is_alive(ref)
   if C.tree_is_alive(handle, ref) then return true end
   local behaviour = behaviour_and_key(ref)
-  if not behaviour or behaviour.parent and not birth.is_alive(behaviour.parent) then return false end
+  if not behaviour or behaviour.parent and not activation.is_alive(behaviour.parent) then return false end
   if C.tree_child(handle, behaviour.parent or ROOT, addresses[ref]) == 0 then return false end
-  refs.point_at(ref, room.desk.found[0])
+  refs.point_at(ref, registry.dispatch.found[0])
   return true
 end
 
----@param ref eddy.Ref a live one of this cell, without a seat
-local function seat_newcomer(ref)
+---@param ref eddy.Ref a live one of this cell, without a slot
+local function adopt(ref)
   local behaviour, key = behaviour_and_key(ref)
-  if behaviour then return seat(ref, key or { 1, key }) end
-  if not C.tree_take_birth(handle, ref) then return seat(ref, false) end
+  if behaviour then return assign_slot(ref, key or { 1, key }) end
+  if not C.tree_take_arguments(handle, ref) then return assign_slot(ref, false) end
   local terms = message.unpack(new_buffer():set(refs.text()))
-  seat(ref, terms.arguments, terms.time_limit)
+  assign_slot(ref, terms.arguments, terms.time_limit)
 end
 
----As `is_alive`, and if it lives here, it then has a seat.
+---As `is_alive`, and gives the actor a slot if it lives on this cell.
 ---@param ref eddy.Ref
 ---@return boolean
-function birth.find(ref)
-  if ref.seat > 0 then return true end
-  if not birth.is_alive(ref) then return false end
-  if ref.cell == HERE then seat_newcomer(ref) end
+function activation.find(ref)
+  if ref.slot > 0 then return true end
+  if not activation.is_alive(ref) then return false end
+  if ref.cell == HERE then adopt(ref) end
   return true
 end
 
 ---@param behaviour eddy.Behaviour
 ---@param key any
 ---@return integer cell_id where its actor for that key lives
-function birth.home_of(behaviour, key)
+function activation.cell_of(behaviour, key)
   local scheduler = behaviour:plan_under(behaviour.parent or ROOT).scheduler
   return scheduler and scheduler.kind ~= "immediate" and scheduler:place_key(key) or 0
 end
 
----As `find`, and starts one by key that is not alive.
+---As `find`, and starts an actor by key that is not alive.
 ---@param ref eddy.Ref
 ---@return boolean
-function birth.summon(ref)
-  if birth.find(ref) then return true end
+function activation.activate(ref)
+  if activation.find(ref) then return true end
   local behaviour, key = behaviour_and_key(ref)
-  if not behaviour or fiber.doom or behaviour.parent and not birth.summon(behaviour.parent) then return false end
+  if not behaviour or fiber.doom or behaviour.parent and not activation.activate(behaviour.parent) then return false end
   local parent = behaviour.parent or ROOT
-  local plan, home = behaviour:plan_under(parent), birth.home_of(behaviour, key)
+  local plan, home = behaviour:plan_under(parent), activation.cell_of(behaviour, key)
   local status = C.tree_add(handle, plan.by_key, home, parent, addresses[ref], nil, 0, ref)
-  return (status == C.TREE_ADDED or status == C.TREE_NAME_TAKEN) and birth.summon(ref)
+  return (status == C.TREE_ADDED or status == C.TREE_NAME_TAKEN) and activation.activate(ref)
 end
 
-local announce = mail.route("eddy.actor.birth", function(_, ref) birth.find(ref) end)
+local announce = mail.route("eddy.actor.activation", function(_, ref) activation.find(ref) end)
 
 ---@param status integer an `enum tree_status`
 ---@param spawner eddy.Spawner
@@ -131,33 +131,33 @@ local function add(spawner, plan, parent, kept, home)
   if terms then
     announce(home, ref)
   else
-    seat(ref, kept, spawner.own_time_limit)
+    assign_slot(ref, kept, spawner.own_time_limit)
   end
   return ref
 end
 
 ---Gives an "immediate" actor that has just become ready its turn, inside the running handler.
 ---@param ref eddy.Ref
-function birth.run_immediately(ref)
-  if runner.can_lend() and C.mailbox_promote(handle, ref) then runner.lend() end
+function activation.run_immediately(ref)
+  if runner.can_run_inline() and C.mailbox_promote(handle, ref) then runner.run_inline() end
 end
 
 ---@param spawner eddy.Spawner
 ---@param kept any the arguments for `init`
 ---@return eddy.Ref
-function birth.spawn(spawner, kept)
+function activation.spawn(spawner, kept)
   local running, parent = turns.caller "spawn", spawner.parent
   if fiber.doom then error(fiber.doom) end
   if parent == nil then parent = running end
   parent = parent or ROOT
-  if parent.seat == 0 and not rawequal(parent, ROOT) and not birth.summon(parent) then
+  if parent.slot == 0 and not rawequal(parent, ROOT) and not activation.activate(parent) then
     refuse(C.TREE_PARENT_STOPPED, spawner, parent)
   end
   local plan = spawner:plan_under(parent)
   if not plan.scheduler then return add(spawner, plan, parent, kept, HERE) end
   local ref = add(spawner, plan, parent, kept, plan.scheduler:place())
-  if plan.scheduler.kind == "immediate" then birth.run_immediately(ref) end
+  if plan.scheduler.kind == "immediate" then activation.run_immediately(ref) end
   return ref
 end
 
-return birth
+return activation

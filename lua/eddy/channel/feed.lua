@@ -2,10 +2,9 @@
 --
 -- A client that gives `?after=` is first told its cursor, as `{ cursor, missed }`, and can come back with it.
 local Backlog = require "eddy.channel.backlog"
+local Keepalive = require "eddy.runtime.keepalive"
 local access = require "eddy.http.access"
 local cell = require "eddy.runtime.cell"
-local channel = require "eddy.channel"
-local errors = require "eddy.base.errors"
 local future = require "eddy.runtime.future"
 local guard = require "eddy.runtime.guard"
 local headers = require "eddy.http.headers"
@@ -18,6 +17,8 @@ local websocket = require "eddy.http.websocket"
 local C = host.bind "net/socket"
 
 local feed = {}
+
+local receiving = Keepalive.new "work"
 
 -- Proxies commonly end a request that has been silent for 30 s or a minute.
 local HEARTBEAT_MS, POLL_MS = 15000, 25000
@@ -43,7 +44,7 @@ end)
 ---@param client eddy.FeedClient
 local function wake(client) client.wire:notify() end
 
----Writes what the client has room for. It runs for all clients in a row, which is far quicker than waking each.
+---Writes what the client has space for. It runs for all clients in a row, which is far quicker than waking each.
 ---@param client eddy.FeedClient
 local function push(client)
   local backlog, wire = client.backlog, client.wire
@@ -141,9 +142,9 @@ local function serve_socket(client, socket, receive)
   future.task(function()
     for text in socket:messages() do
       if receive then
-        cell.load.work = cell.load.work + 1
+        receiving:add(1)
         guard.call("a feed's receive failed", receive, read_message(text), socket.request)
-        cell.load.work = cell.load.work - 1
+        receiving:add(-1)
       end
     end
   end)
@@ -167,7 +168,7 @@ local function wants_client(request) return request.method ~= "POST" and request
 function feed.handler(backlog, settings, trusts_links)
   return function(request, connection)
     if wants_client(request) then
-      return response.raw(200, host.embedded "lua/eddy/http/feed_client.js", "content-type: text/javascript\r\n")
+      return response.raw(200, host.embedded "lua/eddy/channel/feed_client.js", "content-type: text/javascript\r\n")
     end
     local after = request.headers["last-event-id"] or request.query.after
     local last, missed = backlog:locate(after)
@@ -199,14 +200,10 @@ end
 
 local SCHEMA = { receive = options.callable, origins = access.check_origins, token = access.check_token }
 
----@param given eddy.Channel|eddy.Channel[]
+---@param channels eddy.Channel[]
 ---@param given_options? eddy.FeedOptions
 ---@return eddy.Builtin
-function feed.route(given, given_options)
-  local channels = not channel.is(given) and options.list(given) or { given }
-  for index = 1, math.max(#channels, 1) do
-    if not channel.is(channels[index]) then errors.raise("invalid", "http.feed needs a channel or a list of them") end
-  end
+function feed.route(channels, given_options)
   local settings = options.check("http.feed", given_options, SCHEMA)
   local function receive(request) settings.receive(read_message(request.body), request) end
   local handlers = { GET = feed.handler(Backlog.of(channels), settings), POST = settings.receive and receive }
