@@ -124,7 +124,8 @@ function eddy.event() return event_context("eddy.event"):describe() end
 ---@param value any
 function eddy.emit(value) event_context("eddy.emit"):emit(value) end
 
-require("eddy.runtime.recorded").wrap(eddy, "eddy.", { "now", "clock", "sleep", "after", "every" })
+require("eddy.runtime.recorded").wrap(eddy, "eddy.", { "now", "clock" }, { is_immediate = true })
+require("eddy.runtime.recorded").wrap(eddy, "eddy.", { "sleep", "after", "every" })
 
 return setmetatable(eddy, {
   -- For the REPL's completion.

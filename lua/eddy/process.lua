@@ -124,6 +124,8 @@ function process.run(command, given)
   return result
 end
 
-require("eddy.runtime.recorded").wrap(process, "eddy.process.", { "run" })
+require("eddy.runtime.recorded").wrap(process, "eddy.process.", { "run" }, {
+  target = function(command) return type(command) == "table" and command[1] or command end,
+})
 
 return process

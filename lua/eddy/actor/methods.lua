@@ -279,6 +279,21 @@ function Ref:with(given)
   return Varied.with({ ref = checked(self, "with"), timeout_ms = ASK_TIMEOUT_MS } --[[@as any]], given)
 end
 
+---A recorded send is known by the actor and the message's name.
+---@param receiver any
+---@param name any
+---@return string
+local function target_of(receiver, name)
+  return (refs.addresses[refs.of(receiver)] or "") .. " " .. (type(name) == "string" and name or "")
+end
+
+for _, methods in ipairs { Ref, Varied } do
+  for _, name in ipairs { "tell", "ask", "request", "tell_after" } do
+    local traits = { is_immediate = name == "tell", is_hot = true, target = target_of, ignores_receiver = true }
+    require("eddy.runtime.recorded").wrap(methods, "ref:", { name }, traits)
+  end
+end
+
 varied_meta = wrapper_metatable(Varied)
 varied_meta.__stored_as = "varied"
 

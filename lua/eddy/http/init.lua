@@ -59,6 +59,9 @@ function http.escape(value)
   return require("eddy.http.url").encode(text --[[@as string]])
 end
 
-require("eddy.runtime.recorded").wrap(http, "http.", { "request", "get", "post" })
+require("eddy.runtime.recorded").wrap(http, "http.", { "request", "get", "post" }, {
+  target = function(first) return type(first) == "table" and first.url or first end,
+  restore = function(reply, err) require("eddy.http.client").restore(err and err.reply or reply) end,
+})
 
 return http

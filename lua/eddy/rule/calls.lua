@@ -21,7 +21,7 @@ local OUTCOMES = {
   [C.OUTCOME_ENDED] = "ended",
 }
 
-local calls = { OUTCOMES = OUTCOMES }
+local calls = {}
 
 ---@class eddy.WaitResult
 ---@field outcome "matched"|"timeout"|"impossible"|"ended"
@@ -55,7 +55,7 @@ local function park(self)
   local outcome, events, captures = native.park(self.engine.handle, self.slot, self.thread, WAIT)
   self.is_parked = false
   if not outcome then events = self.engine:share(events) end
-  instance.wake(self, outcome, events)
+  instance.wake(self, OUTCOMES[outcome], events)
   return outcome, events, captures
 end
 
@@ -166,7 +166,7 @@ local function end_first_wait(self)
   local outcome, events = instance.outcome, instance.trace or nil
   instance.woken, instance.trace = false, false
   if instance.displaced then instance.restore_upvalues() end
-  instance.wake(self, outcome, events)
+  instance.wake(self, OUTCOMES[outcome], events)
   return result_of(outcome, events)
 end
 
@@ -190,7 +190,7 @@ local function wait_for(what, given, limit_ms)
   if detours_left > 0 then detour() end
   if not outcome then return wait_otherwise(self, what, limit_ms, events, culprit) end
   self.has_waited = true
-  instance.wake(self, outcome, events)
+  instance.wake(self, OUTCOMES[outcome], events)
   return result_of(outcome, events)
 end
 

@@ -6,6 +6,7 @@ local codec = require "eddy.value.codec"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local hooks = require "eddy.rule.hooks"
 local instance = require "eddy.rule.instance"
 local memory = require "eddy.runtime.memory"
 local native = require "eddy.rule.native"
@@ -103,7 +104,7 @@ function Engine:refresh()
     local key, most, is_retired = steps_of(rule.key), rule.max_instances, rule_state.is_retired
     local starts, live = rule.starts_count, rule.live_count
     native.set_rule(self.handle, number, rule.on, rule.overlap, most, rule_state.census, key, starts, live, is_retired)
-    local first_wait = not is_retired and rule:find_opening()
+    local first_wait = not is_retired and not hooks.traced[rule] and rule:find_opening()
     local place = first_wait
       and native.set_first_wait(self.handle, number, first_wait.member, first_wait.limit_ms, first_wait.paths)
     if first_wait and place then self.first_waits[place] = first_wait end

@@ -52,6 +52,10 @@ local Part = {}
 local Analysis = {}
 Analysis.__index = Analysis
 
+---@param value any
+---@return boolean # whether it is the module `eddy.cep`
+local function is_library(value) return type(value) == "table" and rawget(value, "wait") == calls.wait end
+
 -- What `success` and `failure` are here.
 local UNUSABLE = {}
 
@@ -97,7 +101,7 @@ end
 function Analysis:upvalue(number)
   local _, value = debug.getupvalue(self.run, number)
   if type(value) ~= "string" and type(value) ~= "number" then
-    assert(rawequal(value, require "eddy.cep") or MAKERS[value] or COMPARISONS[value] or calls.terms[value])
+    assert(is_library(value) or MAKERS[value] or COMPARISONS[value] or calls.terms[value])
   end
   for at = 2, #self.first_wait, 2 do
     if self.first_wait[at] == number then return value end
@@ -111,7 +115,7 @@ end
 ---@param name string
 ---@return any
 function Analysis:index(holder, name)
-  if getmetatable(holder) ~= Part then return assert(rawequal(holder, require "eddy.cep")) and holder[name] end
+  if getmetatable(holder) ~= Part then return assert(is_library(holder)) and holder[name] end
   assert(not holder.is_used)
   local part = setmetatable({ path = { unpack(holder.path) }, dummy = self.at * DUMMY }, Part)
   table.insert(part.path, name)

@@ -3,12 +3,13 @@
 -- The host resumes it directly, on one fiber that all instances share. Mostly it comes back *parked* in `cep.wait`, or
 -- has ended. If it waits for anything else it is *calling out*: it keeps that fiber, and goes on by itself until it
 -- parks or ends.
+local Keepalive = require "eddy.runtime.keepalive"
 local Start = require "eddy.rule.start"
-local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
 local native = require "eddy.rule.native"
+local progress = require("eddy.rule.hooks").progress
 local raw = require("eddy.runtime.coroutines").raw
 local watchdog = require "eddy.runtime.watchdog"
 
@@ -29,6 +30,8 @@ local DONE = {}
 local Instance = {}
 
 local instance = {
+  ---Counts the instances that are calling out.
+  calling = Keepalive.new "work",
   ---The one that was dormant, from when its `run` is called until that comes to its wait, and what the wait gives.
   woken = false, ---@type eddy.Instance|false
   outcome = false, ---@type integer|false
@@ -73,7 +76,9 @@ end
 ---@param self eddy.Instance the one that the host has just resumed
 local function enter(self)
   local start = self.start
-  shared_fiber.owner, shared_fiber.context, shared_fiber.thread = self, start, self.thread
+  fiber.set_owner(shared_fiber, self)
+  fiber.set_context(shared_fiber, start)
+  fiber.set_thread(shared_fiber, self.thread)
   watchdog.begin(start.rule_state.rule.kind)
 end
 
@@ -86,19 +91,24 @@ function instance.register(self, engine, slot, start)
   engine.instances[slot], engine.count = self, engine.count + 1
   engine.peak = math.max(engine.peak, engine.count)
   enter(self)
+  if progress.notify and instance.woken ~= self then progress.notify(start, "starts", start.event) end
 end
 
 ---It has been resumed in its wait.
 ---@param self eddy.Instance
----@param _outcome integer|false false if it is to test an event
----@param _events any the trace, or that event; these two are for `eddy trace`
-function instance.wake(self, _outcome, _events) enter(self) end
+---@param outcome? string nil if it is to test an event
+---@param events any the trace, or that event
+function instance.wake(self, outcome, events)
+  enter(self)
+  if progress.notify then progress.notify(self.start, outcome or "tests", events) end
+end
 
 ---Lua's half of removing it.
 ---@param self eddy.Instance
 ---@param is_dropped? boolean
 function instance.unregister(self, is_dropped)
   local engine = self.engine
+  if progress.notify then progress.notify(self.start, "ends") end
   if engine.ledger and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
   engine.instances[self.slot], engine.count = nil, engine.count - 1
   if engine.count == 0 and engine.peak > MOST_SPARE then
@@ -244,7 +254,7 @@ local function end_call(self, result)
     finish(self, result.ok, result.value)
   end
   engine:catch_up()
-  cell.load.work = cell.load.work - 1
+  instance.calling:add(-1)
 end
 
 ---@param runner eddy.Fiber
@@ -268,10 +278,13 @@ function instance.on_returned(ok, value)
   if not ok and not (self and coroutine.status(self.thread) == "dead") then error(value, 0) end
   -- A coroutine that has failed keeps its stack, which may be what has filled the memory.
   if not ok then
-    runner.owner, runner.thread = false, false
+    fiber.set_owner(runner, false)
+    fiber.set_thread(runner, false)
   end
   if value ~= WAIT then return finish(self, ok, value) end
-  shared_fiber, runner.kind, cell.load.work = fiber.new(), self.start.rule_state.rule.kind, cell.load.work + 1
+  shared_fiber = fiber.new()
+  fiber.set_kind(runner, self.start.rule_state.rule.kind)
+  instance.calling:add(1)
   self.runner = runner
   fiber.adopt(runner, on_return)
   native.begin_call(self.engine.handle, self.slot)
@@ -282,11 +295,10 @@ end
 ---@param most integer actions
 ---@return any ...
 function instance.step(engine, most)
-  local outer = fiber.current
-  fiber.current = shared_fiber
+  local outer = fiber.make_current(shared_fiber)
   local action, left, first, second, third, fourth, fifth, sixth =
     step(engine.handle, engine, starter, most, engine.first_waits)
-  fiber.current = outer
+  fiber.make_current(outer)
   return action, left, first, second, third, fourth, fifth, sixth
 end
 
@@ -298,10 +310,9 @@ end
 ---@param id any
 ---@param replay eddy.Replay
 function instance.recover(engine, slot, event, source, id, replay)
-  local outer = fiber.current
-  fiber.current = shared_fiber
+  local outer = fiber.make_current(shared_fiber)
   local ok, value = resume(starter[1] --[[@as thread]], engine, slot, 1, event, source, id, replay)
-  fiber.current = outer
+  fiber.make_current(outer)
   local has_yielded = ok and (value == nil or shared_fiber.owner.is_parked)
   if not has_yielded then instance.on_returned(ok, value) end
 end

@@ -5,6 +5,7 @@
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local progress = require("eddy.rule.hooks").progress
 
 local BOUND_AT_ONCE = 64
 
@@ -35,6 +36,12 @@ function Start:is_durable()
   return self.rule_state.is_durable or self.rule_state.sink.sources[self.source].durable or false
 end
 
+---@return string # where its event came from, for messages
+function Start:place()
+  local source = self.rule_state.sink.sources[self.source]
+  return contract.place(source.name, source.unit, self.id)
+end
+
 ---The text is not kept for each instance, so it is written anew.
 ---@return eddy.EventInfo
 function Start:describe()
@@ -47,6 +54,7 @@ end
 function Start:emit(value, label)
   local ledger = self.rule_state.ledger
   if value == nil or ledger and ledger.has_given(self, label or "emit") then return end
+  if progress.notify then progress.notify(self, "result", value) end
   self.rule_state.sink:write(value)
   if ledger then ledger.note_given(self, label or "emit") end
 end
@@ -56,6 +64,7 @@ function Start:close() setmetatable(self, Settled) end
 ---@param err eddy.Error
 function Start:fail(err)
   local rule, ledger = self.rule_state.rule, self.rule_state.ledger
+  if progress.notify then progress.notify(self, "failed", err) end
   self:close()
   if ledger and ledger.has_given(self, "failure") then return end
   if ledger then ledger.note_given(self, "failure") end
@@ -76,9 +85,10 @@ end
 
 ---@param err eddy.Error
 function Settled:fail(err)
-  local source = self.rule_state.sink.sources[self.source]
-  local place = contract.place(source.name, source.unit, self.id)
-  local subject = ("%s: the instance that %s started had already settled"):format(self.rule_state.rule.what, place)
+  local subject = ("%s: the instance that %s started had already settled"):format(
+    self.rule_state.rule.what,
+    self:place()
+  )
   require("eddy.runtime.report").error(subject, err, "warn")
 end
 

@@ -233,4 +233,6 @@ function future.task(body, ...)
   return self
 end
 
+require("eddy.runtime.recorded").wrap(Future, "future:", { "await" }, { is_hot = true })
+
 return future

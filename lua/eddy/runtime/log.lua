@@ -3,6 +3,7 @@ local bytes = require "eddy.base.bytes"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
 local output = require "eddy.runtime.output"
+local recorded = require "eddy.runtime.recorded"
 local C = require("eddy.base.host").bind "base/log"
 
 local log = {}
@@ -47,7 +48,7 @@ end
 ---@return fun(message: any, fields?: table, traceback?: string)
 local function logger(level)
   return function(message, fields, traceback)
-    if not C.log_wants(level) then return end
+    if not C.log_wants(level) or recorded.is_replaying() then return end
     local is_data = type(message) == "table" and not errors.is(message)
     local text = bytes.printable(is_data and encode(message) or tostring(message))
     local frames = type(traceback) == "string" and traceback ~= "" and bytes.printable(traceback) or nil

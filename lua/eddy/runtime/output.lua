@@ -3,6 +3,7 @@ local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
+local recorded = require "eddy.runtime.recorded"
 local C = require("eddy.base.host").bind "stream/writer"
 
 local MOST_UNWRITTEN = 1024 * 1024
@@ -62,6 +63,7 @@ end
 
 ---@param ... any
 local function print(...)
+  if recorded.is_replaying() then return end
   local count, first = select("#", ...), ...
   if count == 1 and type(first) == "string" then
     buffer:put(first, "\n")

@@ -1,22 +1,58 @@
--- Calls whose results a durable rule's instance keeps, so that a recovery need not make them again.
-local recorded = {
-  ---Set by eddy.rule.durable.calls, once this cell runs a durable rule.
-  ---@type (fun(name: string, call: function, ...: any): ...)|false
-  perform = false,
-}
+-- Calls whose outcomes a durable rule's instance stores, so that a recovery need not make them again.
+--
+-- The module that defines a call declares it with `wrap`. Its calls go to the cell's recorder, once there is one.
 
----Has the owner's functions of those names go through `perform`.
+---@class eddy.CallTraits
+---@field is_immediate? boolean it waits for nothing outside, so it returns before its outcome is committed
+---@field is_hot? boolean it is wrapped only once there is a recorder, so a local that took it earlier is not recorded
+---@field target? fun(first: any, second: any): any whom the call goes to, if a string; default: the first argument
+---@field ignores_receiver? boolean `target` says all that matters of the first argument
+---@field restore? fun(value: any, err?: eddy.Error) gives a stored first result or error its metatables back
+
+---@class eddy.Recorder
+---@field perform fun(name: string, traits: eddy.CallTraits, call: function, ...: any): ...
+---@field is_replaying fun(): boolean
+
+local recorded = {}
+
+---@type eddy.Recorder|false
+local recorder = false
+---@type function[]
+local pending_wraps = {}
+
+---Declares the owner's functions of those names as recorded calls.
 ---@param owner table
 ---@param prefix string for their names, which are stored
 ---@param names string[]
-function recorded.wrap(owner, prefix, names)
+---@param traits? eddy.CallTraits
+function recorded.wrap(owner, prefix, names, traits)
+  traits = traits or {}
+  if traits.is_hot and not recorder then
+    return table.insert(pending_wraps, function() recorded.wrap(owner, prefix, names, traits) end)
+  end
   for _, short_name in ipairs(names) do
     local name, call = prefix .. short_name, owner[short_name]
     owner[short_name] = function(...)
-      if recorded.perform then return recorded.perform(name, call, ...) end
+      if recorder then return recorder.perform(name, traits, call, ...) end
       return call(...)
     end
   end
 end
+
+---@param given eddy.Recorder the cell's only one
+function recorded.use(given)
+  recorder = given
+  for _, wrap in ipairs(pending_wraps) do
+    wrap()
+  end
+  -- Compiled code takes the methods of FFI types for constants.
+  jit.flush()
+end
+
+---@return boolean # whether the running code has run before a restart, and so is to print and log nothing
+function recorded.is_replaying() return recorder and recorder.is_replaying() end
+
+recorded.wrap(math, "math.", { "random" }, { is_immediate = true, is_hot = true })
+recorded.wrap(os, "os.", { "time", "date", "clock" }, { is_immediate = true, is_hot = true })
 
 return recorded

@@ -68,7 +68,9 @@ function PooledScript:run(properties, success, failure)
   crew:send({ future = outcome, room = self.room, crew = false, lane = 0, number = 0 }, properties)
 end
 
-require("eddy.runtime.recorded").wrap(PooledScript, "script:", { "call", "run" })
+require("eddy.runtime.recorded").wrap(PooledScript, "script:", { "call", "run" }, {
+  target = function(script) return type(script) == "table" and script.reference and script.reference.name end,
+})
 
 local SCHEMA =
   { scheduler = scheduler.check, timeout = options.interval, time_limit = require("eddy.runtime.watchdog").check }

@@ -2,22 +2,20 @@
 -- after a recovery is given again in place of the call. Loading this module turns that on for the cell.
 local Fingerprinter = require "eddy.base.fingerprint"
 local Replay = require "eddy.rule.durable.replay"
-local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
+local keepalive = require("eddy.rule.instance").calling
 local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
-local refs = require "eddy.actor.ref"
 local timer = require "eddy.runtime.timer"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
-require "eddy.actor"
 
 local MOST_LABEL_BYTES = 200
 -- How long a replayed call that had been cancelled waits to be so again, before it is made after all.
@@ -35,6 +33,7 @@ local busy = setmetatable({}, { __mode = "k" })
 ---@field start eddy.Start
 ---@field is_aside boolean a task or timer of the instance makes it
 ---@field name string
+---@field traits eddy.CallTraits
 ---@field label string
 
 ---@param instance? eddy.Instance
@@ -58,28 +57,26 @@ end
 
 ---The instance's own calls are known by whom they go to, so that a change to the rest of the arguments repeats none.
 ---@param name string
+---@param traits eddy.CallTraits
 ---@param first any
 ---@param second any
 ---@return string
-local function label_of(name, first, second)
-  local ref, target = refs.of(first), first
-  if ref then
-    target = (refs.addresses[ref] or "") .. " " .. (type(second) == "string" and second or "")
-  elseif type(first) == "table" then
-    target = first.url or first.reference and first.reference.name or first[1]
-  end
+local function label_of(name, traits, first, second)
+  local target = first
+  if traits.target then target = traits.target(first, second) end
   if type(target) ~= "string" then return name end
   return name .. " " .. target:sub(1, MOST_LABEL_BYTES):match "^[^?%z]*"
 end
 
----Those of its tasks come in no set order, so they are known by all of their arguments.
+---The calls of its tasks come in no set order, so they are known by all of their arguments.
 ---@param name string
+---@param traits eddy.CallTraits
 ---@param ... any
 ---@return string
-local function aside_label_of(name, ...)
+local function aside_label_of(name, traits, ...)
   local arguments = { ... }
-  if refs.of(arguments[1]) then arguments[1] = nil end
-  return Replay.ASIDE .. label_of(name, ...) .. " " .. Fingerprinter.new():of(arguments)
+  if traits.ignores_receiver then arguments[1] = nil end
+  return Replay.ASIDE .. label_of(name, traits, ...) .. " " .. Fingerprinter.new():of(arguments)
 end
 
 ---@param call eddy.RecordedCall
@@ -111,9 +108,7 @@ local function recall(call, waits)
     wait.sleep(CANCEL_PATIENCE_MS, call.name)
     return recall(call, waits)
   end
-  if call.name:find "^http%." then
-    require("eddy.http.client").restore(outcome.err and outcome.err.reply or outcome[1])
-  end
+  if call.traits.restore then call.traits.restore(outcome[1], outcome.err) end
   return outcome
 end
 
@@ -136,7 +131,7 @@ end
 ---Whether the error says something of the run rather than of the call, so that the next run should try for itself.
 ---@param err eddy.Error
 ---@return boolean
-local function is_passing(err) return lifecycle.caused(err) or err.kind == "runaway" or err.kind == "memory" end
+local function is_transient(err) return lifecycle.caused(err) or err.kind == "runaway" or err.kind == "memory" end
 
 ---@param call eddy.RecordedCall
 ---@param act function
@@ -148,15 +143,15 @@ local function make(call, act, ...)
   busy[running] = true
   local outcome, raised = outcome_of(pcall(act, ...))
   busy[running] = nil
-  if outcome.err and is_passing(outcome.err) then error(raised, 0) end
+  if outcome.err and is_transient(outcome.err) then error(raised, 0) end
   record(call, outcome)
   return outcome, raised
 end
 
----@alias eddy.Manner fun(call: eddy.RecordedCall, act: function, ...: any): ...
+---@alias eddy.CallHandler fun(call: eddy.RecordedCall, act: function, ...: any): ...
 
 ---For a call that does not wait for an answer.
----@type eddy.Manner
+---@type eddy.CallHandler
 local function at_once(call, act, ...)
   local outcome, raised = recall(call, false), nil
   if not outcome then
@@ -167,7 +162,7 @@ local function at_once(call, act, ...)
 end
 
 ---The instance sees the outcome only once that is committed.
----@type eddy.Manner
+---@type eddy.CallHandler
 local function once_stored(call, act, ...)
   local outcome = recall(call, true)
   if outcome then return give(outcome) end
@@ -176,7 +171,7 @@ local function once_stored(call, act, ...)
   if fiber.can_wait() and is_live(call.instance, call.start) then
     local ledger = call.instance.engine.ledger --[[@as eddy.Journal]]
     local unseen, err = outcome_of(pcall(ledger.await_commit, ledger))
-    if err and not is_passing(err) then
+    if err and not is_transient(err) then
       note(call, C.ENTRY_VOID, call.label)
       record(call, unseen)
     end
@@ -193,7 +188,8 @@ local sleepers, excused = 0, 0
 local function count_sleepers(change)
   sleepers = sleepers + change
   local due = lifecycle.reached.drain and sleepers or 0
-  cell.load.work, excused = cell.load.work + excused - due, due
+  keepalive:add(excused - due)
+  excused = due
 end
 
 lifecycle.on("drain", function() count_sleepers(0) end)
@@ -222,7 +218,7 @@ end
 ---@return number
 local function rest_of(call, delay_ms) return math.max(delay_ms - age_of(call), 0) end
 
----@type eddy.Manner
+---@type eddy.CallHandler
 local function sleep(call, _, time)
   local rest_ms = rest_of(call, duration.check(time, "eddy.sleep"))
   local outcome = recall(call, true) or make(call, sleep_counted, rest_ms, call.is_aside and 0 or 1)
@@ -230,9 +226,9 @@ local function sleep(call, _, time)
 end
 
 ---The message leaves now, unless it had been answered. A task waits for the answer.
----@type eddy.Manner
+---@type eddy.CallHandler
 local function request(call, act, ...)
-  call.is_aside, call.label = true, aside_label_of(call.name, ...)
+  call.is_aside, call.label = true, aside_label_of(call.name, call.traits, ...)
   local replay, arguments = call.start.replay, { n = select("#", ...), ... }
   local answer = not (replay and replay:has(call.label)) and act(...)
   if answer then future.watch(answer, type) end
@@ -243,20 +239,20 @@ local function request(call, act, ...)
   )
 end
 
----@type eddy.Manner
+---@type eddy.CallHandler
 local function tell_after(call, _, ref, delay, ...)
   local kept = message.copy { n = select("#", ...), ... }
   local rest_ms = rest_of(call, duration.check(delay, "tell_after"))
   return timer.after(rest_ms, function() ref:tell(unpack(kept, 1, kept.n)) end)
 end
 
----@type eddy.Manner
+---@type eddy.CallHandler
 local function after(call, act, delay, callback)
   return act(rest_of(call, duration.check(delay, "eddy.after")), callback)
 end
 
 ---Each tick is noted. A replay goes through the noted ones at once, and then keeps the timer's old beat.
----@type eddy.Manner
+---@type eddy.CallHandler
 local function every(call, _, interval, callback)
   options.argument("eddy.every: the callback", options.callable, callback)
   local age_ms, replay = age_of(call), call.start.replay
@@ -279,13 +275,13 @@ local function every(call, _, interval, callback)
   return ticker
 end
 
----@type eddy.Manner
+---@type eddy.CallHandler
 local function run_script(_, _, script, properties, success, failure)
   future.task(script.call, script, message.copy(properties)):on(success, failure)
 end
 
 ---The task runs again in a replay, and far sooner, so only whether the time ran out is kept.
----@type eddy.Manner
+---@type eddy.CallHandler
 local function await(call, act, awaited, timeout)
   if timeout == nil then return act(awaited) end
   local known = recall(call, true)
@@ -293,14 +289,14 @@ local function await(call, act, awaited, timeout)
   if known then return act(awaited) end
   local outcome, raised = outcome_of(pcall(act, awaited, timeout))
   local has_timed_out = raised and outcome.err.kind == "timeout" and select(2, future.outcome(awaited)) ~= raised
-  if not (raised and is_passing(outcome.err)) then record(call, has_timed_out and outcome or { n = 0 }) end
+  if not (raised and is_transient(outcome.err)) then record(call, has_timed_out and outcome or { n = 0 }) end
   if raised then error(raised, 0) end
   return give(outcome)
 end
 
----By name. The rest are `once_stored`.
----@type table<string, eddy.Manner>
-local MANNERS = {
+---By name, the calls that involve timers or tasks.
+---@type table<string, eddy.CallHandler>
+local HANDLERS = {
   ["eddy.after"] = after,
   ["eddy.every"] = every,
   ["eddy.sleep"] = sleep,
@@ -309,20 +305,22 @@ local MANNERS = {
   ["script:run"] = run_script,
   ["future:await"] = await,
 }
-for name in ("eddy.now eddy.clock ref:tell math.random os.time os.date os.clock"):gmatch "%S+" do
-  MANNERS[name] = at_once
-end
 
 ---Their arguments are futures or code, which a restart changes.
 local UNADDRESSED = { ["future:await"] = true, ["eddy.after"] = true, ["eddy.every"] = true }
 
-function recorded.perform(name, act, ...)
+---@param name string
+---@param traits eddy.CallTraits
+---@param act function
+---@param ... any
+---@return any ...
+local function perform(name, traits, act, ...)
   local instance, is_aside, start = running_instance()
   if not start then return act(...) end
   local label = UNADDRESSED[name] and (is_aside and Replay.ASIDE or "") .. name
-    or (is_aside and aside_label_of or label_of)(name, ...)
-  local call = { instance = instance, start = start, is_aside = is_aside, name = name, label = label }
-  return (MANNERS[name] or once_stored)(call, act, ...)
+    or (is_aside and aside_label_of or label_of)(name, traits, ...)
+  local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }
+  return (HANDLERS[name] or traits.is_immediate and at_once or once_stored)(call, act, ...)
 end
 
 ---@type table<string, string>
@@ -353,27 +351,12 @@ function calls.note_given(start, label)
   if is_aside then instance.engine.ledger.on_change() end
 end
 
----@param owner table
----@param name string
-local function hush_in_replays(owner, name)
-  local say = owner[name]
-  rawset(owner, name, function(...)
-    local instance = running_instance()
-    if not (instance and instance.start.replay and instance.start.replay.is_quiet) then return say(...) end
-  end)
+---@return boolean
+local function is_replaying()
+  local instance = running_instance()
+  return instance and instance.start.replay and instance.start.replay.is_quiet or false
 end
 
--- These are too hot, or not eddy's, to be wrapped where they are defined. Compiled code takes methods for constants.
-local REF_METHODS = { "tell", "ask", "request", "tell_after" }
-recorded.wrap(refs.methods, "ref:", REF_METHODS)
-recorded.wrap(require("eddy.actor.methods").varied, "ref:", REF_METHODS)
-recorded.wrap(getmetatable(future.pending()), "future:", { "await" })
-recorded.wrap(math, "math.", { "random" })
-recorded.wrap(os, "os.", { "time", "date", "clock" })
-hush_in_replays(_G, "print")
-for _, level in ipairs { "debug", "info", "warn", "error" } do
-  hush_in_replays(require "eddy.runtime.log", level)
-end
-jit.flush()
+recorded.use { perform = perform, is_replaying = is_replaying }
 
 return calls

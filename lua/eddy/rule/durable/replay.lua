@@ -3,7 +3,6 @@
 -- Its waits are given the events and deadlines in order, and each call gets the next result under its label. So changed
 -- code can add, drop or move a call or a wait, and still finds the rest. The record itself only ever grows.
 local codec = require "eddy.value.codec"
-local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local native = require "eddy.rule.native"
@@ -107,9 +106,7 @@ end
 function Replay:stray(start, how)
   if self.has_strayed then return end
   self.has_strayed, self.is_quiet = true, false
-  local source = start.rule_state.sink.sources[start.source]
-  local place = contract.place(source.name, source.unit, start.id)
-  local subject = ("%s: the instance that %s started"):format(start.rule_state.rule.what, place)
+  local subject = ("%s: the instance that %s started"):format(start.rule_state.rule.what, start:place())
   local text = ("it has taken another path since the restart, and goes on from there: %s"):format(how)
   require("eddy.runtime.report").error(subject, errors.bare("failed", text), "warn")
 end
