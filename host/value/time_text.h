@@ -1,0 +1,5 @@
+#pragma once
+
+#include <stddef.h>
+
+#include "value/time_text_ffi.h"
