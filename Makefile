@@ -12,8 +12,7 @@ export PATH := $(PATH):/usr/sbin
 .SECONDEXPANSION:
 .PHONY: all run clean
 
-# The prefix of a LuaJIT 2.1 from 2023 or later, which is linked in. Debian 12's default one is older, and miscompiles
-# ordinary loops (spec/compiler_spec.lua).
+# What tools/build-luajit makes. It is linked in.
 LUAJIT := build/luajit/usr
 # Names for pkg-config.
 LIBRARIES := libuv libcjson simdjson
@@ -38,7 +37,7 @@ COMPILE = $(INCLUDES) $(OPTIMIZE) -g -fno-plt -pthread -Wall -Wextra -Wshadow -W
 # not both obey `log_path`.
 ALLOCATOR := $(if $(SANITIZE),-static-libasan -static-libubsan,-lmimalloc)
 # All of it, since the C modules that an app requires find it in the binary.
-LUAJIT_ARCHIVE = -Wl,--whole-archive $(shell find $(LUAJIT)/lib -name libluajit-5.1.a) -Wl,--no-whole-archive
+LUAJIT_ARCHIVE = -Wl,--whole-archive $(LUAJIT)/lib/libluajit.a -Wl,--no-whole-archive
 # -rdynamic lets the Lua library reach the host's functions through the FFI.
 LINK = $(OPTIMIZE) -rdynamic -pthread $(ALLOCATOR) $(LUAJIT_ARCHIVE) $(shell pkg-config --libs $(LIBRARIES)) $(EXTRA_LINK) -lm
 
@@ -56,15 +55,18 @@ build/packages/%: $$(wildcard tools/packages/$$*.txt tools/packages/$$*-*.txt)
 	@tools/install-packages $^
 	@mkdir -p $(@D) && touch $@
 
-build/packages/build: | $(LUAJIT)
+build/packages/build: | build/luajit.built
 
-build/luajit/usr:
+# The cache's name changes with the script, so clones at different commits do not disturb each other.
+build/luajit.built: tools/build-luajit
+	@tools/install-packages tools/packages/build.txt
 	@mkdir -p build
-	@folder=$$(tools/cached luajit2 '$(CURDIR)/tools/unpack-luajit') && ln -sfn "$$folder" build/luajit
+	@folder=$$(tools/cached luajit-$$(cksum <$< | cut -d' ' -f1) '$(CURDIR)/$<') && ln -sfn "$$folder" build/luajit
+	@touch $@
 
-$(BUILD)/eddy: $(OBJECTS)
+$(BUILD)/eddy: $(OBJECTS) build/luajit.built
 	@echo "link $@" >&2
-	@$(CXX) -o $@ $^ $(LINK)
+	@$(CXX) -o $@ $(OBJECTS) $(LINK)
 
 $(BUILD)/%.c.o: %.c | build/packages/build
 	@echo "cc   $<" >&2

@@ -42,7 +42,7 @@ local function spell(key)
     local short = ("%.14g"):format(key == 0 and 0 or key)
     return tonumber(short) == key and short or ("%.17g"):format(key)
   end
-  local digits = kind == "cdata" and tostring(key):match "^(-?%d+)U?LL$"
+  local digits = require("eddy.base.integer_text").digits(key)
   if not digits then errors.raise("invalid", "a key must be a string, number or boolean; got %s", errors.show(key)) end
   local exact = require("eddy.json").integer(digits)
   return type(exact) == "number" and spell(exact) or digits .. "LL"

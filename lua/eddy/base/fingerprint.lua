@@ -72,7 +72,8 @@ function Fingerprinter:of(value, depth, is_root)
   local kind = type(value)
   if kind == "string" then return #value .. ":" .. value end
   if kind == "number" then return ("%a"):format(value) end
-  if kind == "boolean" or kind == "cdata" and tostring(value):find "LL$" then return tostring(value) end
+  if kind == "boolean" then return tostring(value) end
+  if kind == "cdata" then return require("eddy.base.integer_text").literal(value) or kind end
   if kind ~= "table" and kind ~= "function" or depth == MOST_DEPTH then return kind end
   local known = not is_root and names[value] or self.known[value]
   if known then return known end

@@ -1,5 +1,6 @@
 -- Hashes that are the same in every cell, process and run. Stored data depends on them.
 local ffi = require "ffi"
+local integer_text = require "eddy.base.integer_text"
 local C = require("eddy.base.host").bind "base/hash"
 
 local hash = {}
@@ -16,7 +17,7 @@ local number = ffi.new "double[1]"
 ---@return integer
 function hash.place_of(key, count)
   if type(key) ~= "number" then
-    return tonumber(hash.of_text(tostring(key)) % count) --[[@as integer]]
+    return tonumber(hash.of_text(integer_text.literal(key) or tostring(key)) % count) --[[@as integer]]
   end
   -- -0 and 0 are one table key, so they must be the same bytes.
   number[0] = key == 0 and 0 or key

@@ -61,7 +61,7 @@ function field.name(path) return type(path) == "string" and '"' .. path .. '"' o
 function field.check_key(key, path)
   local kind = type(key)
   if kind == "string" or kind == "number" and key == key or kind == "boolean" then return key end
-  local digits = kind == "cdata" and tostring(key):match "^(-?%d+)U?LL$"
+  local digits = require("eddy.base.integer_text").digits(key)
   if digits then return require("eddy.json").integer(digits) end
   errors.raise(
     "invalid",

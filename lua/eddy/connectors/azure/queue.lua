@@ -94,7 +94,9 @@ function Queue:try(request)
   while self.requests >= MOST_REQUESTS do
     self.room:wait "an Azure request"
   end
-  local account, date = self.account, os.date "!%a, %d %b %Y %H:%M:%S GMT" --[[@as string]]
+  -- The service checks the date against the real clock.
+  local seconds = require("eddy.base.host").bind("base/clock").clock_epoch_ms() / 1000
+  local account, date = self.account, os.date("!%a, %d %b %Y %H:%M:%S GMT", seconds) --[[@as string]]
   local address = account.endpoint .. "/" .. self.name .. request.path
   local headers = { ["x-ms-date"] = date, ["x-ms-version"] = VERSION }
   if request.body then headers["content-type"] = XML end
