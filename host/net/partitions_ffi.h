@@ -7,4 +7,4 @@ struct partition_slot {
 };
 
 // PARTITIONS_COUNT of them.
-struct partition_slot *partitions_board(void);
+struct partition_slot *partitions_slots(void);

@@ -18,7 +18,7 @@ if cell.is_virtual then rawset(_G, "pairs", require "eddy.base.sorted_pairs") en
 
 local is_interactive = invocation.command == "test" or invocation.command == "repl"
 local local_state = is_interactive and "eddy.store.memory_state" or "eddy.store.embedded_state"
-require("eddy.store.state").use(invocation.value "cluster" and "eddy.cluster.state" or local_state)
+require("eddy.store.state").use(invocation.value "cluster" and "eddy.cluster.state_backend" or local_state)
 
 cell.listen(function(size, payload)
   local receive = require("eddy.runtime.mail").receive

@@ -367,8 +367,4 @@ function sending.notify(watcher, ended, reason)
   enter(watcher, C.ENTRY_NOTICE, ended, nil, 3, "terminated", ended, reason)
 end
 
-if require("eddy.runtime.invocation").value "cluster" then
-  sending.send = require("eddy.cluster.courier").wrap(sending.send)
-end
-
 return sending

@@ -85,7 +85,7 @@ local function evaluate()
     require("eddy.runtime.watchdog").enforce()
     local memory_limit = invocation.value "memory-limit"
     if memory_limit then require("eddy.runtime.memory").limit(memory_limit) end
-    if invocation.value "cluster" then require "eddy.cluster" end
+    if invocation.value "cluster" then require("eddy.cluster").use() end
     search_beside(path:match "^.*/" or "")
     app.prepare_globals()
   end

@@ -15,7 +15,7 @@ local leased = require "eddy.stream.lease"
 local lifecycle = require "eddy.runtime.lifecycle"
 local outbox = require "eddy.cluster.outbox"
 local settings = require "eddy.cluster.settings"
-local share = require "eddy.cluster.share"
+local assignment = require "eddy.cluster.assignment"
 local wait = require "eddy.runtime.wait"
 local work = require("eddy.runtime.service").work
 
@@ -61,7 +61,7 @@ Origin.nack = Origin.ack
 ---@field private is_serving boolean
 ---@field private is_done boolean nothing is left for any process, so it lets this one end
 ---@field private is_closed boolean
-local Feed = { tier = share.TIERS.LOOPS }
+local Feed = { tier = assignment.TIERS.LOOPS }
 Feed.__index = Feed
 
 ---@param numbers integer[]
@@ -140,7 +140,7 @@ end
 ---Finds what a lost bell was about, and whether all the work is done.
 ---@private
 function Feed:patrol()
-  share.await_joined()
+  assignment.await_joined()
   self.jetstream:connect()
   self.unsubscribe = self.unsubscribe
     or self.jetstream.link:subscribe(self.bell, function(numbers) self:hear(numbers) end)
@@ -250,7 +250,7 @@ function Feed.source(name, is_input_over)
       is_done = false,
       is_closed = false,
     }, Feed)
-    share.manage(self)
+    assignment.manage(self)
     self:patrol_soon()
     return self
   end

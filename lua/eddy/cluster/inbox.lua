@@ -1,7 +1,7 @@
 -- One partition's events for one loop, while this process owns it: reading them in order, and storing how far they are
 -- settled. The next owner goes on from there.
 local Deque = require "eddy.base.deque"
-local board = require "eddy.cluster.board"
+local ownership = require "eddy.cluster.ownership"
 local bytes = require "eddy.base.bytes"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
@@ -202,7 +202,7 @@ function Inbox:is_idle()
 end
 
 ---@return boolean # whether the partition may be another's by now
-function Inbox:is_revoked() return self.is_closed or not board.holds(self.number) end
+function Inbox:is_revoked() return self.is_closed or not ownership.holds(self.number) end
 
 function Inbox:flush()
   if not self.alarm then return end

@@ -1,17 +1,16 @@
--- `--cluster`: processes that run one app on the same NATS servers share its work. JetStream does all the agreeing.
+-- `--cluster`: processes that run one app on the same NATS servers share its work. They agree through JetStream alone.
 --
---   member, roster   who owns which partition         loops, outbox, inbox, feed, reader   events by key
---   share, board     what this process does about it  courier, door                        messages to actors by key
---   ledger, state    a partition's state              relay                                the calls of channels
---   receipts         what the door has taken          signals, lookout                     stop, join and watch by key
-local cell = require "eddy.runtime.cell"
+--   who owns which partition   member, lease_table, ownership, assignment
+--   a partition's state        state_log, state_backend
+--   events by key              loops, outbox, inbox, feed
+--   actors by key              router, remote_send, remote_receive, remote_watch, seen_messages
+--   the calls of channels      remote_calls
 local declarations = require "eddy.runtime.declarations"
-
-require "eddy.cluster.settings"
+local settings = require "eddy.cluster.settings"
 
 local cluster = {}
 
-local has_door, is_serving = false, false
+local has_receiver, serving = false, require("eddy.runtime.keepalive").new "service"
 
 ---@return boolean
 local function has_own_actors()
@@ -22,28 +21,30 @@ local function has_own_actors()
 end
 
 local function launch()
-  if has_own_actors() and not has_door then
-    has_door = true
-    require("eddy.cluster.share").manage(require "eddy.cluster.door")
+  if has_own_actors() and not has_receiver then
+    has_receiver = true
+    require("eddy.cluster.assignment").manage(require "eddy.cluster.remote_receive")
   end
-  if next(declarations.all "channel") then require("eddy.cluster.relay").launch() end
-  -- With no work of its own to come to the end of, it is there for the others.
-  if is_serving or next(declarations.all "loop") or declarations.find("handler", "eddy.main") then return end
-  is_serving, cell.load.service = true, cell.load.service + 1
+  if next(declarations.all "channel") then require("eddy.cluster.remote_calls").launch() end
+  -- An app with no work of its own serves the other processes until it is stopped.
+  if not next(declarations.all "loop") and not declarations.find("handler", "eddy.main") then serving:set(true) end
 end
 
----Once the app has made its own declarations.
+---Each cell calls this before it loads the app.
+function cluster.use() require("eddy.connectors.nats.server").set_default(settings.url) end
+
+---Each cell calls this once the app has made its own declarations.
 function cluster.declare()
   if has_own_actors() then
-    require("eddy.cluster.signals").install()
-    require("eddy.cluster.lookout").declare()
+    require("eddy.actor.router").use(require "eddy.cluster.router")
+    require("eddy.cluster.remote_watch").declare()
   end
   local channels = declarations.all "channel"
   if next(channels) then
-    local relay = require "eddy.cluster.relay"
-    relay.tap = require("eddy.actor.behaviour").declare_helper("cluster relay", { otherwise = relay.send })
+    local calls = require "eddy.cluster.remote_calls"
+    calls.tap = require("eddy.actor.routing").declare_helper("cluster calls", { otherwise = calls.send })
     for _, channel in pairs(channels) do
-      if not channel.link then channel:add_tap(relay.tap) end
+      if not channel.link then channel:add_tap(calls.tap) end
     end
   end
   declarations.add("cluster", "member", { launch = launch })

@@ -2,12 +2,12 @@
 --
 --   free ──> loading ──> held ──(too many, or lost)──> dropping ──> dropped ──> free
 --
--- Every member applies the same rule to the same roster: one with more than its share lets go, and one with less takes
--- what is free. JetStream settles who was first.
+-- Every member applies the same rule to the same lease table: one with more than its share releases some, and one with
+-- less takes what is free. JetStream decides who was first.
 local JetStream = require "eddy.connectors.nats.jetstream"
-local Ledger = require "eddy.cluster.ledger"
-local Roster = require "eddy.cluster.roster"
-local board = require "eddy.cluster.board"
+local StateLog = require "eddy.cluster.state_log"
+local LeaseTable = require "eddy.cluster.lease_table"
+local ownership = require "eddy.cluster.ownership"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -19,21 +19,21 @@ local work = require("eddy.runtime.service").work
 local PARTITIONS, LEASE_MS = store.PARTITIONS, settings.lease_ms
 local RENEWALS_A_LEASE, TICK_MS, SOON_MS, MOST_BATCHES = 8, 100, 10, 16384
 
----@class eddy.Tenure
+---@class eddy.OwnedPartition
 ---@field state "loading"|"held"|"dropping"|"dropped"
 ---@field is_lost boolean
----@field ledger eddy.PartitionLedger
+---@field log eddy.StateLog
 
 ---@class eddy.ClusterMember
 ---@field tell eddy.Tell the main cell
 ---@field jetstream eddy.JetStream
----@field roster eddy.ClusterRoster
+---@field leases eddy.LeaseTable
 ---@field id string
----@field life integer
+---@field epoch integer goes up each time that its lease lapses
 ---@field outage eddy.Outage of its renewals
 ---@field spaces string
----@field valid_until number|false by the real clock; false between lives
----@field tenures table<integer, eddy.Tenure>
+---@field valid_until number|false by the real clock; false while it has no lease
+---@field partitions table<integer, eddy.OwnedPartition>
 ---@field known string the living, as last logged
 ---@field is_over boolean
 local Member = {}
@@ -42,14 +42,15 @@ Member.__index = Member
 ---@private
 ---@param number integer
 ---@param is_lost boolean
-function Member:let_go(number, is_lost)
-  local tenure = self.tenures[number]
+function Member:release(number, is_lost)
+  local partition = self.partitions[number]
   if is_lost then
-    tenure.is_lost, board.slots[number].valid_until_ms = true, 0
-    tenure.ledger:revoke()
+    partition.is_lost = true
+    ownership.set_lease(number, 0)
+    partition.log:revoke()
   end
-  if tenure.state ~= "held" then return end
-  tenure.state = "dropping"
+  if partition.state ~= "held" then return end
+  partition.state = "dropping"
   self.tell("drop", number)
 end
 
@@ -57,23 +58,23 @@ end
 function Member:check_lease()
   if not self.valid_until or clock.real() < self.valid_until then return end
   log.warn "the cluster's lease ran out; this process gives up its partitions and joins again"
-  self.valid_until, self.life = false, self.life + 1
-  for number in pairs(self.tenures) do
-    self:let_go(number, true)
+  self.valid_until, self.epoch = false, self.epoch + 1
+  for number in pairs(self.partitions) do
+    self:release(number, true)
   end
 end
 
 ---@private
 ---@return string? cause
 function Member:renew()
-  local sent_at, life = clock.real(), self.life
-  local cause = self.roster:announce(self.id, { life = life, lease = LEASE_MS, spaces = self.spaces })
-  -- Others may have seen it lapse, even if this renewal came through.
+  local sent_at, epoch = clock.real(), self.epoch
+  local cause = self.leases:announce(self.id, { life = epoch, lease = LEASE_MS, spaces = self.spaces })
+  -- Others may have seen the lease lapse, even if this renewal came through.
   self:check_lease()
-  if cause or life ~= self.life then return cause end
+  if cause or epoch ~= self.epoch then return cause end
   self.valid_until = sent_at + LEASE_MS
-  for number, tenure in pairs(self.tenures) do
-    if not tenure.is_lost then board.slots[number].valid_until_ms = self.valid_until end
+  for number, partition in pairs(self.partitions) do
+    if not partition.is_lost then ownership.set_lease(number, self.valid_until) end
   end
 end
 
@@ -86,29 +87,30 @@ end
 
 ---@private
 ---@param number integer
-function Member:begin_tenure(number)
-  local tenure = { state = "loading", is_lost = false }
-  local function is_valid() return not tenure.is_lost and board.holds(number) end
-  tenure.ledger = Ledger.new(self.jetstream, number, is_valid, function() self:let_go(number, true) end)
-  self.tenures[number], board.slots[number].valid_until_ms = tenure, self.valid_until
+function Member:acquire(number)
+  local partition = { state = "loading", is_lost = false }
+  local function is_valid() return not partition.is_lost and ownership.holds(number) end
+  partition.log = StateLog.new(self.jetstream, number, is_valid, function() self:release(number, true) end)
+  self.partitions[number] = partition
+  ownership.set_lease(number, self.valid_until --[[@as number]])
   work(function()
-    local ok, err = xpcall(tenure.ledger.claim, errors.capture, tenure.ledger)
-    tenure.state = ok and not tenure.is_lost and "held" or "dropped"
-    if tenure.state == "held" then self.tell("take_up", number) end
+    local ok, err = xpcall(partition.log.claim, errors.capture, partition.log)
+    partition.state = ok and not partition.is_lost and "held" or "dropped"
+    if partition.state == "held" then self.tell("take_up", number) end
     if not ok and not store.is_refusal(errors.capture(err)) then self:fail(err) end
   end)
 end
 
 ---@param number integer the main cell has let go of it
-function Member:dropped(number) self.tenures[number].state = "dropped" end
+function Member:dropped(number) self.partitions[number].state = "dropped" end
 
 ---@param number integer
-function Member:give_up(number) self:let_go(number, true) end
+function Member:give_up(number) self:release(number, true) end
 
 ---@param spaces string what the app partitions
 function Member:describe(spaces) self.spaces = spaces end
 
----Brings the tenures in line with the roster.
+---Acquires and releases partitions, to match the lease table.
 ---@private
 ---@param changes table<integer, table> gains the leases to give back
 ---@return integer[] kept
@@ -116,20 +118,20 @@ function Member:describe(spaces) self.spaces = spaces end
 function Member:review(changes)
   local kept, free = {}, {}
   for number = 0, PARTITIONS - 1 do
-    local id, life = self.roster:owner(number)
-    local is_mine = id == self.id and life == self.life
-    if is_mine and not self.tenures[number] then self:begin_tenure(number) end
-    local tenure = self.tenures[number]
-    if tenure and (tenure.state == "dropped" or not is_mine) then self:let_go(number, true) end
-    if tenure and tenure.state == "dropped" then
+    local id, epoch = self.leases:owner(number)
+    local is_mine = id == self.id and epoch == self.epoch
+    if is_mine and not self.partitions[number] then self:acquire(number) end
+    local partition = self.partitions[number]
+    if partition and (partition.state == "dropped" or not is_mine) then self:release(number, true) end
+    if partition and partition.state == "dropped" then
       if is_mine then
         changes[number] = {}
       else
-        self.tenures[number] = nil
+        self.partitions[number] = nil
       end
-    elseif is_mine and tenure.state ~= "dropping" then
+    elseif is_mine and partition.state ~= "dropping" then
       kept[#kept + 1] = number
-    elseif not id and not tenure then
+    elseif not id and not partition then
       free[#free + 1] = number
     end
   end
@@ -144,7 +146,7 @@ function Member:report(living)
   self.known = known
   log.info(("cluster %s has %d %s"):format(settings.app, #living, #living == 1 and "process" or "processes"))
   for _, id in ipairs(living) do
-    if self.roster.members[id].spaces ~= self.roster.members[self.id].spaces then
+    if self.leases.members[id].spaces ~= self.leases.members[self.id].spaces then
       return log.warn "another process has other loops or actors; outside a deploy, give each app its own ?name="
     end
   end
@@ -152,7 +154,7 @@ end
 
 ---@private
 function Member:balance()
-  local living, changes, rank = self.roster:living(), {}, nil
+  local living, changes, rank = self.leases:living(), {}, nil
   for place, id in ipairs(living) do
     if id == self.id then rank = place - 1 end
   end
@@ -161,22 +163,22 @@ function Member:balance()
   local share = math.floor(PARTITIONS / #living) + (rank < PARTITIONS % #living and 1 or 0)
   local kept, free = self:review(changes)
   for index = share + 1, #kept do
-    self:let_go(kept[index], false)
+    self:release(kept[index], false)
   end
-  -- Each begins at another place, so that few ask for the same one.
+  -- Each member begins at another place in the list, so that few ask for the same partition.
   local first = math.floor(#free * rank / #living)
   for offset = 0, lifecycle.reached.stop and -1 or math.min(share - #kept, #free) - 1 do
-    changes[free[(first + offset) % #free + 1]] = { id = self.id, life = self.life }
+    changes[free[(first + offset) % #free + 1]] = { id = self.id, life = self.epoch }
   end
-  if next(changes) then self.roster:propose(changes) end
-  self.roster:sweep(rank == 0)
+  if next(changes) then self.leases:propose(changes) end
+  self.leases:sweep(rank == 0)
   return next(changes) ~= nil
 end
 
 ---Repeats a step on a timer that lets the process end.
 ---@private
 ---@param step fun(self: eddy.ClusterMember): number gives the pause before the next
-function Member:keep_doing(step)
+function Member:run_repeatedly(step)
   local function run()
     if self.is_over then return end
     local ok, outcome = xpcall(step, errors.capture, self)
@@ -188,7 +190,7 @@ end
 
 ---@private
 ---@return number
-function Member:beat()
+function Member:heartbeat()
   self:check_lease()
   local cause = self:renew()
   if cause then
@@ -202,7 +204,7 @@ end
 ---@private
 ---@return number
 function Member:tick()
-  local cause = self.roster:refresh()
+  local cause = self.leases:refresh()
   self:check_lease()
   local has_proposed = not cause and self.valid_until and not self.is_over and self:balance()
   return has_proposed and SOON_MS or TICK_MS
@@ -220,18 +222,18 @@ function Member:join()
     discard = "new",
     discard_new_per_subject = true,
   }
-  jetstream:make_stream(Roster.CONFIG)
+  jetstream:make_stream(LeaseTable.CONFIG)
   self.tell "joined"
-  self:keep_doing(self.beat)
-  self:keep_doing(self.tick)
+  self:run_repeatedly(self.heartbeat)
+  self:run_repeatedly(self.tick)
 end
 
 ---All is committed by now, so one entry frees every partition.
 ---@package
 function Member:leave()
-  -- Once the work in hand is given up, the end does not wait for servers that may be silent.
-  self.is_over, self.roster.jetstream.is_routine = true, lifecycle.reached.release
-  if self.valid_until then pcall(self.roster.announce, self.roster, self.id, { life = self.life, lease = 0 }) end
+  -- A forced shutdown does not wait for servers that may be silent.
+  self.is_over, self.leases.jetstream.is_routine = true, lifecycle.reached.release
+  if self.valid_until then pcall(self.leases.announce, self.leases, self.id, { life = self.epoch, lease = 0 }) end
 end
 
 ---@param tell eddy.Tell
@@ -241,13 +243,13 @@ function Member.new(tell)
   local self = setmetatable({
     tell = tell,
     jetstream = jetstream,
-    roster = Roster.new(JetStream.new(settings.url, jetstream.name, "drain")),
+    leases = LeaseTable.new(JetStream.new(settings.url, jetstream.name, "drain")),
     id = jetstream.link.id,
-    life = 1,
+    epoch = 1,
     outage = require("eddy.runtime.outage").new "the cluster",
     spaces = "",
     valid_until = false,
-    tenures = {},
+    partitions = {},
     known = "",
     is_over = false,
   }, Member)

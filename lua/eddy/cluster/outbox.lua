@@ -9,7 +9,7 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local names = require "eddy.connectors.nats.names"
 local settings = require "eddy.cluster.settings"
-local share = require "eddy.cluster.share"
+local assignment = require "eddy.cluster.assignment"
 local wait = require "eddy.runtime.wait"
 
 -- A message costs far more than an event, so under load the next round is given time to fill.
@@ -72,7 +72,7 @@ local function open(loop, results)
   local function deliver_all(lines)
     local batches, refusals = {}, {}
     if #lines == 0 then return refusals end
-    share.await_joined()
+    assignment.await_joined()
     jetstream:connect()
     for place, line in ipairs(lines) do
       local number = line:sub(1, #START) == START

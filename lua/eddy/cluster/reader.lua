@@ -1,7 +1,7 @@
 -- The keeper of a `nats:` source whose order matters. Only the owner of one partition reads it, and that one gives the
 -- messages strictly in sequence: what JetStream has delivered to another, or to nobody, it reads from the stream.
 local Keeper = require "eddy.connectors.nats.lease_holder"
-local Ledger = require "eddy.cluster.ledger"
+local StateLog = require "eddy.cluster.state_log"
 local store = require "eddy.store.state"
 local wait = require "eddy.runtime.wait"
 
@@ -9,7 +9,7 @@ local PAUSE_MS, WINDOW = 100, 256
 
 ---@class eddy.OrderedKeeper: eddy.NatsKeeper
 ---@field partition integer
----@field tenure eddy.PartitionLedger|false the one under which the rest was learnt
+---@field tenure eddy.StateLog|false the one under which the rest was learnt
 ---@field cursor integer the last sequence that it has given
 ---@field delivered integer the last that the consumer is known to have given anyone
 ---@field number integer that of the last delivery that it saw
@@ -85,7 +85,7 @@ end
 ---@return boolean has_more
 function Reader:pull(count)
   self.consumer:find()
-  local tenure = Ledger.claimed[self.partition] or false
+  local tenure = StateLog.claimed[self.partition] or false
   if tenure ~= self.tenure then self.tenure = false end
   if not tenure then
     wait.sleep(PAUSE_MS, "the cluster")

@@ -25,6 +25,8 @@ local function place(kind)
   return { stream = ("eddy-%s-%s"):format(app, kind), prefix = ("eddy.%s.%s."):format(app, kind) }
 end
 
+local live_prefix = place("live").prefix
+
 return {
   url = require("eddy.connectors.nats.server").check("--cluster", url),
   app = app,
@@ -34,6 +36,9 @@ return {
   state = place "state",
   calls = place "calls",
   inboxes = place "inboxes",
-  ---Of the subjects that no stream stores.
-  live_prefix = place("live").prefix,
+  ---No stream stores the rest.
+  live_prefix = live_prefix,
+  actors_prefix = live_prefix .. "actors.",
+  answers_prefix = live_prefix .. "answers.",
+  broadcasts = live_prefix .. "broadcasts",
 }

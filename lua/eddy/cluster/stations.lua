@@ -3,11 +3,11 @@
 -- Partitions are read at different paces, and one that was just taken over is seconds behind. So each keeps its own
 -- time, or the others would make its events late.
 local Station = require "eddy.rule.rule_set"
-local board = require "eddy.cluster.board"
+local ownership = require "eddy.cluster.ownership"
 local clock = require "eddy.runtime.clock"
 local flow = require "eddy.flow"
 local lifecycle = require "eddy.runtime.lifecycle"
-local share = require "eddy.cluster.share"
+local assignment = require "eddy.cluster.assignment"
 local wait = require "eddy.runtime.wait"
 
 -- How soon a partition's alarm is set while the others keep the loop busy.
@@ -64,7 +64,7 @@ function Stations:open()
     self:arrange(station)
   end
   if not is_first then return end
-  share.manage(self)
+  assignment.manage(self)
   self:go_round()
 end
 
@@ -75,7 +75,7 @@ function Stations:take_up(numbers)
       local feed = self.loop.inlet.feed --[[@as eddy.PartitionFeed|false]]
       return feed and feed:is_silent(number)
     end
-    local function is_held() return board.holds(number) end
+    local function is_held() return ownership.holds(number) end
     self.by_partition[number] = Station.new(self.loop, { number = number, is_held = is_held, is_silent = is_silent })
     self:arrange(self.by_partition[number])
   end

@@ -8,7 +8,7 @@ local wait = require "eddy.runtime.wait"
 local NS_A_MS, MOST_PENDING = 1e6, 1000000
 -- A pull cannot be called off without losing what is on its way, so a shutdown waits for this long.
 local LONG_PULL_MS = 250
-local PATIENCE_MS, PULL_BYTES, NO_MESSAGES, PULL_ENDED, CONFLICT = 2000, 8 * 1024 * 1024, 404, 408, 409
+local PULL_BYTES, NO_MESSAGES, PULL_ENDED, CONFLICT = 8 * 1024 * 1024, 404, 408, 409
 
 ---@class eddy.NatsDelivery
 ---@field sequence integer in the stream
@@ -141,9 +141,7 @@ function Consumer:try_pull(count, lingers)
     lingers and not cell.is_virtual and LONG_PULL_MS * NS_A_MS or 0
   )
   if link:publish(("$JS.API.CONSUMER.MSG.NEXT.%s.%s"):format(self.stream, self.name), request, self.pull_reply) then
-    link.listeners[self.changed], cell.load.io = true, cell.load.io + 1
-    pcall(self.changed.wait, self.changed, "a pull", PATIENCE_MS)
-    link.listeners[self.changed], cell.load.io = nil, cell.load.io - 1
+    link:await(self.changed)
   end
   if #self.arrived > 0 or self.pull_status == NO_MESSAGES or self.pull_status == PULL_ENDED then return nil end
   self.is_found = false

@@ -7,7 +7,7 @@ local errors = require "eddy.base.errors"
 local json = require "eddy.json"
 local names = require "eddy.connectors.nats.names"
 
-local REPLICAS, TRIES_FOR_REPLICAS, UNAVAILABLE = 3, 8, 503
+local REPLICAS, TRIES_FOR_REPLICAS, UNAVAILABLE, LONGEST_PAUSE_MS = 3, 8, 503, 400
 -- For a moment, some servers deny a stream that another process is making.
 local NEW_STREAM_MS = 5000
 
@@ -43,18 +43,19 @@ JetStream.CODES = CODES
 ---@param outage? eddy.Outage to share
 ---@return eddy.JetStream
 function JetStream.new(url, name, last_phase, outage)
-  local self = { link = Link.to(url), name = name, last_phase = last_phase, outage = outage or Outage.new(name) }
+  outage = outage or Outage.new(name, { longest_pause_ms = LONGEST_PAUSE_MS })
+  local self = { link = Link.to(url), name = name, last_phase = last_phase, outage = outage }
   return setmetatable(self, JetStream)
 end
 
 ---Calls `try` until it gives no cause of failure.
----@param try fun(): string?
+---@param try fun(): string?, any
+---@return any result of the last try
 function JetStream:persist(try)
-  for failures = 1, math.huge do
-    local cause = try()
-    if not cause then return self.outage:finish() end
-    self.outage:pause(cause, math.min(failures, 4), self.last_phase)
-  end
+  return self.outage:retry(function()
+    local cause, result = try()
+    return cause, not cause and result or nil
+  end, self.last_phase)
 end
 
 function JetStream:connect()
@@ -101,15 +102,11 @@ end
 ---@param ... integer the `err_code`s to return
 ---@return table answer
 function JetStream:send(request, ...)
-  local expected, cause, answer = {}, nil, nil
+  local expected = {}
   for _, code in ipairs { ... } do
     expected[code] = true
   end
-  self:persist(function()
-    cause, answer = self:try(request, expected)
-    return cause
-  end)
-  return answer --[[@as table]]
+  return self:persist(function() return self:try(request, expected) end)
 end
 
 ---@param operation string such as "STREAM.INFO.orders"

@@ -40,7 +40,7 @@ local LAST_PATIENCE_MS = 500
 ---@field id string no other link has it
 ---@field name string its servers, for messages
 ---@field most_bytes integer of a body, leaving room for headers; known once it has connected
----@field listeners table<eddy.Signal, boolean> each is notified when what it waits for will not come
+---@field private listeners table<eddy.Signal, boolean> those in `await`
 ---@field private url string
 ---@field private handle ffi.cdata*
 ---@field package state "new"|"connecting"|"connected"|"refused"
@@ -56,7 +56,7 @@ Link.__index = Link
 
 ---@type table<string, eddy.NatsLink>
 local links = {}
-local taken_size = ffi.new "size_t[1]"
+local taken_size, in_flight = ffi.new "size_t[1]", require("eddy.runtime.keepalive").new "io"
 
 ---@param round eddy.NatsRound
 ---@param cause? string
@@ -103,7 +103,7 @@ function Link:take_answer(body, subject, status)
 end
 
 ---@package
-function Link:disappoint()
+function Link:wake_listeners()
   for signal in pairs(self.listeners) do
     signal:notify()
   end
@@ -117,9 +117,9 @@ function Link:hear(news)
     for round in pairs(self.rounds) do
       finish(round, "the connection to " .. self.name .. " was lost")
     end
-    return self:disappoint()
+    return self:wake_listeners()
   end
-  cell.load.io = cell.load.io - 1
+  in_flight:add(-1)
   self.state = news == C.NATS_LINK_CONNECTED and "connected" or news == C.NATS_LINK_REFUSED and "refused" or "new"
   self.changed:notify()
   if self.state ~= "connected" then return end
@@ -172,7 +172,8 @@ function Link:connect()
   if self.handle == nil then errors.raise("io", "NATS needs the library libnats, which is not installed") end
   if self.state == "new" then
     local settings, anchors = server.settings(self.url)
-    self.state, cell.load.io, self.anchors = "connecting", cell.load.io + 1, anchors
+    self.state, self.anchors = "connecting", anchors
+    in_flight:add(1)
     C.nats_link_connect(self.handle, settings)
   end
   if self.state == "connecting" then self.changed:wait "connecting to NATS" end
@@ -207,6 +208,16 @@ end
 function Link:publish(subject, body, reply)
   return self.state == "connected"
     and C.nats_link_publish(self.handle, subject, reply, body, #body, nil, nil) == C.NATS_LINK_SENT
+end
+
+---Waits for the signal as for a reply, and so no longer than the connection or the patience lasts.
+---@param signal eddy.Signal
+function Link:await(signal)
+  self.listeners[signal] = true
+  in_flight:add(1)
+  pcall(signal.wait, signal, "a reply from NATS", lifecycle.reached.release and LAST_PATIENCE_MS or PATIENCE_MS)
+  self.listeners[signal] = nil
+  in_flight:add(-1)
 end
 
 ---@param round eddy.NatsRound
@@ -245,11 +256,13 @@ function Link:exchange(requests, is_routine)
   local outcome, ok, err = self:send(requests, round), true, nil
   if outcome == C.NATS_LINK_SENT then
     local weight = is_routine and 0 or 1
-    self.rounds[round], cell.load.io = true, cell.load.io + weight
+    self.rounds[round] = true
+    in_flight:add(weight)
     -- Not at once: the process may have been frozen while it sent, and only a fiber that waits can be woken.
     round.alarm = clock.alarm(LAST_PATIENCE_MS, check_patience, round, true)
     ok, err = pcall(fiber.suspend, waiter, function() round.waiter = false end)
-    self.rounds[round], cell.load.io = nil, cell.load.io - weight
+    self.rounds[round] = nil
+    in_flight:add(-weight)
     if round.alarm then clock.clear(round.alarm) end
   end
   for index = 1, round.left > 0 and #requests or 0 do
@@ -271,21 +284,21 @@ function Link:close()
 end
 
 ---An attempt to connect cannot be cut short, and ends by itself.
-local function excuse_connecting()
+local function count_connecting_as_progress()
   for _, link in pairs(links) do
     if link.state == "connecting" then watchdog.note_progress() end
   end
-  clock.alarm(LAST_PATIENCE_MS, excuse_connecting, nil, true)
+  clock.alarm(LAST_PATIENCE_MS, count_connecting_as_progress, nil, true)
 end
 
 lifecycle.on("release", function()
-  excuse_connecting()
+  count_connecting_as_progress()
   for _, link in pairs(links) do
     for round in pairs(link.rounds) do
       if round.alarm then clock.clear(round.alarm) end
       check_patience(round)
     end
-    clock.alarm(LAST_PATIENCE_MS, link.disappoint, link, true)
+    clock.alarm(LAST_PATIENCE_MS, link.wake_listeners, link, true)
   end
 end)
 

@@ -10,6 +10,12 @@ local FILES =
 
 local server = {}
 
+---@type string?
+local default_url
+
+---@param url string the servers to use if NATS_URL is not set
+function server.set_default(url) default_url = url end
+
 ---@param name string
 ---@return string?
 local function variable(name)
@@ -60,8 +66,7 @@ end
 function server.of_addresses(address)
   local url = variable "NATS_URL"
   if url then return server.check("NATS_URL", url) end
-  if require("eddy.runtime.invocation").value "cluster" then return require("eddy.cluster.settings").url end
-  return errors.raise("invalid", "%s needs NATS_URL, such as nats://127.0.0.1:4222", address)
+  return default_url or errors.raise("invalid", "%s needs NATS_URL, such as nats://127.0.0.1:4222", address)
 end
 
 ---@param url string

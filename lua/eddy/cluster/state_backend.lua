@@ -1,17 +1,17 @@
--- State in JetStream, as `eddy.store.state` asks for it. Any cell reaches a partition's ledger by mail.
+-- State in JetStream, as `eddy.store.state` asks for it. Any cell reaches a partition's log by mail.
 local Deque = require "eddy.base.deque"
-local Ledger = require "eddy.cluster.ledger"
+local StateLog = require "eddy.cluster.state_log"
 local cell = require "eddy.runtime.cell"
 local future = require "eddy.runtime.future"
 local mail = require "eddy.runtime.mail"
 local scheduler = require "eddy.runtime.scheduler"
 
 ---@param number integer
----@param writer? string the tenure that the caller knows
----@return eddy.PartitionLedger?
-local function ledger_of(number, writer)
-  local ledger = Ledger.claimed[number]
-  return ledger and (not writer or ledger.writer == writer) and ledger or nil
+---@param writer? string that of the log which the caller opened
+---@return eddy.StateLog?
+local function log_of(number, writer)
+  local log = StateLog.claimed[number]
+  return log and (not writer or log.writer == writer) and log or nil
 end
 
 ---@class eddy.ClusterPartition: eddy.StatePartition
@@ -26,33 +26,34 @@ end
 local Partition = {}
 Partition.__index = Partition
 
-local awaited = require("eddy.base.slots").new()
+local awaited, in_flight = require("eddy.base.slots").new(), require("eddy.runtime.keepalive").new "work"
 
-local confirm = mail.route("eddy.cluster.state#confirm", function(_, ticket, err)
+local confirm = mail.route("eddy.cluster.state_backend#confirm", function(_, ticket, err)
   local self = awaited:remove(ticket)
-  self.failure, cell.load.work = self.failure or err or false, cell.load.work - 1
+  self.failure = self.failure or err or false
+  in_flight:add(-1)
   for _, callback in ipairs(self.sent:pop()) do
     callback(self.failure or nil)
   end
 end)
 
-local send_changes = mail.route("eddy.cluster.state", function(from, ticket, number, writer, changes)
-  local ledger = ledger_of(number, writer)
-  if not ledger then return confirm(from, ticket, Ledger.refusal(number)) end
-  ledger:add(changes, function(err) confirm(from, ticket, err) end)
+local send_changes = mail.route("eddy.cluster.state_backend", function(from, ticket, number, writer, changes)
+  local log = log_of(number, writer)
+  if not log then return confirm(from, ticket, StateLog.refusal(number)) end
+  log:add(changes, function(err) confirm(from, ticket, err) end)
 end)
 
 local ask_writer = mail.procedure(
-  "eddy.cluster.state#open",
+  "eddy.cluster.state_backend#open",
   "opening a partition",
-  function(number) return (ledger_of(number) or error(Ledger.refusal(number))).writer end
+  function(number) return (log_of(number) or error(StateLog.refusal(number))).writer end
 )
 
 local ask_values = mail.procedure(
-  "eddy.cluster.state#list",
+  "eddy.cluster.state_backend#list",
   "reading state",
   function(number, writer, space, first, last)
-    local values, found = (ledger_of(number, writer) or error(Ledger.refusal(number))).spaces[space] or {}, {}
+    local values, found = (log_of(number, writer) or error(StateLog.refusal(number))).spaces[space] or {}, {}
     if first and first == last then return { [first] = values[first] } end
     for key, value in pairs(values) do
       if key >= (first or key) and key <= (last or key) then found[key] = value end
@@ -64,7 +65,7 @@ local ask_values = mail.procedure(
 ---@type eddy.ClusterPartition[]
 local due = {}
 
----All of a cell's changes to a partition go in one letter, whatever their space, and so in one commit.
+---All of a cell's changes to a partition go in one piece of mail, whatever their space, and so in one commit.
 local function send_due()
   local home, changes = scheduler.service_cell(), {}
   for _, self in ipairs(due) do
@@ -72,7 +73,8 @@ local function send_due()
   end
   for _, self in ipairs(due) do
     self.sent:push(self.callbacks)
-    self.callbacks, self.is_due, cell.load.work = {}, false, cell.load.work + 1
+    self.callbacks, self.is_due = {}, false
+    in_flight:add(1)
     send_changes(home, awaited:add(self), self.number, self.writer, changes[self.writer])
     changes[self.writer] = ""
   end
@@ -129,5 +131,5 @@ return {
       is_due = false,
     }, Partition)
   end,
-  manage = function(holder) require("eddy.cluster.share").manage(holder) end,
+  manage = function(holder) require("eddy.cluster.assignment").manage(holder) end,
 }

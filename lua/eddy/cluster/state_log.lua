@@ -5,20 +5,20 @@
 --
 -- A record is stored only if it follows the last one that its writer knows. So once a new owner has added its first,
 -- every write of the former one is refused. A commit counts only if its last record is there.
+local GroupCommit = require "eddy.runtime.group_commit"
 local JetStream = require "eddy.connectors.nats.jetstream"
 local errors = require "eddy.base.errors"
 local new_buffer = require("string.buffer").new
 local settings = require "eddy.cluster.settings"
 local store = require "eddy.store.state"
-local work = require("eddy.runtime.service").work
 
 local FORMAT, STREAM, HEAD_BYTES = "1", settings.state.stream, 64
 -- A log is replaced by a snapshot once it has grown by the size of the state; a record counts for at least this much,
 -- since the next owner needs a round trip for each.
 local RECORD_COST, LEAST_GROWTH = 4096, 1024 * 1024
 
----@class eddy.PartitionLedger
----@field writer string names this tenure
+---@class eddy.StateLog
+---@field writer string differs each time that a process acquires the partition
 ---@field spaces table<string, table<string, string>>
 ---@field failure eddy.Error|false
 ---@field private jetstream eddy.JetStream
@@ -32,25 +32,25 @@ local RECORD_COST, LEAST_GROWTH = 4096, 1024 * 1024
 ---@field private growth integer since the last snapshot
 ---@field private changes string.buffer
 ---@field private callbacks eddy.CommitCallback[]
----@field private is_committing boolean
-local Ledger = {}
-Ledger.__index = Ledger
+---@field private commits eddy.GroupCommit
+local StateLog = {}
+StateLog.__index = StateLog
 
 ---Those that this process has claimed, by partition.
----@type table<integer, eddy.PartitionLedger>
-Ledger.claimed = {}
+---@type table<integer, eddy.StateLog>
+StateLog.claimed = {}
 
 ---@param number integer
 ---@return eddy.Error
-function Ledger.refusal(number) return store.refusal(("partition %d is no longer this process's"):format(number)) end
+function StateLog.refusal(number) return store.refusal(("partition %d is no longer this process's"):format(number)) end
 
 ---@param jetstream eddy.JetStream
 ---@param number integer
 ---@param is_valid fun(): boolean whether its lease holds
 ---@param on_refused fun()
----@return eddy.PartitionLedger
-function Ledger.new(jetstream, number, is_valid, on_refused)
-  return setmetatable({
+---@return eddy.StateLog
+function StateLog.new(jetstream, number, is_valid, on_refused)
+  local self = setmetatable({
     jetstream = jetstream,
     number = number,
     subject = settings.state.prefix .. number,
@@ -63,14 +63,15 @@ function Ledger.new(jetstream, number, is_valid, on_refused)
     growth = 0,
     changes = new_buffer(),
     callbacks = {},
-    is_committing = false,
     failure = false,
-  }, Ledger)
+  }, StateLog)
+  self.commits = GroupCommit.new(self.commit_round, self)
+  return self
 end
 
 ---@private
 ---@param bytes string
-function Ledger:apply(bytes)
+function StateLog:apply(bytes)
   local changes = new_buffer():set(bytes)
   while #changes > 0 do
     local space, key, value = changes:decode(), changes:decode(), changes:decode()
@@ -84,7 +85,7 @@ end
 ---One try at reading on to the end of the log.
 ---@private
 ---@return string? cause
-function Ledger:catch_up()
+function StateLog:catch_up()
   while self.is_valid() do
     local cause, records = self.jetstream:try_read(STREAM, self.subject, self.sequence, 1)
     local record = records[1]
@@ -110,14 +111,12 @@ end
 ---@private
 ---@param record string
 ---@return boolean was_stored false if another has written since
-function Ledger:append(record)
-  local request, cause, answer = JetStream.swap(self.subject, self.sequence, record), nil, nil
-  self.jetstream:persist(function()
-    if not self.is_valid() then error(Ledger.refusal(self.number)) end
-    cause, answer = self.jetstream:try(request, { [JetStream.CODES.WRONG_SEQUENCE] = true })
-    return cause
+function StateLog:append(record)
+  local request = JetStream.swap(self.subject, self.sequence, record)
+  local answer = self.jetstream:persist(function()
+    if not self.is_valid() then error(StateLog.refusal(self.number)) end
+    return self.jetstream:try(request, { [JetStream.CODES.WRONG_SEQUENCE] = true })
   end)
-  ---@cast answer table
   if not answer.error and not answer.duplicate then
     self.sequence = answer.seq
     return true
@@ -133,7 +132,7 @@ end
 ---@param kind "S"|"C"
 ---@param bytes string.buffer is emptied
 ---@return integer? # the sequence of its first record; nil if another has written since
-function Ledger:write(kind, bytes)
+function StateLog:write(kind, bytes)
   local first
   repeat
     local part = bytes:get(self.jetstream.link.most_bytes - HEAD_BYTES)
@@ -148,24 +147,24 @@ function Ledger:write(kind, bytes)
 end
 
 ---Loads the state, and shuts the former owner out. Raises a refusal if the lease ends first.
-function Ledger:claim()
+function StateLog:claim()
   self.jetstream:persist(function()
     local cause = self:catch_up()
     if cause then return cause end
     return not self:write("C", new_buffer()) and ("another process still writes partition %d"):format(self.number)
       or nil
   end)
-  if not self.failure then Ledger.claimed[self.number] = self end
+  if not self.failure then StateLog.claimed[self.number] = self end
 end
 
-function Ledger:revoke()
-  self.failure = self.failure or Ledger.refusal(self.number)
-  if Ledger.claimed[self.number] == self then Ledger.claimed[self.number] = nil end
+function StateLog:revoke()
+  self.failure = self.failure or StateLog.refusal(self.number)
+  if StateLog.claimed[self.number] == self then StateLog.claimed[self.number] = nil end
 end
 
 ---@private
 ---@return string.buffer
-function Ledger:snapshot()
+function StateLog:snapshot()
   local bytes = new_buffer()
   for space, values in pairs(self.spaces) do
     for key, value in pairs(values) do
@@ -176,46 +175,38 @@ function Ledger:snapshot()
 end
 
 ---@private
-function Ledger:commit()
+function StateLog:commit()
   local changes, is_snapshot = self.changes, self.growth > self.size + LEAST_GROWTH
-  if #changes == 0 then return end
+  if #changes == 0 or self.failure then return end
   self.changes = new_buffer()
   local first = self:write(is_snapshot and "S" or "C", is_snapshot and self:snapshot() or changes)
-  if not first then error(Ledger.refusal(self.number)) end
+  if not first then error(StateLog.refusal(self.number)) end
   if not is_snapshot then return end
   self.growth = 0
   self.jetstream:purge(STREAM, self.subject, first)
 end
 
 ---@private
-function Ledger:commit_all()
-  while #self.callbacks > 0 do
-    local callbacks = self.callbacks
-    self.callbacks = {}
-    local ok, err = true, nil
-    if not self.failure then
-      ok, err = xpcall(self.commit, errors.capture, self)
-    end
-    if not ok then
-      self.failure = errors.capture(err)
-      self.on_refused()
-    end
-    for _, callback in ipairs(callbacks) do
-      callback(self.failure or nil)
-    end
+function StateLog:commit_round()
+  local callbacks = self.callbacks
+  self.callbacks = {}
+  local ok, err = xpcall(self.commit, errors.capture, self)
+  if not ok then
+    self.failure = errors.capture(err)
+    self.on_refused()
   end
-  self.is_committing = false
+  for _, callback in ipairs(callbacks) do
+    callback(self.failure or nil)
+  end
 end
 
----What arrives during one commit goes in the next.
 ---@param changes string as in a record
 ---@param callback eddy.CommitCallback
-function Ledger:add(changes, callback)
+function StateLog:add(changes, callback)
   self:apply(changes)
   self.changes:put(changes)
   self.callbacks[#self.callbacks + 1] = callback
-  if not self.is_committing then work(self.commit_all, self) end
-  self.is_committing = true
+  self.commits:request()
 end
 
-return Ledger
+return StateLog

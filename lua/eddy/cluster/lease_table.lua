@@ -1,7 +1,7 @@
 -- The app's key-value bucket, as this process last read it.
 --
---   member.ID      { life, lease, spaces }   written again and again; a process begins a new life when its lease lapses
---   partition.N    { id, life } or {}        the lease of a partition, which lasts as long as that life
+--   member.ID      { life, lease, spaces }   renewed all the time; `life` is the member's epoch
+--   partition.N    { id, life } or {}        the lease of a partition, which lasts as long as that epoch
 --
 -- No two clocks are compared: a member is dead once its entry has stood for its whole lease by the reader's own.
 local clock = require "eddy.runtime.clock"
@@ -22,17 +22,17 @@ local STREAM, PREFIX = settings.leases.stream, settings.leases.prefix
 ---@field life? integer
 ---@field revision integer
 
----@class eddy.ClusterRoster
+---@class eddy.LeaseTable
 ---@field members table<string, eddy.MemberEntry>
 ---@field partitions table<integer, eddy.PartitionEntry>
 ---@field jetstream eddy.JetStream
 ---@field private sequence integer
 ---@field private as_of number it has every entry that was written before then
-local Roster = {}
-Roster.__index = Roster
+local LeaseTable = {}
+LeaseTable.__index = LeaseTable
 
 ---The form that NATS's clients give a bucket.
-Roster.CONFIG = {
+LeaseTable.CONFIG = {
   name = STREAM,
   subjects = { PREFIX .. ">" },
   max_msgs_per_subject = 1,
@@ -42,15 +42,15 @@ Roster.CONFIG = {
 }
 
 ---@param jetstream eddy.JetStream
----@return eddy.ClusterRoster
-function Roster.new(jetstream)
+---@return eddy.LeaseTable
+function LeaseTable.new(jetstream)
   jetstream.is_routine = true
-  return setmetatable({ jetstream = jetstream, members = {}, partitions = {}, sequence = 0, as_of = 0 }, Roster)
+  return setmetatable({ jetstream = jetstream, members = {}, partitions = {}, sequence = 0, as_of = 0 }, LeaseTable)
 end
 
 ---@private
 ---@param message eddy.StoredMessage
-function Roster:note(message)
+function LeaseTable:note(message)
   local kind, name = message.subject:sub(#PREFIX + 1):match "^(%l+)%.(.*)$"
   -- An entry that someone has deleted has no body.
   local entry = message.body == "" and { life = math.huge, lease = 0 } or json.decode(message.body)
@@ -61,7 +61,7 @@ end
 
 ---One try.
 ---@return string? cause
-function Roster:refresh()
+function LeaseTable:refresh()
   local began_at, window = clock.real(), 2
   repeat
     local cause, messages, is_all = self.jetstream:try_read(STREAM, PREFIX .. ">", self.sequence, window)
@@ -76,13 +76,13 @@ end
 
 ---@param id? string
 ---@return boolean
-function Roster:is_alive(id)
+function LeaseTable:is_alive(id)
   local member = self.members[id]
   return member ~= nil and member.lease > 0 and self.as_of < member.seen_at + member.lease
 end
 
 ---@return string[] ids sorted
-function Roster:living()
+function LeaseTable:living()
   local ids = {}
   for id in pairs(self.members) do
     if self:is_alive(id) then ids[#ids + 1] = id end
@@ -93,8 +93,8 @@ end
 
 ---@param number integer
 ---@return string? id
----@return integer? life
-function Roster:owner(number)
+---@return integer? epoch
+function LeaseTable:owner(number)
   local entry = self.partitions[number]
   if entry and self:is_alive(entry.id) and self.members[entry.id].life <= entry.life then
     return entry.id, entry.life
@@ -103,7 +103,7 @@ end
 
 ---One try, which succeeds only if the entry is as it was last read. The next `refresh` tells.
 ---@param changes table<integer, table> by partition
-function Roster:propose(changes)
+function LeaseTable:propose(changes)
   local requests = {}
   for number, entry in pairs(changes) do
     local known = self.partitions[number]
@@ -117,13 +117,13 @@ end
 ---@param id string
 ---@param entry table
 ---@return string? cause
-function Roster:announce(id, entry)
+function LeaseTable:announce(id, entry)
   return (self.jetstream:try { subject = PREFIX .. "member." .. id, body = json.encode(entry) })
 end
 
 ---Forgets those that have been dead for long enough that everyone has seen it.
 ---@param should_purge boolean and removes their entries
-function Roster:sweep(should_purge)
+function LeaseTable:sweep(should_purge)
   for id, member in pairs(self.members) do
     if self.as_of > member.seen_at + member.lease + 2 * settings.lease_ms then
       self.members[id] = nil
@@ -132,4 +132,4 @@ function Roster:sweep(should_purge)
   end
 end
 
-return Roster
+return LeaseTable

@@ -1,5 +1,5 @@
--- The last message that a partition's door took from each sender. A sender that gets no reply sends its batch again,
--- perhaps to the next owner, so this moves with the partition's state.
+-- The serial of the last message that a partition's actors got from each sender. A sender that gets no reply sends its
+-- batch again, perhaps to the next owner, so the serials are part of the partition's state.
 local clock = require "eddy.runtime.clock"
 local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store.state"
@@ -8,18 +8,18 @@ local work = require("eddy.runtime.service").work
 -- Each run of each process is a new sender, so those that have been silent for this long are forgotten.
 local SPACE, KEPT_MS = "receipts", 24 * 3600 * 1000
 
----@class eddy.Receipts
+---@class eddy.SeenMessages
 ---@field private state eddy.StatePartition
 ---@field private serials table<string, integer> by sender
 ---@field private unsaved table<string, boolean>
 ---@field private is_due? boolean a save is about to run
-local Receipts = {}
-Receipts.__index = Receipts
+local SeenMessages = {}
+SeenMessages.__index = SeenMessages
 
 ---@param number integer
----@return eddy.Receipts
-function Receipts.open(number)
-  local self = setmetatable({ state = store.open(SPACE, number), serials = {}, unsaved = {} }, Receipts)
+---@return eddy.SeenMessages
+function SeenMessages.open(number)
+  local self = setmetatable({ state = store.open(SPACE, number), serials = {}, unsaved = {} }, SeenMessages)
   for from, stored in pairs(self.state:list()) do
     local serial, time = stored:match "^(%d+) (%d+)$"
     if clock.now() - tonumber(time) < KEPT_MS then
@@ -31,7 +31,7 @@ function Receipts.open(number)
   return self
 end
 
-function Receipts:save()
+function SeenMessages:save()
   self.is_due = false
   for from in pairs(self.unsaved) do
     self.state:put(from, ("%d %d"):format(self.serials[from], clock.now()))
@@ -41,21 +41,21 @@ end
 
 ---@param from string
 ---@param serial integer
----@param is_lasting boolean the message's effect may outlive this process, so its receipt must too
+---@param is_durable boolean the message's effect may outlive this process, so its serial must too
 ---@return boolean is_new
-function Receipts:sign(from, serial, is_lasting)
+function SeenMessages:add(from, serial, is_durable)
   if serial <= (self.serials[from] or 0) then return false end
   self.serials[from], self.unsaved[from] = serial, true
-  if (is_lasting or lifecycle.reached.stop) and not self.is_due then
+  if (is_durable or lifecycle.reached.stop) and not self.is_due then
     self.is_due = true
     work(self.save, self)
   end
   return true
 end
 
-function Receipts:close()
+function SeenMessages:close()
   self:save()
   self.state:close()
 end
 
-return Receipts
+return SeenMessages

@@ -1,18 +1,18 @@
 local cluster = require "spec.support.cluster"
 
-describe("a partition's ledger", function()
+describe("a partition's log", function()
   it("loads a commit of several records whole, although reads fail between them", function()
     local result = cluster.run(
       [[
-      local JetStream, Ledger = require "eddy.connectors.nats.jetstream", require "eddy.cluster.ledger"
+      local JetStream, StateLog = require "eddy.connectors.nats.jetstream", require "eddy.cluster.state_log"
       local settings = require "eddy.cluster.settings"
       eddy.main(function()
         local jetstream, is_stored = JetStream.new(settings.url, "the spec", "release"), false
         jetstream:make_stream { name = settings.state.stream, subjects = { settings.state.prefix .. ">" } }
         local function claim()
-          local ledger = Ledger.new(jetstream, 0, function() return true end, error)
-          ledger:claim()
-          return ledger
+          local log = StateLog.new(jetstream, 0, function() return true end, error)
+          log:claim()
+          return log
         end
         local changes = require("string.buffer").new():encode("space"):encode("key"):encode(("x"):rep(2500000))
         claim():add(changes:get(), function() is_stored = true end)

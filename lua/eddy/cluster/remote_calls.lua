@@ -2,34 +2,36 @@
 --
 --   a message = the sender's link, then { count, channel, method, arguments... } for each call
 local Deque = require "eddy.base.deque"
+local GroupCommit = require "eddy.runtime.group_commit"
 local JetStream = require "eddy.connectors.nats.jetstream"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
 local guard = require "eddy.runtime.guard"
 local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
-local parcel = require "eddy.cluster.parcel"
+local packing = require "eddy.cluster.packing"
 local settings = require "eddy.cluster.settings"
 local wait = require "eddy.runtime.wait"
 local work = require("eddy.runtime.service").work
 
-local STREAM, SUBJECT, BELL = settings.calls.stream, settings.calls.prefix .. "all", settings.live_prefix .. "calls"
-local KEPT_NS, MOST_QUEUED_BYTES, PATROL_MS, WINDOW = 10 * 60 * 1e9, 4 * 1024 * 1024, 1000, 8
+local STREAM, SUBJECT, NEWS = settings.calls.stream, settings.calls.prefix .. "all", settings.live_prefix .. "calls"
+local KEPT_NS, MOST_QUEUED_BYTES, POLL_MS, WINDOW = 10 * 60 * 1e9, 4 * 1024 * 1024, 1000, 8
 
-local relay = {}
+local remote_calls = {}
 
 local queue, queued_bytes, changed = Deque.new(), 0, wait.signal()
-local is_sending, is_reading, may_have = false, false, false
 ---@type eddy.JetStream, eddy.JetStream
 local reads, writes
----The last sequence that this process has no more use for; nil until it has joined.
+---The last sequence that this process has read; nil until it has joined.
 ---@type integer?
 local cursor
 
 ---@param run function
-local function work_or_abort(run)
-  work(run, nil, function(_, err) lifecycle.abort("channels cannot reach the cluster", err) end)
+local function run_or_abort(run)
+  local ok, err = xpcall(run, errors.capture)
+  if not ok then lifecycle.abort("channels cannot reach the cluster", errors.capture(err)) end
 end
 
 ---@param name string
@@ -41,7 +43,7 @@ local function deliver(name, method, ...)
   if not channel or not channel.methods[method] then return end
   channel.methods[method]:check(...)
   for _, tap in ipairs(channel.taps) do
-    if tap ~= relay.tap then tap:tell(name, method, ...) end
+    if tap ~= remote_calls.tap then tap:tell(name, method, ...) end
   end
   for _, subscriber in ipairs(channel.answers and {} or channel.subscribers) do
     subscriber.ref:tell(method, ...)
@@ -63,26 +65,21 @@ local function receive(stored)
 end
 
 local function read_all()
-  while may_have and not lifecycle.reached.drain and not lifecycle.reached.stop do
-    may_have = false
+  while not lifecycle.reached.drain and not lifecycle.reached.stop do
     local messages, is_all = reads:read(STREAM, SUBJECT, cursor --[[@as integer]], WINDOW)
     for _, stored in ipairs(messages) do
       receive(stored)
     end
-    may_have = may_have or not is_all
+    if is_all then return end
   end
-  is_reading = false
 end
 
-local function read_soon()
-  may_have = true
-  if not is_reading then work_or_abort(read_all) end
-  is_reading = true
-end
+local reading = GroupCommit.new(run_or_abort, read_all)
 
-local function patrol()
-  read_soon()
-  clock.alarm(PATROL_MS, patrol, nil, true)
+---The news that a call was stored may be lost.
+local function poll()
+  reading:request()
+  clock.alarm(POLL_MS, poll, nil, true)
 end
 
 local function send_all()
@@ -91,44 +88,44 @@ local function send_all()
   end
   while queue.count > 0 do
     local body = new_buffer():encode(writes.link.id)
-    for _, call in ipairs(parcel.fill(queue)) do
+    for _, call in ipairs(packing.take_batch(queue)) do
       body, queued_bytes = body:put(call.packed), queued_bytes - #call.packed
     end
     changed:notify()
     writes:send { subject = SUBJECT, body = body:tostring(), id = writes.link:unique() }
-    writes.link:publish(BELL, "")
+    writes.link:publish(NEWS, "")
   end
-  is_sending = false
 end
 
----What the actor that taps every channel does with a call.
+local sending = GroupCommit.new(run_or_abort, send_all)
+
+---The handler of the actor that taps every channel.
 ---@param ... any the channel's name, the method's, and the arguments
-function relay.send(_, ...)
-  local packed = parcel.pack { select("#", ...), ... }
+function remote_calls.send(_, ...)
+  local packed = packing.pack { select("#", ...), ... }
   while queued_bytes >= MOST_QUEUED_BYTES do
     changed:wait "a call to other processes"
   end
   queue:push { packed = packed }
   queued_bytes = queued_bytes + #packed
-  if not is_sending then work_or_abort(send_all) end
-  is_sending = true
+  sending:request()
 end
 
 ---Calling it again does nothing.
-function relay.launch()
+function remote_calls.launch()
   if reads then return end
   reads = JetStream.new(settings.url, "the cluster's channels", "drain")
   writes = JetStream.new(settings.url, reads.name, "release", reads.outage)
-  work_or_abort(function()
+  work(run_or_abort, function()
     reads:make_stream { name = STREAM, subjects = { SUBJECT }, max_age = KEPT_NS }
-    reads.link:subscribe(BELL, function()
-      if cursor then read_soon() end
+    reads.link:subscribe(NEWS, function()
+      if cursor then reading:request() end
     end)
     cursor = reads:call("STREAM.INFO." .. STREAM).state.last_seq
     require("eddy.runtime.log").info(("cluster %s carries this process's channels"):format(settings.app))
     changed:notify()
-    patrol()
+    poll()
   end)
 end
 
-return relay
+return remote_calls
