@@ -100,7 +100,7 @@ struct actor_registry {
   struct tree *tree;
   struct cell *cell;
   int32_t cell_id;
-  struct pulse *pulse;
+  struct heartbeat *heartbeat;
   struct activity *activity;
   struct bytes kinds; // by behaviour
 
@@ -109,7 +109,7 @@ struct actor_registry {
   int32_t free_envelope;
 
   struct actor *running;           // whose turn began last; NULL once that actor is gone
-  uint32_t init_beat;              // the pulse's beat when the last `init` began
+  uint32_t init_beat;              // the heartbeat's beat when the last `init` began
   struct spawn_stack *spawn_stack; // of that actor's family, or NULL
   struct actor **ready;            // a ring; an entry without a slot is a spawn stack's placeholder
   uint32_t ready_mask;

@@ -74,9 +74,9 @@ static inline int32_t begin(struct actor_registry *restrict registry, struct act
   registry->dispatch.slot = actor->slot;
   registry->dispatch.behaviour = actor->behaviour;
   // The watchdog's thread reads these.
-  struct pulse *pulse = registry->pulse;
-  __atomic_store_n(&pulse->kind, ((const int32_t *)registry->kinds.data)[actor->behaviour], __ATOMIC_RELAXED);
-  __atomic_store_n(&pulse->beat, pulse->beat + 1, __ATOMIC_RELAXED);
+  struct heartbeat *heartbeat = registry->heartbeat;
+  __atomic_store_n(&heartbeat->kind, ((const int32_t *)registry->kinds.data)[actor->behaviour], __ATOMIC_RELAXED);
+  __atomic_store_n(&heartbeat->beat, heartbeat->beat + 1, __ATOMIC_RELAXED);
   return step;
 }
 
@@ -111,7 +111,7 @@ __attribute__((noinline)) int32_t mailbox_begin_turn(struct actor_registry *regi
     actor->state &= ~STATE_QUEUED;
     if (step != STEP_NONE) begin(registry, actor, step);
     if (step == STEP_PICK) activity_count(registry->activity, actor);
-    if (step == STEP_INIT) registry->init_beat = registry->pulse->beat;
+    if (step == STEP_INIT) registry->init_beat = registry->heartbeat->beat;
     if (!may_yield) break;
   }
   return registry->dispatch.step;

@@ -13,12 +13,12 @@ enum {
   LONG_QUEUE = 16,
 };
 
-struct actor_registry *actor_registry_new(struct tree *tree, struct cell *cell, struct pulse *pulse) {
+struct actor_registry *actor_registry_new(struct tree *tree, struct cell *cell, struct heartbeat *heartbeat) {
   struct actor_registry *registry = memory_new(sizeof *registry);
   registry->tree = tree;
   registry->activity = activity_new(tree);
   registry->cell = cell;
-  registry->pulse = pulse;
+  registry->heartbeat = heartbeat;
   registry->cell_id = cell_id(cell);
   registry->envelopes = memory_new(FIRST_SIZE * sizeof *registry->envelopes);
   registry->ready = memory_new(FIRST_SIZE * sizeof(struct actor *));
@@ -140,7 +140,7 @@ int32_t mailbox_slot_of(const struct actor_registry *registry, const struct acto
 
 static void make_spawned_ready(struct actor_registry *registry, struct actor *actor) {
   bool may_wait = registry->spawn_stack || registry->dispatch.ready >= LONG_QUEUE;
-  if (!may_wait || registry->init_beat != registry->pulse->beat || (actor->state & STATE_IMMEDIATE)) {
+  if (!may_wait || registry->init_beat != registry->heartbeat->beat || (actor->state & STATE_IMMEDIATE)) {
     make_ready(registry, actor);
     return;
   }

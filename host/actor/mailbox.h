@@ -8,7 +8,7 @@
 
 #include "actor/tree.h"
 #include "cell/cell.h"
-#include "cell/pulse_ffi.h"
+#include "cell/heartbeat_ffi.h"
 
 #include "actor/mailbox_ffi.h"
 

@@ -57,8 +57,8 @@ enum mailbox_entry {
 enum mailbox_refusal { MAILBOX_CLOSED = -1, MAILBOX_FULL = -2, MAILBOX_RESERVED = -3 };
 
 // Lasts as long as its cell.
-struct actor_registry *actor_registry_new(struct tree *tree, struct cell *cell, struct pulse *pulse);
-// Each turn gives the watchdog's pulse a beat, and the kind that was set for its behaviour.
+struct actor_registry *actor_registry_new(struct tree *tree, struct cell *cell, struct heartbeat *heartbeat);
+// Each turn gives the watchdog's heartbeat a beat, and the kind that was set for its behaviour.
 void actor_registry_set_kind(struct actor_registry *registry, int32_t behaviour, int32_t kind);
 struct dispatch_state *actor_registry_dispatch_state(struct actor_registry *registry);
 

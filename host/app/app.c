@@ -1,17 +1,13 @@
 #include "app/app.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "actor/tree.h"
-#include "app/control.h"
-#include "app/rendezvous.h"
+#include "app/control_socket.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -25,7 +21,7 @@ enum { NOT_CHOSEN = -1 };
 struct app {
   const struct invocation *invocation;
   struct runtime *runtime;
-  struct control *control;
+  struct app_control control;
   struct writer *output;
   struct snapshots *snapshots;
   struct store *store;
@@ -90,7 +86,11 @@ struct runtime *app_runtime(struct app *app) {
 }
 
 struct inspector *app_inspector(struct app *app) {
-  return control_inspector(app->control);
+  return app->control.inspector;
+}
+
+void app_set_control(struct app *app, struct app_control control) {
+  app->control = control;
 }
 
 double app_started_ms(const struct app *app) {
@@ -113,7 +113,7 @@ int app_status(struct app *app) {
 }
 
 void app_shut_down(struct app *app, bool now) {
-  control_expect_end(app->control, now);
+  app->control.expect_end(app->control.self, now);
   cell_post(runtime_cell(app->runtime, 0), TOKEN_SHUTDOWN, now, NULL);
 }
 
@@ -130,34 +130,12 @@ void app_exit(struct app *app) {
   int error = writer_drain(app->output, false);
   if (error) app_lose_stdout(app, error);
   store_finish(app->store);
-  control_summarize(app->control, error != EPIPE);
-  rendezvous_close();
+  app->control.summarize(app->control.self, error != EPIPE);
+  control_socket_close();
   exit(app_status(app));
 }
 
-// Otherwise the first file opened would take the place of a closed one, and get the results or the log. Opened the
-// wrong way round, it fails as the closed one would.
-static void fill_standard_descriptors(void) {
-  for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
-    if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0) exit(EXIT_FAILED);
-  }
-}
-
-// Each cell and each connection takes descriptors, and the usual soft limit is only 1,024.
-static void allow_many_descriptors(void) {
-  struct rlimit limit;
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void app_run(const struct invocation *invocation, const char *data_folder, bool virtual_clock) {
-  fill_standard_descriptors();
-  allow_many_descriptors();
-  // Both come back as errors from the write that met them.
-  (void)signal(SIGPIPE, SIG_IGN);
-  (void)signal(SIGXFSZ, SIG_IGN);
-
+struct app *app_new(const struct invocation *invocation, const char *data_folder, bool virtual_clock) {
   struct app *app = memory_new(sizeof *app);
   app->invocation = invocation;
   app->chosen_status = NOT_CHOSEN;
@@ -169,9 +147,5 @@ void app_run(const struct invocation *invocation, const char *data_folder, bool 
   app->metrics = metrics_new();
   app->started_ms = clock_epoch_ms();
   app->runtime = runtime_new(virtual_clock, "eddy.boot", app);
-  app->control = control_new(app);
-  control_start(app->control);
-  runtime_run(app->runtime);
-  app_exit(app);
-  abort();
+  return app;
 }

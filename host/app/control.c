@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "app/control_socket.h"
 #include "app/inspector.h"
-#include "app/meter.h"
+#include "app/progress.h"
 #include "app/reloader.h"
-#include "app/rendezvous.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
@@ -16,12 +16,11 @@
 #include "cell/watchdog.h"
 
 enum { STANDSTILL_LIMIT_MS = 1500, RELEASE_LIMIT_MS = 30000, LOOK_EVERY_MS = 100 };
-enum { HINT_AFTER_MS = 1500, METER_AFTER_MS = 500, METER_EVERY_MS = 200, LAST_WORDS_S = 1 };
+enum { HINT_AFTER_MS = 1500, PROGRESS_AFTER_MS = 500, PROGRESS_EVERY_MS = 200, LAST_RECORD_LIMIT_S = 1 };
 
 struct control {
   struct app *app;
-  struct meter *meter; // NULL unless standard error is a terminal
-  struct inspector *inspector;
+  struct progress_line *progress_line; // NULL unless standard error is a terminal
   uv_loop_t loop;
   uv_signal_t interrupt, terminate;
   uv_async_t end_expected;
@@ -36,10 +35,10 @@ struct control {
 
 static void give_up(struct control *control, const char *why) {
   // Standard error may be the very thing that is stuck.
-  alarm(LAST_WORDS_S);
+  alarm(LAST_RECORD_LIMIT_S);
   log_say(LOG_ERROR, "gave up on the shutdown: %s", why);
   app_fail(control->app, EXIT_FAILED);
-  rendezvous_close();
+  control_socket_close();
   _exit(app_status(control->app));
 }
 
@@ -65,7 +64,7 @@ static void limit_ending(uv_async_t *request) {
   uv_timer_start(&control->release, check_release, drain_ms, LOOK_EVERY_MS);
 }
 
-void control_expect_end(struct control *control, bool now) {
+static void expect_end(struct control *control, bool now) {
   if (now) atomic_store(&control->ending_now, true);
   uv_async_send(&control->end_expected);
 }
@@ -79,7 +78,7 @@ static void take_signal(uv_signal_t *handle, int number) {
   (void)number;
   struct control *control = handle->loop->data;
   app_shut_down(control->app, control->signalled);
-  if (control->signalled || !control->meter) {
+  if (control->signalled || !control->progress_line) {
     uv_timer_stop(&control->hint);
   } else {
     uv_timer_start(&control->hint, give_hint, HINT_AFTER_MS, 0);
@@ -89,7 +88,7 @@ static void take_signal(uv_signal_t *handle, int number) {
 
 static void redraw(uv_timer_t *timer) {
   const struct control *control = timer->loop->data;
-  meter_draw(control->meter);
+  progress_line_draw(control->progress_line);
 }
 
 static void *run(void *loop) {
@@ -97,7 +96,11 @@ static void *run(void *loop) {
   return NULL;
 }
 
-struct control *control_new(struct app *app) {
+static void summarize(struct control *control, bool wanted) {
+  if (control->progress_line) progress_line_finish(control->progress_line, wanted);
+}
+
+void control_start(struct app *app) {
   struct control *control = memory_new(sizeof *control);
   uv_loop_t *loop = &control->loop;
   control->app = app;
@@ -113,23 +116,12 @@ struct control *control_new(struct app *app) {
   uv_signal_start(&control->interrupt, take_signal, SIGINT);
   uv_signal_start(&control->terminate, take_signal, SIGTERM);
   reloader_start(app, loop);
-  control->inspector = inspector_start(app, loop);
+  struct inspector *inspector = inspector_start(app, loop, &requests_protocol, &scrapes_protocol);
   if (app_shows_progress()) {
-    control->meter = meter_new(app);
+    control->progress_line = progress_line_new(app);
     uv_timer_init(loop, &control->redraw);
-    uv_timer_start(&control->redraw, redraw, METER_AFTER_MS, METER_EVERY_MS);
+    uv_timer_start(&control->redraw, redraw, PROGRESS_AFTER_MS, PROGRESS_EVERY_MS);
   }
-  return control;
-}
-
-void control_start(struct control *control) {
-  pthread_detach(thread_start("eddy-control", run, &control->loop));
-}
-
-struct inspector *control_inspector(const struct control *control) {
-  return control->inspector;
-}
-
-void control_summarize(struct control *control, bool wanted) {
-  if (control->meter) meter_finish(control->meter, wanted);
+  app_set_control(app, (struct app_control){control, inspector, expect_end, summarize});
+  pthread_detach(thread_start("eddy-control", run, loop));
 }

@@ -4,12 +4,5 @@
 
 #include "app/app.h"
 
-struct control;
-
-struct control *control_new(struct app *app);
-void control_start(struct control *control);
-struct inspector *control_inspector(const struct control *control);
-// Any thread. After the drain, or with `now` at once, this thread ends a process that makes no progress.
-void control_expect_end(struct control *control, bool now);
-// Removes the progress line. A run that showed one gets its summary, if `wanted`.
-void control_summarize(struct control *control, bool wanted);
+// Starts the thread, and tells the app of it.
+void control_start(struct app *app);

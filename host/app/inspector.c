@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "app/rendezvous.h"
+#include "app/control_socket.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "cell/runtime.h"
@@ -22,10 +22,10 @@ struct inspector {
   struct peers *scrapers;
   struct bytes waiters;
   bool is_refreshing; // a stuck cell is asked only once
-  uv_timer_t patience;
+  uv_timer_t refresh_limit;
 
   // What cells hand over. No descriptor is 0, which is standard input.
-  uv_async_t has_news;
+  uv_async_t wakeup;
   atomic_bool is_refreshed;
   atomic_int new_listener;
   atomic_int new_client;
@@ -41,9 +41,9 @@ bool inspector_forward(const struct peer *peer, int32_t cell, const char *reques
   return found;
 }
 
-static void answer_waiters(uv_timer_t *patience) {
-  struct inspector *inspector = patience->data;
-  uv_timer_stop(patience);
+static void answer_waiters(uv_timer_t *refresh_limit) {
+  struct inspector *inspector = refresh_limit->data;
+  uv_timer_stop(refresh_limit);
   for (size_t offset = 0; offset < inspector->waiters.size; offset += sizeof(struct waiter)) {
     const struct waiter *waiter = (const struct waiter *)(inspector->waiters.data + offset);
     struct peer *peer = peers_find(waiter->peers, waiter->id);
@@ -55,21 +55,21 @@ static void answer_waiters(uv_timer_t *patience) {
 void inspector_when_fresh(struct peer *peer, void (*answer)(struct peer *)) {
   static const char refresh[] = "{\"op\":\"refresh\"}";
   struct inspector *inspector = peer->owner;
-  if (inspector->waiters.size == 0) uv_timer_start(&inspector->patience, answer_waiters, REFRESH_LIMIT_MS, 0);
+  if (inspector->waiters.size == 0) uv_timer_start(&inspector->refresh_limit, answer_waiters, REFRESH_LIMIT_MS, 0);
   bytes_append(&inspector->waiters, &(struct waiter){peer->peers, peer->id, answer}, sizeof(struct waiter));
   if (!inspector->is_refreshing) inspector_forward(peer, 0, refresh, strlen(refresh));
   inspector->is_refreshing = true;
 }
 
-static void take_news(uv_async_t *has_news) {
-  struct inspector *inspector = has_news->data;
+static void take_handovers(uv_async_t *wakeup) {
+  struct inspector *inspector = wakeup->data;
   int listener = atomic_exchange(&inspector->new_listener, 0);
   int client = atomic_exchange(&inspector->new_client, 0);
   if (listener) peers_listen(inspector->scrapers, listener);
   if (client) peers_adopt(inspector->clients, client);
   if (!atomic_exchange(&inspector->is_refreshed, false)) return;
   inspector->is_refreshing = false;
-  answer_waiters(&inspector->patience);
+  answer_waiters(&inspector->refresh_limit);
 }
 
 bool inspector_reply(struct inspector *inspector, int32_t client, const char *line, size_t size, bool may_drop) {
@@ -78,34 +78,35 @@ bool inspector_reply(struct inspector *inspector, int32_t client, const char *li
 
 void inspector_refreshed(struct inspector *inspector) {
   inspector->is_refreshed = true;
-  uv_async_send(&inspector->has_news);
+  uv_async_send(&inspector->wakeup);
 }
 
 void inspector_serve_http(struct inspector *inspector, int listener) {
   inspector->new_listener = listener;
-  uv_async_send(&inspector->has_news);
+  uv_async_send(&inspector->wakeup);
 }
 
 void inspector_serve_client(struct inspector *inspector, int descriptor) {
   inspector->new_client = descriptor;
-  uv_async_send(&inspector->has_news);
+  uv_async_send(&inspector->wakeup);
 }
 
-struct inspector *inspector_start(struct app *app, uv_loop_t *loop) {
+struct inspector *inspector_start(struct app *app, uv_loop_t *loop, const struct protocol *for_clients,
+                                  const struct protocol *for_scrapers) {
   struct inspector *inspector = memory_new(sizeof *inspector);
   inspector->app = app;
-  inspector->clients = peers_new(loop, &requests_protocol, inspector);
-  inspector->scrapers = peers_new(loop, &scrapes_protocol, inspector);
-  uv_timer_init(loop, &inspector->patience);
-  uv_async_init(loop, &inspector->has_news, take_news);
-  inspector->patience.data = inspector->has_news.data = inspector;
+  inspector->clients = peers_new(loop, for_clients, inspector);
+  inspector->scrapers = peers_new(loop, for_scrapers, inspector);
+  uv_timer_init(loop, &inspector->refresh_limit);
+  uv_async_init(loop, &inspector->wakeup, take_handovers);
+  inspector->refresh_limit.data = inspector->wakeup.data = inspector;
   if (strcmp(app_invocation(app)->command, "run") != 0) return inspector;
-  int listener = rendezvous_open();
+  int listener = control_socket_open();
   if (listener >= 0) {
     peers_listen(inspector->clients, listener);
   } else {
     log_say(LOG_WARN, "eddy ps and the like cannot reach this host, as %s can hold no socket: %s; set EDDY_RUNTIME_DIR",
-            rendezvous_folder(), rendezvous_explain(listener));
+            control_socket_folder(), control_socket_explain(listener));
   }
   return inspector;
 }

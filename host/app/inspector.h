@@ -10,7 +10,8 @@
 #include "app/inspector_ffi.h"
 
 // Before the loop's thread starts. Only `eddy run` opens a control socket.
-struct inspector *inspector_start(struct app *app, uv_loop_t *loop);
+struct inspector *inspector_start(struct app *app, uv_loop_t *loop, const struct protocol *for_clients,
+                                  const struct protocol *for_scrapers);
 
 // For the two protocols, whose peers the inspector owns.
 struct app *inspector_app(const struct peer *peer);

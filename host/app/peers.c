@@ -27,7 +27,7 @@ struct peers {
   const struct protocol *protocol;
   void *owner;
   int listener;
-  uv_poll_t knock;
+  uv_poll_t acceptor;
   uv_timer_t rest;
   uv_async_t has_output;
   int count;
@@ -75,7 +75,7 @@ void peer_drop(struct peer *peer) {
   peers->count--;
   uv_close((uv_handle_t *)&connection->poll, release);
   uv_close((uv_handle_t *)&connection->alarm, release);
-  if (peers->protocol->part) peers->protocol->part(peer);
+  if (peers->protocol->on_close) peers->protocol->on_close(peer);
 }
 
 static bool has_more_to_send(struct connection *connection) {
@@ -87,14 +87,14 @@ static bool has_more_to_send(struct connection *connection) {
   return connection->sending.size > 0;
 }
 
-static void attend(uv_poll_t *poll, int status, int events);
+static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void flush(struct connection *connection) {
   while (has_more_to_send(connection)) {
     ssize_t sent = send(connection->peer.descriptor, connection->sending.data + connection->sent,
                         connection->sending.size - connection->sent, MSG_NOSIGNAL);
     if (sent < 0 && errno == EAGAIN) {
-      uv_poll_start(&connection->poll, UV_WRITABLE | (connection->is_finishing ? 0 : UV_READABLE), attend);
+      uv_poll_start(&connection->poll, UV_WRITABLE | (connection->is_finishing ? 0 : UV_READABLE), on_ready);
       return;
     }
     connection->is_finishing |= sent < 0;
@@ -104,7 +104,7 @@ static void flush(struct connection *connection) {
   if (connection->is_finishing) {
     peer_drop(&connection->peer);
   } else {
-    uv_poll_start(&connection->poll, UV_READABLE, attend);
+    uv_poll_start(&connection->poll, UV_READABLE, on_ready);
   }
 }
 
@@ -124,7 +124,7 @@ static void take_input(struct peer *peer) {
   if ((size < 0 && errno != EAGAIN) || peer->input.size > protocol->most_input) peer_drop(peer);
 }
 
-static void attend(uv_poll_t *poll, int status, int events) {
+static void on_ready(uv_poll_t *poll, int status, int events) {
   struct connection *connection = poll->data;
   if (status < 0) peer_drop(&connection->peer);
   if (events & UV_READABLE && !connection->is_finishing && !is_dropped(connection)) take_input(&connection->peer);
@@ -173,33 +173,33 @@ void peers_adopt(struct peers *peers, int descriptor) {
   peers->first = connection;
   pthread_mutex_unlock(&peers->lock);
   peers->count++;
-  uv_poll_start(&connection->poll, UV_READABLE, attend);
-  peers->protocol->greet(&connection->peer);
+  uv_poll_start(&connection->poll, UV_READABLE, on_ready);
+  peers->protocol->on_open(&connection->peer);
 }
 
-static void admit(uv_poll_t *knock, int status, int events);
+static void admit(uv_poll_t *acceptor, int status, int events);
 
 static void listen_again(uv_timer_t *rest) {
   struct peers *peers = rest->data;
-  uv_poll_start(&peers->knock, UV_READABLE, admit);
+  uv_poll_start(&peers->acceptor, UV_READABLE, admit);
 }
 
-static void admit(uv_poll_t *knock, int status, int events) {
+static void admit(uv_poll_t *acceptor, int status, int events) {
   (void)status, (void)events;
-  struct peers *peers = knock->data;
+  struct peers *peers = acceptor->data;
   int descriptor = accept4(peers->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (descriptor >= 0) {
     peers_adopt(peers, descriptor);
   } else if (errno != EAGAIN) {
-    // With no descriptor to spare, the same client would knock again at once.
-    uv_poll_stop(knock);
+    // With no descriptor to spare, the same client would be reported again at once.
+    uv_poll_stop(acceptor);
     uv_timer_start(&peers->rest, listen_again, REST_MS, 0);
   }
 }
 
 void peers_listen(struct peers *peers, int listener) {
   peers->listener = listener;
-  uv_poll_init(peers->loop, &peers->knock, listener);
+  uv_poll_init(peers->loop, &peers->acceptor, listener);
   listen_again(&peers->rest);
 }
 
@@ -211,6 +211,6 @@ struct peers *peers_new(uv_loop_t *loop, const struct protocol *protocol, void *
   pthread_mutex_init(&peers->lock, NULL);
   uv_async_init(loop, &peers->has_output, flush_all);
   uv_timer_init(loop, &peers->rest);
-  peers->knock.data = peers->rest.data = peers->has_output.data = peers;
+  peers->acceptor.data = peers->rest.data = peers->has_output.data = peers;
   return peers;
 }

@@ -21,9 +21,9 @@ struct peer {
 struct protocol {
   size_t state_size;
   size_t most_input; // a peer that sends more without it being dealt with is dropped
-  void (*greet)(struct peer *peer);
+  void (*on_open)(struct peer *peer);
   void (*take_input)(struct peer *peer);
-  void (*part)(struct peer *peer); // may be NULL
+  void (*on_close)(struct peer *peer); // may be NULL
 };
 
 // These three may also be called before the loop runs. The last two take the descriptor, which must not block.

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "actor/stats.h"
+#include "app/control_socket.h"
+#include "app/health.h"
 #include "app/inspector.h"
-#include "app/rendezvous.h"
-#include "app/survey.h"
 #include "base/clock.h"
 #include "cell/runtime.h"
 #include "cell/watchdog.h"
@@ -47,7 +47,7 @@ static cJSON *describe_host(struct app *app) {
   cJSON_AddStringToObject(host, "app", app_invocation(app)->subject);
   cJSON_AddStringToObject(host, "folder", folder);
   cJSON_AddNumberToObject(host, "uptime_ms", (double)(int64_t)(clock_epoch_ms() - app_started_ms(app)));
-  cJSON_AddItemToObject(host, "stuck", survey_stuck_cells(app));
+  cJSON_AddItemToObject(host, "stuck", health_stuck_cells(app));
   free(folder);
   return host;
 }
@@ -59,7 +59,7 @@ static void introduce(struct peer *peer, const cJSON *request) {
 
 static void send_stats(struct peer *peer) {
   cJSON *host = describe_host(inspector_app(peer));
-  cJSON_AddItemToObject(host, "metrics", survey_metrics(inspector_app(peer)));
+  cJSON_AddItemToObject(host, "metrics", health_metrics(inspector_app(peer)));
   reply(peer, host);
 }
 
@@ -136,15 +136,15 @@ static void take_input(struct peer *peer) {
   if (taken > 0) memmove(input->data, input->data + taken, input->size);
 }
 
-static void greet(struct peer *peer) {
-  if (!rendezvous_is_same_user(peer->descriptor)) peer_drop(peer);
+static void on_open(struct peer *peer) {
+  if (!control_socket_is_same_user(peer->descriptor)) peer_drop(peer);
 }
 
-static void part(struct peer *peer) {
+static void on_close(struct peer *peer) {
   static const char leave[] = "{\"op\":\"leave\"}";
   if (!((const struct client *)peer->state)->is_known_to_cells) return;
   interrupt(peer, NULL);
   forward_to_all(peer, leave, strlen(leave));
 }
 
-const struct protocol requests_protocol = {sizeof(struct client), LONGEST_REQUEST, greet, take_input, part};
+const struct protocol requests_protocol = {sizeof(struct client), LONGEST_REQUEST, on_open, take_input, on_close};

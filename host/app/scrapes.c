@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "app/health.h"
 #include "app/inspector.h"
 #include "app/prometheus.h"
-#include "app/survey.h"
 
 enum { LONGEST_REQUEST = 65536, LONGEST_TARGET = 256, VISIT_LIMIT_MS = 30000, HEAD_SIZE = 256 };
 
@@ -52,7 +52,7 @@ static void respond_with_body(struct peer *peer, const char *status, struct body
 
 static void send_metrics(struct peer *peer) {
   struct body body;
-  cJSON *metrics = survey_metrics(inspector_app(peer));
+  cJSON *metrics = health_metrics(inspector_app(peer));
   prometheus_write(open_body(&body), metrics);
   cJSON_Delete(metrics);
   respond_with_body(peer, "200 OK", &body);
@@ -60,7 +60,7 @@ static void send_metrics(struct peer *peer) {
 
 static void send_health(struct peer *peer) {
   struct body body;
-  cJSON *stuck = survey_stuck_cells(inspector_app(peer));
+  cJSON *stuck = health_stuck_cells(inspector_app(peer));
   (void)fputs(stuck->child ? "" : "ok\n", open_body(&body));
   for (const cJSON *cell = stuck->child; cell; cell = cell->next) {
     (void)fprintf(body.file, "cell %d has been stuck in %s for %.1f s\n", cJSON_GetObjectItem(cell, "cell")->valueint,
@@ -111,7 +111,7 @@ static int stop_parsing(llhttp_t *parser) {
   return HPE_PAUSED;
 }
 
-static void greet(struct peer *peer) {
+static void on_open(struct peer *peer) {
   static const llhttp_settings_t settings = {.on_url = keep_target, .on_message_complete = stop_parsing};
   struct scrape *scrape = peer->state;
   llhttp_init(&scrape->parser, HTTP_REQUEST, &settings);
@@ -119,4 +119,4 @@ static void greet(struct peer *peer) {
   peer_drop_after(peer, VISIT_LIMIT_MS);
 }
 
-const struct protocol scrapes_protocol = {sizeof(struct scrape), LONGEST_REQUEST, greet, take_input, NULL};
+const struct protocol scrapes_protocol = {sizeof(struct scrape), LONGEST_REQUEST, on_open, take_input, NULL};

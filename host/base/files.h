@@ -8,7 +8,7 @@
 #include "base/files_ffi.h"
 
 char *files_join(const char *folder, const char *name);
-// One in the folder for temporary files that nobody can guess. Makes nothing.
+// An unguessable path in the folder for temporary files. No file is created.
 char *files_temporary_path(const char *prefix);
 
 // Syncs the folder that holds `path`, without which a new name may not survive a power cut. Returns 0 or an errno.

@@ -161,7 +161,7 @@ void metrics_set(struct metrics *metrics, const struct metric_spec *spec, const 
   *metric_numbers(metrics_declare(metrics, spec), values, METRIC_SHARED, false) = number;
 }
 
-// A walk comes to each series once in this way, in their order.
+// This makes a walk visit each series once, in order.
 static bool is_in_order(VISIT visit) {
   return visit == postorder || visit == leaf;
 }

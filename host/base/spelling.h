@@ -1,4 +1,4 @@
-// Tells a slip of the keyboard from another word.
+// Finds the known word that a mistyped word was meant to be.
 #pragma once
 
 #include "base/spelling_ffi.h"

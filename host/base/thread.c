@@ -35,7 +35,7 @@ bool thread_linger(const atomic_int *flag) {
     for (int look = 0; look < LOOKS_BETWEEN_YIELDS; look++) {
       if (atomic_load_explicit(flag, memory_order_relaxed)) return true;
     }
-    // The thread that would raise it may be waiting for this core.
+    // The thread that would raise the flag may be waiting for this core.
     sched_yield();
   } while (clock_monotonic_ms() < until_ms);
   return false;

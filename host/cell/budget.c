@@ -5,8 +5,6 @@
 #include <sys/resource.h>
 #include <uv.h>
 
-#include "cell/watchdog.h"
-
 enum { REPORT_EVERY = 256 << 10, SURELY_ALLOWED = 8 << 20, REVIEWS_A_LIMIT = 32 };
 enum { LEAST_LEEWAY = 2 << 20, PARTS_A_LIMIT_FOR_GROWTH = 4 };
 
@@ -14,6 +12,11 @@ static atomic_size_t limit; // 0 until it is set or needed
 static atomic_size_t total;
 static atomic_size_t collected;
 static _Thread_local struct account *selected;
+static void (*request_review)(void);
+
+void budget_on_excess(void (*callback)(void)) {
+  request_review = callback;
+}
 
 static uint64_t lower(uint64_t bytes, uint64_t bound) {
   return bound > 0 && bound < bytes ? bound : bytes;
@@ -66,7 +69,7 @@ bool budget_report(struct account *account, size_t growth) {
     publish(account);
     return false;
   }
-  if (account->used >= account->review_at) watch_check_memory();
+  if (account->used >= account->review_at) request_review();
   return true;
 }
 

@@ -23,6 +23,8 @@ struct account {
   bool grants_all;
 };
 
+// Before any cell starts. The allocator calls `callback`, on a cell's turn, when its handler is due for a review.
+void budget_on_excess(void (*callback)(void));
 // For when `used` has grown by `growth` and that has used up the credit. Returns false, and takes that back, to refuse
 // it.
 bool budget_report(struct account *account, size_t growth);

@@ -10,7 +10,6 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "cell/budget.h"
-#include "cell/runtime.h"
 #include "cell/state.h"
 #include "cell/timers.h"
 #include "cell/watchdog.h"
@@ -19,7 +18,7 @@
 enum { TURN_MS = 2, VIRTUAL_TURN_CHECKS = 8192, LONGEST_SLEEP_MS = 3600000 };
 
 struct cell {
-  struct runtime *runtime;
+  struct cell_group *group;
   int32_t id;
   bool is_virtual;
   struct cell_home home;
@@ -27,7 +26,7 @@ struct cell {
   lua_State *lua; // between turns its stack holds only the function that runs one
   struct watch *watch;
   uv_loop_t loop;
-  uv_async_t doorbell;
+  uv_async_t wakeup;
   uv_timer_t alarm;
   struct timers timers;
   struct cell_load load;
@@ -37,7 +36,7 @@ struct cell {
   struct notice taken; // a copy, as a finalizer may post while Lua reads it
 
   bool runnable; // Lua had more to do when its turn ended
-  bool busy;     // counted in the runtime
+  bool busy;     // counted in the group
   bool polling;
   bool draining;
   double grace_ends_ms;
@@ -46,13 +45,13 @@ struct cell {
 
   void (*wake)(void *);
   void *waker;
-  bool converses; // the last inbox held another cell's notice, so the next may well come soon
+  bool expects_reply; // the last inbox held another cell's notice, so the next may well come soon
 
   pthread_mutex_t inbox_lock;
   atomic_int inbox_filled;
   atomic_bool lingering; // it is watching `inbox_filled`, and needs no waking
   bool inbox_from_cell;
-  struct bytes inbox; // other threads' notices; counted in the runtime while it has any
+  struct bytes inbox; // other threads' notices; counted in the group while it has any
 };
 
 static _Thread_local struct cell *running;
@@ -63,22 +62,30 @@ static void require_success(int status) {
   exit(EXIT_FAILURE);
 }
 
-static void ring_doorbell(void *doorbell) {
-  uv_async_send(doorbell);
+static void send_wakeup(void *wakeup) {
+  uv_async_send(wakeup);
 }
 
-struct cell *cell_new(struct runtime *runtime, int32_t id) {
+static void raise_busy_count(struct cell_group *group) {
+  atomic_fetch_add(&group->busy, 1);
+}
+
+static void lower_busy_count(struct cell_group *group) {
+  if (atomic_fetch_sub(&group->busy, 1) == 1) cell_post(group->main_cell, TOKEN_QUIET, 0, NULL);
+}
+
+struct cell *cell_new(struct cell_group *group, int32_t id) {
   struct cell *cell = memory_new(sizeof *cell);
-  cell->runtime = runtime;
+  cell->group = group;
   cell->id = id;
   cell->home.scheduler = "main";
-  cell->is_virtual = runtime_is_virtual(runtime);
+  cell->is_virtual = group->is_virtual;
   cell->runnable = cell->busy = true;
-  runtime_hold(runtime);
+  raise_busy_count(group);
   thread_init_brief_lock(&cell->inbox_lock);
-  cell_set_waker(cell, ring_doorbell, &cell->doorbell);
+  cell_set_waker(cell, send_wakeup, &cell->wakeup);
   require_success(uv_loop_init(&cell->loop));
-  require_success(uv_async_init(&cell->loop, &cell->doorbell, NULL));
+  require_success(uv_async_init(&cell->loop, &cell->wakeup, NULL));
   require_success(uv_timer_init(&cell->loop, &cell->alarm));
   return cell;
 }
@@ -92,7 +99,7 @@ int32_t cell_id(const struct cell *cell) {
 }
 
 struct runtime *cell_runtime(const struct cell *cell) {
-  return cell->runtime;
+  return cell->group->runtime;
 }
 
 struct cell_load *cell_load(struct cell *cell) {
@@ -139,7 +146,7 @@ double cell_io_due_in_ms(struct cell *cell) {
 }
 
 static void become_busy(struct cell *cell) {
-  if (!cell->busy) runtime_hold(cell->runtime);
+  if (!cell->busy) raise_busy_count(cell->group);
   cell->busy = true;
 }
 
@@ -154,7 +161,7 @@ void cell_post(struct cell *cell, double token, int64_t status, void *payload) {
   }
   pthread_mutex_lock(&cell->inbox_lock);
   bool first = cell->inbox.size == 0;
-  if (first) runtime_hold(cell->runtime);
+  if (first) raise_busy_count(cell->group);
   bytes_append(&cell->inbox, &notice, sizeof notice);
   cell->inbox_from_cell |= running != NULL;
   if (first) cell->inbox_filled = true;
@@ -175,21 +182,21 @@ const struct notice *cell_take_notice(struct cell *cell) {
 }
 
 static void empty_inbox(struct cell *cell) {
-  cell->converses = false;
+  cell->expects_reply = false;
   if (!cell->inbox_filled) return;
   pthread_mutex_lock(&cell->inbox_lock);
-  cell->converses = cell->inbox_from_cell;
+  cell->expects_reply = cell->inbox_from_cell;
   cell->inbox_from_cell = false;
   cell->inbox_filled = false;
   bytes_append(&cell->notices, cell->inbox.data, cell->inbox.size);
   cell->inbox.size = 0;
   pthread_mutex_unlock(&cell->inbox_lock);
   become_busy(cell);
-  runtime_release(cell->runtime);
+  lower_busy_count(cell->group);
 }
 
 double cell_time_ms(const struct cell *cell) {
-  return cell->is_virtual ? runtime_virtual_ms(cell->runtime) : clock_monotonic_ms();
+  return cell->is_virtual ? cell->group->virtual_ms : clock_monotonic_ms();
 }
 
 int32_t cell_add_timer(struct cell *cell, double deadline_ms, bool strong) {
@@ -237,7 +244,7 @@ static bool expects_more(const struct cell *cell) {
 }
 
 bool cell_all_is_quiet(const struct cell *cell) {
-  return !expects_more(cell) && runtime_holds(cell->runtime) == 1;
+  return !expects_more(cell) && atomic_load(&cell->group->busy) == 1;
 }
 
 static void stop_sleeping(uv_timer_t *alarm) {
@@ -246,7 +253,7 @@ static void stop_sleeping(uv_timer_t *alarm) {
 
 static void poll_io(struct cell *cell, bool may_sleep) {
   bool sleeps = may_sleep && !cell_is_runnable(cell);
-  if (sleeps && cell->converses) {
+  if (sleeps && cell->expects_reply) {
     cell->lingering = true;
     thread_linger(&cell->inbox_filled);
     cell->lingering = false;
@@ -274,13 +281,13 @@ static void run_lua(struct cell *cell) {
   bool is_first = !cell->lua;
   if (is_first) {
     cell->lua = state_new();
-    cell->watch = watchdog_watch(runtime_watchdog(cell->runtime), cell->lua, cell->id);
+    cell->watch = watchdog_watch(cell->group->watchdog, cell->lua, cell->id);
   }
   state_select(cell->lua);
   watch_enter(cell->watch);
   if (is_first) {
     lua_getglobal(cell->lua, "require");
-    lua_pushstring(cell->lua, runtime_boot_module(cell->runtime));
+    lua_pushstring(cell->lua, cell->group->boot_module);
     call_lua(cell->lua, 1);
   }
   cell->turn_began_ms = cell_time_ms(cell);
@@ -305,7 +312,7 @@ void cell_turn(struct cell *cell, enum cell_poll poll) {
     become_busy(cell);
   } else if (cell->busy) {
     cell->busy = false;
-    runtime_release(cell->runtime);
+    lower_busy_count(cell->group);
   }
   running = NULL;
 }

@@ -5,6 +5,7 @@
 // Only cell_post and the functions that read constants may be called off the cell's turn.
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <uv.h>
@@ -19,8 +20,21 @@ enum cell_poll {
   CELL_POLL_WAIT,    // sleep until there is something to do
 };
 
+// What the cells of one runtime share.
+struct cell_group {
+  struct runtime *runtime;
+  struct cell *main_cell;
+  struct watchdog *watchdog;
+  const char *boot_module;
+  bool is_virtual;
+  double virtual_ms;
+  // Counts the busy cells and the inboxes that hold notices. It is raised before each hand-off, so it reaches zero
+  // only when every cell is done; the main cell then gets TOKEN_QUIET.
+  atomic_long busy;
+};
+
 // The first turn loads the Lua side. The cell counts as busy until then. Use runtime_add_cell, which calls this.
-struct cell *cell_new(struct runtime *runtime, int32_t id);
+struct cell *cell_new(struct cell_group *group, int32_t id);
 // Before its first turn.
 void cell_make_service(struct cell *cell);
 uv_loop_t *cell_loop(struct cell *cell);

@@ -23,7 +23,7 @@ static const char NO_SAMPLES[] = "i2000000";
 
 struct interrupt {
   lua_State *lua;
-  const struct pulse *pulse;
+  const struct heartbeat *heartbeat;
   _Atomic(int64_t) runaway_beat;
   _Atomic(double) limit_ms;
   atomic_bool for_memory;
@@ -46,7 +46,7 @@ static void ignore_sample(void *data, lua_State *lua, int samples, int state) {
   (void)data, (void)lua, (void)samples, (void)state;
 }
 
-// While a bystander holds the profiler, asking for it only switches the checks on. Stopping it would switch them off.
+// While another cell holds the profiler, asking for it only switches the checks on. Stopping it would switch them off.
 static void compile_checks(lua_State *lua) {
   static lua_State *bystander;
   if (!bystander) bystander = luaL_newstate();
@@ -83,7 +83,7 @@ static void trip_profiler(struct interrupt *interrupt) {
 }
 
 static bool is_runaway(const struct interrupt *interrupt) {
-  return interrupt->runaway_beat == __atomic_load_n(&interrupt->pulse->beat, __ATOMIC_RELAXED);
+  return interrupt->runaway_beat == __atomic_load_n(&interrupt->heartbeat->beat, __ATOMIC_RELAXED);
 }
 
 static void unhook(struct interrupt *interrupt, lua_State *lua) {
@@ -199,10 +199,10 @@ void interrupt_for_memory(struct interrupt *interrupt) {
   set_hook(interrupt);
 }
 
-struct interrupt *interrupt_new(lua_State *lua, const struct pulse *pulse) {
+struct interrupt *interrupt_new(lua_State *lua, const struct heartbeat *heartbeat) {
   struct interrupt *interrupt = memory_new(sizeof *interrupt);
   interrupt->lua = lua;
-  interrupt->pulse = pulse;
+  interrupt->heartbeat = heartbeat;
   interrupt->runaway_beat = NO_BEAT;
   return interrupt;
 }

@@ -14,12 +14,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "cell/pulse_ffi.h"
+#include "cell/heartbeat_ffi.h"
 
 struct interrupt;
 
 // The hook calls the function that `eddy.runtime.watchdog` puts in the registry.
-struct interrupt *interrupt_new(lua_State *lua, const struct pulse *pulse);
+struct interrupt *interrupt_new(lua_State *lua, const struct heartbeat *heartbeat);
 
 // These four are for the cell's own turn.
 void interrupt_prepare(struct interrupt *interrupt);

@@ -13,14 +13,10 @@
 enum { ROUNDS_BETWEEN_POLLS = 256 };
 
 struct runtime {
-  bool is_virtual;
+  struct cell_group group;
   bool finished;
-  double virtual_ms;
   double idle_token;
-  const char *boot_module;
   void *owner;
-  struct watchdog *watchdog;
-  atomic_long busy;
 
   pthread_mutex_t adding; // guards the next two, and the writing of the rest
   struct scheduler *schedulers;
@@ -31,12 +27,13 @@ struct runtime {
 
 struct runtime *runtime_new(bool is_virtual, const char *boot_module, void *owner) {
   struct runtime *runtime = memory_new(sizeof *runtime);
-  runtime->is_virtual = is_virtual;
-  runtime->boot_module = boot_module;
+  runtime->group.runtime = runtime;
+  runtime->group.is_virtual = is_virtual;
+  runtime->group.boot_module = boot_module;
   runtime->owner = owner;
-  runtime->watchdog = watchdog_new();
+  runtime->group.watchdog = watchdog_new();
   pthread_mutex_init(&runtime->adding, NULL);
-  runtime->cells[0] = cell_new(runtime, 0);
+  runtime->group.main_cell = runtime->cells[0] = cell_new(&runtime->group, 0);
   runtime->cell_count = 1;
   return runtime;
 }
@@ -46,7 +43,7 @@ struct cell *runtime_add_cell(struct runtime *runtime, void (*adopt)(struct cell
   pthread_mutex_lock(&runtime->adding);
   int id = atomic_load(&runtime->cell_count);
   if (id < RUNTIME_MOST_CELLS) {
-    cell = runtime->cells[id] = cell_new(runtime, id);
+    cell = runtime->cells[id] = cell_new(&runtime->group, id);
     adopt(cell, argument);
     atomic_store(&runtime->cell_count, id + 1);
     cell_post(cell, TOKEN_START, 0, NULL);
@@ -79,18 +76,6 @@ struct cell *runtime_cell(struct runtime *runtime, int32_t id) {
   return id < atomic_load(&runtime->cell_count) ? runtime->cells[id] : NULL;
 }
 
-void runtime_hold(struct runtime *runtime) {
-  atomic_fetch_add(&runtime->busy, 1);
-}
-
-void runtime_release(struct runtime *runtime) {
-  if (atomic_fetch_sub(&runtime->busy, 1) == 1) cell_post(runtime->cells[0], TOKEN_QUIET, 0, NULL);
-}
-
-long runtime_holds(const struct runtime *runtime) {
-  return atomic_load(&runtime->busy);
-}
-
 void runtime_finish(struct runtime *runtime) {
   runtime->finished = true;
 }
@@ -100,19 +85,11 @@ void *runtime_owner(const struct runtime *runtime) {
 }
 
 bool runtime_is_virtual(const struct runtime *runtime) {
-  return runtime->is_virtual;
-}
-
-double runtime_virtual_ms(const struct runtime *runtime) {
-  return runtime->virtual_ms;
+  return runtime->group.is_virtual;
 }
 
 struct watchdog *runtime_watchdog(const struct runtime *runtime) {
-  return runtime->watchdog;
-}
-
-const char *runtime_boot_module(const struct runtime *runtime) {
-  return runtime->boot_module;
+  return runtime->group.watchdog;
 }
 
 // Gives a turn to each cell that can use one, and tells whether any is left with more to do.
@@ -172,13 +149,13 @@ static void run_virtually(struct runtime *runtime) {
     } else if (isinf(next_ms)) {
       sleep_until_io(runtime);
     } else {
-      runtime->virtual_ms = next_ms;
+      runtime->group.virtual_ms = next_ms;
     }
   }
 }
 
 void runtime_run(struct runtime *runtime) {
-  if (runtime->is_virtual) run_virtually(runtime);
+  if (runtime->group.is_virtual) run_virtually(runtime);
   while (!runtime->finished)
     cell_turn(runtime->cells[0], CELL_POLL_WAIT);
 }

@@ -1,7 +1,4 @@
-// The cells of one process, the clock that they share, and the count that tells when nothing can happen any more.
-//
-// The count is of busy cells and of inboxes that hold notices. It is raised before each hand-off, so it reaches zero
-// only when every cell is done; the main cell then gets TOKEN_QUIET.
+// The cells of one process, and the two ways to run them: by the real clock or by the virtual one.
 #pragma once
 
 #include "cell/cell.h"
@@ -23,11 +20,5 @@ struct cell *runtime_add_cell(struct runtime *runtime, void (*adopt)(struct cell
 struct scheduler **runtime_lock_schedulers(struct runtime *runtime);
 void runtime_unlock_schedulers(struct runtime *runtime);
 
-void runtime_hold(struct runtime *runtime);
-void runtime_release(struct runtime *runtime);
-long runtime_holds(const struct runtime *runtime);
-
 bool runtime_is_virtual(const struct runtime *runtime);
-double runtime_virtual_ms(const struct runtime *runtime);
 struct watchdog *runtime_watchdog(const struct runtime *runtime);
-const char *runtime_boot_module(const struct runtime *runtime);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "cell/budget.h"
 
 enum { TICK_MS = 20, PURSUIT_TICK_MS = 4, IDLE_TICKS = 10, UNSTOPPABLE_AFTER_MS = 1000 };
 
@@ -18,7 +19,7 @@ struct kind {
 };
 
 struct watch {
-  struct pulse pulse;
+  struct heartbeat heartbeat;
   struct watchdog *watchdog;
   struct watch *next;
   struct interrupt *interrupt;
@@ -50,7 +51,12 @@ struct watchdog {
 
 static _Thread_local struct watch *own;
 
+static void review_memory(void) {
+  if (own) interrupt_for_memory(own->interrupt);
+}
+
 struct watchdog *watchdog_new(void) {
+  budget_on_excess(review_memory);
   struct watchdog *watchdog = memory_new(sizeof *watchdog);
   pthread_mutex_init(&watchdog->lock, NULL);
   pthread_cond_init(&watchdog->roused, NULL);
@@ -75,7 +81,7 @@ static double cpu_ms_of(pthread_t thread) {
 }
 
 static const struct kind *running_kind(const struct watch *watch) {
-  return (const struct kind *)watch->kinds.data + __atomic_load_n(&watch->pulse.kind, __ATOMIC_RELAXED);
+  return (const struct kind *)watch->kinds.data + __atomic_load_n(&watch->heartbeat.kind, __ATOMIC_RELAXED);
 }
 
 // Returns whether it is past its limit.
@@ -106,7 +112,7 @@ static bool judge(struct watch *watch, pthread_t thread) {
 // Returns how soon to look again, or 0 if the cell has not run since the last look.
 static int look_at(struct watch *watch) {
   pthread_t thread = watch->thread;
-  uint32_t beat = __atomic_load_n(&watch->pulse.beat, __ATOMIC_RELAXED);
+  uint32_t beat = __atomic_load_n(&watch->heartbeat.beat, __ATOMIC_RELAXED);
   if (thread && beat == watch->seen_beat) return judge(watch, thread) ? PURSUIT_TICK_MS : TICK_MS;
   bool ran = beat != watch->seen_beat;
   if (beat != watch->cut_beat) watch->cut_short = NULL;
@@ -152,7 +158,7 @@ struct watch *watchdog_watch(struct watchdog *watchdog, lua_State *lua, int32_t 
   watch->watchdog = watchdog;
   watch->cell = cell;
   watch->lua = lua;
-  watch->interrupt = interrupt_new(lua, &watch->pulse);
+  watch->interrupt = interrupt_new(lua, &watch->heartbeat);
   watch->default_limit_ms = INFINITY;
   add_kind(watch, "a handler", 0);
   pthread_mutex_lock(&watchdog->lock);
@@ -165,7 +171,7 @@ struct watch *watchdog_watch(struct watchdog *watchdog, lua_State *lua, int32_t 
 }
 
 static void watch_beat(struct watch *watch) {
-  __atomic_store_n(&watch->pulse.beat, watch->pulse.beat + 1, __ATOMIC_RELAXED);
+  __atomic_store_n(&watch->heartbeat.beat, watch->heartbeat.beat + 1, __ATOMIC_RELAXED);
 }
 
 void watch_enter(struct watch *watch) {
@@ -188,7 +194,7 @@ void watch_leave(struct watch *watch) {
   own = NULL;
 }
 
-void watchdog_survey(struct watchdog *watchdog, void (*visit)(const struct watch_report *, void *), void *argument) {
+void watchdog_report(struct watchdog *watchdog, void (*visit)(const struct watch_report *, void *), void *argument) {
   pthread_mutex_lock(&watchdog->lock);
   for (const struct watch *watch = watchdog->first; watch; watch = watch->next) {
     visit(&(struct watch_report){watch->cell, watch->stuck_ms, running_kind(watch)->name, watch->reported,
@@ -202,7 +208,7 @@ uint32_t watchdog_beats(struct watchdog *watchdog) {
   uint32_t beats = 0;
   pthread_mutex_lock(&watchdog->lock);
   for (const struct watch *watch = watchdog->first; watch; watch = watch->next) {
-    beats += __atomic_load_n(&watch->pulse.beat, __ATOMIC_RELAXED);
+    beats += __atomic_load_n(&watch->heartbeat.beat, __ATOMIC_RELAXED);
   }
   pthread_mutex_unlock(&watchdog->lock);
   return beats;
@@ -213,33 +219,29 @@ void watchdog_cut_short(struct watchdog *watchdog, const char *kind) {
   for (struct watch *watch = watchdog->first; watch; watch = watch->next) {
     if (!watch->thread || strcmp(running_kind(watch)->name, kind) != 0) continue;
     watch->cut_short = running_kind(watch)->name;
-    watch->cut_beat = __atomic_load_n(&watch->pulse.beat, __ATOMIC_RELAXED);
+    watch->cut_beat = __atomic_load_n(&watch->heartbeat.beat, __ATOMIC_RELAXED);
   }
   pthread_mutex_unlock(&watchdog->lock);
 }
 
-void watch_check_memory(void) {
-  if (own) interrupt_for_memory(own->interrupt);
+struct heartbeat *heartbeat_own(void) {
+  return &own->heartbeat;
 }
 
-struct pulse *pulse_own(void) {
-  return &own->pulse;
-}
-
-int32_t pulse_add_kind(const char *name, double limit_ms) {
+int32_t heartbeat_add_kind(const char *name, double limit_ms) {
   pthread_mutex_lock(&own->watchdog->lock);
   int32_t kind = add_kind(own, name, limit_ms);
   pthread_mutex_unlock(&own->watchdog->lock);
   return kind;
 }
 
-void pulse_enforce(double limit_ms) {
+void heartbeat_enforce(double limit_ms) {
   interrupt_prepare(own->interrupt);
   pthread_mutex_lock(&own->watchdog->lock);
   own->default_limit_ms = limit_ms;
   pthread_mutex_unlock(&own->watchdog->lock);
 }
 
-void pulse_calm(void) {
+void heartbeat_end_runaway(void) {
   watch_beat(own);
 }

@@ -32,11 +32,8 @@ struct watch_report {
 };
 
 // Any thread. `visit` gets each cell that has had a turn, under the watchdog's lock.
-void watchdog_survey(struct watchdog *watchdog, void (*visit)(const struct watch_report *, void *), void *argument);
+void watchdog_report(struct watchdog *watchdog, void (*visit)(const struct watch_report *, void *), void *argument);
 // Any thread. A number that changes whenever any cell gets on to another handler or turn.
 uint32_t watchdog_beats(struct watchdog *watchdog);
 // Any thread. Treats each handler of this kind that is running now as a runaway.
 void watchdog_cut_short(struct watchdog *watchdog, const char *kind);
-
-// On the cell's turn, even from the allocator: has the running handler checked against the memory limit.
-void watch_check_memory(void);

@@ -24,7 +24,7 @@ struct command_spec {
 // Ends with one that has no name.
 extern const struct command_spec commands[];
 
-// One for a single letter, else two.
+// The dashes before a flag: one for a single letter, else two.
 const char *flag_dashes(const struct flag_spec *flag);
 
 void commands_print_help(void);

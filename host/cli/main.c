@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "app/app.h"
+#include "app/run.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/spelling.h"

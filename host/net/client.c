@@ -22,7 +22,7 @@ struct client {
   uv_timer_t timer;
 };
 
-struct watch {
+struct socket_poll {
   uv_poll_t poll;
   struct client *client;
   curl_socket_t descriptor;
@@ -66,7 +66,7 @@ static void advance(struct client *client, curl_socket_t descriptor, int events)
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events) {
-  const struct watch *watch = poll->data;
+  const struct socket_poll *watch = poll->data;
   // After an error both directions are tried, so that libcurl reads a reply that came before a reset.
   if (status < 0) events = UV_READABLE | UV_WRITABLE;
   int ready = (events & UV_READABLE ? CURL_CSELECT_IN : 0) | (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0);
@@ -79,7 +79,7 @@ static void free_watch(uv_handle_t *poll) {
 
 static int change_watch(CURL *easy, curl_socket_t descriptor, int wanted, void *owner, void *known) {
   struct client *client = owner;
-  struct watch *watch = known;
+  struct socket_poll *watch = known;
   if (wanted == CURL_POLL_REMOVE) {
     if (watch) uv_close((uv_handle_t *)&watch->poll, free_watch);
     return 0;
@@ -89,7 +89,7 @@ static int change_watch(CURL *easy, curl_socket_t descriptor, int wanted, void *
   if (transfer) transfer->descriptor = descriptor;
   if (!watch) {
     watch = memory_new(sizeof *watch);
-    *watch = (struct watch){.poll.data = watch, .client = client, .descriptor = descriptor};
+    *watch = (struct socket_poll){.poll.data = watch, .client = client, .descriptor = descriptor};
     if (uv_poll_init_socket(cell_loop(client->cell), &watch->poll, descriptor) != 0) {
       free(watch);
       return -1;
@@ -227,13 +227,13 @@ struct transfer *transfer_start(struct client *client, const struct transfer_req
   return transfer;
 }
 
-void transfer_mark_at_home(const char *host, int port, bool is_at_home) {
+void transfer_mark_in_process(const char *host, int port, bool is_in_process) {
   for (struct transfer *each = LIST_FIRST(&virtual_transfers); each; each = LIST_NEXT(each, link)) {
-    if (each->reply.is_at_home == is_at_home || each->reply.outcome != TRANSFER_RUNNING) continue;
+    if (each->reply.is_in_process == is_in_process || each->reply.outcome != TRANSFER_RUNNING) continue;
     struct tcp_name name;
     tcp_name(each->descriptor, false, &name);
     if (name.port != port || strcmp(name.host, host) != 0) continue;
-    each->reply.is_at_home = is_at_home;
+    each->reply.is_in_process = is_in_process;
     cell_post(each->client->cell, each->token, 0, NULL);
     return;
   }

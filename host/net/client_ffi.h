@@ -29,7 +29,7 @@ enum transfer_outcome {
 struct transfer_reply {
   int outcome; // enum transfer_outcome
   int status;
-  bool is_at_home; // a handler of this process has the request; a notice is posted at each change
+  bool is_in_process; // a handler of this process has the request; a notice is posted at each change
   const char *error;
   const char *head; // the last response's header lines
   size_t head_size;
@@ -41,7 +41,7 @@ struct transfer_reply {
 struct client *client_new(struct cell *cell);
 
 // Under the virtual clock: a server has begun, or ended, a request from that address, which may be a transfer's.
-void transfer_mark_at_home(const char *host, int port, bool is_at_home);
+void transfer_mark_in_process(const char *host, int port, bool is_in_process);
 
 // Posts a notice with no payload when the transfer has ended.
 struct transfer *transfer_start(struct client *client, const struct transfer_request *request, double token);

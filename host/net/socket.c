@@ -35,47 +35,47 @@ struct socket {
   double stall_limit_ms;
   uv_poll_t poll;
   uv_timer_t timer;
-  struct socket *twin;   // the other end, if it is in this process and the clock is virtual
-  size_t sent, received; // the end of the stream counts as one byte
+  struct socket *other_end; // the other end, if it is in this process and the clock is virtual
+  size_t sent, received;    // the end of the stream counts as one byte
   LIST_ENTRY(socket) link;
 };
 
 // Those under the virtual clock, where all cells share one thread.
 static LIST_HEAD(, socket) virtual_sockets;
 
-static void set_at_home(struct socket *socket, bool is_at_home) {
-  if (socket->state.is_at_home == is_at_home) return;
-  socket->state.is_at_home = is_at_home;
+static void set_in_process(struct socket *socket, bool is_in_process) {
+  if (socket->state.is_in_process == is_in_process) return;
+  socket->state.is_in_process = is_in_process;
   cell_post(socket->cell, socket->token, 0, NULL);
 }
 
-static void compare_with_twin(struct socket *socket) {
-  struct socket *twin = socket->twin;
-  if (!twin) return;
-  bool is_quiet = socket->sent == twin->received && twin->sent == socket->received;
-  set_at_home(socket, is_quiet);
-  set_at_home(twin, is_quiet);
+static void compare_with_other_end(struct socket *socket) {
+  struct socket *other_end = socket->other_end;
+  if (!other_end) return;
+  bool is_quiet = socket->sent == other_end->received && other_end->sent == socket->received;
+  set_in_process(socket, is_quiet);
+  set_in_process(other_end, is_quiet);
 }
 
-static void find_twin(struct socket *accepted) {
+static void find_other_end(struct socket *accepted) {
   struct tcp_name peer, name;
   tcp_name(accepted->state.descriptor, true, &peer);
   for (struct socket *each = LIST_FIRST(&virtual_sockets); each; each = LIST_NEXT(each, link)) {
-    if (each->twin) continue;
+    if (each->other_end) continue;
     tcp_name(each->state.descriptor, false, &name);
     if (peer.port == 0 || name.port != peer.port || strcmp(name.host, peer.host) != 0) continue;
-    each->twin = accepted;
-    accepted->twin = each;
-    compare_with_twin(accepted);
+    each->other_end = accepted;
+    accepted->other_end = each;
+    compare_with_other_end(accepted);
     return;
   }
 }
 
-static void leave_twin(struct socket *socket) {
+static void leave_other_end(struct socket *socket) {
   LIST_REMOVE(socket, link);
-  if (!socket->twin) return;
-  socket->twin->twin = NULL;
-  set_at_home(socket->twin, false);
+  if (!socket->other_end) return;
+  socket->other_end->other_end = NULL;
+  set_in_process(socket->other_end, false);
 }
 
 static size_t queue_add(struct queue *queue, const char *data, size_t size) {
@@ -139,7 +139,7 @@ static void send_output(struct socket *socket) {
   if (sent > 0) {
     state->unsent = queue_take(&socket->output, sent);
     socket->sent += sent;
-    compare_with_twin(socket);
+    compare_with_other_end(socket);
   }
   socket->blocked = state->unsent > 0;
   if (!socket->blocked) {
@@ -185,7 +185,7 @@ static bool receive(struct socket *socket) {
   if (size > 0) socket_add_input(socket, arrived, size);
   if (size == 0) socket->state.ended = true;
   if (size >= 0) socket->received += size ? size : 1;
-  compare_with_twin(socket);
+  compare_with_other_end(socket);
   if (size < 0 && errno != EAGAIN) fail(socket, -errno);
   return size > 0;
 }
@@ -224,7 +224,7 @@ struct socket *socket_new(struct cell *cell, int descriptor, enum socket_mode mo
     cell_post(cell, token, 0, NULL);
   }
   if (cell_is_virtual(cell)) {
-    if (mode == SOCKET_CONNECTED) find_twin(socket);
+    if (mode == SOCKET_CONNECTED) find_other_end(socket);
     LIST_INSERT_HEAD(&virtual_sockets, socket, link);
   }
   watch(socket);
@@ -266,7 +266,7 @@ void socket_end(struct socket *socket) {
   shutdown(socket->state.descriptor, SHUT_WR);
   if (!socket->has_sent_end) socket->sent++;
   socket->has_sent_end = true;
-  compare_with_twin(socket);
+  compare_with_other_end(socket);
 }
 
 void socket_be_patient(struct socket *socket) {
@@ -291,7 +291,7 @@ static void on_closed(uv_handle_t *handle) {
 }
 
 void socket_free(struct socket *socket, bool keep_descriptor) {
-  if (cell_is_virtual(socket->cell)) leave_twin(socket);
+  if (cell_is_virtual(socket->cell)) leave_other_end(socket);
   if (socket->open_handles == 2) uv_close((uv_handle_t *)&socket->poll, on_closed);
   uv_close((uv_handle_t *)&socket->timer, on_closed);
   if (!keep_descriptor) close(socket->state.descriptor);

@@ -18,11 +18,11 @@ struct socket_state {
   size_t input_size;
   size_t unsent;
   int descriptor;
-  int mode;        // enum socket_mode
-  int error;       // for tcp_explain; from then on output is dropped
-  bool ended;      // no more input will come
-  bool alarmed;    // until the alarm is set again
-  bool is_at_home; // under the virtual clock: the peer is this process, and nothing is on its way between the two
+  int mode;           // enum socket_mode
+  int error;          // for tcp_explain; from then on output is dropped
+  bool ended;         // no more input will come
+  bool alarmed;       // until the alarm is set again
+  bool is_in_process; // under the virtual clock: the peer is this process, and nothing is on its way between the two
 };
 
 // Takes the descriptor. A peer that takes no output for `stall_ms` is an error; 0 is no limit.

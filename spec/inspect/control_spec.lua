@@ -104,9 +104,9 @@ describe("the control socket", function()
   it("names the field that a request lacks", function()
     local result = run.app [[
       require("ffi").cdef "int getpid(void);"
-      local C = require("eddy.base.host").bind "app/rendezvous"
+      local C = require("eddy.base.host").bind "app/control_socket"
       eddy.main(function()
-        local stream = require("eddy.net.stream").new(C.rendezvous_dial(C.getpid()), "io")
+        local stream = require("eddy.net.stream").new(C.control_socket_dial(C.getpid()), "io")
         stream:write '{"op":"trace"}\n'
         print(stream:read_line())
       end)

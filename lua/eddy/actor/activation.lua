@@ -88,7 +88,9 @@ end
 function activation.activate(ref)
   if activation.find(ref) then return true end
   local behaviour, key = behaviour_and_key(ref)
-  if not behaviour or fiber.doom or behaviour.parent and not activation.activate(behaviour.parent) then return false end
+  if not behaviour or fiber.shutdown_error or behaviour.parent and not activation.activate(behaviour.parent) then
+    return false
+  end
   local parent = behaviour.parent or ROOT
   local plan, home = behaviour:plan_under(parent), activation.cell_of(behaviour, key)
   local status = C.tree_add(handle, plan.by_key, home, parent, addresses[ref], nil, 0, ref)
@@ -147,7 +149,7 @@ end
 ---@return eddy.Ref
 function activation.spawn(spawner, kept)
   local running, parent = turns.caller "spawn", spawner.parent
-  if fiber.doom then error(fiber.doom) end
+  if fiber.shutdown_error then error(fiber.shutdown_error) end
   if parent == nil then parent = running end
   parent = parent or ROOT
   if parent.slot == 0 and not rawequal(parent, ROOT) and not activation.activate(parent) then

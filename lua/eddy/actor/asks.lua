@@ -106,7 +106,7 @@ end
 ---@param ok boolean
 ---@param count integer
 local function send_back(proxy, ok, count, a, b, c, d)
-  local letter = mail.letter()
+  local letter = mail.draft()
   mail_codec.write(letter, proxy.ticket)
   mail_codec.write(letter, ok and count)
   mail_codec.write_values(letter, count, a, b, c, d)

@@ -196,7 +196,7 @@ function life.join(ref, ask)
 end
 
 runner.steps[C.STEP_INIT] = function(_, ref, behaviour)
-  if fiber.doom then return life.kill(ref) end
+  if fiber.shutdown_error then return life.kill(ref) end
   local self, slot = {}, ref.slot
   selves[slot] = self
   if behaviour.init then behaviour.init(self, values.spread(values.restore(arguments[slot]))) end

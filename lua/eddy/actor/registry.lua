@@ -2,12 +2,12 @@
 -- among the live actors of its cell.
 local cell = require "eddy.runtime.cell"
 local C =
-  require("eddy.base.host").bind("cell/budget", "cell/pulse", "actor/tree", "actor/mailbox", "actor/supervision")
+  require("eddy.base.host").bind("cell/budget", "cell/heartbeat", "actor/tree", "actor/mailbox", "actor/supervision")
 
 local band = require("bit").band
 
 local tree = C.app_actors(cell.app)
-local handle = C.actor_registry_new(tree, cell.handle, require("eddy.runtime.watchdog").pulse)
+local handle = C.actor_registry_new(tree, cell.handle, require("eddy.runtime.watchdog").heartbeat)
 
 ---The fields that most actors never need.
 ---@class eddy.ActorExtras

@@ -266,7 +266,7 @@ end
 ---@param ask? eddy.Ask
 ---@return boolean taken false if the actor has ended
 local function send_to_cell(ref, sender, ask, count, a, b, c, d)
-  local letter = mail.letter()
+  local letter = mail.draft()
   letter:reserve(HEADER_SIZE)
   write_values(letter:commit(HEADER_SIZE), count, a, b, c, d)
   unreviewed_bytes = unreviewed_bytes + #letter

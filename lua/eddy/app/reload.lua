@@ -2,6 +2,7 @@
 --
 --   evaluate here ──> evaluate in the others ──> secure ──> switch the others ──> switch here
 --                 └──────────── any error: every cell drops it ───────┘
+local Keepalive = require "eddy.runtime.keepalive"
 local app = require "eddy.app"
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
@@ -75,7 +76,7 @@ local function describe(report)
   return "reloaded: " .. (#parts > 0 and table.concat(parts, "; ") or "no declaration changed")
 end
 
-local is_running, turn = false, wait.signal()
+local is_running, turn, working = false, wait.signal(), Keepalive.new "work"
 
 ---Logs the outcome too. For a handler on the main cell.
 ---@return eddy.ReloadReport
@@ -83,9 +84,11 @@ function reload.run()
   while is_running do
     turn:wait "a reload"
   end
-  is_running, cell.load.work = true, cell.load.work + 1
+  is_running = true
+  working:set(true)
   local ok, outcome = xpcall(attempt, errors.capture)
-  is_running, cell.load.work = false, cell.load.work - 1
+  is_running = false
+  working:set(false)
   turn:notify()
   if ok then
     log.info(describe(outcome))

@@ -3,7 +3,7 @@
 -- A cycle that ends soon after it begins keeps the heap near twice what is live, where the default lets it near three
 -- times. And a small heap is given room, as marking it again and again would cost more than the work.
 local STEP_MULTIPLIER, USUAL_PAUSE = 2000, 200
--- With more, what is made no longer stays in the processor's cache.
+-- With more room, new objects no longer stay in the processor's cache.
 local LEAST_ROOM_KB = 4096
 
 local collector = {}

@@ -4,7 +4,6 @@
 local Backlog = require "eddy.channel.backlog"
 local Keepalive = require "eddy.runtime.keepalive"
 local access = require "eddy.http.access"
-local cell = require "eddy.runtime.cell"
 local future = require "eddy.runtime.future"
 local guard = require "eddy.runtime.guard"
 local headers = require "eddy.http.headers"
@@ -29,7 +28,8 @@ local EVENT_STREAM = "content-type: text/event-stream\r\nx-accel-buffering: no\r
 ---@class eddy.FeedClient: eddy.Follower
 ---@field backlog eddy.Backlog
 ---@field site eddy.Site
----@field wire eddy.Wire
+---@field socket eddy.Socket
+---@field working eddy.Keepalive its connection's
 ---@field format? eddy.FrameFormat
 ---@field chunks? eddy.Connection the one that frames its writes, if they are a response's body
 ---@field greeting string|false
@@ -42,21 +42,21 @@ lifecycle.on("stop", function()
 end)
 
 ---@param client eddy.FeedClient
-local function wake(client) client.wire:notify() end
+local function wake(client) client.socket:notify() end
 
 ---Writes what the client has space for. It runs for all clients in a row, which is far quicker than waking each.
 ---@param client eddy.FeedClient
 local function push(client)
-  local backlog, wire = client.backlog, client.wire
-  while wire:is_writable() and not wire:is_full() and not backlog:has_lost(client) do
+  local backlog, socket = client.backlog, client.socket
+  while socket:is_writable() and not socket:is_full() and not backlog:has_lost(client) do
     local text = backlog:take(client, client.format)
     if not text then break end
     if client.chunks then
       client.chunks:write_chunk(text)
     else
-      C.socket_write(wire.handle, text, #text)
+      C.socket_write(socket.handle, text, #text)
     end
-    wire:flush()
+    socket:flush()
   end
   if backlog:has_lost(client) or lifecycle.reached.stop then wake(client) end
 end
@@ -66,16 +66,16 @@ end
 ---@param format eddy.FrameFormat
 ---@param on_alarm? fun()
 local function stream(client, format, on_alarm)
-  local backlog, wire = client.backlog, client.wire
+  local backlog, socket = client.backlog, client.socket
   client.format, client.catch_up = format, push
   backlog:follow(client, function()
     while true do
       push(client)
-      if not wire:is_writable() or wire.state.ended or backlog:has_lost(client) then return end
+      if not socket:is_writable() or socket.state.ended or backlog:has_lost(client) then return end
       local is_ending = lifecycle.reached.stop or client.site.closing and not lifecycle.reached.drain
       if is_ending and client.last == backlog.last then return end
-      if on_alarm and wire.state.alarmed then on_alarm() end
-      wire:wait "a feed"
+      if on_alarm and socket.state.alarmed then on_alarm() end
+      socket:wait "a feed"
     end
   end)
 end
@@ -92,18 +92,16 @@ local function as_element(frame) return "," .. frame end
 ---@return eddy.Response
 local function serve_events(client, connection)
   client.chunks = connection
-  if client.is_linked then C.socket_be_patient(client.wire.handle) end
+  if client.is_linked then C.socket_be_patient(client.socket.handle) end
   return response.raw(200, function(write)
     local function heartbeat()
-      if not client.wire:is_full() then write ":\n\n" end
-      C.socket_set_alarm(client.wire.handle, HEARTBEAT_MS)
+      if not client.socket:is_full() then write ":\n\n" end
+      C.socket_set_alarm(client.socket.handle, HEARTBEAT_MS)
     end
     heartbeat()
     if client.greeting then write("event: cursor\ndata: " .. client.greeting .. "\n\n") end
-    cell.load.work = cell.load.work - 1
-    local ok, err = pcall(stream, client, as_event, heartbeat)
-    cell.load.work = cell.load.work + 1
-    if not ok then error(err) end
+    client.working:set(false)
+    stream(client, as_event, heartbeat)
   end, EVENT_STREAM)
 end
 
@@ -111,13 +109,13 @@ end
 ---@param at_once boolean
 ---@return eddy.Response
 local function serve_poll(client, at_once)
-  local backlog, wire, frames = client.backlog, client.wire, nil
-  C.socket_set_alarm(wire.handle, POLL_MS)
+  local backlog, socket, frames = client.backlog, client.socket, nil
+  C.socket_set_alarm(socket.handle, POLL_MS)
   backlog:follow(client, function()
     while not backlog:has_lost(client) do
       frames = backlog:take(client, as_element)
-      if frames or at_once or wire.state.alarmed or wire.state.ended or client.site.closing then return end
-      wire:wait "a feed"
+      if frames or at_once or socket.state.alarmed or socket.state.ended or client.site.closing then return end
+      socket:wait "a feed"
     end
   end)
   local format = '{"cursor":"%s","missed":%s,"frames":[%s]}\n'
@@ -176,7 +174,8 @@ function feed.handler(backlog, settings, trusts_links)
     local client = {
       backlog = backlog,
       site = connection.site,
-      wire = connection.wire,
+      socket = connection.socket,
+      working = connection.working,
       catch_up = wake,
       last = last,
       missed = missed,

@@ -58,7 +58,7 @@ end
 ---@param connection eddy.Connection
 ---@return eddy.Response
 local function take_batch(channel, request, connection)
-  local link, calls, wire = request.query.link, request:json(), connection.wire
+  local link, calls, socket = request.query.link, request:json(), connection.socket
   if not link or #link > 64 or type(calls) ~= "table" then
     return response.plain(400, "POST a JSON array of arguments to /CHANNEL/METHOD")
   end
@@ -78,18 +78,18 @@ local function take_batch(channel, request, connection)
         pending = pending + 1
         future.watch(outcome, function(settled)
           lines[#lines + 1], pending = outcome_line(call[1], future.outcome(settled)), pending - 1
-          wire:notify()
+          socket:notify()
         end)
       end
     end
     lines[#lines + 1] = "[]\n"
-    while #lines > 0 or pending > 0 and not wire.state.ended do
+    while #lines > 0 or pending > 0 and not socket.state.ended do
       local text = table.concat(lines)
       lines = {}
       if text ~= "" then
         write(text)
       else
-        wire:wait "a served call"
+        socket:wait "a served call"
       end
     end
   end, headers.JSON_LINES)

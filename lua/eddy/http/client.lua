@@ -1,4 +1,5 @@
 -- The HTTP client. Each cell keeps its own connections open for reuse.
+local Keepalive = require "eddy.runtime.keepalive"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
@@ -67,7 +68,7 @@ function client.restore(fields) setmetatable(fields or {}, Reply) end
 ---@field body string? libcurl reads it until the end
 ---@field handle ffi.cdata*
 ---@field waiter eddy.Fiber
----@field counter "io"|"service" what it counts as in the cell's load
+---@field keepalive eddy.Keepalive
 ---@field alarm? eddy.Alarm|false its timeout in virtual time
 ---@field has_expired? boolean
 
@@ -131,17 +132,19 @@ local function expire(transfer)
   wake(transfer)
 end
 
+local served_in_process = Keepalive.new "service"
+
 ---Waits on a handler of this process, for which the virtual clock must be free to move.
 ---@param transfer eddy.Transfer
-local function wait_at_home(transfer)
-  local load, counter, timeout_ms = cell.load, transfer.counter, timeout_of(transfer.given)
+local function wait_in_process(transfer)
+  local timeout_ms = timeout_of(transfer.given)
   if timeout_ms > 0 and not transfer.alarm then transfer.alarm = clock.alarm(timeout_ms, expire, transfer) end
   local waiter = fiber.prepare "an HTTP request"
-  load[counter] = load[counter] - 1
-  load.service = load.service + 1
+  transfer.keepalive:set(false)
+  served_in_process:add(1)
   local ok, err = pcall(fiber.suspend, waiter, nil, transfer)
-  load.service = load.service - 1
-  load[counter] = load[counter] + 1
+  served_in_process:add(-1)
+  transfer.keepalive:set(true)
   if not ok then error(err, 0) end
 end
 
@@ -171,8 +174,8 @@ local function await_reply(transfer, on_data)
       on_data(data)
     elseif got.outcome == C.TRANSFER_RUNNING and transfer.has_expired then
       raise_failure(transfer, got)
-    elseif got.outcome == C.TRANSFER_RUNNING and got.is_at_home then
-      wait_at_home(transfer)
+    elseif got.outcome == C.TRANSFER_RUNNING and got.is_in_process then
+      wait_in_process(transfer)
     elseif got.outcome == C.TRANSFER_RUNNING then
       fiber.suspend(fiber.prepare "an HTTP request", nil, transfer)
     elseif got.outcome == C.TRANSFER_DONE then
@@ -207,12 +210,12 @@ end
 ---@return eddy.Reply
 function client.perform(given, on_data, load)
   local method = given.method and given.method:upper() or given.body ~= nil and "POST" or "GET"
-  local counter = load or "io"
-  local transfer = { given = given, method = method, counter = counter, waiter = fiber.prepare "an HTTP request" }
+  local keepalive = Keepalive.new(load or "io")
+  local transfer = { given = given, method = method, keepalive = keepalive, waiter = fiber.prepare "an HTTP request" }
   local token = start(transfer, on_data ~= nil)
-  cell.load[counter] = cell.load[counter] + 1
+  keepalive:set(true)
   local ok, reply = pcall(await_reply, transfer, on_data)
-  cell.load[counter] = cell.load[counter] - 1
+  keepalive:set(false)
   if transfer.alarm then clock.clear(transfer.alarm) end
   cell.unlisten(token)
   C.transfer_free(transfer.handle)

@@ -3,9 +3,10 @@
 -- One fiber at a time takes the cell's ready connections and runs their handlers itself. When a handler waits it keeps
 -- that fiber, and a new one takes over.
 local Deque = require "eddy.base.deque"
+local Keepalive = require "eddy.runtime.keepalive"
 local Listener = require "eddy.net.listener"
 local Request = require "eddy.http.request"
-local Wire = require "eddy.net.wire"
+local Socket = require "eddy.net.socket"
 local cell = require "eddy.runtime.cell"
 local endpoint = require "eddy.net.endpoint"
 local ffi = require "ffi"
@@ -14,20 +15,21 @@ local options = require "eddy.base.options"
 local response = require "eddy.http.response"
 local C = require("eddy.base.host").bind("net/exchange", "net/client")
 
-local load, string_at = cell.load, ffi.string
+local string_at = ffi.string
 
 local METHODS = setmetatable({}, {
   __index = function(names, number) return rawset(names, number, string_at(C.exchange_method_name(number)))[number] end,
 })
 
----@class eddy.Connection: eddy.WireOwner
+---@class eddy.Connection: eddy.SocketOwner
 ---@field site eddy.Site
----@field wire eddy.Wire
+---@field socket eddy.Socket
 ---@field incoming any `struct exchange_request`; good until the response has been written
 ---@field extra_lines string header lines to add to this response
----@field upgraded eddy.WireOwner|false who has the wire since a 101
+---@field upgraded eddy.SocketOwner|false who has the socket since a 101
 ---@field deferred boolean the response will come from `respond_late`, which saves the handler a wait
 ---@field streaming boolean a response has begun and not ended
+---@field working eddy.Keepalive held during a request; a handler that may never end releases it
 ---@field private exchange ffi.cdata*|false
 ---@field private listener_id integer
 ---@field private peer eddy.Endpoint
@@ -76,17 +78,18 @@ function Connection.adopt(site, descriptor, listener_id, input, output)
     listener_id = listener_id,
     peer = endpoint.of(descriptor, true),
     state = "idle",
+    working = Keepalive.new "work",
     extra_lines = "",
     upgraded = false,
     streaming = false,
     deferred = false,
   }, Connection)
-  self.wire = Wire.new(descriptor, self, site.limits.read_ms)
-  self.exchange = C.exchange_new(self.wire.handle, site.limits)
+  self.socket = Socket.new(descriptor, self, site.limits.read_ms)
+  self.exchange = C.exchange_new(self.socket.handle, site.limits)
   self.incoming, site.connections[self] = C.exchange_request(self.exchange), true
   if input then
-    C.socket_add_input(self.wire.handle, input, #input)
-    C.socket_write(self.wire.handle, output, #output)
+    C.socket_add_input(self.socket.handle, input, #input)
+    C.socket_write(self.socket.handle, output, #output)
   end
   if input or site.closing then self:schedule() end
 end
@@ -94,7 +97,7 @@ end
 ---Has the main cell serve this request, and the connection's later ones.
 ---@param request eddy.HttpRequest
 function Connection:move_to_main(request)
-  local given, state = request.headers, self.wire.state
+  local given, state = request.headers, self.socket.state
   given.expect = nil
   local text = ("%s %s%s HTTP/1.%d\r\n%scontent-length: %d\r\n\r\n"):format(
     request.method,
@@ -105,8 +108,8 @@ function Connection:move_to_main(request)
     #request.body
   )
   local input = text .. request.body .. string_at(state.input, state.input_size)
-  local descriptor, output = state.descriptor, string_at(C.socket_unsent(self.wire.handle), state.unsent)
-  self.wire:destroy(true)
+  local descriptor, output = state.descriptor, string_at(C.socket_unsent(self.socket.handle), state.unsent)
+  self.socket:destroy(true)
   self:free_exchange()
   self.site.connections[self] = nil
   Listener.pass(0, self.site.service, descriptor, self.listener_id, input, output)
@@ -124,10 +127,10 @@ end
 
 ---@private
 function Connection:end_response()
-  local wire = self.wire
-  if not self.incoming.keeps_alive then return wire:close() end
-  if wire.state.input_size > 0 then return wire:flush_soon() end
-  wire:flush()
+  local socket = self.socket
+  if not self.incoming.keeps_alive then return socket:close() end
+  if socket.state.input_size > 0 then return socket:flush_soon() end
+  socket:flush()
 end
 
 ---@param head string
@@ -142,7 +145,7 @@ function Connection:respond(head, body)
   self:end_response()
 end
 
----For a response that is streaming, on a wire that is open. It does not flush.
+---For a response that is streaming, on a socket that is open. It does not flush.
 ---@param data string not empty
 function Connection:write_chunk(data) C.exchange_write_chunk(self.exchange, data, #data) end
 
@@ -150,35 +153,35 @@ function Connection:write_chunk(data) C.exchange_write_chunk(self.exchange, data
 ---@param head string
 ---@param writer eddy.BodyWriter
 function Connection:stream(head, writer)
-  local wire, has_ended = self.wire, false
+  local socket, has_ended = self.socket, false
   head, self.streaming = self:complete_head(head), true
   C.exchange_begin_stream(self.exchange, head, #head)
-  wire:flush_soon()
+  socket:flush_soon()
   if METHODS[self.incoming.method] ~= "HEAD" then
     writer(function(data)
       options.argument("what a response writes", options.string, data)
-      wire:await_room "writing a response"
-      if has_ended then wire:raise_closed "writing a response" end
+      socket:await_room "writing a response"
+      if has_ended then socket:raise_closed "writing a response" end
       if #data > 0 then self:write_chunk(data) end
-      wire:flush_soon()
+      socket:flush_soon()
     end)
   end
   self.streaming, has_ended = false, true
-  if wire.phase ~= "open" then return end
+  if socket.phase ~= "open" then return end
   C.exchange_write_chunk(self.exchange, nil, 0)
   self:end_response()
 end
 
----Answers 101, and leaves the wire to `owner`, who closes it.
+---Answers 101, and leaves the socket to `owner`, who closes it.
 ---@param lines string header lines
----@param owner eddy.WireOwner
+---@param owner eddy.SocketOwner
 function Connection:upgrade(lines, owner)
   local head = response.head(101, lines)
   self.incoming.keeps_alive = true
   C.exchange_respond_bare(self.exchange, head, #head)
   self:free_exchange()
   self.upgraded = owner
-  self.wire:flush_soon()
+  self.socket:flush_soon()
 end
 
 ---@private
@@ -200,14 +203,15 @@ end
 ---@param is_handled boolean
 function Connection:tell_own_client(is_handled)
   -- A listener on all IPv6 addresses sees IPv4 ones with this prefix.
-  C.transfer_mark_at_home((self.peer.host:gsub("^::ffff:", "")), self.peer.port, is_handled)
+  C.transfer_mark_in_process((self.peer.host:gsub("^::ffff:", "")), self.peer.port, is_handled)
 end
 
 ---@private
 function Connection:end_request()
   if cell.is_virtual then self:tell_own_client(false) end
-  self.state, load.work = "idle", load.work - 1
-  local state = self.wire.state
+  self.state = "idle"
+  self.working:set(false)
+  local state = self.socket.state
   if state.input_size > 0 or state.ended then self:schedule() end
 end
 
@@ -222,14 +226,15 @@ end
 
 ---@private
 function Connection:step()
-  local wire = self.wire
+  local socket = self.socket
   self.state = "idle"
-  if wire.phase ~= "open" then return end
+  if socket.phase ~= "open" then return end
   -- A client that sends requests and reads no responses must not fill the memory.
-  if wire:is_full() then return wire:flush() end
+  if socket:is_full() then return socket:flush() end
   local progress = C.exchange_read(self.exchange)
   if progress == C.EXCHANGE_WHOLE then
-    self.state, load.work = "busy", load.work + 1
+    self.state = "busy"
+    self.working:set(true)
     if cell.is_virtual then self:tell_own_client(true) end
     self.site:serve(self:take_request(), self)
     if not self.deferred then self:end_request() end
@@ -237,9 +242,9 @@ function Connection:step()
     local refusal = progress == 503 and response.UNAVAILABLE or response.plain(progress)
     self:respond(refusal.head, refusal.body --[[@as string]])
   elseif progress == C.EXCHANGE_OVER or self.site.closing then
-    wire:close()
+    socket:close()
   else
-    wire:flush()
+    socket:flush()
   end
 end
 

@@ -42,9 +42,9 @@ local function answer_failure(route, connection, err)
   if rawget(err, "bad_request") and not connection.streaming then
     return answer(connection, response.plain(400, err.message))
   end
-  if not connection.wire:caused(err) then guard.report(route.what .. " failed", err) end
+  if not connection.socket:caused(err) then guard.report(route.what .. " failed", err) end
   -- With no last chunk, the client can tell that the body is cut short.
-  if connection.streaming or connection.upgraded then return connection.wire:close() end
+  if connection.streaming or connection.upgraded then return connection.socket:close() end
   local is_passing = lifecycle.caused(err) or err == (fiber.current --[[@as eddy.Fiber]]).cancelled
   answer(connection, is_passing and response.UNAVAILABLE or FAILED)
 end

@@ -45,6 +45,8 @@ Site.__index = Site
 ---@type table<string, eddy.Site>
 local sites = {}
 
+claims.check_routes_with(Router.new)
+
 ---@param request eddy.HttpRequest
 ---@param connection eddy.Connection
 function Site:serve(request, connection) return dispatch(self.router, request, connection) end
@@ -101,7 +103,7 @@ function Site:close()
   if self.listener then self.listener:close() end
   for connection in pairs(self.connections) do
     connection:on_change()
-    connection.wire:notify()
+    connection.socket:notify()
   end
 end
 

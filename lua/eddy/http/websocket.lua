@@ -1,7 +1,6 @@
 -- WebSockets: the handshake, and the socket that a handler holds.
 local access = require "eddy.http.access"
 local bytes = require "eddy.base.bytes"
-local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
@@ -17,10 +16,10 @@ local HANDSHAKE_SALT = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 local NORMAL, GOING_AWAY, HANDLER_FAILED = 1000, 1001, 1011
 local MOST_UNREAD_BYTES, MESSAGE_OVERHEAD, MOST_REASON_BYTES = 256 * 1024, 64, 123
 
----@class eddy.WebSocket: eddy.WireOwner
+---@class eddy.WebSocket: eddy.SocketOwner
 ---@field request eddy.HttpRequest the one that opened it
 ---@field protocol? string the subprotocol that was agreed
----@field wire eddy.Wire
+---@field socket eddy.Socket
 ---@field outlasts_drain? boolean its handler decides when to close it; no new message is taken in meanwhile
 ---@field private site eddy.Site
 ---@field package handle ffi.cdata*|false false once it is closed
@@ -34,7 +33,7 @@ WebSocket.__index = WebSocket
 function WebSocket:let_go()
   C.websocket_free(self.handle)
   self.handle = false
-  self.wire:close()
+  self.socket:close()
 end
 
 ---Messages that have already come can still be received.
@@ -65,7 +64,7 @@ function WebSocket:read()
     end
   end
   if not is_open then return self:let_go() end
-  self.wire:flush_soon()
+  self.socket:flush_soon()
 end
 
 ---A peer that is silent is pinged, and dropped if it stays so.
@@ -74,20 +73,20 @@ function WebSocket:probe()
   if self.pinged then return self:close(GOING_AWAY, "no answer to a ping") end
   self.pinged = true
   C.websocket_send(self.handle, C.WEBSOCKET_PING, nil, 0)
-  C.socket_set_alarm(self.wire.handle, self.site.limits.read_ms)
-  self.wire:flush_soon()
+  C.socket_set_alarm(self.socket.handle, self.site.limits.read_ms)
+  self.socket:flush_soon()
 end
 
 function WebSocket:on_change()
   if not self.handle then return end
-  local wire = self.wire
-  local state = wire.state
+  local socket = self.socket
+  local state = socket.state
   if self.site.closing and not self.outlasts_drain then return self:close(GOING_AWAY) end
   if state.input_size > 0 then
     self.pinged = false
-    C.socket_set_alarm(wire.handle, self.site.limits.read_ms)
+    C.socket_set_alarm(socket.handle, self.site.limits.read_ms)
     -- Input waits for a handler that is behind, and for a peer that does not take the answers to its pings.
-    if self.unread_bytes < MOST_UNREAD_BYTES and not wire:is_full() then self:read() end
+    if self.unread_bytes < MOST_UNREAD_BYTES and not socket:is_full() then self:read() end
   end
   if not self.handle then return end
   if state.error ~= 0 or state.ended and state.input_size == 0 then return self:let_go() end
@@ -103,7 +102,7 @@ function WebSocket:receive()
     self:on_change()
     if self.unread.count > 0 then break end
     if not self.handle then return nil end
-    self.wire:wait "socket:receive"
+    self.socket:wait "socket:receive"
   end
   local text = self.unread:pop()
   self.unread_bytes = self.unread_bytes - #text - MESSAGE_OVERHEAD
@@ -125,9 +124,9 @@ function WebSocket:send(value, is_binary)
   if value == nil then errors.raise("invalid", "socket:send needs a message; got nil") end
   local text = headers.body(value)
   is_binary = is_binary or text == value and not bytes.is_utf8(text)
-  self.wire:await_room "socket:send"
+  self.socket:await_room "socket:send"
   C.websocket_send(self.handle, is_binary and C.WEBSOCKET_BINARY or C.WEBSOCKET_TEXT, text, #text)
-  self.wire:flush_soon()
+  self.socket:flush_soon()
 end
 
 ---@return boolean
@@ -138,7 +137,7 @@ end
 
 local header = ffi.new("char[?]", C.WEBSOCKET_MOST_HEADER_BYTES)
 
----The bytes of a message, for writing to the wires of many sockets.
+---The bytes of a message, for writing to many connections.
 ---@param text string UTF-8
 ---@return string
 function websocket.frame(text) return ffi.string(header, C.websocket_header(header, C.WEBSOCKET_TEXT, #text)) .. text end
@@ -178,11 +177,11 @@ function websocket.serve(request, connection, handler, settings)
   end
   local key = request.headers["sec-websocket-key"] or ""
   if #key ~= 24 then return response.plain(400, "sec-websocket-key must be 16 bytes in base64") end
-  local wire, site = connection.wire, connection.site
+  local socket, site = connection.socket, connection.site
   local self = setmetatable({
     request = request,
     protocol = choose_protocol(request, settings.protocols),
-    wire = wire,
+    socket = socket,
     site = site,
     unread = Deque.new(),
     unread_bytes = 0,
@@ -193,13 +192,12 @@ function websocket.serve(request, connection, handler, settings)
   connection:upgrade("upgrade: websocket\r\nconnection: upgrade\r\n" .. lines, self)
   local most_bytes = settings.max_message or tonumber(site.limits.body_bytes) --[[@as integer]]
   local most_buffered = math.max(most_bytes, tonumber(site.limits.buffered_bytes) --[[@as integer]])
-  self.handle = C.websocket_new(wire.handle, most_bytes, most_buffered)
-  C.socket_set_alarm(wire.handle, site.limits.read_ms)
+  self.handle = C.websocket_new(socket.handle, most_bytes, most_buffered)
+  C.socket_set_alarm(socket.handle, site.limits.read_ms)
   self:on_change()
   -- An open socket is no work in hand, so a handler that only sleeps and sends does not hold a drain up.
-  cell.load.work = cell.load.work - 1
+  connection.working:set(false)
   local ok, err = xpcall(handler, errors.capture, self, request)
-  cell.load.work = cell.load.work + 1
   self:close(ok and NORMAL or HANDLER_FAILED)
   if not ok then error(err) end
 end

@@ -16,7 +16,7 @@ local inspector = C.app_inspector(cell.app)
 local Client = {}
 Client.__index = Client
 
----Those that have something to keep.
+---The clients that keep state between requests.
 ---@type table<integer, eddy.ControlClient>
 local staying = {}
 

@@ -7,7 +7,7 @@ local C = require("eddy.base.host").bind()
 
 local gauges = {}
 
----Those that a reload has removed go on showing, as stopped.
+---A loop that a reload has removed is still shown, as stopped.
 ---@type table<string, boolean>
 local seen_loops = {}
 
@@ -22,7 +22,7 @@ local function measure_loops()
   end
 end
 
----Those of the embedded store that a loop reads.
+---Measures the embedded store's queues that a loop reads.
 local function measure_queues()
   local queue = package.loaded["eddy.store.queue"]
   for name in pairs(queue and queue.watched() or {}) do

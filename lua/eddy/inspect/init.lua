@@ -43,7 +43,7 @@ end
 ---@param id integer the client's
 ---@param payload ffi.cdata*
 return function(id, payload)
-  -- Whoever looks in is no part of the app, whose end must not count their wait as a deadlock.
+  -- A client is no part of the app, so its wait must not count as a deadlock when the app ends.
   fiber.spawn_internal(serve, Client.of(id), ffi.string(payload))
   C.free(payload)
 end

@@ -8,7 +8,7 @@ local watchdog = require "eddy.runtime.watchdog"
 local repl = {}
 
 local MODULES = { eddy = "eddy", json = "eddy.json", http = "eddy.http", cep = "eddy.cep" }
-local LOOKS = { state = true, mailbox = true, instances = true }
+local PEEK_FUNCTIONS = { state = true, mailbox = true, instances = true }
 local MOST_COMPLETIONS = 200
 
 ---@return table<string, any> # what the app has declared, by name; of two with one name, the first
@@ -26,7 +26,7 @@ end
 local function look_up(_, name)
   if rawget(_G, name) ~= nil then return rawget(_G, name) end
   if name == "app" then return declared() end
-  if LOOKS[name] then return require("eddy.inspect.looks")[name] end
+  if PEEK_FUNCTIONS[name] then return require("eddy.inspect.peek")[name] end
   return declared()[name] or MODULES[name] and require(MODULES[name])
 end
 
@@ -94,7 +94,7 @@ end
 function repl.evaluate(client, request)
   local globals = globals_of(client)
   local chunk = compile(request.code, globals)
-  -- Breaking into compiled code would cost the cell all of it.
+  -- Interrupting compiled code would make the cell discard all of its compiled code.
   jit.off(chunk, true)
   client.evaluating = fiber.current --[[@as eddy.Fiber]]
   -- The control thread knows the session's code by this name.
@@ -121,7 +121,7 @@ end
 ---@return { names: string[] }
 function repl.complete(client, request)
   local value = globals_of(client) ---@type any
-  local holders = { value, _G, declared(), MODULES, LOOKS, { app = true } }
+  local holders = { value, _G, declared(), MODULES, PEEK_FUNCTIONS, { app = true } }
   for name in request.path:gmatch "[%w_]+" do
     value = type(value) == "table" and value[name]
     holders = holders_of(value)
@@ -136,7 +136,7 @@ function repl.complete(client, request)
     end
   end
   table.sort(names)
-  -- The first and the last still tell how all of them begin.
+  -- The first and the last name are enough to find the prefix that all names share.
   if #names > MOST_COMPLETIONS then names[MOST_COMPLETIONS] = names[#names] end
   return { names = { unpack(names, 1, math.min(#names, MOST_COMPLETIONS)) } }
 end

@@ -30,7 +30,7 @@ end)
 ---@param loop eddy.Loop
 ---@param job eddy.Job
 local function run_admitted(loop, job)
-  local cut = fiber.doom or is_giving_back and job.origin.defer and lifecycle.cancellation()
+  local cut = fiber.shutdown_error or is_giving_back and job.origin.defer and lifecycle.cancellation()
   if cut or job:is_revoked() then
     job.err = cut or false
     job:complete()

@@ -12,6 +12,12 @@ local claims = {}
 ---@field routes? eddy.Route[] without them, it is not HTTP
 ---@field scheduler? string
 
+---@type fun(routes: eddy.Route[])
+local check_routes
+
+---@param check fun(routes: eddy.Route[]) raises if two of them would take the same requests
+function claims.check_routes_with(check) check_routes = check end
+
 ---Raises unless all can be served at their one address.
 ---@param sharers eddy.Claim[]
 function claims.check(sharers)
@@ -24,37 +30,28 @@ function claims.check(sharers)
     end
     if claim.routes then table.move(claim.routes, 1, #claim.routes, #routes + 1, routes) end
   end
-  if routes[1] then require("eddy.http.router").new(routes) end
+  if routes[1] then check_routes(routes) end
 end
 
----@return eddy.Claim[]
-local function declared()
-  local found = {}
-  for _, kind in ipairs { "server", "TCP server" } do
-    for _, server in ipairs(declarations.fresh(kind)) do
-      found[#found + 1] = server:claim()
-    end
-  end
-  for _, loop in ipairs(declarations.fresh "loop") do
-    for _, source in ipairs(require("eddy.stream.contract").leaves(loop.plan.options.from)) do
-      if source.claim then found[#found + 1] = source.claim(loop.name) end
-    end
-  end
-  return found
-end
+---The claims that each evaluation of the app has made so far.
+---@type table<eddy.Catalogue, eddy.Claim[]>
+local by_catalogue = setmetatable({}, { __mode = "k" })
 
----Raises if the claim clashes with itself or with another of the app that is being declared.
+---Raises if the claim clashes with itself or with an earlier claim of the app that is being declared.
 ---@param claim eddy.Claim
 function claims.validate(claim)
-  if declarations.immediate or claim.place.port == 0 then return claims.check { claim } end
+  local catalogue = declarations.in_progress()
+  if not catalogue or claim.place.port == 0 then return claims.check { claim } end
+  by_catalogue[catalogue] = by_catalogue[catalogue] or {}
+  table.insert(by_catalogue[catalogue], claim)
   local sharers, place = {}, endpoint.format(claim.place)
-  for _, other in ipairs(declared()) do
+  for _, other in ipairs(by_catalogue[catalogue]) do
     local other_place = endpoint.format(other.place)
     if other_place == place then
       sharers[#sharers + 1] = other
     elseif endpoint.overlap(claim.place, other.place) then
       local text = "%s at %s and %s at %s need the same port; to share it, write one address in both"
-      errors.raise("invalid", text, claim.what, place, other.what, other_place)
+      errors.raise("invalid", text, other.what, other_place, claim.what, place)
     end
   end
   claims.check(sharers)

@@ -1,4 +1,5 @@
 -- `eddy.net`: TCP clients and servers.
+local Keepalive = require "eddy.runtime.keepalive"
 local Listener = require "eddy.net.listener"
 local Server = require "eddy.net.server"
 local Stream = require "eddy.net.stream"
@@ -32,13 +33,13 @@ local function connect_to(address, port, timeout_ms)
   if descriptor < 0 then return nil, descriptor end
   local stream = Stream.new(descriptor, "io", timeout_ms, C.SOCKET_CONNECTING)
   local ok, err = pcall(stream.await, stream, "net.connect", timeout_ms or CONNECT_MS, has_answer)
-  local state = stream.wire.state
+  local state = stream.socket.state
   if ok and state.mode == C.SOCKET_CONNECTED then
     stream.peer = endpoint.format(endpoint.of(descriptor, true))
     return stream
   end
   local code = state.error
-  stream.wire:destroy()
+  stream.socket:destroy()
   if not ok then error(err) end
   return nil, code
 end
@@ -71,6 +72,8 @@ end
 ---@field streams table<eddy.Stream, boolean>
 local TcpServer = {}
 
+local handlers = Keepalive.new "work"
+
 ---@return eddy.PortListener
 function TcpServer:open() return self.listener or Listener.open(self.settings.listen, "tcp", self) end
 
@@ -79,25 +82,26 @@ function TcpServer:close()
   if self.listener then self.listener:close() end
   for stream in pairs(self.streams) do
     stream.input_closed = true
-    stream.wire:notify()
+    stream.socket:notify()
   end
 end
 
 ---@param self eddy.TcpServer
 ---@param stream eddy.Stream
 local function serve(self, stream)
-  cell.load.work = cell.load.work + 1
+  handlers:add(1)
   local ok, err = xpcall(self.settings.handler, errors.capture, stream)
-  cell.load.work, self.streams[stream] = cell.load.work - 1, nil
+  handlers:add(-1)
+  self.streams[stream] = nil
   stream:close()
   err = not ok and errors.capture(err)
-  if err and not stream.wire:caused(err) then guard.report(self.what .. ": the handler failed", err) end
+  if err and not stream.socket:caused(err) then guard.report(self.what .. ": the handler failed", err) end
 end
 
 ---@type eddy.Adopt
 function TcpServer:adopt(descriptor, id)
   local stream = Stream.new(descriptor, "service", self.settings.timeout)
-  stream.wire.owner = { on_gone = function() Listener.release(id) end }
+  stream.socket.owner = { on_gone = function() Listener.release(id) end }
   self.streams[stream], stream.input_closed = true, self.closed or false
   fiber.set_kind(fiber.spawn(serve, self, stream), self.settings.handler_kind)
 end

@@ -1,4 +1,5 @@
 -- Listening ports. The main cell accepts, counts the connections, and deals them to the cells of a scheduler.
+local Keepalive = require "eddy.runtime.keepalive"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local endpoint = require "eddy.net.endpoint"
@@ -27,7 +28,7 @@ local MOST_AT_ONCE, REST_MS = 128, 100
 ---@field package scheme string
 ---@field private id integer
 ---@field package connections integer
----@field private keeps_alive boolean
+---@field private keepalive eddy.Keepalive
 ---@field private dealt integer
 ---@field private socket ffi.cdata*|false
 ---@field private token number
@@ -157,8 +158,10 @@ end
 function Listener.open(place, scheme, service)
   local descriptor = listen(place)
   last_id = last_id + 1
-  local self =
-    setmetatable({ id = last_id, service = service, connections = 0, dealt = 0, keeps_alive = false }, Listener)
+  local self = setmetatable(
+    { id = last_id, service = service, connections = 0, dealt = 0, keepalive = Keepalive.new "service" },
+    Listener
+  )
   self.bound, self.token = endpoint.of(descriptor, false), cell.listen(function() self:accept() end)
   self.socket = C.socket_new(cell.handle, descriptor, C.SOCKET_LISTENING, 0, self.token)
   open[self.id], self.key, self.scheme = self, endpoint.format(place), scheme
@@ -172,10 +175,7 @@ function Listener.open(place, scheme, service)
 end
 
 ---@param keeps_alive boolean whether the process goes on for its sake
-function Listener:set_needed(keeps_alive)
-  if keeps_alive ~= self.keeps_alive then cell.load.service = cell.load.service + (keeps_alive and 1 or -1) end
-  self.keeps_alive = keeps_alive
-end
+function Listener:set_needed(keeps_alive) self.keepalive:set(keeps_alive) end
 
 ---Where this process listened until its shutdown.
 ---@type eddy.Endpoint[]

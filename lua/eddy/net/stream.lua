@@ -1,5 +1,6 @@
 -- A TCP connection, as users hold it.
-local Wire = require "eddy.net.wire"
+local Keepalive = require "eddy.runtime.keepalive"
+local Socket = require "eddy.net.socket"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
@@ -13,10 +14,11 @@ local C = require("eddy.base.host").bind()
 ffi.cdef "void *memchr(const void *bytes, int byte, size_t size);"
 
 local MOST_LINE_BYTES, STALL_MS, CR, LF = 16 * 1024 * 1024, 60000, 13, 10
+local WAITS = { io = Keepalive.new "io", service = Keepalive.new "service" }
 
 ---@class eddy.Stream
 ---@field peer string the other end, as "HOST:PORT"
----@field wire eddy.Wire
+---@field socket eddy.Socket
 ---@field timeout_ms number|false how long a read may wait
 ---@field load "io"|"service" what a wait counts as
 ---@field input_closed boolean reads find the end, whatever the peer does
@@ -42,41 +44,41 @@ function Stream.new(descriptor, load, timeout_ms, mode)
     input_closed = false,
     has_finished = false,
   }, Stream)
-  -- The wire is not told of the stream, so that one which its user has dropped is collected, and closed.
-  local wire = Wire.new(descriptor, {}, timeout_ms or STALL_MS, mode)
-  self.wire, self.closer = wire, ffi.gc(ffi.new "char[1]", function() wire:abandon() end)
+  -- The socket is not told of the stream, so that one which its user has dropped is collected, and closed.
+  local socket = Socket.new(descriptor, {}, timeout_ms or STALL_MS, mode)
+  self.socket, self.closer = socket, ffi.gc(ffi.new "char[1]", function() socket:abandon() end)
   return self
 end
 
----@param limit { wire: eddy.Wire, alarm: eddy.Alarm|false, has_expired?: boolean }
+---@param limit { socket: eddy.Socket, alarm: eddy.Alarm|false, has_expired?: boolean }
 local function expire(limit)
   limit.alarm, limit.has_expired = false, true
-  limit.wire:notify()
+  limit.socket:notify()
 end
 
----Waits until `is_ready(wire.state)`.
+---Waits until `is_ready(socket.state)`.
 ---@param what string the call that the user made
 ---@param timeout_ms number|false
 ---@param is_ready fun(state: any, self: eddy.Stream, gatherings: integer): boolean gets the count from before the wait
 function Stream:await(what, timeout_ms, is_ready)
-  local wire, gatherings = self.wire, self.gatherings
+  local socket, gatherings = self.socket, self.gatherings
   -- A wait with no timeout leaves the alarm alone, as it may be another handler's.
-  if wire.phase == "open" and timeout_ms then C.socket_set_alarm(wire.handle, timeout_ms) end
-  local limit = { wire = wire, alarm = false, has_expired = false } ---@type table
+  if socket.phase == "open" and timeout_ms then C.socket_set_alarm(socket.handle, timeout_ms) end
+  local limit = { socket = socket, alarm = false, has_expired = false } ---@type table
   local began = cell.is_virtual and clock.now() or 0
-  while wire.phase == "open" and not is_ready(wire.state, self, gatherings) do
-    if timeout_ms and wire.state.alarmed or limit.has_expired then
+  while socket.phase == "open" and not is_ready(socket.state, self, gatherings) do
+    if timeout_ms and socket.state.alarmed or limit.has_expired then
       errors.raise("timeout", "%s timed out after %s", what, duration.format(timeout_ms --[[@as number]]))
     end
     -- The virtual clock must be free to move for a peer in this process, and the timeout then goes by it.
-    local is_at_home = wire.state.is_at_home
-    local counter = is_at_home and "service" or self.load
-    if is_at_home and timeout_ms then
+    local is_in_process = socket.state.is_in_process
+    local waits = WAITS[is_in_process and "service" or self.load]
+    if is_in_process and timeout_ms then
       limit.alarm = clock.alarm(math.max(began + timeout_ms - clock.now(), 0), expire, limit)
     end
-    cell.load[counter] = cell.load[counter] + 1
-    local ok, err = pcall(wire.wait, wire, what)
-    cell.load[counter] = cell.load[counter] - 1
+    waits:add(1)
+    local ok, err = pcall(socket.wait, socket, what)
+    waits:add(-1)
     if limit.alarm then clock.clear(limit.alarm) end
     limit.alarm = false
     if not ok then error(err) end
@@ -99,14 +101,14 @@ function Stream:gather(what)
   local gatherings = self.gatherings
   self:await(what, self.timeout_ms, has_news)
   if self.gatherings ~= gatherings then return #self.gathered end
-  local wire = self.wire
-  local size = wire.phase == "open" and tonumber(wire.state.input_size) or 0
+  local socket = self.socket
+  local size = socket.phase == "open" and tonumber(socket.state.input_size) or 0
   if size == 0 then
-    if wire.phase == "open" and wire.state.error ~= 0 then wire:raise_closed(what) end
+    if socket.phase == "open" and socket.state.error ~= 0 then socket:raise_closed(what) end
     return false
   end
-  self.gathered:putcdata(wire.state.input, size)
-  C.socket_consume(wire.handle, size)
+  self.gathered:putcdata(socket.state.input, size)
+  C.socket_consume(socket.handle, size)
   self.gatherings = gatherings + 1
   return size --[[@as integer]]
 end
@@ -160,10 +162,10 @@ function Stream:write(data)
   errors.require_colon(self, Stream, "stream:write")
   fiber.require_handler "stream:write"
   options.argument("stream:write: the data", options.string, data)
-  if self.has_finished then self.wire:raise_closed "stream:write" end
-  self.wire:await_room "stream:write"
-  C.socket_write(self.wire.handle, data, #data)
-  self.wire:flush_soon()
+  if self.has_finished then self.socket:raise_closed "stream:write" end
+  self.socket:await_room "stream:write"
+  C.socket_write(self.socket.handle, data, #data)
+  self.socket:flush_soon()
 end
 
 ---@param state any
@@ -174,16 +176,16 @@ local function is_sent(state) return state.unsent == 0 end
 function Stream:finish()
   errors.require_colon(self, Stream, "stream:finish")
   self.has_finished = true
-  self.wire:flush()
+  self.socket:flush()
   self:await("stream:finish", false, is_sent)
-  if not self.wire:is_writable() then self.wire:raise_closed "stream:finish" end
-  C.socket_end(self.wire.handle)
+  if not self.socket:is_writable() then self.socket:raise_closed "stream:finish" end
+  C.socket_end(self.socket.handle)
 end
 
 ---What is unsent is still sent.
 function Stream:close()
   errors.require_colon(self, Stream, "stream:close")
-  self.wire:close()
+  self.socket:close()
 end
 
 return Stream

@@ -178,7 +178,7 @@ local function wait_for(what, given, limit_ms)
   local self = running(what)
   local current = fiber.current --[[@as eddy.Fiber]]
   -- Whether Lua can suspend here is asked along with the rest, as it takes a call that cannot be compiled.
-  if current.cancelled or fiber.doom or current.barriers > 0 then fiber.prepare(what) end
+  if current.cancelled or fiber.shutdown_error or current.barriers > 0 then fiber.prepare(what) end
   if instance.woken == self then return end_first_wait(self) end
   local engine = self.engine
   local signal = not (engine.ledger and self.start.replay) and WAIT

@@ -231,7 +231,7 @@ end
 ---@return boolean done false if the end of the run cut it off
 function Engine:run(gives_way)
   local sink, until_yield = self.sink, ACTIONS_PER_YIELD
-  while not (self.is_cut_off or fiber.doom) do
+  while not (self.is_cut_off or fiber.shutdown_error) do
     local action, left, first, second, third, fourth, fifth, sixth = instance.step(self, until_yield)
     if action == NONE or action == BLOCKED and gives_way then return true end
     if ACTIONS[action] then ACTIONS[action](self, first, second, third, fourth, fifth, sixth) end

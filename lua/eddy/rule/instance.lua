@@ -178,7 +178,7 @@ end
 ---@param self eddy.Instance one that has ended
 ---@return any ...
 local function rest(self)
-  if fiber.current ~= shared_fiber or fiber.doom then return yield(DONE) end
+  if fiber.current ~= shared_fiber or fiber.shutdown_error then return yield(DONE) end
   local engine = self.engine
   instance.unregister(self)
   engine.sink:after_action()

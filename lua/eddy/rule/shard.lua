@@ -48,7 +48,7 @@ local function send_report(self)
   local report = self.report --[[@as eddy.ShardReport]]
   report.lines, self.report = self.results:get(), false
   report.next_due = self.engine and select(2, native.status(self.engine.handle)) or math.huge
-  mail.post(MAIN, "eddy.rule.shard_router", mail.letter():encode(self.number):encode(report))
+  mail.post(MAIN, "eddy.rule.shard_router", mail.draft():encode(self.number):encode(report))
 end
 
 ---@return eddy.ShardReport
@@ -76,7 +76,7 @@ end
 ---@param source integer
 ---@param id any
 function Shard:fail(rule, err, event, source, id)
-  local letter = mail.letter():encode(self.number)
+  local letter = mail.draft():encode(self.number)
   local failure = { rule = rule, err = mail.portable(err), event = event, source = source, id = id }
   if not pcall(message.pack, letter, failure) then
     failure.event = require "eddy.base.inspect"(event)
@@ -170,7 +170,7 @@ mail.read("eddy.rule.shard#close", function(letter)
     -- Its last report goes first.
     pcall(wait.turn, "a rule")
     shards[number] = nil
-    mail.post(MAIN, "eddy.rule.shard_router#closed", mail.letter():encode(number))
+    mail.post(MAIN, "eddy.rule.shard_router#closed", mail.draft():encode(number))
   end)
 end)
 

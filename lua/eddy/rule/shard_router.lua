@@ -70,7 +70,7 @@ function Spread:describe_watches(lane)
     described[number] =
       { name = watch.rule.name, census = census, is_retired = is_retired, is_durable = watch.is_durable }
   end
-  mail.post(lane.cell, "eddy.rule.shard#watches", mail.letter():encode(self.number):encode(described))
+  mail.post(lane.cell, "eddy.rule.shard#watches", mail.draft():encode(self.number):encode(described))
 end
 
 function Spread:tell_watches()
@@ -84,7 +84,7 @@ end
 ---@param lane eddy.Lane
 function Spread:send(lane)
   local station, letter =
-    self.station, mail.letter():encode(self.number):encode(#self.station.sources - lane.sources_told)
+    self.station, mail.draft():encode(self.number):encode(#self.station.sources - lane.sources_told)
   for number = lane.sources_told + 1, #station.sources do
     local source = station.sources[number]
     letter:encode { name = source.name, unit = source.unit, durable = source.durable }
@@ -160,7 +160,7 @@ function Spread:is_idle() return self.loads_under_way == 0 end
 function Spread:close()
   for _, lane in pairs(self.lanes) do
     self.loads_under_way = self.loads_under_way + 1
-    mail.post(lane.cell, "eddy.rule.shard#close", mail.letter():encode(self.number))
+    mail.post(lane.cell, "eddy.rule.shard#close", mail.draft():encode(self.number))
   end
   self.lanes = {}
   if self:is_idle() then spreads[self.number] = nil end

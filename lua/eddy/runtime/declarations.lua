@@ -35,8 +35,10 @@ local scope = require "eddy.runtime.scope"
 local function new_catalogue() return { entries = {}, by_kind = {}, by_what = {} } end
 
 local live = new_catalogue()
----The one that is being declared, else the live one.
+---The catalogue that is being declared, else the live one.
 local shown = live
+---@type eddy.Catalogue|false
+local in_progress = false
 
 local declarations = {
   ---Whether the top level is being evaluated.
@@ -135,6 +137,10 @@ function declarations.live() return live end
 ---@return boolean
 function declarations.is_aside() return shown ~= live end
 
+---The catalogue that is being declared and validated now, if any. It can key what one evaluation gathers.
+---@return eddy.Catalogue|false
+function declarations.in_progress() return in_progress end
+
 ---Calls the method where there is one, and places its error at the declaration.
 ---@param entry eddy.Entry
 ---@param declared eddy.Declaration
@@ -184,8 +190,9 @@ end
 function declarations.collect(evaluate, aside)
   shown = aside and new_catalogue() or live
   local catalogue = shown
+  in_progress = catalogue
   local ok, err = xpcall(fill, errors.capture, evaluate)
-  shown, declarations.open = live, false
+  shown, in_progress, declarations.open = live, false, false
   if ok then return catalogue end
   declarations.withdraw(catalogue)
   return nil, errors.capture(err)

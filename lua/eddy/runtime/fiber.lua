@@ -27,10 +27,10 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 ---@field emit? fun(self: any, value: any) for `eddy.emit`
 ---@field is_durable? fun(self: any): boolean whether what it writes must be synced
 
----Sixteen fields, since one more would double its size.
+---It has sixteen fields. One more would double the size of its table.
 ---@class eddy.Fiber
 ---@field run fun(first: any, second: any)
----@field ticket number|false among those that have waited
+---@field ticket number|false its key in `started`
 ---@field thread thread|false
 ---@field context eddy.Context|false
 ---@field cancelled eddy.Error|false raised at every wait, until `reset`
@@ -58,9 +58,9 @@ local fiber = {
   reserved = setmetatable({}, { __mode = "k" }),
   ---How many of the user's coroutines are running, one inside the other.
   nested = 0,
-  ---Once set, every wait of the user's raises it.
+  ---Set when a shutdown gives up the work in hand. From then on, every wait of the user's code raises it.
   ---@type eddy.Error|false
-  doom = false,
+  shutdown_error = false,
 }
 
 local on_crash = error
@@ -70,7 +70,7 @@ function fiber.report_crashes_to(report) on_crash = report end
 
 local WAIT, DONE, MOST_SPARE_THREADS = fiber.WAIT, {}, 1024
 
-local pulse = watchdog.pulse
+local heartbeat = watchdog.heartbeat
 local ready, state_is_yieldable = Deque.new(), ffi.C.lua_isyieldable
 ---The addresses of the pooled coroutines.
 ---@type table<thread|false, number>
@@ -80,7 +80,7 @@ local spare_threads = {}
 ---The fibers that have waited and not ended.
 local started = Slots.new()
 
----One that is not ready to run: for `spawn`, or to make current while resuming a coroutine that `adopt` may get.
+---A fiber that is not scheduled yet: for `spawn`, or to make current while resuming a coroutine that `adopt` may get.
 ---@param run? fun(first: any, second: any)
 ---@param first? any
 ---@param second? any
@@ -100,7 +100,7 @@ function fiber.new(run, first, second)
     value = second,
     barriers = 0,
     internal = false,
-    kind = pulse.kind,
+    kind = heartbeat.kind,
     owner = false,
     on_return = false,
   }
@@ -195,7 +195,7 @@ end
 ---@return boolean
 function fiber.can_wait()
   local self = fiber.current
-  return self and not self.cancelled and not fiber.doom and can_suspend(self)
+  return self and not self.cancelled and not fiber.shutdown_error and can_suspend(self)
 end
 
 ---@param what string the call that the user made
@@ -203,7 +203,7 @@ end
 function fiber.prepare(what)
   local self = fiber.require_handler(what)
   if self.cancelled then error(self.cancelled) end
-  if fiber.doom and not self.internal then error(fiber.doom) end
+  if fiber.shutdown_error and not self.internal then error(fiber.shutdown_error) end
   if not can_suspend(self) then
     errors.raise("invalid", "%s cannot wait here: Lua cannot suspend inside require, a sort comparator or gsub", what)
   end
@@ -248,7 +248,7 @@ function fiber.fail(self, err)
   fiber.wake(self)
 end
 
----As `fail`, for anyone but the one that it waits for.
+---As `fail`, but first undoes the wait's arrangement. It is for callers other than whatever the fiber waits for.
 ---@param self eddy.Fiber
 ---@param err eddy.Error
 function fiber.interrupt(self, err)
@@ -303,7 +303,7 @@ end
 
 ---@param self eddy.Fiber
 local function run(self)
-  local thread, outer, outer_kind = self.thread, fiber.current, pulse.kind
+  local thread, outer, outer_kind = self.thread, fiber.current, heartbeat.kind
   if not thread then
     thread = spare_threads[#spare_threads]
     if thread then
@@ -316,7 +316,7 @@ local function run(self)
   fiber.current = self
   watchdog.begin(self.kind)
   local ok, signal = resume(thread)
-  fiber.current, self.kind, pulse.kind = outer, pulse.kind, outer and outer_kind or 0
+  fiber.current, self.kind, heartbeat.kind = outer, heartbeat.kind, outer and outer_kind or 0
   if self.on_return then
     if self:on_return(ok, signal) then forget(self) end
     return

@@ -18,7 +18,7 @@ end
 ---@return boolean ok
 ---@return any value_or_error
 function guard.call(subject, handler, ...)
-  watchdog.begin(watchdog.pulse.kind)
+  watchdog.begin(watchdog.heartbeat.kind)
   local ok, value = xpcall(handler, errors.capture, ...)
   if not ok then
     value = errors.capture(value)

@@ -1,4 +1,4 @@
--- How a run ends. The main cell leads every cell through the phases, and waits for quiet after each:
+-- How a run ends. The main cell leads every cell through the phases, and after each waits until all are idle:
 --
 --   running ──(signal, eddy.shutdown)──> drain ──(30 s, second signal)──> release
 --      └───────────────────────────────────┴─────────────────────────────────┴──> stop ──> abandon ──> close ──> exit
@@ -12,12 +12,12 @@ local C = require("eddy.base.host").bind()
 ---@alias eddy.Phase
 ---| "drain" # stop taking in new work
 ---| "release" # give up the work in hand; every waiting handler is then cancelled
----| "unstick" # on the main cell, at each quiet: fail what can never go on, and return true if there was any
+---| "unstick" # on the main cell, whenever all cells are idle: fail what can never go on; return true if there was any
 ---| "stuck" # the same, if no hook of "unstick" found any
 ---| "stop" # stop what lives until the end, such as actors
 ---| "abandon" # a handler that still waits is a deadlock, or after a shutdown is cancelled
 ---| "close" # report what is left undone, and let go of files and connections
----| "exit" # the log's last words
+---| "exit" # write the last log records
 
 local PHASES = { "drain", "release", "stop", "abandon", "close", "exit" }
 local DRAIN, RELEASE, STOP = 1, 2, 3
@@ -104,9 +104,9 @@ function lifecycle.abort(subject, err)
 end
 
 local function cancel_handlers()
-  fiber.doom = lifecycle.cancellation()
+  fiber.shutdown_error = lifecycle.cancellation()
   for _, waiter in ipairs(fiber.waiting()) do
-    fiber.cancel(waiter, fiber.doom)
+    fiber.cancel(waiter, fiber.shutdown_error)
     watchdog.note_progress()
   end
 end

@@ -1,4 +1,4 @@
--- Values between cells. What a turn sends to one cell travels as one parcel, and arrives in the order sent.
+-- Messages between cells. What a turn sends to one cell travels as one batch, and arrives in the order sent.
 --
 -- A route is named after the module that makes it, so that a cell which has not loaded that module yet can do so.
 -- Nothing here is bounded: each user limits what it has under way.
@@ -11,68 +11,68 @@ local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local C = require("eddy.base.host").bind "base/memory"
 
-local PARCEL_BYTES = 64 * 1024
+local BATCH_BYTES = 64 * 1024
 -- Where the next call may block the thread for long, nothing waits for the end of the turn.
-local SENT_AT_BYTES = C.cell_may_block(cell.handle) and 0 or PARCEL_BYTES
+local SENT_AT_BYTES = C.cell_may_block(cell.handle) and 0 or BATCH_BYTES
 
 local mail = {}
 
----Takes exactly one letter out of the buffer. It runs outside any handler: it must not wait, raise or call the user.
----@alias eddy.LetterReader fun(letter: string.buffer, from: integer)
+---Takes exactly one message out of the buffer. It runs outside any handler: it must not wait, raise or call the user.
+---@alias eddy.MailReader fun(content: string.buffer, from: integer)
 
----@type table<string, eddy.LetterReader>
+---@type table<string, eddy.MailReader>
 local readers = {}
 ---@type table<integer, string.buffer>, integer[]
-local parcels, addressees = {}, {}
+local batches, receivers = {}, {}
 ---@type table<integer, string>
 local last_routes = {}
-local letter = new_buffer()
+local draft = new_buffer()
 
 ---@param to integer
 local function dispatch(to)
-  local start, size = parcels[to]:ref()
+  local start, size = batches[to]:ref()
   if size == 0 then return end
   C.cell_post(C.runtime_cell(cell.runtime, to), C.TOKEN_MAIL, size, C.memory_copy_text(start, size))
-  if size > 4 * PARCEL_BYTES then
-    parcels[to]:free()
+  if size > 4 * BATCH_BYTES then
+    batches[to]:free()
   else
-    parcels[to]:reset()
+    batches[to]:reset()
   end
 end
 
 ---Sends what has gathered, as the end of every turn does.
 function mail.flush()
-  for index = #addressees, 1, -1 do
-    dispatch(addressees[index])
-    addressees[index] = nil
+  for index = #receivers, 1, -1 do
+    dispatch(receivers[index])
+    receivers[index] = nil
   end
 end
 
 cell.on_turn_end(mail.flush)
 
----An empty buffer to write a letter into, for `mail.post`. One that is dropped half-written does no harm.
+---An empty buffer to write a message into, for `mail.post`. One that is dropped half-written does no harm.
 ---@return string.buffer
-function mail.letter() return letter:reset() end
+function mail.draft() return draft:reset() end
 
 ---@param to integer a cell's id
 ---@param route string
 ---@param content string.buffer
 function mail.post(to, route, content)
-  local parcel = parcels[to] or new_buffer()
-  if #parcel == 0 then
-    parcels[to], addressees[#addressees + 1], last_routes[to] = parcel:encode(cell.id), to, ""
+  local batch = batches[to] or new_buffer()
+  if #batch == 0 then
+    batches[to], receivers[#receivers + 1], last_routes[to] = batch:encode(cell.id), to, ""
   end
   -- If the memory limit refuses the room, that must happen before the route is written.
-  if #content > PARCEL_BYTES then parcel:reserve(#content + PARCEL_BYTES) end
-  -- False stands for the route of the letter before.
-  parcel:encode(route ~= last_routes[to] and route):put(content)
+  if #content > BATCH_BYTES then batch:reserve(#content + BATCH_BYTES) end
+  -- False stands for the route of the message before.
+  batch:encode(route ~= last_routes[to] and route):put(content)
   last_routes[to] = route
-  if #parcel >= SENT_AT_BYTES then dispatch(to) end
+  if #batch >= SENT_AT_BYTES then dispatch(to) end
 end
 
----For hot paths, which write and read their own letters.
+---For hot paths, which write and read their own messages.
 ---@param route string the module's name, and if it has several routes, a "#" and a word
----@param reader eddy.LetterReader
+---@param reader eddy.MailReader
 function mail.read(route, reader) readers[route] = reader end
 
 local incoming, BYTES = new_buffer(), ffi.typeof "const char *"
@@ -128,7 +128,7 @@ function mail.route(route, receive)
     local values = unpack_all(content)
     receive(from, unpack(values, 1, values.n))
   end)
-  return function(to, ...) mail.post(to, route, pack_all(mail.letter(), ...)) end
+  return function(to, ...) mail.post(to, route, pack_all(mail.draft(), ...)) end
 end
 
 ---An error that any cell can take: without the user's own value, if that is no message.
@@ -172,7 +172,7 @@ function mail.procedure(route, what, serve)
   end)
   return function(to, ...)
     local caller = fiber.prepare(what)
-    local arguments = pack_all(mail.letter(), ...)
+    local arguments = pack_all(mail.draft(), ...)
     local call = callers:add(caller)
     mail.post(to, route, arguments:encode(call))
     return fiber.suspend(caller, forget, call)

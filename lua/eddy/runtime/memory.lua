@@ -1,4 +1,4 @@
--- The memory limit's verdict on a handler that has passed it.
+-- Decides whether a handler that has passed the memory limit fails. host/cell/budget.h has the rule.
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
@@ -45,7 +45,7 @@ local function review()
   return excess_error()
 end
 
--- A refusal stands until some of what was held then has gone, which only a collection can show.
+-- Once intake is refused, the next collection is worth its cost only after some of the held things have ended.
 local held_when_judged, SHARE_STILL_HELD = math.huge, 31 / 32
 
 ---@return eddy.Error? # what the running handler is to fail with

@@ -31,8 +31,8 @@ local function check(code)
   if code == 0 then return end
   C.app_lose_stdout(cell.app, code)
   lifecycle.shut_down(true)
-  -- Or a loop that only prints would never end.
-  if fiber.current and fiber.doom then error(fiber.doom) end
+  -- Otherwise a Lua loop that only prints would never end.
+  if fiber.current and fiber.shutdown_error then error(fiber.shutdown_error) end
 end
 
 ---@param token number

@@ -1,6 +1,6 @@
 -- Objects on the cell that loads no app, where a script that computes delays nothing, such as the renewal of a lease.
 -- Each has an owner on the main cell. The two call each other's methods by mail, in order, and get no answer.
-local cell = require "eddy.runtime.cell"
+local Keepalive = require "eddy.runtime.keepalive"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local mail = require "eddy.runtime.mail"
@@ -10,7 +10,7 @@ local service = {}
 ---Calls a method of the other party, which must not wait or raise. "close" is the last call in either direction.
 ---@alias eddy.Tell fun(method: string, ...: any)
 
----This cell's party to each tie, by its number.
+---This cell's end of each pair, by the number of the pair.
 ---@type table<integer, table>
 local parties = {}
 
@@ -35,7 +35,7 @@ local open = mail.route(
   function(from, number, module, settings) parties[number] = require(module).new(teller(from, number), settings) end
 )
 
-local last_number = 0
+local last_number, working = 0, Keepalive.new "work"
 
 ---On the main cell.
 ---@param module string its `new(tell, settings)` makes the object
@@ -53,9 +53,9 @@ end
 ---@param run fun(argument: any)
 ---@param argument any
 local function run_counted(run, argument)
-  cell.load.work = cell.load.work + 1
+  working:add(1)
   run(argument)
-  cell.load.work = cell.load.work - 1
+  working:add(-1)
 end
 
 ---Runs it on a fiber that a shutdown waits for and does not cancel.

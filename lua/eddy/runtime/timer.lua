@@ -58,7 +58,7 @@ local function start(what, delay_ms, callback, interval_ms)
   local self = setmetatable({
     callback = callback,
     context = fiber.shared_context(),
-    kind = watchdog.pulse.kind,
+    kind = watchdog.heartbeat.kind,
     alarm = false,
     deadline = clock.steady() + delay_ms,
     interval = interval_ms,

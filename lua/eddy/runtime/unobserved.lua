@@ -3,7 +3,7 @@ local clock = require "eddy.runtime.clock"
 local guard = require "eddy.runtime.guard"
 local lifecycle = require "eddy.runtime.lifecycle"
 
-local FIRST_SWEEP_MS, FIRST_CROWD = 250, 1024
+local FIRST_SWEEP_MS, FIRST_SWEEP_COUNT = 250, 1024
 -- An idle app collects no garbage by itself. Forcing it is worth the pause only while the heap is small.
 local LARGEST_FORCED_KIB = 32 * 1024
 
@@ -14,7 +14,7 @@ local LARGEST_FORCED_KIB = 32 * 1024
 local failures = {}
 ---@type table<eddy.Unobserved, eddy.Future>
 local futures = setmetatable({}, { __mode = "kv" })
-local crowd, delay_ms = FIRST_CROWD, FIRST_SWEEP_MS
+local sweep_count, delay_ms = FIRST_SWEEP_COUNT, FIRST_SWEEP_MS
 ---@type eddy.Alarm?
 local alarm
 
@@ -29,7 +29,7 @@ local function sweep(all)
       guard.report("nobody observed this failure", failure.err)
     end
   end
-  crowd = math.max(2 * #failures, FIRST_CROWD)
+  sweep_count = math.max(2 * #failures, FIRST_SWEEP_COUNT)
 end
 
 local function sweep_on_time()
@@ -52,7 +52,7 @@ return {
   ---@param err eddy.Error
   ---@return eddy.Unobserved
   add = function(future, err)
-    if #failures >= crowd then sweep() end
+    if #failures >= sweep_count then sweep() end
     local failure = { err = err }
     failures[#failures + 1], futures[failure] = failure, future
     if alarm and delay_ms > FIRST_SWEEP_MS then

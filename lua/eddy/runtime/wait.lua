@@ -1,4 +1,5 @@
 -- The usual waits: for time, for a condition, and for a notice from C.
+local Keepalive = require "eddy.runtime.keepalive"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
@@ -121,6 +122,8 @@ function Signal:notify()
   end
 end
 
+local awaited_io = Keepalive.new "io"
+
 ---Starts real I/O and waits for the one notice that ends it. A cancelled wait no longer keeps the process alive.
 ---@param what string the call that the user made
 ---@param start fun(token: number) has the notice posted; must not raise
@@ -129,7 +132,7 @@ end
 ---@return number status
 ---@return ffi.cdata* payload
 function wait.notice(what, start, discard, abort)
-  local self, load = fiber.prepare(what), cell.load
+  local self = fiber.prepare(what)
   local token, status, payload, abandoned
   token = cell.listen(function(...)
     cell.unlisten(token)
@@ -137,13 +140,13 @@ function wait.notice(what, start, discard, abort)
     if not abandoned then return fiber.wake(self) end
     if discard then discard(status, payload) end
   end)
-  load.io = load.io + 1
+  awaited_io:add(1)
   start(token)
   local ok, err = pcall(fiber.suspend, self, function()
     abandoned = true
     if abort then abort() end
   end)
-  load.io = load.io - 1
+  awaited_io:add(-1)
   if ok then return status, payload end
   if status and not abandoned and discard then discard(status, payload) end
   error(err)

@@ -6,16 +6,16 @@ local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local invocation = require "eddy.runtime.invocation"
 local options = require "eddy.base.options"
-local C = require("eddy.base.host").bind "cell/pulse"
+local C = require("eddy.base.host").bind "cell/heartbeat"
 
-local pulse = C.pulse_own()
+local heartbeat = C.heartbeat_own()
 
 local watchdog = {
   ---The check for a declaration's `time_limit`.
   check = options.or_false(options.interval),
   ---`kind` is the running handler's.
   ---@type { beat: integer, kind: eddy.HandlerKind }
-  pulse = pulse,
+  heartbeat = heartbeat,
 }
 
 ---@alias eddy.HandlerKind integer 0 has the default limit
@@ -23,16 +23,18 @@ local watchdog = {
 ---@param what string names such handlers in the log, such as 'loop "orders"'
 ---@param limit_ms? number|false default: `--time-limit`
 ---@return eddy.HandlerKind
-function watchdog.kind(what, limit_ms) return C.pulse_add_kind(what, limit_ms == false and math.huge or limit_ms or 0) end
+function watchdog.kind(what, limit_ms)
+  return C.heartbeat_add_kind(what, limit_ms == false and math.huge or limit_ms or 0)
+end
 
 ---A handler starts, or goes on after a wait, with its whole limit before it.
 ---@param kind eddy.HandlerKind
 function watchdog.begin(kind)
-  pulse.beat, pulse.kind = pulse.beat + 1, kind
+  heartbeat.beat, heartbeat.kind = heartbeat.beat + 1, kind
 end
 
 ---For eddy's own long loops at the end of a run, so that they do not look like a standstill.
-function watchdog.note_progress() pulse.beat = pulse.beat + 1 end
+function watchdog.note_progress() heartbeat.beat = heartbeat.beat + 1 end
 
 ---@type eddy.Error?, integer?
 local runaway, runaway_beat
@@ -40,16 +42,16 @@ local runaway, runaway_beat
 ---@param limit_ms number
 ---@return eddy.Error
 local function runaway_error(limit_ms)
-  if runaway and runaway_beat == pulse.beat then return runaway end
+  if runaway and runaway_beat == heartbeat.beat then return runaway end
   local fiber = require "eddy.runtime.fiber"
   local current = fiber.current
   local err = errors.new("runaway", "the handler computed for " .. duration.format(limit_ms) .. " without waiting")
-  runaway, runaway_beat = err, pulse.beat
+  runaway, runaway_beat = err, heartbeat.beat
   -- After `return pcall(...)` no instruction of the user's is left to raise it at.
   if current and not current.cancelled then current.cancelled = err end
   errors.when_captured(err, function()
     if current and current.cancelled == err then current.cancelled = false end
-    C.pulse_calm()
+    C.heartbeat_end_runaway()
   end)
   return err
 end
@@ -65,7 +67,7 @@ end
 ---Starts to apply `--time-limit`.
 function watchdog.enforce()
   if invocation.value "time-limit" == "off" then return end
-  C.pulse_enforce(invocation.checked("time-limit", options.interval, "5s"))
+  C.heartbeat_enforce(invocation.checked("time-limit", options.interval, "5s"))
 end
 
 return watchdog

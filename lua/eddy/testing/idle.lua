@@ -1,4 +1,5 @@
 -- Waits for the moment at which the virtual clock would move on.
+local Keepalive = require "eddy.runtime.keepalive"
 local cell = require "eddy.runtime.cell"
 local fiber = require "eddy.runtime.fiber"
 local wait = require "eddy.runtime.wait"
@@ -6,21 +7,19 @@ local C = require("eddy.base.host").bind()
 
 local idle = {}
 
-local reached, is_asked = wait.signal(), false
+-- Without the handle, the run would count as over.
+local reached, waiting = wait.signal(), Keepalive.new "service"
 
 local token = cell.listen(function()
-  is_asked, cell.load.service = false, cell.load.service - 1
+  waiting:set(false)
   reached:notify()
 end)
 
 ---@param what string the call that the user made
 function idle.await(what)
   fiber.prepare(what)
-  if not is_asked then
-    -- Or the run would count as over.
-    is_asked, cell.load.service = true, cell.load.service + 1
-    C.runtime_notify_idle(cell.runtime, token)
-  end
+  waiting:set(true)
+  C.runtime_notify_idle(cell.runtime, token)
   reached:wait(what)
 end
 

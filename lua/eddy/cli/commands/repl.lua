@@ -28,8 +28,10 @@ local move_session = mail.route(
 
 local function become_host()
   local ends = ffi.new "int[2]"
-  local code = C.rendezvous_pair(ends)
-  if code < 0 then console.quit(C.EXIT_FAILED, "cannot start a host: %s", ffi.string(C.rendezvous_explain(code))) end
+  local code = C.control_socket_pair(ends)
+  if code < 0 then
+    console.quit(C.EXIT_FAILED, "cannot start a host: %s", ffi.string(C.control_socket_explain(code)))
+  end
   require("eddy.runtime.watchdog").enforce()
   C.inspector_serve_client(C.app_inspector(cell.app), ends[0])
   move_session(require("eddy.runtime.scheduler").resolve("io"):place(), ends[1])

@@ -19,7 +19,7 @@ local console = {
 ---@return string
 local function escape(character) return ("\\x%02x"):rep(#character):format(character:byte(1, -1)) end
 
----Text that cannot give the terminal orders.
+---The text with its terminal control codes made harmless.
 ---@param text string
 ---@param is_one_line? boolean
 ---@return string

@@ -6,7 +6,7 @@ local ffi = require "ffi"
 local invocation = require "eddy.runtime.invocation"
 local json = require "eddy.json"
 local options = require "eddy.base.options"
-local C = require("eddy.base.host").bind("app/rendezvous", "base/files")
+local C = require("eddy.base.host").bind("app/control_socket", "base/files")
 
 local MOST_HOSTS, READ_SIZE, LARGEST_PID, ENOENT = 4096, 65536, 2 ^ 31 - 1, 2
 local ANSWER_LIMIT_MS, GREETING_LIMIT_MS = 10000, 1000
@@ -109,14 +109,14 @@ end
 ---@param code integer
 ---@return any never
 local function fail_to_reach(code)
-  local folder, cause = ffi.string(C.rendezvous_folder()), ffi.string(C.rendezvous_explain(code))
+  local folder, cause = ffi.string(C.control_socket_folder()), ffi.string(C.control_socket_explain(code))
   return console.quit(C.EXIT_FAILED, "cannot reach a host through %s: %s", folder, cause)
 end
 
 ---@return integer[]
 local function running_hosts()
   local found, pids = ffi.new("int32_t[?]", MOST_HOSTS), {}
-  local count = C.rendezvous_list(found, MOST_HOSTS)
+  local count = C.control_socket_list(found, MOST_HOSTS)
   if count < 0 then fail_to_reach(count) end
   for index = 1, count do
     pids[index] = found[index - 1]
@@ -130,7 +130,7 @@ end
 local function list_choices(pids)
   local links, lines, deadline = {}, {}, clock.real() + GREETING_LIMIT_MS
   for index, pid in ipairs(pids) do
-    links[index] = Link.new(C.rendezvous_dial(pid))
+    links[index] = Link.new(C.control_socket_dial(pid))
     links[index]:send { op = "host" }
   end
   for index, pid in ipairs(pids) do
@@ -147,7 +147,7 @@ function Link.find()
   local pid = invocation.checked("pid", options.count_up_to(LARGEST_PID))
   local pids = not pid and running_hosts() or { pid }
   if #pids > 1 then console.quit(C.EXIT_USAGE, "%d hosts are running; choose one:%s", #pids, list_choices(pids)) end
-  local descriptor = pids[1] and C.rendezvous_dial(pids[1]) or -ENOENT
+  local descriptor = pids[1] and C.control_socket_dial(pids[1]) or -ENOENT
   if descriptor >= 0 then return Link.new(descriptor) end
   if descriptor ~= -ENOENT then fail_to_reach(descriptor) end
   if not pid then return nil end
@@ -162,7 +162,7 @@ end
 
 ---@return eddy.HostLink
 function Link.open()
-  local folder = ffi.string(C.rendezvous_folder())
+  local folder = ffi.string(C.control_socket_folder())
   return Link.find() or console.quit(C.EXIT_FAILED, "no host is running (none has a socket in %s)", folder)
 end
 

@@ -7,7 +7,7 @@ local invocation = require "eddy.runtime.invocation"
 local C = require("eddy.base.host").bind()
 
 local STDIN, READ_SIZE, PATIENCE_MS = 0, 65536, 2000
--- A task that never stops printing must leave the keys a turn.
+-- A task that never stops printing must not keep key presses from being read.
 local LONGEST_CATCH_UP_MS = 100
 
 local HELP = [[
@@ -33,7 +33,7 @@ Session.__index = Session
 ---@param text string
 local function write_line(text) console.write((console.has_screen and console.harmless(text) or text) .. "\n") end
 
----Shows what needs no asking for.
+---Shows a message that the host has sent unasked, such as what a task prints.
 ---@private
 ---@param timeout_ms? number
 ---@param for_keys? boolean
@@ -184,7 +184,7 @@ function Session:complete(before)
   local path, stem = before:match("[%w_.:]*$"):gsub(".*%.%.", ""):match "^(.-)([%w_]*)$"
   if not before:find "%S" then return "  " end
   self.link:send { op = "complete", cell = self.cell, path = path, stem = stem }
-  -- Keys typed ahead wait for a prompt answer. A slow one is given up only if the user types on.
+  -- Keys typed ahead wait briefly for the answer. After that, the wait ends as soon as the user types.
   local answer, event
   local is_late = false
   repeat
@@ -250,7 +250,7 @@ function Session:edit()
     if not (line and line:find "\n$") and not self.has_ended then console.write "\n" end
     return line
   end
-  -- The editor calls back, which compiled code may not let it.
+  -- The editor calls back into Lua, which LuaJIT does not allow from compiled code.
   jit.off(read_line)
   return self:converse(read_line, function(entry) C.editor_remember(editor, (entry:gsub("\n$", ""))) end)
 end

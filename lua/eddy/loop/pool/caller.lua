@@ -113,7 +113,7 @@ function Crew:send(request, event, job)
     message.pack(body, event)
   end
   local number = requests:add(request)
-  mail.post(to, "eddy.loop.pool.worker", mail.letter():encode(number):encode(#body):put(body))
+  mail.post(to, "eddy.loop.pool.worker", mail.draft():encode(number):encode(#body):put(body))
   request.crew, request.lane, request.number = self, lane, number
   self.loads[lane + 1], self.under_way = self.loads[lane + 1] + 1, self.under_way + 1
   cell.load.work = cell.load.work + 1
@@ -124,7 +124,7 @@ end
 ---@param waiter eddy.Fiber
 function caller.cancel(request, waiter)
   request.waiter, request.attempt = nil, nil
-  local letter = mail.letter():encode(request.number)
+  local letter = mail.draft():encode(request.number)
   message.pack(letter, mail.portable(waiter.cancelled --[[@as eddy.Error]]))
   mail.post(request.crew.scheduler:lane(request.lane), "eddy.loop.pool.worker#cancel", letter)
 end

@@ -56,7 +56,7 @@ end
 
 ---@param took_ms number|false false if the script has yet to end
 function Errand:report(took_ms)
-  local letter = mail.letter():encode(self.number):encode(took_ms)
+  local letter = mail.draft():encode(self.number):encode(took_ms)
   if self.reported then
     letter:encode(nil)
   elseif self.failure then
@@ -183,7 +183,7 @@ local function run_next(on)
   local self = spare:pop() or new_errand() --[[@as any]]
   read_request(self, waiting)
   local under_way, slot = errands[self.from], Slots.slot_of(self.number)
-  self.failure = under_way[slot] ~= true and under_way[slot] or fiber.doom
+  self.failure = under_way[slot] ~= true and under_way[slot] or fiber.shutdown_error
   under_way[slot], self.fiber, on.owner = self, on, self
   local began_ms = clock.real()
   if not self.failure then attempt.run(self, self.plan.script, self.event) end

@@ -7,6 +7,6 @@
 
 // `[{ cell, handler, ms }]`: the cells that one handler has kept from all else for over a second. A cell of the `io`
 // scheduler is there for blocking calls, so it counts only with a runaway that cannot be stopped.
-cJSON *survey_stuck_cells(struct app *app);
+cJSON *health_stuck_cells(struct app *app);
 // Measures the process, the cells and the actors, and gives all metrics as metrics_describe does.
-cJSON *survey_metrics(struct app *app);
+cJSON *health_metrics(struct app *app);

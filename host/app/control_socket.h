@@ -1,15 +1,15 @@
-// Where hosts and the commands that talk to them meet: a folder that only its owner may change, with a socket
+// How commands find running hosts: there is a folder that only its owner may change, with a socket
 // `PID.sock` for each host. Both ends of a connection check that the other is the same user.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "app/rendezvous_ffi.h"
+#include "app/control_socket_ffi.h"
 
 // A listening descriptor that does not block, or an error code.
-int rendezvous_open(void);
+int control_socket_open(void);
 // Removes this process's socket. Any thread.
-void rendezvous_close(void);
+void control_socket_close(void);
 
-bool rendezvous_is_same_user(int connection);
+bool control_socket_is_same_user(int connection);

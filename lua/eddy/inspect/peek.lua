@@ -6,7 +6,7 @@ local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local options = require "eddy.base.options"
 
-local looks = {}
+local peek = {}
 
 local USUAL_LIMIT, MOST_DEPTH, MOST_TABLES = 20, 32, 100000
 
@@ -29,16 +29,20 @@ local function portable(value, walk)
   return copy
 end
 
----What runs on the cell that is looked into.
+---These functions run on the cell that is inspected.
 local here = {}
 
-local on_cell = mail.procedure("eddy.inspect.looks", "a look", function(name, ...) return here[name](...) end)
+local on_cell = mail.procedure(
+  "eddy.inspect.peek",
+  "inspecting another cell",
+  function(name, ...) return here[name](...) end
+)
 
 ---@param id integer
 ---@param name string
 ---@param ... any
 ---@return any
-local function look_in(id, name, ...)
+local function call_in(id, name, ...)
   if id == cell.id then return here[name](...) end
   return on_cell(id, name, ...)
 end
@@ -72,9 +76,9 @@ end
 ---A copy of the actor's `self`, taken even while it waits in a handler. Nil before its `init`.
 ---@param actor eddy.Ref|string a ref or a path
 ---@return table?
-function looks.state(actor)
+function peek.state(actor)
   local ref = actor_named(actor, "state")
-  return look_in(ref.cell, "state", ref)
+  return call_in(ref.cell, "state", ref)
 end
 
 ---@param ref eddy.Ref
@@ -100,9 +104,9 @@ end
 ---@param actor eddy.Ref|string
 ---@param limit? integer default 20
 ---@return { size: integer, messages: any[][], busy: boolean }
-function looks.mailbox(actor, limit)
+function peek.mailbox(actor, limit)
   local ref = actor_named(actor, "mailbox")
-  return look_in(ref.cell, "mailbox", ref, options.argument("mailbox: the limit", options.count, limit or USUAL_LIMIT))
+  return call_in(ref.cell, "mailbox", ref, options.argument("mailbox: the limit", options.count, limit or USUAL_LIMIT))
 end
 
 ---@param name string
@@ -119,7 +123,7 @@ end
 ---@param key? any only those of this key
 ---@param limit? integer default 20
 ---@return table[]
-function looks.instances(rule, key, limit)
+function peek.instances(rule, key, limit)
   local name, rules = type(rule) == "table" and rule.name or tostring(rule), declarations.all "rule"
   if not rules[name] then errors.raise("invalid", "there is no rule %s", options.unknown(name, rules)) end
   limit = options.argument("instances: the limit", options.count, limit or USUAL_LIMIT)
@@ -132,4 +136,4 @@ function looks.instances(rule, key, limit)
   return found
 end
 
-return looks
+return peek

@@ -1,4 +1,4 @@
-#include "app/survey.h"
+#include "app/health.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,9 +44,9 @@ static void note_if_stuck(const struct watch_report *report, void *argument) {
   cJSON_AddItemToArray(search->stuck, found);
 }
 
-cJSON *survey_stuck_cells(struct app *app) {
+cJSON *health_stuck_cells(struct app *app) {
   struct search search = {app, cJSON_CreateArray()};
-  watchdog_survey(runtime_watchdog(app_runtime(app)), note_if_stuck, &search);
+  watchdog_report(runtime_watchdog(app_runtime(app)), note_if_stuck, &search);
   return search.stuck;
 }
 
@@ -59,14 +59,14 @@ static void measure_cell(const struct watch_report *report, void *app) {
   free(values);
 }
 
-cJSON *survey_metrics(struct app *app) {
+cJSON *health_metrics(struct app *app) {
   struct metrics *metrics = app_metrics(app);
   size_t resident_bytes = 0;
   uv_resident_set_memory(&resident_bytes);
   metrics_set(metrics, &cpu, "", clock_read_ms(CLOCK_PROCESS_CPUTIME_ID) / 1000);
   metrics_set(metrics, &resident, "", (double)resident_bytes);
   metrics_set(metrics, &started, "", app_started_ms(app) / 1000);
-  watchdog_survey(runtime_watchdog(app_runtime(app)), measure_cell, app);
+  watchdog_report(runtime_watchdog(app_runtime(app)), measure_cell, app);
   actor_stats_measure(app_actors(app), metrics);
   return metrics_describe(metrics);
 }

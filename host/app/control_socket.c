@@ -1,4 +1,4 @@
-#include "app/rendezvous.h"
+#include "app/control_socket.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,7 +17,7 @@ enum { BACKLOG = 128, NAME_SIZE = 32, STREAM = SOCK_STREAM | SOCK_NONBLOCK | SOC
 
 static const char LISTENING[] = ".sock";
 
-const char *rendezvous_folder(void) {
+const char *control_socket_folder(void) {
   static _Thread_local char usual[NAME_SIZE];
   const char *chosen = getenv("EDDY_RUNTIME_DIR");
   if (chosen && *chosen) return chosen;
@@ -25,12 +25,12 @@ const char *rendezvous_folder(void) {
   return usual;
 }
 
-const char *rendezvous_explain(int code) {
+const char *control_socket_explain(int code) {
   return code == -EPERM ? "it is another user's, or others may write to it" : strerror(-code);
 }
 
 static int open_folder(void) {
-  int folder = open(rendezvous_folder(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  int folder = open(control_socket_folder(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (folder < 0) return -errno;
   struct stat status;
   if (fstat(folder, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH)))
@@ -39,14 +39,14 @@ static int open_folder(void) {
   return -EPERM;
 }
 
-// By way of the descriptor, it is the folder that was checked, and its path may be longer than an address.
+// Going through the descriptor reaches the very folder that was checked, even if its path is too long for an address.
 static struct sockaddr_un address_of(int folder, int32_t pid, const char *ending) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   (void)snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%d%s", folder, pid, ending);
   return address;
 }
 
-bool rendezvous_is_same_user(int connection) {
+bool control_socket_is_same_user(int connection) {
   struct ucred other;
   return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &other, &(socklen_t){sizeof other}) == 0 &&
          other.uid == geteuid();
@@ -61,12 +61,12 @@ static int dial_in(int folder, int32_t pid) {
     if (code == -ECONNREFUSED) unlink(address.sun_path);
     return code == -ECONNREFUSED ? -ENOENT : code;
   }
-  if (rendezvous_is_same_user(connection)) return connection;
+  if (control_socket_is_same_user(connection)) return connection;
   close(connection);
   return -EPERM;
 }
 
-int rendezvous_dial(int32_t pid) {
+int control_socket_dial(int32_t pid) {
   int folder = open_folder();
   if (folder < 0) return folder;
   int connection = dial_in(folder, pid);
@@ -74,7 +74,7 @@ int rendezvous_dial(int32_t pid) {
   return connection;
 }
 
-int rendezvous_pair(int *ends) {
+int control_socket_pair(int *ends) {
   return socketpair(AF_UNIX, STREAM, 0, ends) == 0 ? 0 : -errno;
 }
 
@@ -85,7 +85,7 @@ static bool is_listening(int folder, int32_t pid) {
   return connection >= 0 || connection == -EAGAIN;
 }
 
-int rendezvous_list(int32_t *pids, int most) {
+int control_socket_list(int32_t *pids, int most) {
   int folder = open_folder();
   if (folder < 0) return folder == -ENOENT ? 0 : folder;
   DIR *entries = fdopendir(folder);
@@ -100,7 +100,7 @@ int rendezvous_list(int32_t *pids, int most) {
   return count;
 }
 
-// It gets its name only once it listens, or a command could take it for a dead host's.
+// The socket gets its name only once it listens. Otherwise a command could take it for a dead host's.
 static int listen_in(int folder) {
   // In another PID namespace, a host can have this one's id.
   if (is_listening(folder, getpid())) return -EADDRINUSE;
@@ -117,10 +117,10 @@ static int listen_in(int folder) {
 
 static int own_folder = -1;
 
-int rendezvous_open(void) {
+int control_socket_open(void) {
   int folder = open_folder();
   if (folder == -ENOENT) {
-    int error = files_make_private_folder(rendezvous_folder());
+    int error = files_make_private_folder(control_socket_folder());
     folder = error ? -error : open_folder();
   }
   if (folder < 0) return folder;
@@ -133,7 +133,7 @@ int rendezvous_open(void) {
   return listener;
 }
 
-void rendezvous_close(void) {
+void control_socket_close(void) {
   if (own_folder < 0) return;
   struct sockaddr_un address = address_of(own_folder, getpid(), LISTENING);
   unlink(address.sun_path);
