@@ -1,4 +1,4 @@
-LIBRARIES += sqlite3 expat
+LIBRARIES += sqlite3 expat libxxhash
 
 # `make crash-test` kills a running app 200 times. KILLS and SEED set how often and when.
 .PHONY: crash-test

@@ -11,30 +11,21 @@
 
 #include "base/files.h"
 #include "base/memory.h"
+#include "store/format.h"
 
-enum { FORMAT = 1, APPLICATION_ID = 0x65646479 }; // "eddy"
 enum { BUSY_PAUSE_US = 500, MOST_BUSY_PAUSES = 2000 };
 // Shrinking the file moves the pages that are in use, so it is put off until they are few.
 enum { FREE_PAGES_PER_USED = 16, FEW_PAGES = 32, MANY_PAGES = 512 };
 
-// docs/queues.md explains each column. A change needs a new FORMAT, and a way there from each older one.
-static const char schema[] =
-    "PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
-    "BEGIN IMMEDIATE;"
-    "CREATE TABLE sequence (next_id INTEGER NOT NULL) STRICT;"
-    "INSERT INTO sequence VALUES (1);"
-    "CREATE TABLE blocks (id INTEGER PRIMARY KEY, pushed_ms INTEGER NOT NULL, lines BLOB NOT NULL) STRICT;"
-    "CREATE TABLE spans (id INTEGER PRIMARY KEY, count INTEGER NOT NULL, block INTEGER NOT NULL, queue TEXT NOT NULL,"
-    " attempts INTEGER NOT NULL DEFAULT 0, interrupted INTEGER NOT NULL DEFAULT 0, due_ms INTEGER NOT NULL DEFAULT 0,"
-    " consumer INTEGER NOT NULL DEFAULT 0, turn INTEGER NOT NULL DEFAULT 0) STRICT;"
-    "CREATE INDEX spans_by_state ON spans (consumer, queue, due_ms);"
-    "CREATE TABLE state (space TEXT, key BLOB, value BLOB NOT NULL, PRIMARY KEY (space, key)) STRICT, WITHOUT ROWID;"
-    "PRAGMA application_id = 0x65646479; PRAGMA user_version = 1;"
-    "COMMIT";
+// SQLite takes a file that is shorter than its smallest page for a new database.
+enum { LEAST_FILE_BYTES = 512 };
+// Checking the structure reads the whole file, which would delay the start on a larger one.
+enum { MOST_CHECKED_BYTES = 32 << 20 };
 
 // Debian's build would otherwise write zeros over every message that is acknowledged.
 static const char settings[] = "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
-                               "PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 16777216";
+                               "PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 16777216;"
+                               "PRAGMA cell_size_check = ON";
 
 struct statement {
   const char *sql;
@@ -42,7 +33,7 @@ struct statement {
 };
 
 void database_init(struct database *database, const char *folder) {
-  *database = (struct database){.folder = files_absolute(folder)};
+  *database = (struct database){.folder = files_absolute(folder), .lock = -1};
   database->path = files_join(database->folder, "eddy.db");
 }
 
@@ -61,8 +52,18 @@ void database_fail_system(struct database *database, const char *action, int err
   fail(database, is_full ? STORE_FULL : STORE_BROKEN, "cannot %s %s: %s", action, database->folder, strerror(error));
 }
 
+void database_fail_damaged(struct database *database, const char *format, ...) {
+  char what[DATABASE_ERROR_SIZE];
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(what, sizeof what, format, arguments);
+  va_end(arguments);
+  fail(database, STORE_DAMAGED, "%s is damaged: %s", database->path, what);
+}
+
 static bool check(struct database *database, int code) {
   if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return true;
+  if (code == SQLITE_CORRUPT) database_fail_damaged(database, "%s", sqlite3_errmsg(database->handle));
   enum store_status status = STORE_BROKEN;
   if (code == SQLITE_BUSY || code == SQLITE_PROTOCOL) status = STORE_BUSY;
   if (code == SQLITE_FULL || code == SQLITE_IOERR) status = STORE_FULL;
@@ -141,14 +142,34 @@ static unsigned pages_to_remove(void *argument, const char *name, unsigned pages
   return free_pages;
 }
 
-static void check_format(struct database *database) {
-  int64_t format = run(database, "PRAGMA user_version");
-  if (run(database, "PRAGMA application_id") != APPLICATION_ID) {
-    fail(database, STORE_BROKEN, "%s is a database of some other program", database->path);
-  } else if (format != FORMAT) {
-    fail(database, STORE_BROKEN, "%s has format %lld, and this eddy reads format %d; use a newer eddy", database->path,
-         (long long)format, FORMAT);
+// SQLite before 3.51.3 can corrupt the file if one connection checkpoints while another commits. Its own write lock
+// does not cover the checkpoint that follows a commit, so writers hold this lock around both.
+static void lock_folder(struct database *database) {
+  if (database->lock < 0) database->lock = open(database->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (database->lock < 0) return database_fail_system(database, "open", errno);
+  for (int pauses = 0; database->status == STORE_OK && !database->is_locked; pauses++) {
+    database->is_locked = flock(database->lock, LOCK_EX | LOCK_NB) == 0;
+    if (!database->is_locked && !pause_while_busy(NULL, pauses))
+      fail(database, STORE_BUSY, "%s is locked", database->folder);
   }
+}
+
+static int64_t read_format(struct database *database) {
+  int64_t format = run(database, "PRAGMA user_version");
+  if (format < 1 || run(database, "PRAGMA application_id") != STORE_APPLICATION_ID) {
+    fail(database, STORE_BROKEN, "%s is a database of some other program", database->path);
+  } else if (format > STORE_FORMAT) {
+    fail(database, STORE_BROKEN, "%s has format %lld, and this eddy reads format %d; use a newer eddy", database->path,
+         (long long)format, STORE_FORMAT);
+  }
+  return format;
+}
+
+static void migrate(struct database *database, bool is_new) {
+  run(database, "BEGIN IMMEDIATE");
+  for (int64_t format = is_new ? 0 : read_format(database); database->status == STORE_OK && format < STORE_FORMAT;)
+    run_script(database, format_migrations[format++]);
+  run(database, "COMMIT");
 }
 
 void database_close(struct database *database) {
@@ -161,33 +182,59 @@ void database_close(struct database *database) {
   database->handle = NULL;
 }
 
-static void open_file(struct database *database) {
-  int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
-  if (!check(database, sqlite3_open_v2(database->path, &database->handle, flags, NULL))) return;
+static void open_file(struct database *database, const char *path, int flags) {
+  flags |= SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+  if (!check(database, sqlite3_open_v2(path, &database->handle, flags, NULL))) return;
   sqlite3_busy_handler(database->handle, pause_while_busy, NULL);
   sqlite3_autovacuum_pages(database->handle, pages_to_remove, database, NULL);
-  if (run(database, "SELECT count(*) FROM sqlite_schema") == 0 && run(database, "PRAGMA user_version") == 0) {
-    run_script(database, schema);
-  }
-  check_format(database);
-  run_script(database, settings);
+  check(database, format_add_checksum(database->handle));
+}
+
+// The file gets its name only once it is complete, so an empty one can only be the result of damage.
+static void create(struct database *database) {
+  int error = files_make_private_folder(database->folder);
+  if (error) return database_fail_system(database, "make", error);
+  lock_folder(database);
+  if (database->status != STORE_OK || access(database->path, F_OK) == 0) return;
+  unlinkat(database->lock, "eddy.db.new", 0);
+  unlinkat(database->lock, "eddy.db-wal", 0);
+  char *draft = files_join(database->folder, "eddy.db.new");
+  open_file(database, draft, SQLITE_OPEN_CREATE);
+  run_script(database, "PRAGMA journal_mode = MEMORY; PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL");
+  migrate(database, true);
+  run_script(database, "PRAGMA journal_mode = WAL");
+  database_close(database);
+  if (database->status == STORE_OK && (rename(draft, database->path) != 0 || fsync(database->lock) != 0))
+    database_fail_system(database, "write to", errno);
+  free(draft);
+}
+
+void database_check_structure(struct database *database) {
+  if (!database->needs_check) return;
+  sqlite3_stmt *faults = database_query(database, "PRAGMA integrity_check(1)", "");
+  const char *fault = database_next(database, faults) ? (const char *)sqlite3_column_text(faults, 0) : "ok";
+  const char *last_line = strrchr(fault, '\n');
+  if (strcmp(fault, "ok") != 0) database_fail_damaged(database, "%s", last_line ? last_line + 1 : fault);
+  sqlite3_reset(faults);
+  database->needs_check = database->status != STORE_OK;
 }
 
 static void connect(struct database *database, bool may_create) {
-  if (!may_create && access(database->path, F_OK) != 0) {
+  struct stat file;
+  if (may_create && access(database->path, F_OK) != 0) create(database);
+  if (database->status != STORE_OK) return;
+  if (stat(database->path, &file) != 0) {
     if (errno != ENOENT) database_fail_system(database, "read", errno);
     return;
   }
-  int error = files_make_private_folder(database->folder);
-  int folder = error ? -1 : open(database->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return database_fail_system(database, "make", error ? error : errno);
-  // One process at a time, since the settings of a new file cannot be made in a transaction.
-  int pauses = 0;
-  while (flock(folder, LOCK_EX | LOCK_NB) != 0 && database->status == STORE_OK) {
-    if (!pause_while_busy(NULL, pauses++)) fail(database, STORE_BUSY, "%s is locked", database->folder);
-  }
-  if (database->status == STORE_OK) open_file(database);
-  close(folder);
+  if (file.st_size < LEAST_FILE_BYTES)
+    return database_fail_damaged(database, "it has been cut short; restore it, or remove it to start afresh");
+  open_file(database, database->path, 0);
+  bool is_old = read_format(database) < STORE_FORMAT;
+  run_script(database, settings);
+  database->needs_check = file.st_size <= MOST_CHECKED_BYTES;
+  if (is_old) lock_folder(database);
+  if (is_old) migrate(database, false);
   if (database->status != STORE_OK) database_close(database);
 }
 
@@ -195,15 +242,15 @@ bool database_begin(struct database *database, enum database_access access) {
   database->status = STORE_OK;
   if (!database->handle) connect(database, access == DATABASE_CREATE);
   if (!database->handle) return false;
+  if (access != DATABASE_READ) lock_folder(database);
   run(database, access == DATABASE_READ ? "BEGIN" : "BEGIN IMMEDIATE");
   // A newer eddy may have converted the file since it was opened.
-  if (run(database, "PRAGMA user_version") != FORMAT) check_format(database);
+  if (run(database, "PRAGMA user_version") != STORE_FORMAT) read_format(database);
   database->changes_before = sqlite3_total_changes64(database->handle);
   return database->status == STORE_OK;
 }
 
-bool database_commit(struct database *database) {
-  if (!database->handle) return false;
+static bool finish_transaction(struct database *database) {
   for (sqlite3_stmt *rows = NULL; (rows = sqlite3_next_stmt(database->handle, rows));) {
     sqlite3_reset(rows);
   }
@@ -213,4 +260,11 @@ bool database_commit(struct database *database) {
   if (database->has_shrunk) sqlite3_wal_checkpoint(database->handle, NULL);
   database->has_shrunk = false;
   return database->status == STORE_OK && sqlite3_total_changes64(database->handle) != database->changes_before;
+}
+
+bool database_commit(struct database *database) {
+  bool has_changed = database->handle && finish_transaction(database);
+  if (database->is_locked) flock(database->lock, LOCK_UN);
+  database->is_locked = false;
+  return has_changed;
 }

@@ -1,4 +1,4 @@
-// The SQLite file: its format, its transactions, and statements that are prepared once. For one thread.
+// The SQLite file: opening it, its transactions, and statements that are prepared once. For one thread.
 //
 // The first failure sticks: every later statement does nothing and gives no row, and database_commit reports it.
 #pragma once
@@ -14,9 +14,12 @@ struct database {
   char *folder;
   char *path;
   sqlite3 *handle; // NULL until there is a file
+  int lock;        // the folder, once it has been locked; else -1
+  bool is_locked;
   struct bytes statements;
   int64_t changes_before;
   bool has_shrunk;
+  bool needs_check;
   enum store_status status;
   char error[DATABASE_ERROR_SIZE];
 };
@@ -31,6 +34,11 @@ bool database_begin(struct database *database, enum database_access access);
 // Or rolls back, if anything failed. Returns whether it changed the file.
 bool database_commit(struct database *database);
 void database_fail_system(struct database *database, const char *action, int error);
+__attribute__((format(printf, 2, 3))) void database_fail_damaged(struct database *database, const char *format, ...);
+
+// Checksums cover what rows hold. This finds rows that can no longer be reached, and indexes that are wrong. It does
+// the work once, and only for a small file.
+void database_check_structure(struct database *database);
 
 // `sql` must be a constant. `types` has a letter for each parameter: i for an int64_t, s for a string, and b for a
 // pointer and a size_t. They are not copied. The rows last until the same `sql` is run again.

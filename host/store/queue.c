@@ -6,13 +6,15 @@
 #include "base/memory.h"
 #include "store/consumer.h"
 
-enum { BLOCK_BYTES = 64 * 1024, MOST_ANSWER_BYTES = 4 * 1024 * 1024 };
+enum { BLOCK_BYTES = 64 * 1024, MOST_ANSWER_BYTES = 4 * 1024 * 1024, PUSH_ID_LIFE_MS = 7 * 24 * 3600 * 1000 };
 
+#define IS_INTACT_SPAN "spans.checksum = checksum(spans.id, count, block, queue)"
 // What `add_messages` reads.
 #define SPANS_WITH_LINES                                                                                               \
-  "SELECT spans.id, count, block, attempts, interrupted, due_ms, consumer, pushed_ms, lines "                          \
-  "FROM spans CROSS JOIN blocks ON blocks.id = block "
-enum span_column { ID, COUNT, BLOCK, ATTEMPTS, INTERRUPTED, DUE_MS, CONSUMER, PUSHED_MS, LINES };
+  "SELECT spans.id, count, block, attempts, interrupted, due_ms, consumer, pushed_ms, lines, " IS_INTACT_SPAN          \
+  " AND blocks.checksum = checksum(block, pushed_ms, lines) "                                                          \
+  "FROM spans LEFT JOIN blocks ON blocks.id = block "
+enum span_column { ID, COUNT, BLOCK, ATTEMPTS, INTERRUPTED, DUE_MS, CONSUMER, PUSHED_MS, LINES, IS_INTACT };
 
 static const char *skip_lines(const char *text, const char *end, int64_t count) {
   for (; count > 0 && text < end; count--) {
@@ -22,9 +24,27 @@ static const char *skip_lines(const char *text, const char *end, int64_t count) 
   return text;
 }
 
+// Returns false if the queue has had the id lately. Each call also forgets a few old ids, so they never pile up.
+static bool remember_push_id(struct database *database, const struct request *request) {
+  static const char forget[] = "DELETE FROM push_ids WHERE (queue, id) IN "
+                               "(SELECT queue, id FROM push_ids WHERE pushed_ms <= ? LIMIT 16)";
+  static const char add[] = "INSERT INTO push_ids VALUES (?, ?, ?3) ON CONFLICT DO UPDATE SET pushed_ms = ?3 "
+                            "WHERE pushed_ms <= ?4 RETURNING 1";
+  int64_t expired_ms = request->now_ms - PUSH_ID_LIFE_MS;
+  database_run(database, database_query(database, forget, "i", expired_ms));
+  return database_run(database, database_query(database, add, "sbii", request->name, request->key, request->key_size,
+                                               request->now_ms, expired_ms));
+}
+
 static void push(struct database *database, struct lease_table *leases, struct request *request) {
+  static const char next_id[] = "SELECT next_id FROM sequence WHERE checksum = checksum(next_id)";
+  static const char add_block[] = "INSERT INTO blocks VALUES (?1, ?2, ?3, checksum(?1, ?2, ?3))";
+  static const char add_span[] = "INSERT INTO spans (id, count, block, queue, due_ms, checksum) "
+                                 "VALUES (?1, ?2, ?1, ?3, ?4, checksum(?1, ?2, ?1, ?3))";
   (void)leases;
-  int64_t id = database_run(database, database_query(database, "SELECT next_id FROM sequence", ""));
+  if (request->key && !remember_push_id(database, request)) return;
+  int64_t id = database_run(database, database_query(database, next_id, ""));
+  if (!id) database_fail_damaged(database, "the id of the next message does not match its checksum");
   const char *end = request->data + request->size;
   for (const char *block = request->data; block < end;) {
     int64_t count = 0;
@@ -32,35 +52,48 @@ static void push(struct database *database, struct lease_table *leases, struct r
     for (; next < end && next - block < BLOCK_BYTES; count++) {
       next = skip_lines(next, end, 1);
     }
-    database_run(database, database_query(database, "INSERT INTO blocks VALUES (?, ?, ?)", "iib", id, request->now_ms,
-                                          block, (size_t)(next - block)));
     database_run(database,
-                 database_query(database, "INSERT INTO spans (id, block, count, queue) VALUES (?1, ?1, ?2, ?3)", "iis",
-                                id, count, request->name));
+                 database_query(database, add_block, "iib", id, request->now_ms, block, (size_t)(next - block)));
+    database_run(database, database_query(database, add_span, "iisi", id, count, request->name, request->due_ms));
     id += count;
     block = next;
   }
-  database_run(database, database_query(database, "UPDATE sequence SET next_id = ?", "i", id));
+  database_run(database,
+               database_query(database, "UPDATE sequence SET next_id = ?1, checksum = checksum(?1)", "i", id));
 }
 
 void store_push(struct store_transaction *transaction, const char *queue, double now_ms, const char *lines,
                 size_t size) {
+  store_push_with(transaction, queue, now_ms, lines, size, 0, NULL, 0);
+}
+
+void store_push_with(struct store_transaction *transaction, const char *queue, double now_ms, const char *lines,
+                     size_t size, double due_ms, const char *id, size_t id_size) {
   if (size == 0) return;
   struct request *request = transaction_add(transaction, push, DATABASE_CREATE, queue);
   request->data = memory_copy_text(lines, size);
   request->size = size;
+  request->key = id ? memory_copy_text(id, id_size) : NULL;
+  request->key_size = id_size;
   request->now_ms = (int64_t)now_ms;
+  request->due_ms = (int64_t)due_ms;
 }
 
 // Makes sure that no span has messages on both sides of the point before `id`.
 static void cut(struct database *database, int64_t id) {
   static const char find[] = "SELECT iif(id + count > ?1, id, 0) FROM spans WHERE id < ?1 ORDER BY id DESC LIMIT 1";
-  static const char add_tail[] = "INSERT INTO spans SELECT ?2, id + count - ?2, block, queue, attempts, interrupted, "
-                                 "due_ms, consumer, iif(consumer, turn + ?2 - id, 0) FROM spans WHERE id = ?1";
+  // A span whose checksum was wrong gives two without one, so that cutting it never hides the damage.
+  static const char add_tail[] =
+      "INSERT INTO spans SELECT ?2, id + count - ?2, block, queue, attempts, interrupted, due_ms, consumer, "
+      "iif(consumer, turn + ?2 - id, 0), iif(" IS_INTACT_SPAN ", checksum(?2, id + count - ?2, block, queue), NULL) "
+      "FROM spans WHERE id = ?1";
+  static const char shorten[] =
+      "UPDATE spans SET count = ?2 - id, "
+      "checksum = iif(" IS_INTACT_SPAN ", checksum(id, ?2 - id, block, queue), NULL) WHERE id = ?1";
   int64_t head = database_run(database, database_query(database, find, "i", id));
   if (!head) return;
   database_run(database, database_query(database, add_tail, "ii", head, id));
-  database_run(database, database_query(database, "UPDATE spans SET count = ?2 - id WHERE id = ?1", "ii", head, id));
+  database_run(database, database_query(database, shorten, "ii", head, id));
 }
 
 // The plus keeps SQLite from choosing the index, by which it would visit all that the consumer holds.
@@ -156,6 +189,13 @@ static bool add_messages(struct database *database, struct lease_table *leases, 
     if (!database_next(database, spans)) return false;
     int64_t first = sqlite3_column_int64(spans, ID);
     int64_t end = first + sqlite3_column_int64(spans, COUNT);
+    if (!sqlite3_column_int(spans, IS_INTACT) && end > request->after_id + 1) {
+      // The messages before the damage are still given.
+      if (request->answer.row_count > 0) break;
+      database_fail_damaged(database, "messages %lld to %lld of queue:%s do not match their checksum", (long long)first,
+                            (long long)end - 1, request->name);
+      break;
+    }
     if (first <= request->after_id) first = request->after_id + 1;
     int64_t count = end - first < wanted ? end - first : wanted;
     if (count <= 0) continue;
@@ -201,6 +241,7 @@ static void take(struct database *database, struct lease_table *leases, struct r
   static const char ready[] = SPANS_WITH_LINES "WHERE consumer = 0 AND queue = ? AND due_ms = 0 ORDER BY spans.id";
   static const char next_due[] = "SELECT min(due_ms) FROM spans WHERE consumer = 0 AND queue = ? AND due_ms > 0";
   static const char any_leased[] = "SELECT 1 FROM spans WHERE consumer > 0 AND queue = ? LIMIT 1";
+  database_check_structure(database);
   int error = consumer_prepare(request->consumer);
   if (error) return database_fail_system(database, "add a consumer in", error);
   end_lost_leases(database, leases, request->consumer);
@@ -284,4 +325,15 @@ static void name_queues(struct database *database, struct lease_table *leases, s
 
 const struct store_answer *store_name_queues(struct store_transaction *transaction) {
   return &transaction_add(transaction, name_queues, DATABASE_READ, "")->answer;
+}
+
+static void purge(struct database *database, struct lease_table *leases, struct request *request) {
+  static const char drop_blocks[] = "DELETE FROM blocks WHERE id IN (SELECT block FROM spans WHERE queue = ?)";
+  count_messages(database, leases, request);
+  database_run(database, database_query(database, drop_blocks, "s", request->name));
+  database_run(database, database_query(database, "DELETE FROM spans WHERE queue = ?", "s", request->name));
+}
+
+const struct store_answer *store_purge(struct store_transaction *transaction, const char *queue) {
+  return &transaction_add(transaction, purge, DATABASE_CHANGE, queue)->answer;
 }

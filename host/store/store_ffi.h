@@ -4,9 +4,10 @@ struct consumer;
 
 enum store_status {
   STORE_OK,
-  STORE_BUSY,   // another process holds the file; try again
-  STORE_FULL,   // the disk is full or failing; try again
-  STORE_BROKEN, // trying again will not help
+  STORE_BUSY,    // another process holds the file; try again
+  STORE_FULL,    // the disk is full or failing; try again
+  STORE_BROKEN,  // trying again will not help
+  STORE_DAMAGED, // nor will it here: the file does not hold what was stored
 };
 
 // What becomes of a message that a consumer holds. Two for one message in a transaction apply in this order.
@@ -60,6 +61,10 @@ const char *store_transaction_error(const struct store_transaction *transaction)
 // `lines` is whole lines, a message each.
 void store_push(struct store_transaction *transaction, const char *queue, double now_ms, const char *lines,
                 size_t size);
+// The same, with the time before which they are not delivered, or 0. Unless `id` is NULL, it pushes nothing if the
+// queue has had that id in the last 7 days.
+void store_push_with(struct store_transaction *transaction, const char *queue, double now_ms, const char *lines,
+                     size_t size, double due_ms, const char *id, size_t id_size);
 // Parses the messages that were taken. It runs on the store's thread, so that the caller's thread does not have to.
 typedef void *store_preparation(const char *text, size_t size);
 // Leases up to `count` ready messages, oldest first. Their turns number them in the order that this consumer took them.
@@ -72,7 +77,9 @@ void store_settle(struct store_transaction *transaction, struct consumer *consum
 const struct store_answer *store_peek(struct store_transaction *transaction, const char *queue, double after_id,
                                       int32_t count, double now_ms);
 const struct store_answer *store_count(struct store_transaction *transaction, const char *queue, double now_ms);
-// Those that hold a message, in order, with the name as the text of a row.
+// Removes the queue's messages in every state, and answers as store_count.
+const struct store_answer *store_purge(struct store_transaction *transaction, const char *queue);
+// The queues that hold a message, in order, with the name as the text of a row.
 const struct store_answer *store_name_queues(struct store_transaction *transaction);
 
 // A NULL value removes the key.

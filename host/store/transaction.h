@@ -20,6 +20,7 @@ struct request {
   int64_t after_id;
   int64_t count;
   int64_t now_ms;
+  int64_t due_ms;
 
   struct store_answer answer;
   struct bytes rows;

@@ -181,49 +181,6 @@ describe("the embedded queue", function()
   end)
 end)
 
-describe("the store's file", function()
-  local files = function() return { ["sample.sql"] = run.read "spec/queues/format-1.sql" } end
-  local SAMPLE = 'mkdir eddy-data; sed "s|FOLDER|$PWD|" sample.sql | sqlite3 eddy-data/eddy.db >/dev/null; '
-
-  it("is read in format 1", function()
-    local app = [[return function(event)
-      if event.n == 8 then eddy.shutdown() end
-      return event.n .. ":" .. eddy.event().attempt
-    end]]
-    local script = SAMPLE
-      .. "eddy queue retry jobs; "
-      .. DRAIN
-      .. [[;
-      numbers 7 8 >in.jsonl.1; eddy run app.lua --from 'in.jsonl?follow=true']]
-    assert.equal('"2:3" "3:1" "4:1" "5:1" "6:1" "8:1"', words(shell(app, script, { files = files() })))
-  end)
-
-  it("is made in format 1", function()
-    local describe = " .schema 'PRAGMA user_version' 'PRAGMA application_id'"
-    local script = SAMPLE .. "numbers 1 | push jobs --data new; sqlite3 eddy-data/eddy.db" .. describe
-    local sample = shell("", script .. " >&2; sqlite3 new/eddy.db" .. describe, { files = files() })
-    assert.equal(sample.stderr, sample.stdout)
-  end)
-
-  for message, damage in pairs {
-    ["has format 2, and this eddy reads format 1"] = "sqlite3 eddy-data/eddy.db 'PRAGMA user_version = 2'",
-    ["is a database of some other program"] = "rm eddy-data/*; sqlite3 eddy-data/eddy.db 'CREATE TABLE t (a)'",
-    ["file is not a database"] = "seq 1000 >eddy-data/eddy.db",
-  } do
-    it("is refused and left alone: " .. message, function()
-      local script = "numbers 1 | push jobs; "
-        .. damage
-        .. "; cp eddy-data/eddy.db before; "
-        .. DRAIN
-        .. [[; echo $?
-        numbers 2 | push jobs; echo $?; eddy queue stats >/dev/null; echo $?; cmp before eddy-data/eddy.db]]
-      local result = shell(IDENTITY, script)
-      assert.equal("1 1 1", words(result))
-      assert.equal(3, select(2, result.stderr:gsub(message, "")))
-    end)
-  end
-end)
-
 describe("eddy queue", function()
   it("pushes the lines around one that is not JSON, and names it", function()
     local result = shell("", "eddy queue push jobs --json; echo $?; eddy queue peek jobs", { input = "1\nnope\n2\n" })

@@ -9,12 +9,15 @@ local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
+local lifecycle = require "eddy.runtime.lifecycle"
 local scope = require "eddy.runtime.scope"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "store/store"
 
 -- A process that has just been killed takes a moment to lose its locks.
 local CLAIM_TRIES, CLAIM_PAUSE_MS = 20, 50
+-- A commit that takes this long is most likely waiting for a lock, and timeouts stand still until it is done.
+local SLOW_COMMIT_MS = 100
 
 local store = {
   handle = C.app_store(cell.app), ---@type ffi.cdata*
@@ -29,7 +32,7 @@ local store = {
 ---@type eddy.StoreTransaction|false
 local open = false
 local waits_for_space = true
-local outage = Outage.new "the store"
+local outage = Outage.new("the store", { is_own = true, slow_ms = SLOW_COMMIT_MS })
 
 ---Makes a full disk an error, for a command that someone is waiting for.
 function store.fail_when_full() waits_for_space = false end
@@ -37,18 +40,23 @@ function store.fail_when_full() waits_for_space = false end
 ---@param transaction eddy.StoreTransaction
 local function commit(transaction)
   local function submit(token) C.store_submit(store.handle, transaction.handle, cell.handle, token) end
-  for tries = 1, math.huge do
+  outage:retry(function()
     local status = wait.notice("a commit", submit)
-    if status == C.STORE_OK then return outage:finish() end
+    if status == C.STORE_OK then return end
     local cause = ffi.string(C.store_transaction_error(transaction.handle))
-    if status == C.STORE_BROKEN or status == C.STORE_FULL and not waits_for_space then
+    if status == C.STORE_DAMAGED then
+      -- Going on would fail event after event for what is no fault of theirs.
+      lifecycle.mark_failed()
+      lifecycle.shut_down()
+    end
+    if status ~= C.STORE_BUSY and (status ~= C.STORE_FULL or not waits_for_space) then
       error(errors.bare("io", cause))
     end
     for _, on_delay in ipairs(transaction.on_delay) do
       on_delay()
     end
-    outage:pause(cause, tries, transaction.has_changes and "release" or "drain")
-  end
+    return cause
+  end, transaction.has_changes and "release" or "drain")
 end
 
 local group_commit = GroupCommit.new(function()
