@@ -10,6 +10,14 @@ describe("a file as a destination", function()
     assert.equal('1\n{"to\n3\n', run.app(ECHO, given).files.out)
   end)
 
+  it("is made again when it has been renamed, removed or replaced", function()
+    local script = [[mkfifo in; eddy run app.lua --to out <in & exec 9>in
+      send() { echo $1 >&9; await "grep -q $1 out"; }
+      send 1; mv out out.1; send 2; cat out.1 out; rm out; send 3; echo 0 >new; mv new out; send 4
+      exec 9>&-; wait; cat out]]
+    assert.same({ "1", "2", "0", "4" }, run.app(ECHO, { shell = script }).lines)
+  end)
+
   it("gets the results of settled events when a script calls os.exit", function()
     local app, input = "return function(n) if n == 3 then os.exit() end; return n end", { "1", "2", "3" }
     local result = run.app(app, { input = input, flags = "--to out", keep = { "out" } })

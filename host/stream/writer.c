@@ -43,7 +43,7 @@ struct writer {
   struct group writing;
   int descriptor;
   bool prepared;
-  bool is_regular;
+  struct stat status; // as it was opened
   bool folder_synced;
 };
 
@@ -91,20 +91,45 @@ static bool ends_mid_line(const char *path, off_t size) {
 static int prepare(struct writer *writer) {
   writer->prepared = true;
   if (!writer->is_stdout) writer->descriptor = open(writer->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  struct stat status;
-  if (writer->descriptor < 0 || fstat(writer->descriptor, &status) != 0) return errno;
-  writer->is_regular = S_ISREG(status.st_mode);
-  bool appends = writer->is_regular && status.st_size > 0 && (fcntl(writer->descriptor, F_GETFL) & O_APPEND);
-  return appends && ends_mid_line(writer->path, status.st_size) ? files_write_all(writer->descriptor, "\n", 1) : 0;
+  if (writer->descriptor < 0 || fstat(writer->descriptor, &writer->status) != 0) return errno;
+  off_t size = writer->status.st_size;
+  bool appends = S_ISREG(writer->status.st_mode) && size > 0 && (fcntl(writer->descriptor, F_GETFL) & O_APPEND);
+  return appends && ends_mid_line(writer->path, size) ? files_write_all(writer->descriptor, "\n", 1) : 0;
+}
+
+// Whether the open file has been renamed or removed, as by logrotate.
+static bool has_moved(const struct writer *writer) {
+  struct stat named;
+  if (writer->is_stdout || !S_ISREG(writer->status.st_mode)) return false;
+  return stat(writer->path, &named) == 0 ? !files_are_same(&named, &writer->status) : errno == ENOENT;
+}
+
+static int reopen(struct writer *writer) {
+  // The next sync is promised to cover all earlier text.
+  if (fdatasync(writer->descriptor) != 0) return errno;
+  close(writer->descriptor);
+  writer->folder_synced = false;
+  return prepare(writer);
+}
+
+// If the file moves during the write, the text is written again, since the old file may already have been compressed.
+static int write_to_path(struct writer *writer) {
+  int error = writer->prepared ? 0 : prepare(writer);
+  if (error || writer->writing.text.size == 0) return error;
+  bool must_reopen = has_moved(writer);
+  do {
+    error = must_reopen ? reopen(writer) : 0;
+    if (!error) error = files_write_all(writer->descriptor, writer->writing.text.data, writer->writing.text.size);
+    must_reopen = !error && has_moved(writer);
+  } while (must_reopen);
+  return error;
 }
 
 static int store(struct writer *writer) {
-  int error = writer->prepared ? 0 : prepare(writer);
-  if (error) return error;
   if (writer->is_terminal) log_pause();
-  error = files_write_all(writer->descriptor, writer->writing.text.data, writer->writing.text.size);
+  int error = write_to_path(writer);
   if (writer->is_terminal) log_resume();
-  if (error || !writer->writing.sync || !writer->is_regular) return error;
+  if (error || !writer->writing.sync || !S_ISREG(writer->status.st_mode)) return error;
   if (fdatasync(writer->descriptor) != 0) return errno;
   if (writer->folder_synced) return 0;
   writer->folder_synced = true;

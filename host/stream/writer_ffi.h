@@ -1,6 +1,6 @@
 struct writer;
 
-// The file is opened, and made if need be, along with the first write.
+// The file is opened, and made if need be, along with the first write, and again if it has been moved away.
 struct writer *writer_open(const char *path);
 // Blocks until what was appended is written, and frees the writer. Returns 0 or the errno that it failed with.
 int writer_close(struct writer *writer);
