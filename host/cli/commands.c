@@ -32,6 +32,7 @@ static const struct flag_spec queue_flags[] = {
     {"json", NULL, "answer in JSON lines", false},
     {"limit", "COUNT", "peek: how many messages to show (default: 100)", false},
     {"from", "QUEUE", "retry: where the failures are (default: NAME-poison)", false},
+    {"id", "ID", "retry: only the failure with this id", false},
     {0},
 };
 
@@ -79,9 +80,9 @@ const struct command_spec commands[] = {
     {"check", "APP.lua", "ARG...", "load and validate an app; start nothing", app_flags, false, NULL},
     {"test", NULL, "BUSTED_ARG...", "run busted specs inside the host, on the virtual clock", NULL, true, NULL},
     {"new", "DIR", NULL, "make a small app with a spec", no_flags, false, NULL},
-    {"queue", "push|stats|peek|retry", NULL,
-     "push JSON lines from standard input; count or show messages; or retry the failed ones", queue_flags, false,
-     "NAME"},
+    {"queue", "push|stats|peek|retry|purge", NULL,
+     "push JSON lines from standard input; count, show or remove messages; or retry the failed ones", queue_flags,
+     false, "NAME"},
     {"repl", NULL, NULL, "evaluate Lua in the running host, or in an empty one", repl_flags, false, NULL},
     {"ps", NULL, NULL, "list the running host's loops, rules and actors", ps_flags, false, NULL},
     {"top", NULL, NULL, "watch its rates, queues, latency, memory and busiest actors", top_flags, false, NULL},

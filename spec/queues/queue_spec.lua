@@ -225,6 +225,25 @@ describe("eddy queue", function()
     )
   end)
 
+  it("retries one failure by its event's id or its record's, and says if there is none", function()
+    local app = [[eddy.loop("failing", { attempts = 1, script = function() error "no" end })]]
+    local script = "numbers 1 2 3 | push jobs; "
+      .. DRAIN
+      .. [[;
+      for id in 3 4 3; do eddy queue retry jobs --id $id; echo $?; done; eddy queue peek jobs; total jobs-poison]]
+    local result = shell(app, script)
+    assert.equal('0 0 1 {"n":3} {"n":1} 1', words(result))
+    assert.matches("queue:jobs-poison has no failed event of queue:jobs with the id 3", result.stderr, 1, true)
+  end)
+
+  it("purges one queue, under a consumer too", function()
+    local app = [[return function(event) print(event.n); while not eddy.fs.exists "go" do eddy.sleep(5) end end]]
+    local script = [[numbers 1 | push jobs; numbers 9 | push other; start --from queue:jobs >out; await '[ -s out ]'
+      eddy queue purge jobs --json; total jobs; touch go; numbers 2 | push jobs; await '[ $(total jobs) = 0 ]'; stop
+      cat out; eddy queue peek other; sqlite3 eddy-data/eddy.db 'SELECT count(*) FROM blocks']]
+    assert.equal('{"purged":1,"queue":"jobs"} 0 status 0 1 2 {"n":9} 1', words(shell(app, script)))
+  end)
+
   for words_given, message in pairs {
     [""] = "queue needs push|stats|peek|retry",
     ["pop jobs"] = "not pop",

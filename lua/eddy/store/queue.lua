@@ -60,18 +60,29 @@ function queue.now() return cell.is_virtual and started_ms + clock.now() or cloc
 ---@param body string JSON on one line
 function queue.push(name, body) C.store_push(store.changes(), name, queue.now(), body .. "\n", #body + 1) end
 
+---@param answer any `struct store_answer`
+---@return table
+local function copy_counts(answer)
+  local counts = { total = 0, oldest = answer.oldest_ms > 0 and answer.oldest_ms or require("eddy.json").null }
+  for state, word in pairs(queue.STATES) do
+    counts[word], counts.total = answer.totals[state], counts.total + answer.totals[state]
+  end
+  return counts
+end
+
 ---How many messages are in each state. It waits for the store.
 ---@param name string
 ---@return table
 function queue.count(name)
-  return store.read(function(transaction) return C.store_count(transaction, name, queue.now()) end, function(answer)
-    local counts =
-      { queue = name, total = 0, oldest = answer.oldest_ms > 0 and answer.oldest_ms or require("eddy.json").null }
-    for state, word in pairs(queue.STATES) do
-      counts[word], counts.total = answer.totals[state], counts.total + answer.totals[state]
-    end
-    return counts
-  end)
+  local function ask(transaction) return C.store_count(transaction, name, queue.now()) end
+  return rawset(store.read(ask, copy_counts), "queue", name)
+end
+
+---Removes every message. It waits for the store.
+---@param name string
+---@return number count
+function queue.purge(name)
+  return store.read(function(transaction) return C.store_purge(transaction, name) end, copy_counts).total
 end
 
 ---As `count`, with the total of its poison queue as `poison`.

@@ -1,4 +1,4 @@
--- `eddy queue push|stats|peek|retry`
+-- `eddy queue push|stats|peek|retry|purge`
 local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"
 local destination = require "eddy.stream.destinations"
@@ -25,7 +25,8 @@ local wants_json = invocation.value "json" ~= nil
 ---@param count number
 local function report_count(name, verb, count)
   if wants_json then return print(json.encode { queue = name, [verb] = count }) end
-  require("eddy.runtime.log").info(("%s %s to queue:%s"):format(verb, errors.count(count, "message"), name))
+  local direction = verb == "purged" and "from" or "to"
+  require("eddy.runtime.log").info(("%s %s %s queue:%s"):format(verb, errors.count(count, "message"), direction, name))
 end
 
 ---Lines go in as they are, once the reader has checked them, which costs half of what a loop that copies them would.
@@ -128,12 +129,16 @@ local function peek(name, limit)
   end
 end
 
----@param body string a message of a queue of failures
+---@param message { id: number, body: string } from a queue of failures
 ---@param address string
+---@param id? number the record's own, or its event's. Queues share one sequence of ids, so these cannot be confused
 ---@return string? event as JSON, if it is the record of a failed event from that address
-local function event_from(body, address)
+local function event_from(message, address, id)
+  local body = message.body
   local record = json.decode(body)
-  if type(record) ~= "table" or record.source ~= address then return nil end
+  if type(record) ~= "table" or record.source ~= address or id and id ~= message.id and id ~= record.id then
+    return nil
+  end
   if record.event == nil and not json.is_null(record, "event") then return nil end
   -- A loop writes the message's own bytes last.
   local text = body:match ',"event":(.*)}$'
@@ -143,7 +148,8 @@ end
 ---Each record leaves in the transaction that pushes its event. Those that fail again meanwhile are left for next time.
 ---@param name string
 ---@param failures string
-local function retry(name, failures)
+---@param id? number
+local function retry(name, failures, id)
   local consumer =
     C.consumer_open(store.handle, failures, require("eddy.stream.lease").DEFAULT_LEASE_MS, cell.handle, 0)
   local unseen, retried, left, address = queue.count(failures).ready, 0, 0, queue.address(name)
@@ -151,7 +157,7 @@ local function retry(name, failures)
     local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), queue.now(), nil) end
     local messages, lines = store.read(ask, copy_messages), require("string.buffer").new()
     for _, message in ipairs(messages) do
-      local event = event_from(message.body, address)
+      local event = event_from(message, address, id)
       if event then
         lines:put(event, "\n")
         C.store_settle(store.changes(), consumer, message.id, 1, C.MESSAGE_DONE, 0)
@@ -162,8 +168,11 @@ local function retry(name, failures)
     unseen = #messages > 0 and unseen - #messages or 0
   end
   store.commit()
+  if id and retried == 0 then
+    error(errors.bare("invalid", ("queue:%s has no failed event of %s with the id %d"):format(failures, address, id)))
+  end
   report_count(name, "retried", retried)
-  if left == 0 then return end
+  if left == 0 or id then return end
   require("eddy.runtime.log").warn(
     ("%d stay in queue:%s, as they are not failed events of %s"):format(left, failures, address)
   )
@@ -172,7 +181,7 @@ end
 ---@return fun() work what is left to do in a handler
 local function prepare()
   local action, name = invocation.subject, invocation.object
-  for flag, user in pairs { limit = "peek", from = "retry" } do
+  for flag, user in pairs { limit = "peek", from = "retry", id = "retry" } do
     if invocation.value(flag) and action ~= user then errors.raise("invalid", "--%s is for %s only", flag, user) end
   end
   if not name and action ~= "stats" then errors.raise("invalid", "%s needs the NAME of a queue", action) end
@@ -187,9 +196,12 @@ local function prepare()
     local limit = invocation.checked("limit", options.count, DEFAULT_PEEKED)
     return function() peek(name, limit) end
   end
-  local from = invocation.value "from"
+  if action == "purge" then
+    return function() report_count(name, "purged", queue.purge(name)) end
+  end
+  local from, id = invocation.value "from", invocation.checked("id", options.count, nil)
   if not from then name = name:gsub("%-poison$", "") end
-  return function() retry(name, from and from:gsub("^queue:", "") or name .. queue.POISON_SUFFIX) end
+  return function() retry(name, from and from:gsub("^queue:", "") or name .. queue.POISON_SUFFIX, id) end
 end
 
 return function()
