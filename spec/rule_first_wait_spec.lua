@@ -218,7 +218,10 @@ describe("an instance starts at once", function()
       return cep.wait { place = place, city = place.city }
     end,
     ["if a member has an id"] = function() return cep.wait(cep.on({}, { id = "x" })) end,
-    ["if a field is missing"] = function(e) return cep.wait { n = e.missing } end,
+    ["if a field is missing"] = function(e)
+      local missing = e.missing
+      return cep.wait { n = 1 }, missing
+    end,
   } do
     it(why, function()
       local rule = started(run, { { start = true, k = 5, t = 0, place = { city = "Oslo" } } })

@@ -18,6 +18,7 @@ local EXPECTATIONS = {
   function() return cep.one_of { random(4), random(4), "2" } end,
   function() return pick { cep.absent(), cep.present(), cep.ne "2", 2LL, cep.gt(2ULL) } end,
   function() return cep.one_of { 1, cep.gt(3) } end,
+  function() return pick { tostring(random(4)), cep.none_of { random(4), "3" } } end,
 }
 
 local function random_pattern()
@@ -30,6 +31,7 @@ local function random_pattern()
     { type = sort == 3 and cep.one_of { pick(TYPES), pick(TYPES) } or sort == 4 and cep.like "[ab]" or pick(TYPES) }
   if random(5) == 1 then made.v = pick(EXPECTATIONS)() end
   if random(10) == 1 then made.inner = { v = pick(EXPECTATIONS)() } end
+  if random(10) == 1 then made["inner.v"] = pick(EXPECTATIONS)() end
   if random(20) == 1 then made.n = is_even end
   return made
 end
@@ -93,9 +95,10 @@ local function random_events()
   for n = 1, 500 do
     local key = n <= 40 and 1 or random(8) == 1 and 1 or random(KEYS)
     time = time + (n > 40 and random(8) == 1 and random(2) or 0)
-    local function value() return pick { 1, 2, 3, 4, "2", false } or nil end
+    local function value() return pick { 1, 2, 3, 4, "2", "3", "2.5", "02", false } or nil end
     local is_start = n <= 40 or random(n < 200 and 4 or 20) == 1
     events[n] = { n = n, t = time, key = key, type = pick(TYPES), v = value(), inner = { v = value() } }
+    events[n].spelled_key = random(2) == 1 and key or tostring(key)
     events[n].start = is_start or nil
     if n <= 40 then events[n].type = "none" end
   end
@@ -131,7 +134,7 @@ end
 
 local function rule_of(waits, results, lateness)
   return cep.rule("random", {
-    key = "key",
+    key = "spelled_key",
     time = "t",
     lateness = lateness,
     on = { start = true },

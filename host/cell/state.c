@@ -8,6 +8,7 @@
 #include "cell/frames.h"
 #include "cell/heap.h"
 #include "value/native.h"
+#include "value/nil_field.h"
 
 // LuaJIT's own limits suit small programs: past them it throws all compiled code away, or gives up on a long path
 // such as an event's way through a loop, or on a dispatcher with more than a hundred handlers. With operands fused, it
@@ -48,8 +49,9 @@ static void preload(lua_State *lua, const char *name, lua_CFunction open) {
   lua_pop(lua, 2);
 }
 
-enum { MOST_MODULES = 4 };
-static luaL_Reg modules[MOST_MODULES + 1] = {{"eddy.base.frames", frames_open}, {"eddy.value.native", native_open}};
+enum { MOST_MODULES = 8 };
+static luaL_Reg modules[MOST_MODULES + 1] = {
+    {"eddy.base.frames", frames_open}, {"eddy.value.native", native_open}, {"eddy.value.nil_field", nil_field_open}};
 
 void state_add_module(const char *name, lua_CFunction open) {
   luaL_Reg *module = modules;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "cell/heap.h"
+#include "value/nil_field.h"
 
 // A seq is walked by recursion over its members, so their number is limited too.
 enum { MOST_DEPTH = 100, MOST_MEMBERS = 10000, SLOTS_PER_LEVEL = 8 };
@@ -56,7 +57,9 @@ static bool fail(struct compiling *self, const char *fault) {
 static bool add_pattern(struct compiling *self, int32_t at, const void *metatable) {
   lua_State *lua = self->lua;
   int type = lua_type(lua, -1);
-  if (type == LUA_TFUNCTION || (type == LUA_TTABLE && metatable == self->compiler->patterns.matcher_metatable)) {
+  // Lua raises for a field that is nil.
+  if (type == LUA_TFUNCTION ||
+      (type == LUA_TTABLE && (metatable == self->compiler->patterns.matcher_metatable || nil_field_exists(lua, -1)))) {
     lua_pushboolean(lua, true);
     lua_pushvalue(lua, -2);
     leave_to_lua(self, at);

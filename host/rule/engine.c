@@ -114,8 +114,6 @@ static enum action continue_dispatch(struct engine *engine, struct step *step) {
     dispatch->key = (struct scalar){.kind = SCALAR_TRUE};
     if (rule->key_source == KEY_FROM_LUA) return ACTION_KEY;
     if (rule->key_source == KEY_FIELD) dispatch->key = *fields_value(&engine->fields, rule->key_field);
-    if (dispatch->key.kind == SCALAR_MISSING && fields_may_be_joined(&engine->fields, rule->key_field))
-      return ACTION_KEY;
     // fall through
   case DISPATCH_FIND:
     find_key_state(engine);

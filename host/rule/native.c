@@ -51,7 +51,7 @@ static int new_handle(lua_State *lua) {
 }
 
 // (number, on, may_overlap, most_instances, total_live, key, starts, live, is_retired) where the key is nil for none,
-// false for Lua's, or a path. The rule then has no first wait.
+// or as the user gave it. The rule then has no first wait.
 static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
@@ -65,7 +65,7 @@ static int set_rule(lua_State *lua) {
   first_wait_release(rule->first_wait);
   rule->first_wait = NULL;
   lua_pushvalue(lua, 7);
-  rule->key_field = pattern_pop_path(lua, &engine->fields);
+  rule->key_field = pattern_pop_key(lua, &engine->fields);
   rule->key_source = rule->key_field != FIELD_NONE ? KEY_FIELD : lua_isnil(lua, 7) ? KEY_NONE : KEY_FROM_LUA;
   wait_free(rule->on);
   rule->on = NULL;
@@ -267,7 +267,8 @@ static int now(lua_State *lua) {
 
 // (slot) gives its key, and true if that is the digits of a 64-bit integer.
 static int key_of(lua_State *lua) {
-  const struct scalar *key = &instance_of(lua)->key_state->key;
+  struct scalar integer;
+  const struct scalar *key = scalar_canonical(&instance_of(lua)->key_state->key, &integer);
   double size = key->kind == SCALAR_NUMBER ? fabs(key->number) : 0;
   bool is_wide = key->residue != 0 || (size > 0x1p53 && size < 0x1p64 && key->number >= -0x1p63);
   if (is_wide) {

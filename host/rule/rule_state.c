@@ -38,6 +38,8 @@ void key_state_free(struct key_state *key_state) {
 
 // A crude hash is enough, as a chance match only costs a test.
 static uint64_t bit_of(int field, const struct scalar *value) {
+  struct scalar integer;
+  value = scalar_canonical(value, &integer);
   uint64_t bits = value->kind;
   if (value->kind == SCALAR_NUMBER) memcpy(&bits, &(double){value->number + 0.0}, sizeof bits);
   if (value->kind == SCALAR_STRING && value->text.size > 1) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "value/key.h"
 
 enum { NO_PLACE = -1 };
 
@@ -51,15 +52,12 @@ static inline struct span find_known(const struct fields *fields, int field, str
   return value_at(values, known->places[field]);
 }
 
-// The bytes from the field's value on, or none.
-static struct span find_member(struct fields *fields, int field, struct span table) {
-  struct known_layout *known = take_known_layout(fields, &table);
-  if (known) return find_known(fields, field, known, table);
-  struct span name = fields->paths[field].name;
+// The bytes from the member's value on, or none.
+static struct span find_named(struct span table, struct span name) {
   uint8_t tag = packed_next_tag(&table);
   if (tag == PACKED_MIXED) {
     uint32_t more = packed_next_count(&table);
-    struct span found = find_member(fields, field, table);
+    struct span found = find_named(table, name);
     for (packed_skip_values(&table, 1); more > 0; more--, packed_skip_values(&table, 1)) {
       struct scalar key = scalar_of_packed(table);
       packed_skip_values(&table, 1);
@@ -72,40 +70,128 @@ static struct span find_member(struct fields *fields, int field, struct span tab
   return value_at(table, place_in(layout, name));
 }
 
-int fields_number(struct fields *fields, int parent, struct span name) {
+// Indexes count from 1.
+static struct span find_indexed(struct span table, double index) {
+  uint8_t tag = packed_next_tag(&table);
+  if (tag != PACKED_ARRAY && tag != PACKED_LIST && tag != PACKED_MIXED) return (struct span){0};
+  uint32_t count = packed_next_count(&table);
+  if (tag != PACKED_MIXED) return value_at(table, index >= 1 && index <= count ? (int32_t)index - 1 : NO_PLACE);
+  struct span found = find_indexed(table, index);
+  for (packed_skip_values(&table, 1); count > 0; count--, packed_skip_values(&table, 1)) {
+    struct scalar key = scalar_of_packed(table);
+    packed_skip_values(&table, 1);
+    if (key.kind == SCALAR_NUMBER && key.number == index) return table;
+  }
+  return found;
+}
+
+static bool is_found(struct span value) {
+  return packed_next_tag(&value) != PACKED_NIL;
+}
+
+static bool read_index(struct span name, double *index) {
+  *index = 0;
+  for (size_t at = 0; at < name.size; at++) {
+    if ((uint8_t)(name.data[at] - '0') > 9) return false;
+    *index = *index * 10 + (name.data[at] - '0');
+  }
+  return true;
+}
+
+// The shortest names that find a value count.
+static struct span find_dotted(struct span table, struct span path) {
+  for (size_t size = 1; size <= path.size; size++) {
+    if (size < path.size && path.data[size] != '.') continue;
+    struct span name = {path.data, size};
+    struct span found = find_named(table, name);
+    double index;
+    if (!is_found(found) && read_index(name, &index)) found = find_indexed(table, index);
+    if (is_found(found) && size < path.size) {
+      found = find_dotted(found, (struct span){path.data + size + 1, path.size - size - 1});
+    }
+    if (is_found(found)) return found;
+  }
+  return (struct span){0};
+}
+
+static struct span copy_of(struct span text) {
+  return (struct span){memory_copy_text(text.data, text.size), text.size};
+}
+
+static int add_path(struct fields *fields, struct field_path wanted) {
   for (int field = 0; field < fields->count; field++) {
-    if (fields->paths[field].parent == parent && span_equals(fields->paths[field].name, name)) return field;
+    const struct field_path *path = &fields->paths[field];
+    if (path->parent == wanted.parent && span_equals(path->name, wanted.name) &&
+        span_equals(path->dotted, wanted.dotted) && path->part_count == wanted.part_count &&
+        memcmp(path->parts, wanted.parts, sizeof wanted.parts) == 0) {
+      return field;
+    }
   }
   if (fields->count == FIELDS_MOST) return FIELD_NONE;
-  fields->paths[fields->count].parent = parent;
-  fields->paths[fields->count].name = (struct span){memory_copy_text(name.data, name.size), name.size};
+  wanted.name = copy_of(wanted.name);
+  if (wanted.dotted.size > 0) wanted.dotted = copy_of(wanted.dotted);
+  fields->paths[fields->count] = wanted;
   return fields->count++;
+}
+
+int fields_number(struct fields *fields, int parent, struct span name) {
+  return add_path(fields, (struct field_path){.parent = parent, .name = name});
+}
+
+int fields_path(struct fields *fields, int parent, struct span path) {
+  struct field_path last = {.parent = parent, .name = path, .dotted = path, .dotted_parent = parent};
+  for (const char *dot; (dot = memchr(last.name.data, '.', last.name.size));) {
+    struct span step = {last.name.data, dot - last.name.data};
+    last.parent = fields_number(fields, last.parent, step);
+    if (last.parent == FIELD_NONE) return FIELD_NONE;
+    last.name = (struct span){dot + 1, last.name.size - step.size - 1};
+  }
+  double index;
+  if (last.parent == parent && !read_index(path, &index)) return fields_number(fields, parent, path);
+  return add_path(fields, last);
+}
+
+int fields_key(struct fields *fields, const int *parts, int count) {
+  struct field_path key = {.parent = FIELD_NONE, .name = {"", 0}, .part_count = count};
+  if (count > FIELDS_MOST_KEY_PARTS) return FIELD_NONE;
+  for (int number = 0; number < count; number++) {
+    if (parts[number] == FIELD_NONE) return FIELD_NONE;
+    key.parts[number] = (int8_t)parts[number];
+  }
+  return add_path(fields, key);
 }
 
 void fields_free(struct fields *fields) {
   while (fields->count > 0) {
-    free((void *)fields->paths[--fields->count].name.data);
+    struct field_path *path = &fields->paths[--fields->count];
+    free((void *)path->name.data);
+    free((void *)path->dotted.data);
+    bytes_free(&path->keys[0]);
+    bytes_free(&path->keys[1]);
   }
 }
 
 static struct span find_field(struct fields *fields, int field, struct span packed) {
-  int parent = fields->paths[field].parent;
-  return find_member(fields, field, parent == FIELD_NONE ? packed : find_field(fields, parent, packed));
+  if (field == FIELD_NONE) return packed;
+  const struct field_path *path = &fields->paths[field];
+  struct span table = find_field(fields, path->parent, packed);
+  struct known_layout *known = take_known_layout(fields, &table);
+  struct span found = known ? find_known(fields, field, known, table) : find_named(table, path->name);
+  if (!path->dotted.data || is_found(found)) return found;
+  return find_dotted(find_field(fields, path->dotted_parent, packed), path->dotted);
 }
 
-bool fields_may_be_joined(const struct fields *fields, int field) {
-  const char *start = fields->packed.data;
-  const char *end = start + fields->packed.size;
-  for (; fields->paths[field].parent != FIELD_NONE; field = fields->paths[field].parent) {
-    struct span name = fields->paths[field].name;
-    for (const char *found = start; (found = memmem(found + 1, end - found - 1, name.data, name.size));) {
-      if (found[-1] == '.') return true;
-    }
+static struct scalar make_key(struct fields *fields, int field, struct span packed, struct bytes *key) {
+  key->size = 0;
+  for (int number = 0; number < fields->paths[field].part_count; number++) {
+    struct scalar part = scalar_of_packed(find_field(fields, fields->paths[field].parts[number], packed));
+    if (!key_add_part(key, &part)) return (struct scalar){.kind = SCALAR_MISSING};
   }
-  return false;
+  return (struct scalar){.kind = SCALAR_STRING, .text = {key->data, key->size}};
 }
 
 struct scalar fields_peek(struct fields *fields, int field, struct span packed) {
+  if (fields->paths[field].part_count > 0) return make_key(fields, field, packed, &fields->paths[field].keys[1]);
   return scalar_of_packed(find_field(fields, field, packed));
 }
 
@@ -114,9 +200,14 @@ const struct scalar *fields_read(struct fields *fields, int field) {
     fields->members = fields->packed;
     fields->layout = take_known_layout(fields, &fields->members);
   }
-  bool is_near = fields->layout && fields->paths[field].parent == FIELD_NONE;
-  scalar_read(&fields->values[field], is_near ? find_known(fields, field, fields->layout, fields->members)
-                                              : find_field(fields, field, fields->packed));
+  struct field_path *path = &fields->paths[field];
+  if (path->part_count > 0) {
+    fields->values[field] = make_key(fields, field, fields->packed, &path->keys[0]);
+  } else {
+    bool is_near = fields->layout && path->parent == FIELD_NONE && !path->dotted.data;
+    scalar_read(&fields->values[field], is_near ? find_known(fields, field, fields->layout, fields->members)
+                                                : find_field(fields, field, fields->packed));
+  }
   fields->known |= UINT64_C(1) << field;
   return &fields->values[field];
 }

@@ -1,6 +1,7 @@
 // Reads named fields of packed events in place, with no Lua state. One thread at a time may use a `struct fields`.
 #pragma once
 
+#include "base/bytes.h"
 #include "value/scalar.h"
 
 // A set of fields fits a word. A test of any further field is left to Lua.
@@ -16,14 +17,27 @@ struct known_layout {
   int16_t places[FIELDS_MOST];
 };
 
+enum { FIELDS_MOST_KEY_PARTS = 16 };
+
+// How a field is found. The spans are owned.
+struct field_path {
+  int parent; // FIELD_NONE at the top of the event
+  struct span name;
+  // For the last step of a dotted path: the whole path, and the field that it starts from. It is followed if the steps
+  // find nothing one by one, since a name may hold a dot and a step may index an array.
+  struct span dotted;
+  int dotted_parent;
+  // For a key of several fields (value/key.h), which has none of the above. It is made in `keys`: [1] for fields_peek.
+  int part_count;
+  int8_t parts[FIELDS_MOST_KEY_PARTS];
+  struct bytes keys[2];
+};
+
 // The fields that are asked for, each known by a number, and their values in the event last looked at.
 // A zeroed one is empty.
 struct fields {
   int count;
-  struct {
-    int parent; // FIELD_NONE at the top of the event
-    struct span name;
-  } paths[FIELDS_MOST];
+  struct field_path paths[FIELDS_MOST];
   struct span packed;
   struct known_layout *layout; // the event's, or NULL
   struct span members;         // what follows that layout
@@ -32,12 +46,14 @@ struct fields {
   struct known_layout layouts[FIELDS_LAYOUTS];
 };
 
-// FIELD_NONE if there is no room for it.
+// These three give FIELD_NONE if there is no room. The member of just that name:
 int fields_number(struct fields *fields, int parent, struct span name);
+// A dotted path, read as lua/eddy/value/field.lua reads it.
+int fields_path(struct fields *fields, int parent, struct span path);
+// A key of those fields. Its value is a string, or is missing if a part is missing or cannot be in a key.
+int fields_key(struct fields *fields, const int *parts, int count);
 void fields_free(struct fields *fields);
 const struct scalar *fields_read(struct fields *fields, int field);
-// False if no name in the event joins steps of the field's path with a dot. Following such a name is left to Lua.
-bool fields_may_be_joined(const struct fields *fields, int field);
 // The value in some other event.
 struct scalar fields_peek(struct fields *fields, int field, struct span packed);
 

@@ -29,7 +29,9 @@ static inline char *test_set_value(struct test *test, const struct scalar *value
 static inline bool test_passes(const struct test *test, const struct scalar *value) {
   if (test->kind <= TEST_OR_EQUAL) return scalar_equals(value, &test->value);
   if (test->kind == TEST_NE) return value->kind != SCALAR_MISSING && !scalar_equals(value, &test->value);
-  if (value->kind != SCALAR_NUMBER) return false;
+  struct scalar number;
+  if (!scalar_to_number(value, &number)) return false;
+  value = &number;
   if (scalar_equals(value, &test->value)) return test->kind == TEST_LE || test->kind == TEST_GE;
   const struct scalar *low = test->kind <= TEST_LE ? value : &test->value;
   const struct scalar *high = test->kind <= TEST_LE ? &test->value : value;

@@ -1,6 +1,7 @@
 #include "value/pattern.h"
 
 #include "value/native.h"
+#include "value/nil_field.h"
 
 enum { MOST_FIELD_DEPTH = 8, SLOTS_PER_LEVEL = 8 };
 // Choices are tried one by one here, and looked up in Lua.
@@ -60,7 +61,7 @@ static bool add_test(struct compiling *self, enum test_kind kind, int field, int
   return true;
 }
 
-// The operand of a one_of is on top: a list of what is not a string, and in `strings` a set of the rest.
+// The operand of a one_of is on top: in `plain` a set of strings and numbers, and a list of the other choices.
 static bool add_choices(struct compiling *self, int field) {
   lua_State *lua = self->lua;
   size_t before = self->compiler->tests.size;
@@ -69,7 +70,7 @@ static bool add_choices(struct compiling *self, int field) {
     lua_rawgeti(lua, -1, number);
     is_whole = add_test(self, TEST_OR_EQUAL, field, -1);
   }
-  lua_getfield(lua, -1, "strings");
+  lua_getfield(lua, -1, "plain");
   for (lua_pushnil(lua); lua_next(lua, -2); lua_pop(lua, 1)) {
     add_test(self, TEST_OR_EQUAL, field, -2);
   }
@@ -103,18 +104,26 @@ static bool add_matcher(struct compiling *self, int field) {
   return is_whole;
 }
 
+// A name with an empty step is just a name.
+static bool is_dotted_path(struct span name) {
+  return memchr(name.data, '.', name.size) && name.data[0] != '.' && name.data[name.size - 1] != '.' &&
+         !memmem(name.data, name.size, "..", 2);
+}
+
 // A field's name and its expectation are on top. Gives whether the tests that it adds say all of it.
 static bool add_field(struct compiling *self, int parent, int depth) {
   lua_State *lua = self->lua;
   if (lua_type(lua, -2) != LUA_TSTRING || depth > MOST_FIELD_DEPTH) return false;
   struct span name;
   name.data = lua_tolstring(lua, -2, &name.size);
-  int field = fields_number(self->fields, parent, name);
+  int field = (is_dotted_path(name) ? fields_path : fields_number)(self->fields, parent, name);
   if (field == FIELD_NONE) return false;
   if (lua_type(lua, -1) != LUA_TTABLE) return add_test(self, TEST_EQUAL, field, -1);
   if (!lua_checkstack(lua, SLOTS_PER_LEVEL)) return false;
   const void *metatable = pattern_metatable_at(lua, -1);
   if (metatable) return metatable == self->compiler->matcher_metatable && add_matcher(self, field);
+  // Lua raises for it.
+  if (nil_field_exists(lua, -1)) return false;
   int32_t before = pattern_test_count(self->compiler);
   bool is_whole = true;
   for (lua_pushnil(lua); lua_next(lua, -2); lua_pop(lua, 1)) {
@@ -139,4 +148,24 @@ int pattern_pop_path(lua_State *lua, struct fields *fields) {
   }
   lua_pop(lua, 1);
   return field;
+}
+
+static int pop_dotted_path(lua_State *lua, struct fields *fields) {
+  struct span path = {0};
+  if (lua_type(lua, -1) == LUA_TSTRING) path.data = lua_tolstring(lua, -1, &path.size);
+  int field = path.data ? fields_path(fields, FIELD_NONE, path) : FIELD_NONE;
+  lua_pop(lua, 1);
+  return field;
+}
+
+int pattern_pop_key(lua_State *lua, struct fields *fields) {
+  int count = lua_istable(lua, -1) ? (int)lua_objlen(lua, -1) : 0;
+  if (count == 0 || count > FIELDS_MOST_KEY_PARTS) return pop_dotted_path(lua, fields);
+  int parts[FIELDS_MOST_KEY_PARTS];
+  for (int number = 0; number < count; number++) {
+    lua_rawgeti(lua, -1, number + 1);
+    parts[number] = pop_dotted_path(lua, fields);
+  }
+  lua_pop(lua, 1);
+  return fields_key(fields, parts, count);
 }

@@ -25,6 +25,10 @@ bool pattern_add_field(struct pattern_compiler *compiler, struct fields *fields,
 // Pops a list of names, or false, and gives the number of the field at that path, or FIELD_NONE.
 int pattern_pop_path(lua_State *lua, struct fields *fields);
 
+// Pops what a `key` or `time` option holds: a dotted path, or a list of them. Gives the number of the one field that
+// has its value, or FIELD_NONE if Lua must work that out, as for a function.
+int pattern_pop_key(lua_State *lua, struct fields *fields);
+
 // NULL if the value has none.
 const void *pattern_metatable_at(lua_State *lua, int index);
 

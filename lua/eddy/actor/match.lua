@@ -32,8 +32,8 @@ local TYPES = {
 local function test_of(what, case)
   local pattern, given = require "eddy.value.pattern", case[1]
   if case.equals ~= nil then
-    local differs = pattern.matchers.ne(case.equals)
-    return function(value) return type(value) ~= "nil" and not pattern.meets(value, differs) end
+    local wanted, is_same = pattern.copy_of_value(case.equals), require("eddy.value.compare").is_same
+    return function(value) return is_same(value, wanted) end
   end
   if type(given) == "function" then return given end
   if type(given) == "string" then

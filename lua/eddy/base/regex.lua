@@ -225,6 +225,10 @@ function regex.compile(what, source, ignores_case)
   return known
 end
 
+---@param value any
+---@return boolean
+function regex.is(value) return getmetatable(value) == Regex end
+
 ---An expression that matches just this text.
 ---@param text string
 ---@return string

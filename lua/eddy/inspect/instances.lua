@@ -1,5 +1,6 @@
 -- A rule's live instances on this cell, as the REPL shows them.
 local errors = require "eddy.base.errors"
+local field = require "eddy.value.field"
 local native = require "eddy.rule.native"
 
 local instances = {}
@@ -18,12 +19,18 @@ end
 ---@return table[]
 function instances.find(rule, key, limit)
   local found = {}
+  if key ~= nil and rule.key then key = field.check_key(key, rule.key) end
   ---@return table? # for the caller to complete, if the instance is wanted
   local function add(engine, slot, rule_state)
     local own_key = rule.key and key_of(engine, slot)
     if rule_state.rule ~= rule or key ~= nil and own_key ~= key then return nil end
     local now, due, events = native.progress_of(engine.handle, slot)
-    found[#found + 1] = { key = own_key, now = now, deadline = due and due < math.huge and due or nil, events = events }
+    found[#found + 1] = {
+      key = field.shown_key(own_key, rule.key),
+      now = now,
+      deadline = due and due < math.huge and due or nil,
+      events = events,
+    }
     return found[#found]
   end
   for engine in pairs(rule.engines) do

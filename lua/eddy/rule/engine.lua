@@ -101,7 +101,7 @@ end
 function Engine:refresh()
   for number, rule_state in ipairs(self.watches) do
     local rule = rule_state.rule
-    local key, most, is_retired = steps_of(rule.key), rule.max_instances, rule_state.is_retired
+    local key, most, is_retired = rule.key, rule.max_instances, rule_state.is_retired
     local starts, live = rule.starts_count, rule.live_count
     native.set_rule(self.handle, number, rule.on, rule.overlap, most, rule_state.census, key, starts, live, is_retired)
     local first_wait = not is_retired and not hooks.traced[rule] and rule:find_opening()

@@ -13,7 +13,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@class eddy.RuleOptions
 ---@field on eddy.Pattern the events that start an instance
 ---@field run fun(event: any, success: fun(value: any), failure: fun(err: any)): any
----@field key? eddy.Field an instance sees only its key's events; default: one key for all
+---@field key? eddy.KeyField an instance sees only its key's events; default: one key for all
 ---@field time? eddy.Field gives a number or an RFC 3339 string; default: the time of arrival
 ---@field unit? "ms"|"s"|"us"|"ns" of a time that is a number
 ---@field lateness? eddy.Duration events within this span are sorted; default 0
@@ -56,7 +56,7 @@ Rule.__index = Rule
 local SCHEMA = {
   on = pattern.check,
   run = options.callable,
-  key = field.check,
+  key = field.check_key_option,
   time = field.check,
   unit = options.one_of("ms", "s", "us", "ns"),
   lateness = options.duration,
@@ -87,7 +87,7 @@ end
 ---@param what string
 ---@param path eddy.Field
 ---@return fun(event: any): any, eddy.Error?
-local function reader(what, path) return type(path) == "string" and field.reader(path) or contained(what, path) end
+local function reader(what, path) return options.is_callable(path) and contained(what, path) or field.reader(path) end
 
 ---@param what string
 ---@param path? eddy.Field
@@ -99,7 +99,7 @@ local function key_reader(what, path)
   local read = reader(what, path)
   return function(event)
     local key, err = read(event)
-    if type(key) == "string" or key == nil then return key, err end
+    if key == nil then return nil, err end
     local ok, checked = pcall(field.check_key, key, path)
     if ok then return checked end
   end
@@ -110,8 +110,7 @@ end
 function Rule:key_error(event)
   local key = reader(self.what, self.key)(event)
   if key ~= nil then return errors.about(self.what, select(2, pcall(field.check_key, key, self.key))) end
-  local fault = type(self.key) == "string" and "the key field " .. field.name(self.key) .. " is missing"
-  return errors.bare("invalid", self.what .. ": " .. (fault or "the key function gave nil"))
+  return errors.bare("invalid", self.what .. ": " .. field.describe_missing_key(self.key, event))
 end
 
 ---Not for the top level, where the upvalues of `run` may have yet to be set.
@@ -170,7 +169,7 @@ local function declare(name, given)
     advance_after = self.advance_after ~= false and (self.advance_after or 5000),
     read = self.time and reader(what, self.time),
   }
-  self.on = pattern.snapshot(self.on, 1)
+  self.on = pattern.snapshot(self.on)
   local fields = type(self.on) == "table" and self.on or {}
   for field_name, expected in
     pairs(fields --[[@as table]])

@@ -21,7 +21,7 @@ local function settle_expectations(note)
   for at = 1, #note, 2 do
     local name, expected = note[at], note[at + 1]
     member.refuse_in_field(name, expected)
-    expected = pattern.snapshot(expected, 1)
+    expected = pattern.snapshot(expected)
     note[at + 1] = expected
     -- Predicates go last, so that they see only events whose other fields fit.
     if not pattern.has_predicate(expected) then
@@ -67,7 +67,7 @@ function notes.accept(note, event)
   local fields = type(event) == "table" and event or NO_FIELDS
   for at = 1, #note, 2 do
     local name, value = note[at], event
-    if name ~= true then value = fields[name] end
+    if name ~= true then value = pattern.field_of(fields, name) end
     if not pattern.meets(value, note[at + 1]) then return false end
   end
   local where = note.leaf and note.leaf.where

@@ -2,6 +2,7 @@
 -- cell's engine is given its keys' events in the same order, and at the same times, as a single one would be.
 --
 --   Spread ──events and the time──> eddy.rule.shard ──results, failures, its next deadline──> the station
+local canonical = require("eddy.value.compare").canonical
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local ffi = require "ffi"
@@ -128,7 +129,7 @@ function Spread:follow() self:move_to((select(4, native.status(self.engine.handl
 ---@return eddy.Lane
 function Spread:lane_of(key)
   -- Any cell can tell whether an event with no key is at fault.
-  local to = key == nil and self.scheduler:lane(0) or self.scheduler:place_key(key)
+  local to = key == nil and self.scheduler:lane(0) or self.scheduler:place_key(canonical(key))
   local lane = self.lanes[to]
   if not lane then
     lane = { cell = to, load = new_buffer(), time = -math.huge, next_due = math.huge, sources_told = 0 }
