@@ -163,6 +163,22 @@ describe("a rule that opens with its wait", function()
     assert.equal(error, wait)
   end)
 
+  it("may build its wait from top-level tables, numbers and functions", function()
+    local PAID, settings = { type = "paid", n = cep.gt(0) }, { minutes = 2 }
+    local function same_order(e) return { order = e.k } end
+    local rule, push = started(function(e)
+      local minutes = settings.minutes
+      return minutes .. cep.wait(cep.all { PAID, same_order(e) }, minutes * 60000).outcome
+    end, { { start = true, k = 1, t = 0 }, { start = true, k = 2, t = 0 } })
+    assert.equal(2, dormant_in(rule))
+    PAID.type, PAID.extra, settings.minutes = "sent", true, 3
+    push { { start = true, k = 1, t = 1 } }
+    assert.equal(2, dormant_in(rule))
+    local paid = { k = 1, t = 2, type = "paid", n = 1, order = 1 }
+    assert.equal('"2matched" "2timeout" "3timeout" ', push { paid, { k = 1, t = 1e6 } })
+    assert.same({ "sent", true, 3 }, { PAID.type, PAID.extra, settings.minutes })
+  end)
+
   it("may ask for a field to be present", function()
     local rule = started(function() return cep.wait { n = cep.present() } end, { { start = true, k = 1, t = 0 } })
     assert.equal(1, dormant_in(rule))
@@ -211,7 +227,10 @@ describe("an instance starts at once", function()
       alias = e
       return cep.wait {}, alias
     end,
-    ["if its pattern is a table that may change"] = function() return cep.wait(shared) end,
+    ["after it has changed a table"] = function()
+      shared.n = 1
+      return cep.wait(shared)
+    end,
     ["if its limit is a field"] = function(e) return cep.wait({}, e.k) end,
     ["if it needs a field both whole and in part"] = function(e)
       local place = e.place

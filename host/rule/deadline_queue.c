@@ -79,3 +79,20 @@ void *deadline_queue_take_due(struct deadline_queue *queue, double time) {
   deadline_queue_remove(item);
   return item;
 }
+
+void deadline_queue_visit_due(const struct deadline_queue *queue, double time, void (*visit)(void *item, void *context),
+                              void *context) {
+  for (struct deadline_item *item = queue->head; item && item->due <= time; item = item->later) {
+    visit(item, context);
+  }
+  // Walks the heap depth first. From a place that is not due, it goes to the next right sibling at or above it.
+  for (size_t place = 1; place > 0;) {
+    if (place <= heap_size(queue) && (*at(queue, place))->due <= time) {
+      visit(*at(queue, place), context);
+      place *= 2;
+    } else {
+      place >>= __builtin_ctzll(~place);
+      place += place > 0;
+    }
+  }
+}

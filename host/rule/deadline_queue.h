@@ -32,3 +32,6 @@ void deadline_queue_remove(struct deadline_item *item);
 double deadline_queue_next_due(const struct deadline_queue *queue);
 // Takes the first item off if it is due by then; otherwise NULL.
 void *deadline_queue_take_due(struct deadline_queue *queue, double time);
+// Calls `visit` for each item that is due by then, in no set order. It must not change the queue.
+void deadline_queue_visit_due(const struct deadline_queue *queue, double time, void (*visit)(void *item, void *context),
+                              void *context);

@@ -38,19 +38,46 @@ int handle_set_first_wait(lua_State *lua) {
   return 1;
 }
 
-bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait) {
-  int top = lua_gettop(lua);
-  lua_rawgeti(lua, first_waits, first_wait->number);
-  lua_rawgeti(lua, top + 1, 1);
-  bool holds = lua_isfunction(lua, top + 2);
-  for (int at = 2, count = (int)lua_objlen(lua, top + 1); holds && at < count; at += 2, lua_settop(lua, top + 2)) {
-    lua_rawgeti(lua, top + 1, at);
-    lua_getupvalue(lua, top + 2, (int)lua_tointeger(lua, -1));
-    lua_rawgeti(lua, top + 1, at + 1);
-    holds = lua_rawequal(lua, -1, -2);
+static int count_entries(lua_State *lua, int table) {
+  int count = 0;
+  for (lua_pushnil(lua); lua_next(lua, table); lua_pop(lua, 1)) {
+    count++;
   }
-  lua_settop(lua, top);
-  return holds;
+  return count;
+}
+
+// A dependency of an eddy.FirstWait is on the stack, from `holder` on. Leaves more values there.
+static bool is_unchanged(lua_State *lua, int holder) {
+  int value = holder + 2;
+  if (lua_isfunction(lua, holder)) {
+    lua_getupvalue(lua, holder, (int)lua_tointeger(lua, holder + 1));
+  } else if (lua_toboolean(lua, holder + 1)) {
+    lua_pushvalue(lua, holder + 1);
+    lua_rawget(lua, holder);
+  } else {
+    int count = 0;
+    for (lua_pushnil(lua); lua_next(lua, value); lua_pop(lua, 2), count++) {
+      lua_pushvalue(lua, -2);
+      lua_rawget(lua, holder);
+      if (!lua_rawequal(lua, -1, -2)) return false;
+    }
+    return count == count_entries(lua, holder);
+  }
+  return lua_rawequal(lua, -1, value);
+}
+
+bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait) {
+  lua_rawgeti(lua, first_waits, first_wait->number);
+  int list = lua_gettop(lua);
+  bool is_valid = true;
+  for (int at = 1, count = (int)lua_objlen(lua, list); is_valid && at < count; at += 3, lua_settop(lua, list)) {
+    for (int part = 0; part < 3; part++) {
+      lua_rawgeti(lua, list, at + part);
+    }
+    is_valid = is_unchanged(lua, list + 1);
+  }
+  lua_pop(lua, 1);
+  return is_valid;
 }
 
 int handle_next_dormant(lua_State *lua) {

@@ -78,6 +78,10 @@ static enum action offer_next(struct engine *engine, struct step *step) {
 static enum action start(struct engine *engine, struct step *step) {
   struct dispatch *dispatch = &engine->dispatch;
   struct rule_state *rule = dispatch->rule;
+  if (rule->overlap == OVERLAP_NEWEST && dispatch->key_state && dispatch->key_state->oldest) {
+    step->instance = dispatch->key_state->oldest;
+    return ACTION_REPLACED;
+  }
   dispatch->stage = DISPATCH_END;
   if (!dispatch->key_state && dispatch->key.kind == SCALAR_MISSING) return ACTION_NO_KEY;
   if (counter_add(rule->total_live, 1) > rule->most_instances) {

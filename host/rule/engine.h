@@ -11,8 +11,6 @@
 #include "rule/journal.h"
 #include "rule/prefetch.h"
 
-#include "rule/engine_ffi.h"
-
 // What an action is about. It is valid until the next step.
 struct step {
   struct rule_state *rule;

@@ -1,3 +1,6 @@
+// Whether a key may have several instances, only its oldest, or only its newest.
+enum overlap { OVERLAP_ALLOWED, OVERLAP_OLDEST, OVERLAP_NEWEST };
+
 // What engine_step asks its caller to do. The words in backquotes are the fields of `struct step`.
 enum action {
   ACTION_NONE,     // no work remains until more input arrives
@@ -8,6 +11,7 @@ enum action {
   ACTION_NO_KEY,   // the `event` would start the `rule`, but has no key
   ACTION_FULL,     // the `event` would start the `rule`, which is at its max_instances
   ACTION_STALLED,  // remove the `instance`, which keeps waiting while no time passes
+  ACTION_REPLACED, // remove the `instance`, since a newer one is about to start
   ACTION_GROWTH,   // remove the `instance`, whose trace has grown, if the memory limit leaves no room for that
   ACTION_FORWARD,  // send the `event` to the cell of its key
   ACTION_RETURNED, // from rule/step.c: an instance has raised an error or is calling out

@@ -36,7 +36,7 @@ static inline struct instance *instance_of(lua_State *lua) {
 // (number, member, limit_ms, paths) as in an eddy.FirstWait. Gives the first wait's number, or nothing if the wait
 // needs Lua.
 int handle_set_first_wait(lua_State *lua);
-// Whether the upvalues that the first wait was built from are unchanged. `first_waits` is their list's stack index.
+// Whether the values that the first wait was built from are unchanged. `first_waits` is their list's stack index.
 bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait);
 // (slot) gives the next dormant instance's slot, and the numbers of its rule and its first wait.
 int handle_next_dormant(lua_State *lua);

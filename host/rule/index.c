@@ -1,19 +1,37 @@
 #include "rule/index.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
 
-struct index_entry {
-  struct hash_link link;
-  struct candidate found;
-  uint64_t field_set;
-  struct index_entry *sibling;
-};
-
+// The fields that some filters want equal, and the one that they compare with a bound.
 struct field_set {
   uint64_t fields;
+  int bounded_field;
+  int sign; // 1 for a lower bound, -1 for an upper one, and 0 for none
+};
+
+struct counted_set {
+  struct field_set set;
   size_t entries;
+};
+
+// The entries with one field set and one hash, by their bound times its sign.
+struct bounds {
+  struct hash_link link;
+  struct field_set set;
+  struct deadline_queue queue;
+};
+
+struct index_entry {
+  union {
+    struct hash_link link;
+    struct deadline_item item; // if it has a bound
+  };
+  struct candidate found;
+  struct field_set set;
+  struct index_entry *sibling;
 };
 
 // These are summed, so that the order of the fields does not matter.
@@ -21,35 +39,72 @@ static uint64_t hash_of(int field, const struct scalar *value) {
   return scalar_hash(value) * (2 * (uint64_t)field + 1);
 }
 
-static struct field_set *sets_end(const struct index *index) {
-  return (struct field_set *)index->field_sets.data + index->field_sets.size / sizeof(struct field_set);
+static bool are_same(struct field_set one, struct field_set other) {
+  return one.fields == other.fields && one.bounded_field == other.bounded_field && one.sign == other.sign;
 }
 
-static struct field_set *set_of(struct index *index, uint64_t fields) {
-  struct field_set *sets = (struct field_set *)index->field_sets.data;
+static struct counted_set *sets_end(const struct index *index) {
+  return (struct counted_set *)index->field_sets.data + index->field_sets.size / sizeof(struct counted_set);
+}
+
+static struct counted_set *set_of(struct index *index, struct field_set set) {
+  struct counted_set *sets = (struct counted_set *)index->field_sets.data;
   for (size_t number = 0; number < index->field_sets.size / sizeof *sets; number++) {
-    if (sets[number].fields == fields) return &sets[number];
+    if (are_same(sets[number].set, set)) return &sets[number];
   }
-  bytes_append(&index->field_sets, &(struct field_set){fields, 0}, sizeof *sets);
+  bytes_append(&index->field_sets, &(struct counted_set){set, 0}, sizeof *sets);
   return sets_end(index) - 1;
+}
+
+static struct bounds *find_bounds(const struct index *index, struct field_set set, uint64_t hash) {
+  for (struct hash_link *link = hash_table_find(&index->bounds, hash); link; link = link->next) {
+    if (link->hash == hash && are_same(((struct bounds *)link)->set, set)) return (struct bounds *)link;
+  }
+  return NULL;
 }
 
 static bool is_indexed(const struct index *index, const struct index_entry *wanted) {
   for (struct hash_link *link = hash_table_find(&index->entries, wanted->link.hash); link; link = link->next) {
     const struct index_entry *entry = (struct index_entry *)link;
-    bool is_alike = link->hash == wanted->link.hash && entry->field_set == wanted->field_set;
+    bool is_alike = link->hash == wanted->link.hash && are_same(entry->set, wanted->set);
     if (is_alike && entry->found.item == wanted->found.item) return true;
   }
   return false;
 }
 
-static int add_entry(struct index *index, struct index_entry wanted, bool only_once, struct index_entry **entries) {
+static int add_entry(struct index *index, struct index_entry wanted, double bound, bool only_once,
+                     struct index_entry **entries) {
   if (only_once && is_indexed(index, &wanted)) return 0;
   wanted.sibling = *entries;
   *entries = memcpy(memory_resize(NULL, sizeof wanted), &wanted, sizeof wanted);
-  hash_table_add(&index->entries, &(*entries)->link);
-  set_of(index, wanted.field_set)->entries++;
+  set_of(index, wanted.set)->entries++;
+  if (wanted.set.sign == 0) {
+    hash_table_add(&index->entries, &(*entries)->link);
+    return 1;
+  }
+  struct bounds *bounds = find_bounds(index, wanted.set, wanted.link.hash);
+  if (!bounds) {
+    bounds = memory_new(sizeof *bounds);
+    *bounds = (struct bounds){.link.hash = wanted.link.hash, .set = wanted.set};
+    hash_table_add(&index->bounds, &bounds->link);
+  }
+  (*entries)->item = (struct deadline_item){.due = bound};
+  deadline_queue_add(&bounds->queue, &(*entries)->item);
   return 1;
+}
+
+// Puts the filter's first comparison in the set, and returns the least value times its sign that can pass it.
+static double choose_bound(struct filter filter, struct field_set *set) {
+  for (const struct test *test = filter.tests; test < filter.tests + filter.count; test++) {
+    if (test->kind < TEST_LT || test->value.kind != SCALAR_NUMBER || isnan(test->value.number)) continue;
+    set->bounded_field = test->field;
+    set->sign = test->kind >= TEST_GT ? 1 : -1;
+    double bound = set->sign * test->value.number;
+    // A larger integer may differ from the bound and yet have the same nearest double.
+    bool is_strict = (test->kind == TEST_GT || test->kind == TEST_LT) && fabs(bound) < 0x1p53;
+    return is_strict ? nextafter(bound, INFINITY) : bound;
+  }
+  return 0;
 }
 
 static bool is_further_choice(struct filter filter, size_t number) {
@@ -59,12 +114,13 @@ static bool is_further_choice(struct filter filter, size_t number) {
 int index_add(struct index *index, struct filter filter, uint64_t ignored, struct candidate found, bool only_once,
               struct index_entry **entries) {
   struct index_entry wanted = {.found = found};
+  double bound = only_once ? 0 : choose_bound(filter, &wanted.set);
   // Only one test with choices is used, as each would multiply the filings.
   size_t choice = filter.count;
   for (size_t number = 0; number < filter.count; number++) {
     const struct test *test = &filter.tests[number];
     uint64_t field = UINT64_C(1) << test->field;
-    if (test->kind != TEST_EQUAL || (ignored | wanted.field_set) & field) continue;
+    if (test->kind != TEST_EQUAL || (ignored | wanted.set.fields) & field) continue;
     if (!is_further_choice(filter, number + 1)) {
       wanted.link.hash += hash_of(test->field, &test->value);
     } else if (choice == filter.count) {
@@ -72,24 +128,36 @@ int index_add(struct index *index, struct filter filter, uint64_t ignored, struc
     } else {
       continue;
     }
-    wanted.field_set |= field;
+    wanted.set.fields |= field;
   }
-  if (choice == filter.count) return add_entry(index, wanted, only_once, entries);
+  if (choice == filter.count) return add_entry(index, wanted, bound, only_once, entries);
   int added = 0;
   do {
     struct index_entry chosen = wanted;
     chosen.link.hash += hash_of(filter.tests[choice].field, &filter.tests[choice].value);
-    added += add_entry(index, chosen, only_once, entries);
+    added += add_entry(index, chosen, bound, only_once, entries);
   } while (is_further_choice(filter, ++choice));
   return added;
+}
+
+static void remove_bound(struct index *index, struct index_entry *entry) {
+  struct bounds *bounds = (struct bounds *)((char *)entry->item.queue - offsetof(struct bounds, queue));
+  deadline_queue_remove(&entry->item);
+  if (bounds->queue.count > 0) return;
+  hash_table_remove(&index->bounds, &bounds->link);
+  free(bounds);
 }
 
 void index_remove(struct index *index, struct index_entry **entries) {
   while (*entries) {
     struct index_entry *entry = *entries;
     *entries = entry->sibling;
-    hash_table_remove(&index->entries, &entry->link);
-    struct field_set *set = set_of(index, entry->field_set);
+    if (entry->set.sign == 0) {
+      hash_table_remove(&index->entries, &entry->link);
+    } else {
+      remove_bound(index, entry);
+    }
+    struct counted_set *set = set_of(index, entry->set);
     if (--set->entries == 0) {
       *set = sets_end(index)[-1];
       index->field_sets.size -= sizeof *set;
@@ -117,16 +185,29 @@ static void sort_without_repeats(struct bytes *found) {
   found->size = kept * sizeof *items;
 }
 
+static void add_candidate(void *entry, void *found) {
+  bytes_append(found, &((struct index_entry *)entry)->found, sizeof(struct candidate));
+}
+
 void index_find(const struct index *index, struct fields *fields, struct bytes *found) {
-  const struct field_set *sets = (struct field_set *)index->field_sets.data;
+  const struct counted_set *sets = (struct counted_set *)index->field_sets.data;
   found->size = 0;
   for (size_t number = 0; number < index->field_sets.size / sizeof *sets; number++) {
+    struct field_set set = sets[number].set;
     uint64_t hash = 0;
-    for (uint64_t rest = sets[number].fields; rest; rest &= rest - 1) {
+    for (uint64_t rest = set.fields; rest; rest &= rest - 1) {
       hash += hash_of(__builtin_ctzll(rest), fields_value(fields, __builtin_ctzll(rest)));
     }
-    for (struct hash_link *link = hash_table_find(&index->entries, hash); link; link = link->next) {
-      if (link->hash == hash) bytes_append(found, &((struct index_entry *)link)->found, sizeof(struct candidate));
+    if (set.sign == 0) {
+      for (struct hash_link *link = hash_table_find(&index->entries, hash); link; link = link->next) {
+        if (link->hash == hash) add_candidate(link, found);
+      }
+      continue;
+    }
+    const struct bounds *bounds = find_bounds(index, set, hash);
+    struct scalar value = *fields_value(fields, set.bounded_field);
+    if (bounds && value.kind == SCALAR_NUMBER) {
+      deadline_queue_visit_due(&bounds->queue, set.sign * value.number, add_candidate, found);
     }
   }
   sort_without_repeats(found);

@@ -65,7 +65,7 @@ struct instance *engine_add(struct engine *engine, struct key_state *key_state, 
   *instance = (struct instance){.item.number = number, .now = now};
   give_slot(engine, instance);
   key_state_add(key_state, instance);
-  key_state->is_exclusive = !key_state->rule->may_overlap;
+  key_state->is_exclusive = key_state->rule->overlap == OVERLAP_OLDEST;
   ++*key_state->rule->starts;
   ++*key_state->rule->live;
   return instance;

@@ -50,13 +50,13 @@ static int new_handle(lua_State *lua) {
   return 1;
 }
 
-// (number, on, may_overlap, most_instances, total_live, key, starts, live, is_retired) where the key is nil for none,
-// or as the user gave it. The rule then has no first wait.
+// (number, on, overlap, most_instances, total_live, key, starts, live, is_retired) where the key is nil for none,
+// false for Lua's, or a path. The rule then has no first wait.
 static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
   rule->number = (int32_t)lua_tointeger(lua, 2);
-  rule->may_overlap = lua_toboolean(lua, 4);
+  rule->overlap = (enum overlap)lua_tointeger(lua, 4);
   rule->most_instances = lua_tonumber(lua, 5);
   rule->total_live = pointer_at(lua, 6);
   rule->starts = pointer_at(lua, 8);

@@ -4,6 +4,8 @@
 #include "rule/first_wait.h"
 #include "rule/index.h"
 
+#include "rule/engine_ffi.h"
+
 enum key_source { KEY_NONE, KEY_FIELD, KEY_FROM_LUA };
 
 struct rule_state {
@@ -12,7 +14,7 @@ struct rule_state {
   struct first_wait *first_wait; // retained, or NULL
   enum key_source key_source;
   int key_field;
-  bool may_overlap;
+  enum overlap overlap;
   bool is_retired; // only a dispatch that `predates_retirement` may start an instance
   double most_instances;
   int32_t *total_live; // the rule's live instances on all cells; Lua owns it

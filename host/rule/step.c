@@ -95,7 +95,7 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
     lua_pushboolean(lua, engine->sorting.count >= ENGINE_MOST_SORTED);
     return handle_of(lua)->is_timed_by_arrival ? 2 : 2 + push_field_or_event(lua, step->event, engine->time_field);
   }
-  if (action == ACTION_STALLED) {
+  if (action == ACTION_STALLED || action == ACTION_REPLACED) {
     lua_pushinteger(lua, step->instance->slot);
     lua_pushboolean(lua, engine->horizon == INFINITY && step->instance->item.due > step->instance->now);
     return 2;

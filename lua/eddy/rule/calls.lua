@@ -165,7 +165,7 @@ end
 local function end_first_wait(self)
   local outcome, events = instance.outcome, instance.trace or nil
   instance.woken, instance.trace = false, false
-  if instance.displaced then instance.restore_upvalues() end
+  if instance.displaced then instance.restore_variables() end
   instance.wake(self, OUTCOMES[outcome], events)
   return result_of(outcome, events)
 end
@@ -234,13 +234,7 @@ function calls.exclusive()
   while true do
     local slot = native.make_exclusive(engine.handle, self.slot)
     if not slot then return end
-    local other = engine.instances[slot]
-    if other then
-      other.start:close()
-      instance.remove(other)
-    else
-      native.remove(engine.handle, slot)
-    end
+    instance.discard(engine, slot)
   end
 end
 

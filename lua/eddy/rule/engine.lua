@@ -15,6 +15,7 @@ local C = require("eddy.base.host").bind "rule/engine"
 
 local WHAT = "a rule"
 local ACTIONS_PER_YIELD = 32
+local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newest = C.OVERLAP_NEWEST }
 
 ---@class eddy.EventSource as much of an origin as outlives its tickets
 ---@field name string
@@ -103,7 +104,18 @@ function Engine:refresh()
     local rule = rule_state.rule
     local key, most, is_retired = rule.key, rule.max_instances, rule_state.is_retired
     local starts, live = rule.starts_count, rule.live_count
-    native.set_rule(self.handle, number, rule.on, rule.overlap, most, rule_state.census, key, starts, live, is_retired)
+    native.set_rule(
+      self.handle,
+      number,
+      rule.on,
+      OVERLAPS[rule.overlap],
+      most,
+      rule_state.census,
+      key,
+      starts,
+      live,
+      is_retired
+    )
     local first_wait = not is_retired and not hooks.traced[rule] and rule:find_opening()
     local place = first_wait
       and native.set_first_wait(self.handle, number, first_wait.member, first_wait.limit_ms, first_wait.paths)
@@ -209,6 +221,7 @@ local ACTIONS = {
   [C.ACTION_NO_KEY] = on_no_key,
   [C.ACTION_FULL] = on_full,
   [C.ACTION_STALLED] = on_stalled,
+  [C.ACTION_REPLACED] = instance.discard,
   [C.ACTION_GROWTH] = on_growth,
   [C.ACTION_FORWARD] = on_forward,
   [C.ACTION_RETURNED] = on_returned,

@@ -1,23 +1,26 @@
--- Finds a rule's first wait (host/rule/first_wait.h) by rehearsing the bytecode of its `run` up to the first wait.
+-- Finds a rule's first wait (host/rule/first_wait.h) by interpreting the bytecode of its `run` up to that wait.
 --
--- It follows only what nobody could observe: constants, table constructors, reads of the starting event's fields and
--- calls of `cep`'s constructors. No branch is among those, so every instance takes this path. Anything else raises, and
--- the rule then has no first wait.
+-- It follows only what has no side effect: constants, constructors, arithmetic, reads of variables and of the starting
+-- event's fields, and calls of `cep`'s constructors or of functions that do no more than this. No branch is among
+-- those, so every instance takes this path. Anything else raises the reason why the rule has no first wait.
 local bit = require "bit"
 local calls = require "eddy.rule.calls"
 local member = require "eddy.rule.member"
+local pattern = require "eddy.value.pattern"
 local util = require "jit.util"
-local is = require("eddy.value.pattern").matchers
 
-local band, rshift, arshift = bit.band, bit.rshift, bit.arshift
+local band, rshift, arshift, is = bit.band, bit.rshift, bit.arshift, pattern.matchers
 
 -- As LuaJIT 2.1 numbers them.
-local MOV, KSTR, KSHORT, KNUM, KPRI, UGET, TNEW, TDUP = 18, 39, 41, 42, 43, 45, 52, 53
-local TGETS, TSETS, TSETB, TSETM, CALLM, CALL, CALLMT, CALLT = 57, 61, 62, 63, 65, 66, 67, 68
+local MOV, ADDVN, ADDNV, ADDVV, KSTR, KSHORT, KNUM, KPRI, UGET = 18, 22, 27, 32, 39, 41, 42, 43, 45
+local TNEW, TDUP, GGET, TGETS, TGETB, TSETS, TSETB, TSETM = 52, 53, 54, 57, 58, 61, 62, 63
+local CALLM, CALL, CALLMT, CALLT, RET1 = 65, 66, 67, 68, 76
 local FIRST_ARGUMENT = require("ffi").abi "gc64" and 2 or 1
 local PRIMITIVES = { false, true }
+-- The host checks them all at each start.
+local MOST_DEPENDENCIES, MOST_STEPS = 256, 10000
 
--- A field's *dummy value* is a multiple of this, which no program writes.
+-- A field of the starting event is represented by a *dummy*: a multiple of this, which no program writes.
 local DUMMY = 2 ^ -1000 * math.pi
 
 local MAKERS = { [member.all] = true, [member.any] = true, [member.seq] = true, [member.no] = true, [member.on] = true }
@@ -26,12 +29,13 @@ local COMPARISONS = { [is.ne] = true, [is.lt] = true, [is.le] = true, [is.gt] = 
 
 ---Its list part is the names on the way to a field.
 ---@class eddy.FieldPath
----@field needs_number? boolean a constructor is given the field, and might raise for a value unlike its dummy value
+---@field needs_number? boolean a constructor is given the field, and might raise for a value unlike its dummy
 
----Its list part is `run`, and then the number and the value of each upvalue that it rests on.
+---Its list part is what it was built from, three values for each: a function, the number of an upvalue and its value;
+---a table, a key and its value; or a table, false and a copy of the whole table.
 ---@class eddy.FirstWait
 ---@field script eddy.Script
----@field paths table<number, eddy.FieldPath> of the fields that it reads, by dummy value
+---@field paths table<number, eddy.FieldPath> of the fields that it reads, by dummy
 ---@field member? eddy.Member
 ---@field limit_ms? number
 ---@field where? string the wait's file and line
@@ -44,20 +48,53 @@ local COMPARISONS = { [is.ne] = true, [is.lt] = true, [is.le] = true, [is.gt] = 
 local Part = {}
 
 ---@class eddy.Analysis
----@field run function
 ---@field first_wait eddy.FirstWait
----@field at integer the instruction in hand
+---@field seen table<table, "made"|"copied"> the tables that the code has made, and those that are dependencies
+---@field steps integer
+---@field entries integer of the dependencies
+---@field code function the one being interpreted
+---@field at integer its current instruction
 ---@field registers any[]
----@field made table<table, boolean> the tables that it may fill
 local Analysis = {}
 Analysis.__index = Analysis
 
----@param value any
----@return boolean # whether it is the module `eddy.cep`
-local function is_library(value) return type(value) == "table" and rawget(value, "wait") == calls.wait end
-
 -- What `success` and `failure` are here.
 local UNUSABLE = {}
+
+---@generic T
+---@param condition T
+---@param reason string
+---@return T
+local function need(condition, reason) return condition or error(reason, 0) end
+
+---@param holder function|table
+---@param key any
+---@param value any
+---@return any value
+function Analysis:depend(holder, key, value)
+  local list = self.first_wait
+  for at = 1, #list, 3 do
+    if list[at] == holder and list[at + 1] == key then return value end
+  end
+  need(value ~= nil, "reads a variable that is nil")
+  list[#list + 1], list[#list + 2], list[#list + 3] = holder, key, value
+  return value
+end
+
+---@param value any which the wait may be built from
+---@return any value
+function Analysis:depend_on_contents(value)
+  if type(value) ~= "table" or self.seen[value] or pattern.is_matcher(value) then return value end
+  local copy = {}
+  self.seen[value] = "copied"
+  for key, each in pairs(value) do
+    self.entries = self.entries + 1
+    need(self.entries <= MOST_DEPENDENCIES, "uses a large table")
+    copy[key] = self:depend_on_contents(each)
+  end
+  self:depend(value, false, copy)
+  return value
+end
 
 ---@param register integer
 ---@param value any
@@ -68,14 +105,20 @@ function Analysis:set(register, value) self.registers[register] = value end
 ---@return any
 function Analysis:get(register, may_be_field)
   local value = self.registers[register]
-  if getmetatable(value) ~= Part then return assert(value ~= UNUSABLE) and value end
+  need(value ~= UNUSABLE, "uses success or failure")
+  if getmetatable(value) ~= Part then return self:depend_on_contents(value) end
   value.is_used = true
-  return assert(may_be_field and self.first_wait.paths[value.dummy]) and value.dummy
+  need(may_be_field and self.first_wait.paths[value.dummy], "uses the event other than as a field's value in a pattern")
+  return value.dummy
 end
+
+---@param register integer
+---@return number
+function Analysis:number(register) return need(tonumber((self:get(register))), "computes with what is no number") end
 
 ---@param number integer
 ---@return any
-function Analysis:constant(number) return util.funck(self.run, -number - 1) end
+function Analysis:constant(number) return util.funck(self.code, -number - 1) end
 
 ---@param model table
 ---@return table
@@ -84,7 +127,7 @@ function Analysis:new_table(model)
   for key, value in pairs(model) do
     if type(value) ~= "table" then made[key] = value end
   end
-  self.made[made] = true
+  self.seen[made] = "made"
   return made
 end
 
@@ -92,32 +135,19 @@ end
 ---@param key any
 ---@param value any
 function Analysis:fill(register, key, value)
-  assert(self.made[self.registers[register]])
+  need(self.seen[self.registers[register]] == "made", "changes a table")
   self.registers[register][key] = value
 end
 
----@param number integer
----@return any
-function Analysis:upvalue(number)
-  local _, value = debug.getupvalue(self.run, number)
-  if type(value) ~= "string" and type(value) ~= "number" then
-    assert(is_library(value) or MAKERS[value] or COMPARISONS[value] or calls.terms[value])
-  end
-  for at = 2, #self.first_wait, 2 do
-    if self.first_wait[at] == number then return value end
-  end
-  table.insert(self.first_wait, number)
-  table.insert(self.first_wait, value)
-  return value
-end
-
 ---@param holder any
----@param name string
+---@param name string|integer
 ---@return any
 function Analysis:index(holder, name)
-  if getmetatable(holder) ~= Part then return assert(is_library(holder)) and holder[name] end
-  assert(not holder.is_used)
-  local part = setmetatable({ path = { unpack(holder.path) }, dummy = self.at * DUMMY }, Part)
+  need(type(holder) == "table" and not self.seen[holder] or self.seen[holder] == "copied", "reads from a value")
+  if rawget(holder, "wait") == calls.wait then return holder[name] end
+  if getmetatable(holder) ~= Part then return self:depend(holder, name, rawget(holder, name)) end
+  need(not holder.is_used and type(name) == "string", "reads a field both whole and in part, or by a number")
+  local part = setmetatable({ path = { unpack(holder.path) }, dummy = self.steps * DUMMY }, Part)
   table.insert(part.path, name)
   self.first_wait.paths[holder.dummy], self.first_wait.paths[part.dummy] = nil, part.path
   return part
@@ -130,22 +160,37 @@ function Analysis:need_numbers(values)
   end
 end
 
+---@return string
+function Analysis:place()
+  return (util.funcinfo(self.code).loc:gsub("%d+$", util.funcinfo(self.code, math.max(self.at, 1)).currentline))
+end
+
 ---@param base integer
 ---@param count integer of its arguments
----@param gives_one boolean
-function Analysis:call(base, count, gives_one)
+---@param results? integer the operand that says how many results are wanted: 2 for one, 0 for all
+---@return any result
+function Analysis:call(base, count, results)
   local callee, arguments, first_wait = self.registers[base], {}, self.first_wait
+  local is_known = MAKERS[callee] or COMPARISONS[callee] or calls.terms[callee]
   for number = 1, count do
-    arguments[number] = self:get(base + FIRST_ARGUMENT + number - 1, COMPARISONS[callee])
+    local register = base + FIRST_ARGUMENT + number - 1
+    arguments[number] = self.registers[register]
+    if is_known then arguments[number] = self:get(register, COMPARISONS[callee]) end
   end
+  local result
   if calls.terms[callee] then
     first_wait.member, first_wait.limit_ms = calls.terms[callee](unpack(arguments, 1, count))
-    first_wait.where = first_wait.script.where:gsub("%d+$", util.funcinfo(self.run, self.at).currentline)
-  else
-    assert(gives_one and (MAKERS[callee] or COMPARISONS[callee]))
-    self:set(base, callee(unpack(arguments, 1, count)))
+    first_wait.where = self:place()
+  elseif is_known then
+    result = callee(unpack(arguments, 1, count))
+    self.seen[result] = "made"
     if callee ~= is.ne then self:need_numbers(callee == member.on and arguments[2] or arguments) end
+  else
+    result = self:interpret(callee, arguments)
   end
+  need(first_wait.where or (results or 0) <= 2, "takes several results of a call")
+  self:set(base, result)
+  return result
 end
 
 ---By opcode. Each is given the operands A, B, C and D.
@@ -154,42 +199,70 @@ local INSTRUCTIONS = {
   [MOV] = function(self, a, _, _, d) self:set(a, self.registers[d]) end,
   [KSTR] = function(self, a, _, _, d) self:set(a, self:constant(d)) end,
   [KSHORT] = function(self, a, _, _, d) self:set(a, arshift(d * 65536, 16)) end,
-  [KNUM] = function(self, a, _, _, d) self:set(a, util.funck(self.run, d)) end,
+  [KNUM] = function(self, a, _, _, d) self:set(a, util.funck(self.code, d)) end,
   [KPRI] = function(self, a, _, _, d) self:set(a, PRIMITIVES[d]) end,
-  [UGET] = function(self, a, _, _, d) self:set(a, self:upvalue(d + 1)) end,
+  [UGET] = function(self, a, _, _, d)
+    self:set(a, self:depend(self.code, d + 1, (select(2, debug.getupvalue(self.code, d + 1)))))
+  end,
+  [GGET] = function(self, a, _, _, d) self:set(a, self:index(getfenv(self.code), self:constant(d))) end,
   [TNEW] = function(self, a) self:set(a, self:new_table {}) end,
   [TDUP] = function(self, a, _, _, d) self:set(a, self:new_table(self:constant(d))) end,
   [TGETS] = function(self, a, b, c) self:set(a, self:index(self.registers[b], self:constant(c))) end,
+  [TGETB] = function(self, a, b, c) self:set(a, self:index(self.registers[b], c)) end,
   [TSETS] = function(self, a, b, c) self:fill(b, self:constant(c), self:get(a, true)) end,
   [TSETB] = function(self, a, b, c) self:fill(b, c, self:get(a)) end,
   -- The index is the low bits of a number from 2^52 up.
-  [TSETM] = function(self, a, _, _, d) self:fill(a - 1, util.funck(self.run, d) - 2 ^ 52, self:get(a)) end,
-  [CALL] = function(self, a, b, c) self:call(a, c - 1, b == 0 or b == 2) end,
-  [CALLM] = function(self, a, b, c) self:call(a, c + 1, b == 0 or b == 2) end,
-  [CALLT] = function(self, a, _, _, d) self:call(a, d - 1, false) end,
-  [CALLMT] = function(self, a, _, _, d) self:call(a, d + 1, false) end,
+  [TSETM] = function(self, a, _, _, d) self:fill(a - 1, util.funck(self.code, d) - 2 ^ 52, self:get(a)) end,
+  [CALL] = function(self, a, b, c) self:call(a, c - 1, b) end,
+  [CALLM] = function(self, a, b, c) self:call(a, c + 1, b) end,
 }
+for offset, compute in ipairs {
+  function(left, right) return left + right end,
+  function(left, right) return left - right end,
+  function(left, right) return left * right end,
+  function(left, right) return left / right end,
+} do
+  local constant, at = util.funck, offset - 1
+  INSTRUCTIONS[ADDVN + at] = function(self, a, b, c) self:set(a, compute(self:number(b), constant(self.code, c))) end
+  INSTRUCTIONS[ADDNV + at] = function(self, a, b, c) self:set(a, compute(constant(self.code, c), self:number(b))) end
+  INSTRUCTIONS[ADDVV + at] = function(self, a, b, c) self:set(a, compute(self:number(b), self:number(c))) end
+end
 
----@param script eddy.Script
----@return eddy.FirstWait
-local function analyse(script)
-  local first_wait = { script.call, script = script, paths = {} }
-  local self = setmetatable({ run = script.call, first_wait = first_wait, at = 0, registers = {}, made = {} }, Analysis)
-  for register = 0, util.funcinfo(script.call).params - 1 do
-    self:set(register, register > 0 and UNUSABLE or setmetatable({ path = {}, dummy = 0 }, Part))
-  end
-  while not first_wait.where do
-    self.at = self.at + 1
-    local code = assert(util.funcbc(script.call, self.at))
-    local a, b, c, d = band(rshift(code, 8), 255), rshift(code, 24), band(rshift(code, 16), 255), rshift(code, 16)
-    INSTRUCTIONS[band(code, 255)](self, a, b, c, d)
-  end
-  return first_wait
+---Follows a function until it returns or comes to the wait.
+---@param code any
+---@param arguments any[]
+---@return any result
+function Analysis:interpret(code, arguments)
+  local info = type(code) == "function" and util.funcinfo(code) or {}
+  need(info.params and not info.isvararg and not info.source:find "^.%[eddy%]", "calls a function")
+  local outer_code, outer_at, outer_registers, result = self.code, self.at, self.registers, nil
+  self.code, self.at, self.registers = code, 0, { [0] = arguments[1], unpack(arguments, 2, info.params) }
+  repeat
+    self.at, self.steps = self.at + 1, self.steps + 1
+    local word = need(self.steps < MOST_STEPS and util.funcbc(code, self.at), "runs for too long")
+    local opcode, a, d = band(word, 255), band(rshift(word, 8), 255), rshift(word, 16)
+    local returns = opcode == RET1 or opcode == CALLT or opcode == CALLMT
+    if opcode == RET1 then
+      result = self.registers[a]
+    elseif returns then
+      result = self:call(a, opcode == CALLT and d - 1 or d + 1)
+    else
+      need(INSTRUCTIONS[opcode], "branches, returns or has an effect")(self, a, rshift(word, 24), band(d, 255), d)
+    end
+  until returns or self.first_wait.where
+  self.code, self.at, self.registers = outer_code or code, outer_code and outer_at or self.at, outer_registers
+  return result
 end
 
 ---@param script eddy.Script a rule's
 ---@return eddy.FirstWait|false
+---@return string? reason why it has none
 return function(script)
-  local has_one, first_wait = pcall(analyse, script)
-  return has_one and first_wait
+  local first_wait = { script = script, paths = {} }
+  local self = setmetatable({ first_wait = first_wait, seen = {}, steps = 0, entries = 0 }, Analysis)
+  local event = setmetatable({ path = {}, dummy = 0 }, Part)
+  local ok, reason = pcall(self.interpret, self, script.call, { event, UNUSABLE, UNUSABLE })
+  if first_wait.where then return first_wait end
+  if ok or type(reason) ~= "string" then reason = ok and "returns" or "raises an error" end
+  return false, ("%s %s before any wait"):format(self.code and self:place() or "its run", reason)
 end

@@ -18,7 +18,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field unit? "ms"|"s"|"us"|"ns" of a time that is a number
 ---@field lateness? eddy.Duration events within this span are sorted; default 0
 ---@field advance_after? eddy.Duration|false the silence after which a live source's time goes on; default "5s"
----@field overlap? boolean false makes every instance exclusive
+---@field overlap? boolean|"newest" false makes every instance exclusive; with "newest" a start ends the key's others
 ---@field durable? boolean whether live instances survive a restart; default: whether the source is durable
 ---@field max_instances? integer default 1,000,000
 ---@field scheduler? string|eddy.Scheduler whose cells the keys are spread over; default: the loop's
@@ -61,7 +61,10 @@ local SCHEMA = {
   unit = options.one_of("ms", "s", "us", "ns"),
   lateness = options.duration,
   advance_after = options.or_false(options.duration),
-  overlap = options.boolean,
+  overlap = options.satisfying(
+    'true, false or "newest"',
+    function(how) return type(how) == "boolean" or how == "newest" end
+  ),
   durable = options.boolean,
   time_limit = watchdog.check,
   max_instances = options.count,
@@ -159,7 +162,7 @@ local function declare(name, given)
     errors.raise("invalid", "%s: %s needs time, the field that holds it", what, self.unit and "unit" or "lateness")
   end
   self.name, self.what, self.script = name, what, script.of_function(self.run)
-  self.overlap, self.max_instances = self.overlap ~= false, self.max_instances or 1000000
+  self.overlap, self.max_instances = self.overlap == nil or self.overlap, self.max_instances or 1000000
   self.kind, self.engines = watchdog.kind(what, self.time_limit), setmetatable({}, { __mode = "k" })
   self.starts_count, self.live_count = series("rule_starts_total", name), series("rule_instances", name)
   self.timing = {

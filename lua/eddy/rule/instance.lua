@@ -36,27 +36,41 @@ local instance = {
   woken = false, ---@type eddy.Instance|false
   outcome = false, ---@type integer|false
   trace = false, ---@type any
-  ---Meanwhile, if the upvalues of that `run` have changed since it started: what they are to be again.
-  displaced = false, ---@type { first wait: eddy.FirstWait, values: any[] }|false
+  ---Meanwhile, if what its first wait was built from has changed since it started: the present values.
+  displaced = false, ---@type any[]|false
 }
 
----Lets `run` come to its wait as it would have when the instance started.
----@param first_wait eddy.FirstWait
-local function rewind_upvalues(first_wait)
-  local run, present = first_wait.script.call, {}
-  instance.displaced = { first_wait = first_wait, values = present }
-  for at = 2, #first_wait, 2 do
-    present[at] = select(2, debug.getupvalue(run, first_wait[at]))
-    debug.setupvalue(run, first_wait[at], first_wait[at + 1])
+---@param dependencies any[] as in an eddy.FirstWait; they are given these values
+---@return any[] previous in the same form, with their count in `n`
+local function assign(dependencies)
+  local previous = { n = dependencies.n or #dependencies } ---@diagnostic disable-line: undefined-field
+  local last = previous.n - 2
+  for at = 1, last, 3 do
+    local holder, key, value = unpack(dependencies, at, at + 2)
+    local former = {}
+    if type(holder) == "function" then
+      former = select(2, debug.getupvalue(holder, key))
+      debug.setupvalue(holder, key, value)
+    elseif key then
+      former = rawget(holder, key)
+      rawset(holder, key, value)
+    else
+      for name, each in pairs(holder) do
+        former[name], holder[name] = each, nil
+      end
+      for name, each in pairs(value) do
+        rawset(holder, name, each)
+      end
+    end
+    -- In reverse, as two dependencies may be on one table.
+    previous[last + 1 - at], previous[last + 2 - at], previous[last + 3 - at] = holder, key, former
   end
+  return previous
 end
 
-function instance.restore_upvalues()
-  local first_wait, present = instance.displaced.first_wait, instance.displaced.values
+function instance.restore_variables()
+  assign(instance.displaced --[[@as table]])
   instance.displaced = false
-  for at = 2, #first_wait, 2 do
-    debug.setupvalue(first_wait.script.call, first_wait[at], present[at])
-  end
 end
 
 local shared_fiber = fiber.new()
@@ -124,6 +138,16 @@ function instance.remove(self, is_dropped)
   native.remove(self.engine.handle, self.slot, is_dropped)
 end
 
+---Ends a waiting instance, which may be dormant, with no result.
+---@param engine eddy.Engine
+---@param slot integer
+function instance.discard(engine, slot)
+  local self = engine.instances[slot]
+  if not self then return native.remove(engine.handle, slot) end
+  self.start:close()
+  instance.remove(self)
+end
+
 ---@type fun(): thread
 local new_thread
 
@@ -187,7 +211,7 @@ local function rest(self)
 end
 
 ---An instance's `origin` is its first wait if it was dormant, and its replay if it is being recovered. `holds` tells
----whether the first wait's upvalues are unchanged.
+---whether the first wait's dependencies are unchanged.
 ---@param self eddy.Instance
 local function serve(self)
   local engine, slot, number, event, source, id, origin, holds, outcome, trace = yield()
@@ -198,7 +222,8 @@ local function serve(self)
       open(self, engine, slot, rule_state, event, source, id, (outcome and origin or rule_state.rule).script)
     if outcome then
       instance.outcome, instance.trace = outcome, trace or false
-      if not holds then rewind_upvalues(origin) end
+      -- This lets `run` come to its wait as it would have when the instance started.
+      if not holds then instance.displaced = assign(origin) end
     elseif origin then
       self.start.replay = origin
     end
@@ -273,7 +298,7 @@ end
 function instance.on_returned(ok, value)
   local runner = shared_fiber
   local self = runner.owner
-  if instance.displaced then instance.restore_upvalues() end
+  if instance.displaced then instance.restore_variables() end
   -- Memory ran out before the instance had been entered, so the owner is another.
   if not ok and not (self and coroutine.status(self.thread) == "dead") then error(value, 0) end
   -- A coroutine that has failed keeps its stack, which may be what has filled the memory.
