@@ -266,6 +266,42 @@ describe("a rule", function()
     assert.same({ "1", "6" }, rule(options:format "eddy.sleep(5)", events).lines)
   end)
 
+  it("keeps only a key's newest instance, which a starting event may still end by itself", function()
+    for _, first in ipairs { "", "cep.now()" } do
+      local options = [[key = "k", time = "t", on = { start = true }, overlap = "newest", max_instances = 2,
+        run = function(e) %s return cep.wait({ stop = true }, 9).outcome .. e.t end]]
+      local result = rule(options:format(first), {
+        { t = 0, k = 1, start = true },
+        { t = 1, k = 2, start = true },
+        { t = 2, k = 1, start = true },
+        { t = 3, k = 1, start = true, stop = true },
+      })
+      assert.same({ '"matched2"', '"timeout1"', '"timeout3"' }, result.lines)
+    end
+  end)
+
+  it("finds among many instances of a key exactly those whose bound an event passes", function()
+    math.randomseed(1)
+    for _, name in ipairs { "gt", "ge", "lt", "le" } do
+      local events, open, expected = {}, {}, {}
+      for t = 1, 600 do
+        local v, left = math.random(-40, 40) + (name < "l" and -t or t), {}
+        for _, first in ipairs(open) do
+          local passes = ({ gt = v > first.v, ge = v >= first.v, lt = v < first.v, le = v <= first.v })[name]
+          table.insert(passes and expected or left, passes and json.encode { first.t, t } or first)
+        end
+        events[t], open = { t = t, v = v }, left
+        open[#open + 1] = events[t]
+      end
+      local options = [[time = "t", on = {}, run = function(e)
+        local seen = cep.wait { v = cep.%s(e.v) }
+        return seen.event and { e.t, seen.event.t }
+      end]]
+      assert.is_true(#open > 32)
+      assert.same(expected, rule(options:format(name), events).lines)
+    end
+  end)
+
   it("settles once, also later from a callback", function()
     local result = rule(
       [[on = {}, run = function(e, success, failure)

@@ -21,6 +21,7 @@ static const struct flag_spec app_flags[] = {
     {"clock", "real|virtual", "virtual time starts at 0 and jumps to the next timer", false},
     {"time-limit", "DURATION", "how long a handler may compute without waiting, or off (default: 5s)", false},
     {"memory-limit", "SIZE", "of Lua data, such as 512MB (default: half of what the process may use)", false},
+    {"trace", "NAME", "print what `eddy trace NAME` would to standard error, from the first event on", true},
     {"metrics", "HOST:PORT", "serve /metrics for Prometheus, and /healthz", false},
     {"log", "text|json", "the format of the log on standard error", false},
     {"log-level", "debug|info|warn|error", "the least level that is logged (default: info)", false},

@@ -55,8 +55,10 @@ static enum action offer_next(struct engine *engine, struct step *step) {
     return ACTION_NONE;
   }
   struct instance *instance = step->instance = ((struct candidate *)dispatch->found.data)[dispatch->offered++].item;
-  if (dispatch->key_state->index && !(instance->wait && wait_concerns(instance->wait, &engine->fields)))
-    return ACTION_NONE;
+  bool is_untested = dispatch->key_state->index || dispatch->rule->is_traced;
+  if (is_untested && !(instance->wait && wait_concerns(instance->wait, &engine->fields))) {
+    return dispatch->rule->is_traced && instance->wait ? ACTION_PASSED : ACTION_NONE;
+  }
   instance->stalls = 0;
   prefetch_instance(instance);
   step->event = engine_own_event(engine);
@@ -371,6 +373,7 @@ void engine_free(struct engine *engine) {
   event_release(engine->current);
   for (int32_t number = 0; number < engine->rule_count; number++) {
     index_remove(&engine->router, &engine->rules[number].interests);
+    index_remove(&engine->router, &engine->rules[number].catch_all);
     wait_free(engine->rules[number].on);
     first_wait_release(engine->rules[number].first_wait);
   }

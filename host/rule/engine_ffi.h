@@ -11,6 +11,7 @@ enum action {
   ACTION_NO_KEY,   // the `event` would start the `rule`, but has no key
   ACTION_FULL,     // the `event` would start the `rule`, which is at its max_instances
   ACTION_STALLED,  // remove the `instance`, which keeps waiting while no time passes
+  ACTION_PASSED,   // the `instance`, whose rule is traced, has passed over the `event`
   ACTION_REPLACED, // remove the `instance`, since a newer one is about to start
   ACTION_GROWTH,   // remove the `instance`, whose trace has grown, if the memory limit leaves no room for that
   ACTION_FORWARD,  // send the `event` to the cell of its key

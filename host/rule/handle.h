@@ -41,6 +41,14 @@ bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct fi
 // (slot) gives the next dormant instance's slot, and the numbers of its rule and its first wait.
 int handle_next_dormant(lua_State *lua);
 
+// Defined in rule/inspection.c.
+
+// (slot) gives its key, and true if that is the digits of a 64-bit integer.
+int handle_key_of(lua_State *lua);
+// (slot) says why the current event fails the acting member that it comes nearest to. Gives a field's path, words for
+// the comparison, and each value wanted in the way that handle_key_of does. Gives nothing if no test fails.
+int handle_explain(lua_State *lua);
+
 // Defined in rule/step.c. A function that pushes values returns their count.
 
 // Pushes a new copy, its source and its id.

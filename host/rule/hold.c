@@ -27,7 +27,7 @@ void engine_begin_call(struct engine *engine, struct key_state *key_state) {
     hold->key_state = key_state;
     deadline_queue_add(&engine->holds, &hold->held);
     engine->held++;
-    if (key_state->rule->held_keys++ == 0) router_set_held(&engine->router, key_state->rule, true);
+    if (key_state->rule->held_keys++ == 0) router_update(&engine->router, key_state->rule);
   }
   hold->calls++;
   deadline_queue_remove(&hold->ready);
@@ -102,7 +102,7 @@ void engine_release_hold(struct engine *engine, struct hold *hold) {
   while (hold->deadlines.count > 0) {
     engine_queue_deadline(engine, deadline_queue_take_due(&hold->deadlines, INFINITY));
   }
-  if (--key_state->rule->held_keys == 0) router_set_held(&engine->router, key_state->rule, false);
+  if (--key_state->rule->held_keys == 0) router_update(&engine->router, key_state->rule);
   engine->held--;
   deadline_queue_remove(&hold->held);
   deadline_queue_remove(&hold->ready);

@@ -205,8 +205,8 @@ void index_find(const struct index *index, struct fields *fields, struct bytes *
       continue;
     }
     const struct bounds *bounds = find_bounds(index, set, hash);
-    struct scalar value = *fields_value(fields, set.bounded_field);
-    if (bounds && value.kind == SCALAR_NUMBER) {
+    struct scalar value;
+    if (bounds && scalar_to_number(fields_value(fields, set.bounded_field), &value)) {
       deadline_queue_visit_due(&bounds->queue, set.sign * value.number, add_candidate, found);
     }
   }

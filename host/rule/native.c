@@ -1,7 +1,6 @@
 #include "rule/native.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "base/counter.h"
 #include "rule/handle.h"
@@ -50,8 +49,8 @@ static int new_handle(lua_State *lua) {
   return 1;
 }
 
-// (number, on, overlap, most_instances, total_live, key, starts, live, is_retired) where the key is nil for none,
-// false for Lua's, or a path. The rule then has no first wait.
+// (number, on, overlap, most_instances, total_live, key, starts, live, is_retired, is_traced) where the key is nil for
+// none, or as the user gave it. The rule then has no first wait.
 static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
@@ -73,6 +72,8 @@ static int set_rule(lua_State *lua) {
   luaL_argcheck(lua, rule->on, 3, "not a pattern");
   wait_begin(rule->on, 0, INFINITY);
   router_learn(&engine->router, rule, rule->on);
+  rule->is_traced = lua_toboolean(lua, 11);
+  router_update(&engine->router, rule);
   return 0;
 }
 
@@ -230,7 +231,7 @@ static void push_probes(lua_State *lua, const struct wait *wait) {
 }
 
 // (slot, member, verdict) with no member at first. Gives the next member to give a verdict on; or, once the event has
-// been offered, the probes that are due and what open_wait gives.
+// been offered, the probes that are due, and then what open_wait gives, or false if the wait did not take the event.
 static int test_event(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct instance *instance = instance_of(lua);
@@ -251,7 +252,9 @@ static int test_event(lua_State *lua) {
   }
   event_release(instance->offered);
   instance->offered = NULL;
-  return is_taken ? 1 + push_progress(lua, instance) : 1;
+  if (is_taken) return 1 + push_progress(lua, instance);
+  lua_pushboolean(lua, false);
+  return 2;
 }
 
 // (slot) gives a dormant instance's event, its source and its id.
@@ -263,27 +266,6 @@ static int starting_event(lua_State *lua) {
 static int now(lua_State *lua) {
   lua_pushnumber(lua, instance_of(lua)->now);
   return 1;
-}
-
-// (slot) gives its key, and true if that is the digits of a 64-bit integer.
-static int key_of(lua_State *lua) {
-  struct scalar integer;
-  const struct scalar *key = scalar_canonical(&instance_of(lua)->key_state->key, &integer);
-  double size = key->kind == SCALAR_NUMBER ? fabs(key->number) : 0;
-  bool is_wide = key->residue != 0 || (size > 0x1p53 && size < 0x1p64 && key->number >= -0x1p63);
-  if (is_wide) {
-    char digits[sizeof "-18446744073709551615"];
-    (void)snprintf(digits, sizeof digits, "%.0Lf", (long double)key->number + key->residue);
-    lua_pushstring(lua, digits);
-  } else if (key->kind == SCALAR_STRING) {
-    lua_pushlstring(lua, key->text.data, key->text.size);
-  } else if (key->kind == SCALAR_NUMBER) {
-    lua_pushnumber(lua, key->number);
-  } else {
-    lua_pushboolean(lua, key->kind == SCALAR_TRUE);
-  }
-  lua_pushboolean(lua, is_wide);
-  return 2;
 }
 
 // (slot) gives its present, and if it has a wait, the next deadline and the trace so far.
@@ -362,7 +344,8 @@ static int bind(lua_State *lua) {
       {"progress", progress},
       {"test_event", test_event},
       {"now", now},
-      {"key_of", key_of},
+      {"key_of", handle_key_of},
+      {"explain", handle_explain},
       {"progress_of", progress_of},
       {"make_exclusive", make_exclusive},
       {"remove", remove_instance},

@@ -109,7 +109,8 @@ void key_state_remove(struct instance *instance) {
 }
 
 void key_state_find_candidates(const struct key_state *key_state, struct fields *fields, struct bytes *found) {
-  if (key_state->index) {
+  bool wants_all = key_state->rule->is_traced;
+  if (key_state->index && !wants_all) {
     index_find(key_state->index, fields, found);
     return;
   }
@@ -119,8 +120,8 @@ void key_state_find_candidates(const struct key_state *key_state, struct fields 
     lacking &= ~bit_of(__builtin_ctzll(rest), fields_value(fields, __builtin_ctzll(rest)));
   }
   for (struct instance *instance = key_state->oldest; instance; instance = instance->younger) {
-    if (instance->needs[0] & lacking && instance->needs[1] & lacking) continue;
-    if (!instance->wait || !wait_concerns(instance->wait, fields)) continue;
+    if (instance->needs[0] & lacking && instance->needs[1] & lacking && !wants_all) continue;
+    if (!instance->wait || !(wants_all || wait_concerns(instance->wait, fields))) continue;
     *(struct candidate *)bytes_room(found, sizeof(struct candidate)) =
         (struct candidate){instance->item.number, instance};
     found->size += sizeof(struct candidate);
@@ -148,8 +149,8 @@ void router_learn(struct index *router, struct rule_state *rule, const struct wa
   }
 }
 
-void router_set_held(struct index *router, struct rule_state *rule, bool is_held) {
-  index_remove(router, &rule->while_held);
-  if (is_held)
-    index_add(router, (struct filter){0}, 0, (struct candidate){rule->number, rule}, false, &rule->while_held);
+void router_update(struct index *router, struct rule_state *rule) {
+  index_remove(router, &rule->catch_all);
+  if (rule->held_keys == 0 && !rule->is_traced) return;
+  index_add(router, (struct filter){0}, 0, (struct candidate){rule->number, rule}, false, &rule->catch_all);
 }

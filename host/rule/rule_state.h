@@ -15,6 +15,7 @@ struct rule_state {
   enum key_source key_source;
   int key_field;
   enum overlap overlap;
+  bool is_traced;
   bool is_retired; // only a dispatch that `predates_retirement` may start an instance
   double most_instances;
   int32_t *total_live; // the rule's live instances on all cells; Lua owns it
@@ -25,7 +26,7 @@ struct rule_state {
   uint64_t equated_fields; // those that have bits in an instance's `needs`
   // The rest is the router's.
   struct index_entry *interests;
-  struct index_entry *while_held;
+  struct index_entry *catch_all;
   size_t interest_count;
   uint64_t varying_fields;
   uint64_t values_seen[FIELDS_MOST];
@@ -84,5 +85,6 @@ void key_state_find_candidates(const struct key_state *key_state, struct fields 
 // It learns what each has waited for and forgets nothing, so a wait of a known kind changes nothing. A field that is
 // asked for with many values, such as an id, says nothing of the kind and is left out.
 void router_learn(struct index *router, struct rule_state *rule, const struct wait *wait);
-// While an instance is calling out, its next wait is unknown, so its rule gets every event.
-void router_set_held(struct index *router, struct rule_state *rule, bool is_held);
+// A rule gets every event while it is traced, or while an instance is calling out, as its next wait is unknown. Call
+// this when either has changed.
+void router_update(struct index *router, struct rule_state *rule);

@@ -100,6 +100,10 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
     lua_pushboolean(lua, engine->horizon == INFINITY && step->instance->item.due > step->instance->now);
     return 2;
   }
+  if (action == ACTION_PASSED) {
+    lua_pushinteger(lua, step->instance->slot);
+    return 1 + handle_push_event(lua, step->event);
+  }
   lua_pushinteger(lua, step->rule->number);
   if (action == ACTION_GROWTH) {
     lua_pushinteger(lua, step->instance->slot);

@@ -136,6 +136,24 @@ local function refuse(name)
   errors.raise("invalid", "no loop, rule, behaviour, channel or live actor is called %s%s", errors.show(name), hint)
 end
 
+---@param record table as a tracer sends it
+---@return string
+function trace.line_of(record)
+  local time = os.date("%H:%M:%S", record.time / 1000) .. (".%03d"):format(record.time % 1000)
+  local text = record.text ~= "" and " " .. record.text or ""
+  return require("eddy.base.bytes").printable(("%s  %s  %s%s"):format(time, record.subject, record.verb, text))
+end
+
+---For `eddy run --trace`: writes every record to standard error, until the process ends.
+---@param name string
+function trace.print_all(name)
+  local client = { send = function(_, record) return io.stderr:write(trace.line_of(record) .. "\n") end }
+  local fields = { client = client, name = name, allowance = math.huge, skipped = 0, state = {}, undos = {} }
+  local tracer = setmetatable(fields, Tracer)
+  tracer:attach()
+  if cell.is_main and not tracer.is_found then refuse(name) end
+end
+
 ---@param client eddy.ControlClient
 ---@param name string
 ---@return { skipped: integer }? # how many records have not been sent since the last call

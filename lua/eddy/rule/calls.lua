@@ -8,6 +8,7 @@ local member = require "eddy.rule.member"
 local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
 local notes = require "eddy.rule.notes"
+local progress = require("eddy.rule.hooks").progress
 local C = require("eddy.base.host").bind "rule/wait"
 
 local ARRAY, WAIT, begin_wait, test_event, running =
@@ -85,6 +86,7 @@ local function offer(self, all, event)
     asked, outcome, events, captures =
       test_event(handle, slot, asked, call_within(self, notes.accept, all[asked], event))
   end
+  if outcome == false and progress.notify then progress.notify(self.start, "passes over", "it", event) end
   if not asked then return outcome, events, captures end
   for _, number in ipairs(asked) do
     call_within(self, all[number].leaf.probe, message.copy(event))

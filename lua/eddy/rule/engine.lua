@@ -114,13 +114,24 @@ function Engine:refresh()
       key,
       starts,
       live,
-      is_retired
+      is_retired,
+      hooks.traced[rule]
     )
     local first_wait = not is_retired and not hooks.traced[rule] and rule:find_opening()
     local place = first_wait
       and native.set_first_wait(self.handle, number, first_wait.member, first_wait.limit_ms, first_wait.paths)
     if first_wait and place then self.first_waits[place] = first_wait end
   end
+end
+
+---@param rule eddy.Rule
+---@return string # whether its instances begin dormant, and why not
+function Engine.describe_dormancy(rule)
+  local first_wait, reason = require "eddy.rule.first_wait"(rule.script)
+  if not first_wait then return "not dormant, since " .. reason end
+  local engine = Engine.new({ { rule = rule, census = require("ffi").new "int32_t *" } }, {} --[[@as any]])
+  if engine.first_waits[1] then return "dormant until its wait at " .. first_wait.where .. " ends" end
+  return ("not dormant, since its wait at %s has an id, or a test that needs Lua"):format(first_wait.where)
 end
 
 ---For a loop over each dormant instance's slot, and the numbers of its watch and its first wait.
@@ -208,6 +219,12 @@ local function on_stalled(self, slot, is_after_end)
   instance.remove(stalled)
 end
 
+local function on_passed(self, slot, event, source, id)
+  local start, notify = self.instances[slot] and self.instances[slot].start, hooks.progress.notify
+  if not (start and notify) then return end
+  notify(start, "passes over", start:place_of(source, id), event, native.explain(self.handle, slot))
+end
+
 local function on_forward(self, ...) return self.spread:forward(...) end
 
 local function on_returned(_, ok, value) return instance.on_returned(ok, value) end
@@ -221,6 +238,7 @@ local ACTIONS = {
   [C.ACTION_NO_KEY] = on_no_key,
   [C.ACTION_FULL] = on_full,
   [C.ACTION_STALLED] = on_stalled,
+  [C.ACTION_PASSED] = on_passed,
   [C.ACTION_REPLACED] = instance.discard,
   [C.ACTION_GROWTH] = on_growth,
   [C.ACTION_FORWARD] = on_forward,

@@ -3,6 +3,7 @@ local Hook = require "eddy.base.hook"
 
 local hooks = {
   ---`(start, verb, value)` for each step of instances: "starts", "tests", a wait's outcome, "result", "failed", "ends".
+  ---For "passes over" the value is an event's place, and the event and what the host's `explain` gives follow.
   progress = Hook.new(),
 }
 
@@ -21,12 +22,12 @@ local function count_traces(rule, change)
 end
 
 ---@param rule eddy.Rule
----@param listener fun(start: eddy.Start, verb: string, value: any) for that rule's `progress`
+---@param listener fun(start: eddy.Start, verb: string, ...: any) for that rule's `progress`
 ---@return fun() remove
 function hooks.follow(rule, listener)
   count_traces(rule, 1)
-  local remove = hooks.progress:listen(function(start, verb, value)
-    if start.rule_state.rule == rule then listener(start, verb, value) end
+  local remove = hooks.progress:listen(function(start, ...)
+    if start.rule_state.rule == rule then listener(start, ...) end
   end)
   return function()
     remove()

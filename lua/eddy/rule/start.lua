@@ -42,6 +42,16 @@ function Start:place()
   return contract.place(source.name, source.unit, self.id)
 end
 
+---@param source_number integer
+---@param id any
+---@return string # where a later event came from, without the source's name if that is this one's
+function Start:place_of(source_number, id)
+  local sources = self.rule_state.sink.sources
+  local source = sources[source_number]
+  if source == sources[self.source] then return ("%s %s"):format(source.unit or "event", id) end
+  return contract.place(source.name, source.unit, id)
+end
+
 ---The text is not kept for each instance, so it is written anew.
 ---@return eddy.EventInfo
 function Start:describe()

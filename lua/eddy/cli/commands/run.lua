@@ -20,9 +20,20 @@ local function serve_metrics()
   return false
 end
 
+---@return boolean ok
+local function start_traces()
+  for _, name in ipairs(invocation.values "trace") do
+    if not require("eddy.runtime.guard").call("--trace", require("eddy.inspect.trace").print_all, name) then
+      C.app_fail(cell.app, C.EXIT_USAGE)
+      return false
+    end
+  end
+  return true
+end
+
 return function()
   local catalogue = serve_metrics() and app.load_or_report()
-  if not catalogue then return lifecycle.shut_down(true) end
+  if not (catalogue and start_traces()) then return lifecycle.shut_down(true) end
   if not cell.is_main then return end
   if #catalogue.entries == 0 then
     local hint = " has nothing to run: return a script, or declare a loop or eddy.main"

@@ -13,9 +13,7 @@ local EVERY_CELL, RENEW_EVERY_MS = -1, 500
 ---@return string
 local function line_of(record)
   if invocation.value "json" then return json.encode(record) end
-  local time = os.date("%H:%M:%S", record.time / 1000) .. (".%03d"):format(record.time % 1000)
-  local text = record.text ~= "" and " " .. record.text or ""
-  return console.harmless(("%s  %s  %s%s"):format(time, record.subject, record.verb, text), true)
+  return console.harmless(require("eddy.inspect.trace").line_of(record), true)
 end
 
 return console.command(function()
