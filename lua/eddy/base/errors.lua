@@ -15,6 +15,7 @@ local errors = {}
 ---| "memory"
 ---| "invalid"
 ---| "late"
+---| "early"
 ---| "io"
 
 ---@class eddy.Error
