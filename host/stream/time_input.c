@@ -75,39 +75,35 @@ static inline double bound_of(const struct time_input *input, const struct time_
   return greater(input->bound, lesser(input->latest - limits->lateness, limits->real_now));
 }
 
-int32_t time_input_judge(struct time_input *shared, const struct time_limits *shared_limits, double *times,
+int32_t time_input_judge(struct time_input *restrict input, const struct time_limits *limits, double *restrict times,
                          int32_t count, struct time_refusal *refusals) {
-  // Copies, which the compiler knows that `times` does not overlap.
-  struct time_input input = *shared;
-  const struct time_limits limits = *shared_limits;
   int32_t refused = 0;
   int32_t taken = 0;
-  input.earliest = INFINITY;
+  input->earliest = INFINITY;
   for (int32_t index = 0; index < count; index++) {
     double time = times[index];
     if (isnan(time)) continue;
-    if (time > limits.real_now + limits.max_ahead) {
-      refusals[refused++] = (struct time_refusal){index, true, time - limits.real_now};
+    if (time > limits->real_now + limits->max_ahead) {
+      refusals[refused++] = (struct time_refusal){index, true, time - limits->real_now};
       times[index] = NAN;
       continue;
     }
-    follow(&input, &limits, time);
-    double behind = input.latest - time;
-    if (time < limits.floor || time < bound_of(&input, &limits)) {
+    follow(input, limits, time);
+    double behind = input->latest - time;
+    if (time < limits->floor || time < bound_of(input, limits)) {
       // The floor may have come from another input, and the bound from events that are not yet believed.
-      double lateness = isfinite(limits.lateness) ? limits.lateness : 0;
-      behind = greater(behind, greater(limits.floor, input.bound) + lateness - time);
+      double lateness = isfinite(limits->lateness) ? limits->lateness : 0;
+      behind = greater(behind, greater(limits->floor, input->bound) + lateness - time);
       refusals[refused++] = (struct time_refusal){index, false, behind};
       times[index] = NAN;
     } else {
       taken++;
-      input.earliest = lesser(input.earliest, time);
-      if (limits.sorts_by_count) count_in_block(&input, &limits, time);
+      input->earliest = lesser(input->earliest, time);
+      if (limits->sorts_by_count) count_in_block(input, limits, time);
     }
-    input.most_behind = greater(input.most_behind, behind);
+    input->most_behind = greater(input->most_behind, behind);
   }
-  input.count += taken;
-  input.bound = bound_of(&input, &limits);
-  *shared = input;
+  input->count += taken;
+  input->bound = bound_of(input, limits);
   return refused;
 }

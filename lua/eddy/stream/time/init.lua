@@ -229,7 +229,8 @@ end
 
 ---@private
 function Stage:update_limit()
-  local timekeeper, limit, rank, slowest, limit_clock = self.timekeeper, nil, LAST_RANK, nil, nil
+  local timekeeper, rank = self.timekeeper, LAST_RANK
+  local limit, slowest, limit_clock
   if self.phase == "open" then
     limit, rank, slowest, limit_clock = timekeeper:limit(self.inputs)
   elseif self.phase == "ended" then

@@ -1,4 +1,4 @@
--- Reads the times of a batch's events. The host reads a field; Lua calls a function, and says what is wrong with a time.
+-- Reads the times of a batch's events. The host reads a field; Lua calls a function, and explains a faulty time.
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local field = require "eddy.value.field"

@@ -66,7 +66,7 @@ function settings.new(what, checked, read)
   }
 end
 
----Whether times that were read in one way can be compared with those read in the other. Any two functions count as alike.
+---Whether times that were read in one way can be compared with those read in the other. Any two functions are alike.
 ---@param one eddy.Timing
 ---@param other eddy.Timing
 ---@return boolean
