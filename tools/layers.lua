@@ -7,7 +7,7 @@ local reflect = require "jit.util"
 
 -- Each may depend only on those before it. The folders in `connectors` may not depend on each other.
 local LUA_LAYERS = [[
-  base value json runtime log metrics flow fs process
+  base value json runtime log metrics flow fs process time crypto
   store net http format
   stream
   actor loop channel rule window

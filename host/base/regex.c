@@ -9,12 +9,14 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "base/bytes.h"
 #include "base/memory.h"
 
 // A search gives up after this many steps from one starting place, which takes some tens of milliseconds.
 enum { MATCH_LIMIT = 10 * 1000 * 1000 };
 // The JIT's stack is address space that is touched only as it is needed. A repeated group takes some for each repeat.
 enum { FIRST_STACK_BYTES = 32 << 10, MOST_STACK_BYTES = 64 << 20 };
+enum { MOST_REPLACED_BYTES = 1 << 30, MOST_KEPT_BYTES = 1 << 20 };
 
 static struct {
   __typeof__(pcre2_compile) *compile;
@@ -49,6 +51,7 @@ struct workspace {
   pcre2_match_data *data;
   const PCRE2_SIZE *offsets;
   uint32_t span_capacity;
+  struct bytes replaced;
 };
 
 static _Thread_local struct workspace workspace;
@@ -59,6 +62,7 @@ static void free_workspace(void *pointer) {
   pcre.match_data_free(ended->data);
   pcre.match_context_free(ended->context);
   pcre.jit_stack_free(ended->stack);
+  bytes_free(&ended->replaced);
   *ended = (struct workspace){0};
 }
 
@@ -176,4 +180,33 @@ enum regex_status regex_find_next(const struct regex *regex, const char *subject
                                   struct regex_span *spans) {
   uint32_t flags = spans[0].start == spans[0].end ? PCRE2_NOTEMPTY_ATSTART : 0;
   return search(regex, subject, size, (size_t)spans[0].end, flags, spans);
+}
+
+static void append_span(struct bytes *to, const char *text, struct regex_span span) {
+  if (span.end > span.start) bytes_append(to, text + span.start, (size_t)(span.end - span.start));
+}
+
+enum regex_status regex_replace(const struct regex *regex, const char *subject, size_t size, double limit,
+                                struct regex_span *spans, struct regex_replacement *replacement) {
+  enum regex_status status = regex_find(regex, subject, size, 0, spans);
+  if (status != REGEX_FOUND) return status;
+  struct bytes *made = &workspace.replaced;
+  if (made->capacity > MOST_KEPT_BYTES) bytes_free(made);
+  made->size = 0;
+  int32_t copied = 0;
+  for (size_t count = 1; status == REGEX_FOUND; count++) {
+    append_span(made, subject, (struct regex_span){copied, spans[0].start});
+    for (int32_t number = 0; number < replacement->piece_count; number++) {
+      const struct regex_piece *piece = &replacement->pieces[number];
+      append_span(made, piece->group < 0 ? replacement->text : subject,
+                  piece->group < 0 ? piece->span : spans[piece->group]);
+      if (made->size > MOST_REPLACED_BYTES) return REGEX_GAVE_UP;
+    }
+    copied = spans[0].end;
+    status = (double)count < limit ? regex_find_next(regex, subject, size, spans) : REGEX_NOT_FOUND;
+  }
+  append_span(made, subject, (struct regex_span){copied, (int32_t)size});
+  replacement->made = made->size > 0 ? made->data : "";
+  replacement->made_size = made->size;
+  return status == REGEX_GAVE_UP ? status : REGEX_FOUND;
 }

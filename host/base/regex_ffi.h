@@ -35,3 +35,22 @@ enum regex_status regex_find(const struct regex *regex, const char *subject, siz
 // Finds the match after the one in `spans`, and replaces `spans` with it. An empty match is never found twice.
 enum regex_status regex_find_next(const struct regex *regex, const char *subject, size_t size,
                                   struct regex_span *spans);
+
+// One piece of a replacement: the text of a group, or if `group` is -1, that span of the replacement's own text.
+struct regex_piece {
+  int32_t group;
+  struct regex_span span;
+};
+
+struct regex_replacement {
+  const char *text;
+  const struct regex_piece *pieces;
+  int32_t piece_count;
+  // The result, which lasts until this thread's next call.
+  const char *made;
+  size_t made_size;
+};
+
+// Replaces the first `limit` matches. `spans` is room as for regex_find. It gives up, too, if the result passes 1 GiB.
+enum regex_status regex_replace(const struct regex *regex, const char *subject, size_t size, double limit,
+                                struct regex_span *spans, struct regex_replacement *replacement);

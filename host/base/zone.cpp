@@ -191,6 +191,22 @@ double zone_to_instant(const zone *zone, double local, double near) {
   return is_second ? instants.after : instants.before;
 }
 
+double zone_first_instant(const zone *zone, double local) {
+  zone_instants instants;
+  zone_instants_of(zone, local, &instants);
+  return instants.before > instants.after ? instants.change : instants.before;
+}
+
+double zone_floor(const zone *zone, double instant, double size_ms) {
+  double local = std::floor(zone_to_local(zone, instant) / size_ms) * size_ms;
+  if (!zone) return local;
+  zone_instants instants;
+  zone_instants_of(zone, local, &instants);
+  // An hour that the clocks show twice is two hours, but a day with two midnights is one day.
+  bool is_second = instants.before < instants.after && instants.after <= instant && size_ms < DAY_MS;
+  return is_second ? instants.after : zone_first_instant(zone, local);
+}
+
 const char *zone_unreadable_directive(const char *format) {
   return translate_for_reading(format).unreadable;
 }

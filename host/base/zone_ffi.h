@@ -34,6 +34,12 @@ void zone_instants_of(const struct zone *zone, double local, struct zone_instant
 // A skipped one is read by the offset before the change, so 02:30 is 03:30.
 double zone_to_instant(const struct zone *zone, double local, double near);
 
+// The first instant at which the clocks show that local time, or a later one if they skip it.
+double zone_first_instant(const struct zone *zone, double local);
+// The start of the period that holds the instant, where periods begin at the local times that are multiples of
+// `size_ms`. For a size of one day that is the last midnight, or what the clocks showed in its place.
+double zone_floor(const struct zone *zone, double instant, double size_ms);
+
 // Formats are strftime's, with %f for a second's fraction (six digits when written) and %L for its milliseconds.
 
 // The first directive of the format that zone_parse cannot read, as a pointer into the format; NULL if there is none.

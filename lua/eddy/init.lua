@@ -19,6 +19,7 @@ local LAZY = {
   channel = { "eddy.channel", "declare" },
   context = { "eddy.actor", "context" },
   counter = { "eddy.metrics", "counter" },
+  crypto = { "eddy.crypto" },
   dead_letters = { "eddy.actor", "dead_letters" },
   defer = { "eddy.actor", "defer" },
   erase = { "eddy.actor.durable.erase" },
@@ -42,6 +43,7 @@ local LAZY = {
   self = { "eddy.actor", "self" },
   sender = { "eddy.actor", "sender" },
   source = { "eddy.source" },
+  time = { "eddy.time" },
   write = { "eddy.stream.destinations", "write" },
 }
 

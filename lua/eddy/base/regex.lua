@@ -1,11 +1,10 @@
 -- Regular expressions: `eddy.regex`.
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local new_table = require "table.new"
 local options = require "eddy.base.options"
 local C = require("eddy.base.host").bind "base/regex"
 
-local sub, concat = string.sub, table.concat
+local sub = string.sub
 local FOUND, NOT_FOUND = C.REGEX_FOUND, C.REGEX_NOT_FOUND
 
 ---The groups by number and by name, with the whole match at 0. A group that took no part is nil.
@@ -17,7 +16,8 @@ local FOUND, NOT_FOUND = C.REGEX_FOUND, C.REGEX_NOT_FOUND
 ---@field package spans any where the groups of the last search lie
 ---@field package group_count integer
 ---@field package names table<integer, string> by group
----@field package name_count integer
+---@field package template? { text: string, pieces: ffi.cdata*, replacement: any } the last one used
+---@field package make_match? fun(text: string, spans: any): eddy.RegexMatch
 local Regex = {}
 Regex.__index = Regex
 
@@ -52,20 +52,33 @@ local function find_first(self, text) return is_found(self, C.regex_find(self.co
 ---@return boolean
 local function find_next(self, text) return is_found(self, C.regex_find_next(self.compiled, text, #text, self.spans)) end
 
+---@param text string
+---@param span any
+---@return string?
+local function part_of(text, span) return span.start >= 0 and sub(text, span.start + 1, span["end"]) or nil end
+
+---A table constructor copies a ready table, which is quicker than inserting each name.
+---@param self eddy.Regex
+---@return fun(text: string, spans: any): eddy.RegexMatch
+local function compile_match_maker(self)
+  local fields, assignments = { "[0] = part(text, spans[0])" }, {}
+  for group = 1, self.group_count do
+    fields[#fields + 1] = ("(part(text, spans[%d]))"):format(group)
+  end
+  for group, name in pairs(self.names) do
+    fields[#fields + 1] = ("[%q] = false"):format(name)
+    assignments[#assignments + 1] = ("made[%q] = made[%q] or made[%d]"):format(name, name, group)
+  end
+  local source = "local part = ... return function(text, spans) local made = { %s } %s return made end"
+  return assert(load(source:format(table.concat(fields, ","), table.concat(assignments, " ")), "=[eddy]regex"))(part_of)
+end
+
 ---@param self eddy.Regex
 ---@param text string
 ---@return eddy.RegexMatch
 local function groups_of(self, text)
-  local groups, spans, names = new_table(self.group_count, self.name_count), self.spans, self.names
-  for group = 0, self.group_count do
-    local start = spans[group].start
-    if start >= 0 then
-      local part = sub(text, start + 1, spans[group]["end"])
-      groups[group] = part
-      if names[group] then groups[names[group]] = part end
-    end
-  end
-  return groups
+  self.make_match = self.make_match or compile_match_maker(self)
+  return self.make_match(text, self.spans)
 end
 
 ---Whether the expression is found anywhere in the text.
@@ -97,70 +110,75 @@ end
 
 ---@param self eddy.Regex
 ---@param name string a group's name, or its number as digits
----@return integer|string key in a match
-local function group_key(self, name)
-  local number = name:find "^%d+$" and tonumber(name)
-  if number and number <= self.group_count then return number end
-  for _, known in pairs(self.names) do
-    if known == name then return name end
+---@param pieces table[] gains each group of that name
+local function add_groups(self, name, pieces)
+  local count = #pieces
+  for group = 0, self.group_count do
+    if self.names[group] == name or tostring(group) == name then pieces[#pieces + 1] = { group } end
   end
-  return errors.raise("invalid", "regex:replace: %s has no group %s", errors.show(self.source), errors.show(name))
+  if #pieces > count then return end
+  errors.raise("invalid", "regex:replace: %s has no group %s", errors.show(self.source), errors.show(name))
 end
 
 ---@param self eddy.Regex
----@param template string with `$1`, `$name`, `${name}` and `$$`
----@return fun(match: eddy.RegexMatch): string
-local function expander(self, template)
-  return function(match)
-    return (
-      template:gsub("%$([%${]?)([%w_]*)(}?)", function(opening, name, closing)
-        if opening == "$" then return "$" .. name .. closing end
-        if opening == "{" and closing == "}" then return match[group_key(self, name)] or "" end
-        if opening == "{" or name == "" then return nil end
-        local group = name:match "^%d+" or name
-        return (match[group_key(self, group)] or "") .. name:sub(#group + 1) .. closing
-      end)
-    )
+---@param text string with `$1`, `$name`, `${name}` and `$$`
+local function set_template(self, text)
+  local pieces, at = {}, 1
+  while at <= #text do
+    local name, after
+    for _, form in ipairs { "^%${([%w_]+)}()", "^%$(%d+)()", "^%$([%w_]+)()" } do
+      if not name then
+        name, after = text:match(form, at)
+      end
+    end
+    if name then
+      add_groups(self, name, pieces)
+    else
+      local is_escape = sub(text, at, at + 1) == "$$"
+      after = is_escape and at + 2 or text:find("$", at + 1, true) or #text + 1
+      pieces[#pieces + 1] = { -1, { at - 1, is_escape and at or after - 1 } }
+    end
+    at = after
   end
+  local array = ffi.new("struct regex_piece[?]", #pieces, pieces)
+  self.template =
+    { text = text, pieces = array, replacement = ffi.new("struct regex_replacement", text, array, #pieces) }
 end
 
 ---@param self eddy.Regex
 ---@param text string
 ---@param replace fun(match: eddy.RegexMatch): any
+---@param limit number
 ---@return string
-local function replacement_of(self, text, replace)
-  local whole = self.spans[0]
-  local start, stop = whole.start, whole["end"]
-  local given = replace(groups_of(self, text))
-  -- The function may have used this expression, or waited while another handler did.
-  whole.start, whole["end"] = start, stop
-  if not given then return sub(text, start + 1, stop) end
-  if type(given) == "number" then return tostring(given) end
-  return options.argument("regex:replace: the function's result", options.string, given)
+local function replace_by_function(self, text, replace, limit)
+  local parts, copied, whole = {}, 0, self.spans[0]
+  local found = find_first(self, text)
+  while found do
+    local start, stop = whole.start, whole["end"]
+    local given = replace(groups_of(self, text)) or sub(text, start + 1, stop)
+    if type(given) ~= "number" then options.argument("regex:replace: the function's result", options.string, given) end
+    parts[#parts + 1], copied = sub(text, copied + 1, start) .. given, stop
+    -- The function may have used this expression, or waited while another handler did.
+    whole.start, whole["end"] = start, stop
+    found = #parts < limit and find_next(self, text)
+  end
+  return table.concat(parts) .. sub(text, copied + 1)
 end
 
 ---@param text string
----@param replacement string|fun(match: eddy.RegexMatch): string|number|false|nil a function's nil keeps the match
+---@param with string|fun(match: eddy.RegexMatch): string|number|false|nil a function's nil keeps the match
 ---@param limit? integer the most matches to replace; default all
 ---@return string
-function Regex:replace(text, replacement, limit)
+function Regex:replace(text, with, limit)
   check_call(self, "regex:replace", text)
-  if type(replacement) ~= "function" then
-    options.argument("regex:replace: the replacement, if no function,", options.string, replacement)
-    if replacement:find("$", 1, true) then replacement = expander(self, replacement) end
+  local most = limit == nil and math.huge or options.argument("regex:replace: the limit", options.count, limit)
+  if type(with) == "function" then return replace_by_function(self, text, with, most) end
+  if not self.template or self.template.text ~= with then
+    set_template(self, options.argument("regex:replace: the replacement, if no function,", options.string, with))
   end
-  local left = limit == nil and math.huge or options.argument("regex:replace: the limit", options.count, limit)
-  local parts, count, copied, whole = {}, 0, 0, self.spans[0]
-  local found = find_first(self, text)
-  while found do
-    parts[count + 1] = sub(text, copied + 1, whole.start)
-    parts[count + 2] = type(replacement) == "string" and replacement or replacement_of(self, text, replacement)
-    count, copied, left = count + 2, whole["end"], left - 1
-    found = left > 0 and find_next(self, text)
-  end
-  if count == 0 then return text end
-  parts[count + 1] = sub(text, copied + 1)
-  return concat(parts)
+  local replacement = self.template.replacement
+  local status = C.regex_replace(self.compiled, text, #text, most, self.spans, replacement)
+  return is_found(self, status) and ffi.string(replacement.made, replacement.made_size) or text
 end
 
 ---The text between the matches. An empty match splits only between two characters.
@@ -203,12 +221,10 @@ function regex.compile(what, source, ignores_case)
   options.argument(what .. ": the expression", options.string, source)
   local compiled = C.regex_compile(source, #source, ignores_case and C.REGEX_IGNORE_CASE or 0, fault)
   if compiled == nil then errors.raise("invalid", "%s: %s in %s", what, ffi.string(fault), errors.show(source)) end
-  local group_count, names, name_count = C.regex_group_count(compiled), {}, 0
+  local group_count, names = C.regex_group_count(compiled), {}
   for group = 1, group_count do
     local name = C.regex_group_name(compiled, group)
-    if name ~= nil then
-      names[group], name_count = ffi.string(name), name_count + 1
-    end
+    if name ~= nil then names[group] = ffi.string(name) end
   end
   if cached_count == MOST_CACHED then
     cache, cached_count = { [true] = {}, [false] = {} }, 0
@@ -219,7 +235,6 @@ function regex.compile(what, source, ignores_case)
     spans = ffi.new("struct regex_span[?]", group_count + 1),
     group_count = group_count,
     names = names,
-    name_count = name_count,
   }, Regex)
   cache[ignores_case][source], cached_count = known, cached_count + 1
   return known

@@ -47,6 +47,21 @@ end
 ---@return T
 function json.copy(value) return require("eddy.value.message").copy(value) end
 
+---What the value would be written as. A field that is null reads as nil, so nil is "null" too.
+---@param value any
+---@return "object"|"array"|"string"|"number"|"boolean"|"null"
+function json.type(value)
+  local kind = type(value)
+  if kind == "string" or kind == "number" or kind == "boolean" then return kind end
+  if kind == "nil" or rawequal(value, json.null) then return "null" end
+  if integer.kind_of(value) then return "number" end
+  if kind ~= "table" or codec.opaque_kind(value) then
+    errors.raise("invalid", "json.type: %s is no JSON value", errors.show(value))
+  end
+  if next(value) == nil then return getmetatable(value) == codec.array and "array" or "object" end
+  return options.list(value) and "array" or "object"
+end
+
 json.is_null, json.remove, json.keys = fields.is_null, fields.remove, fields.keys
 
 ---The integer as `json.decode` would give it: a number up to 2^53, and beyond that the one 64-bit value.

@@ -83,7 +83,7 @@ function Queue:sign(request, address, date)
     address:match "^%a+://[^/]*(.*)$",
     table.concat(parameters)
   )
-  return ("SharedKey %s:%s"):format(self.account.name, bytes.base64(crypto.hmac_sha256(self.account.key, signed)))
+  return ("SharedKey %s:%s"):format(self.account.name, bytes.base64(crypto.hmac("SHA256", self.account.key, signed)))
 end
 
 ---@private
