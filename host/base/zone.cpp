@@ -135,20 +135,16 @@ double parse(const zone *zone, const reading_format &format, const std::string &
   return format.has_abbreviation ? instant_by_abbreviation(zone, read, text) : zone_to_instant(zone, read, near);
 }
 
-double parse_without_year(const zone *zone, reading_format format, const std::string &text, double near) {
-  bool is_first = std::isnan(near);
-  // A day's allowance is for a writer whose clock or zone is ahead of ours.
-  double anchor = is_first ? static_cast<double>(std::time(nullptr)) * 1000 + DAY_MS : near;
-  int64_t anchor_year = (EPOCH + seconds_of(anchor)).year();
-  format.text.insert(0, "%Y ");
-  double best = NAN;
-  // The 29th of February may be eight years back.
-  for (int64_t year = anchor_year + 1; year >= anchor_year - (std::isnan(best) ? 8 : 1); year--) {
-    double instant = parse(zone, format, std::to_string(year) + " " + text, near);
-    if (is_first && instant > anchor) continue;
-    if (std::isnan(best) || std::fabs(instant - anchor) < std::fabs(best - anchor)) best = instant;
-  }
-  return best;
+struct yearless_text {
+  const struct zone *zone;
+  reading_format format; // with a year put before it
+  const std::string &text;
+  double near;
+};
+
+double parse_in_year(int year, const void *yearless) {
+  const auto &time = *static_cast<const yearless_text *>(yearless);
+  return parse(time.zone, time.format, std::to_string(year) + " " + time.text, time.near);
 }
 
 } // namespace
@@ -207,6 +203,22 @@ double zone_floor(const zone *zone, double instant, double size_ms) {
   return is_second ? instants.after : zone_first_instant(zone, local);
 }
 
+double zone_choose_year(double near, double (*instant_in)(int year, const void *time), const void *time) {
+  bool is_first = std::isnan(near);
+  // A day's allowance is for a writer whose clock or zone is ahead of ours.
+  double anchor = is_first ? static_cast<double>(std::time(nullptr)) * 1000 + DAY_MS : near;
+  int anchor_year = 1970 + static_cast<int>(std::floor(anchor / (365.2425 * DAY_MS)));
+  double best = is_first ? NAN : instant_in(anchor_year, time);
+  if (std::fabs(best - anchor) < 180 * DAY_MS) return best;
+  // The 29th of February may be eight years back.
+  for (int year = anchor_year + 1; year >= anchor_year - (std::isnan(best) ? 9 : 2); year--) {
+    double instant = instant_in(year, time);
+    if (is_first && instant > anchor) continue;
+    if (std::isnan(best) || std::fabs(instant - anchor) < std::fabs(best - anchor)) best = instant;
+  }
+  return best;
+}
+
 const char *zone_unreadable_directive(const char *format) {
   return translate_for_reading(format).unreadable;
 }
@@ -222,7 +234,10 @@ double zone_parse(const zone *zone, const char *format, const char *text, size_t
   // cctz would stop at a NUL, and take the text before it for the whole.
   if (translated.unreadable || std::memchr(text, '\0', size)) return NAN;
   std::string whole(text, size);
-  return translated.has_year ? parse(zone, translated, whole, near) : parse_without_year(zone, translated, whole, near);
+  if (translated.has_year) return parse(zone, translated, whole, near);
+  yearless_text time{zone, translated, whole, near};
+  time.format.text.insert(0, "%Y ");
+  return zone_choose_year(near, parse_in_year, &time);
 }
 
 size_t zone_format(const zone *zone, const char *format, double instant, char *to, size_t capacity) {

@@ -1,15 +1,13 @@
-// Times that begin with their year are by far the commonest, and are read here directly, at a twentieth of the cost of
-// a format. All others go to the zone library.
+// The usual spellings are read here directly, at a twentieth of the cost of a format in the zone library.
 #include "value/time_text.h"
 
-#include <ctype.h>
 #include <math.h>
-#include <stdio.h>
+#include <strings.h>
 
 #include "base/zone.h"
 #include "value/packed.h"
 
-enum { MOST_TEXT_BYTES = 64, MINUTE_MS = 60000 };
+enum { MINUTE_MS = 60000, NO_YEAR = -1 };
 
 // The readers take from the front of `rest`.
 
@@ -33,21 +31,24 @@ static inline int take_digits(struct span *rest, size_t count) {
   return value;
 }
 
-// Days since 1970, or NaN if there is no such date.
-static double take_date(struct span *rest) {
+// Midnight in milliseconds since 1970, or NaN if there is no such date.
+static double midnight_of(int year, int month, int day) {
   static const int month_days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
-  int year = take_digits(rest, 4);
-  char separator = take_char(rest, '-') ? '-' : take_char(rest, '/') ? '/' : '\0';
-  int month = take_digits(rest, 2);
-  if (year < 0 || !separator || month < 1 || month > 12 || !take_char(rest, separator)) return NAN;
-  int day = take_digits(rest, 2);
+  if (year < 0 || month < 1 || month > 12) return NAN;
   bool is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
   if (day < 1 || day > month_days[month - 1] + (month == 2 && is_leap)) return NAN;
   // In a year that starts in March the leap day comes last, and five months always have 153 days. The 400 years keep
   // the divisions positive.
   int years = year + 400 - (month <= 2);
   int days = 365 * years + years / 4 - years / 100 + years / 400 + (153 * ((month + 9) % 12) + 2) / 5 + day;
-  return days - 719469 - 146097;
+  return (days - 719469 - 146097) * 86400e3;
+}
+
+static double take_date(struct span *rest) {
+  int year = take_digits(rest, 4);
+  bool has_slashes = take_char(rest, '/');
+  int month = has_slashes || take_char(rest, '-') ? take_digits(rest, 2) : -1;
+  return take_char(rest, has_slashes ? '/' : '-') ? midnight_of(year, month, take_digits(rest, 2)) : NAN;
 }
 
 static double take_fraction_ms(struct span *rest) {
@@ -70,7 +71,7 @@ static double take_time_of_day(struct span *rest) {
 
 static struct span take_word(struct span *rest) {
   struct span word = {rest->data, 0};
-  while (word.size < rest->size && isalpha((unsigned char)word.data[word.size])) {
+  while (word.size < rest->size && (unsigned)((word.data[word.size] | ' ') - 'a') < 26) {
     word.size++;
   }
   packed_take_span(rest, word.size, &word);
@@ -126,7 +127,7 @@ static double instant_of(double local, struct span rest, const struct zone *zone
 }
 
 static double parse_year_first(struct span rest, const struct zone *zone, double near) {
-  double local = take_date(&rest) * 86400e3;
+  double local = take_date(&rest);
   double fraction = 0;
   if (take_char(&rest, 'T') || take_char(&rest, ' ') || take_char(&rest, 't')) {
     local += take_time_of_day(&rest);
@@ -138,38 +139,108 @@ static double parse_year_first(struct span rest, const struct zone *zone, double
   return (rest.size == 0 ? zone_to_instant(zone, local, near) : instant_of(local, rest, zone)) + fraction;
 }
 
-// The date's format, for a text whose month is a name.
-static const char *date_format_of(struct span date) {
-  if (is_digit_at(date, 0)) return memchr(date.data, '/', date.size) ? "%d/%b/%Y:" : "%d %b %Y ";
-  if (memchr(date.data, ',', date.size)) return "%a, %d %b %Y ";
-  return date.size > 5 && is_digit_at(date, date.size - 5) ? "%b %d %Y " : "%b %d ";
+// The name's number from 1, in full or by its first three letters. 0 if the word is none of the names.
+static int number_of_name(struct span word, const char *const *names, int count) {
+  for (int number = 0; number < count && word.size >= 3; number++) {
+    const char *name = names[number];
+    if ((word.data[0] | ' ') != name[0] || (word.data[1] | ' ') != name[1] || (word.data[2] | ' ') != name[2]) continue;
+    bool is_whole = word.size == 3 || (word.size == strlen(name) && strncasecmp(word.data, name, word.size) == 0);
+    return is_whole ? number + 1 : 0;
+  }
+  return 0;
 }
 
-static double parse_named_month(struct span text, const struct zone *zone, double near) {
-  // The time of day begins two digits before the first colon that does not follow a year.
-  size_t colon = 3;
-  while (colon < text.size && (text.data[colon] != ':' || is_digit_at(text, colon - 3))) {
-    colon++;
+static int take_month_name(struct span *rest) {
+  static const char *const names[] = {"january", "february", "march",     "april",   "may",      "june",
+                                      "july",    "august",   "september", "october", "november", "december"};
+  return number_of_name(take_word(rest), names, 12);
+}
+
+static bool take_spaces(struct span *rest) {
+  size_t before = rest->size;
+  while (take_char(rest, ' ')) {
   }
-  if (colon >= text.size) return NAN;
-  struct span rest = {text.data + colon - 2, text.size - colon + 2};
-  const char *date_format = date_format_of((struct span){text.data, colon - 2});
-  if (isnan(take_time_of_day(&rest))) return NAN;
-  size_t size = text.size - rest.size;
-  char format[MOST_TEXT_BYTES];
-  (void)snprintf(format, sizeof format, "%s%s", date_format, size - colon > 3 ? "%T" : "%R");
-  double fraction = take_fraction_ms(&rest);
-  if (rest.size == 0) return zone_parse(zone, format, text.data, size, near) + fraction;
-  double local = zone_parse(NULL, format, text.data, size, near);
+  return rest->size < before;
+}
+
+static void skip_weekday(struct span *rest) {
+  static const char *const names[] = {"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"};
+  struct span after = *rest;
+  if (number_of_name(take_word(&after), names, 7) == 0) return;
+  take_char(&after, ',');
+  take_spaces(&after);
+  *rest = after;
+}
+
+static int take_day(struct span *rest) {
+  return take_digits(rest, is_digit_at(*rest, 1) ? 2 : 1);
+}
+
+struct named_time {
+  int year;
+  int month;
+  int day;
+  double time_of_day_ms;
+  struct span zone_text; // what follows the time of day
+  const struct zone *zone;
+  double near;
+};
+
+// As in "01/Mar/2026:", "01-Mar-2026 " and "1 Mar 2026 ".
+static bool take_day_first_date(struct span *rest, struct named_time *time) {
+  time->day = take_day(rest);
+  if (rest->size == 0) return false;
+  char separator = *rest->data;
+  if ((separator != '/' && separator != '-' && separator != ' ') || !take_char(rest, separator)) return false;
+  time->month = take_month_name(rest);
+  time->year = take_char(rest, separator) ? take_digits(rest, 4) : NO_YEAR;
+  return time->year != NO_YEAR && (take_spaces(rest) || take_char(rest, ':'));
+}
+
+// As in "Mar  1 ", "Mar 1 2026 " and "Mar 1, 2026 ".
+static bool take_month_first_date(struct span *rest, struct named_time *time) {
+  time->month = take_month_name(rest);
+  time->day = take_spaces(rest) ? take_day(rest) : -1;
+  take_char(rest, ',');
+  if (!take_spaces(rest)) return false;
+  time->year = take_digits(rest, 4);
+  return time->year == NO_YEAR || take_spaces(rest);
+}
+
+// The year comes last in "Sun Mar  1 10:00:00 2026".
+static int take_last_year(struct span *rest) {
+  if (rest->size < 5) return NO_YEAR;
+  struct span last = {rest->data + rest->size - 5, 5};
+  int year = take_char(&last, ' ') ? take_digits(&last, 4) : NO_YEAR;
+  if (year != NO_YEAR) rest->size -= 5;
+  return year;
+}
+
+static double instant_in_year(int year, const void *named_time) {
+  const struct named_time *time = named_time;
+  double local = midnight_of(year, time->month, time->day) + time->time_of_day_ms;
+  struct span rest = time->zone_text;
   if (isnan(local)) return NAN;
-  double instant = instant_of(local, rest, zone);
-  if (isnan(instant) && take_char(&rest, ' ')) instant = local - offset_of_mail_name(rest);
-  return instant + fraction;
+  if (rest.size == 0) return zone_to_instant(time->zone, local, time->near);
+  double instant = instant_of(local, rest, time->zone);
+  return isnan(instant) && take_char(&rest, ' ') ? local - offset_of_mail_name(rest) : instant;
+}
+
+static double parse_named_month(struct span rest, const struct zone *zone, double near) {
+  struct named_time time = {.zone = zone, .near = near};
+  skip_weekday(&rest);
+  if (!(is_digit_at(rest, 0) ? take_day_first_date : take_month_first_date)(&rest, &time)) return NAN;
+  time.time_of_day_ms = take_time_of_day(&rest);
+  double fraction = take_fraction_ms(&rest);
+  if (time.year == NO_YEAR) time.year = take_last_year(&rest);
+  time.zone_text = rest;
+  if (time.year != NO_YEAR) return instant_in_year(time.year, &time) + fraction;
+  return zone_choose_year(near, instant_in_year, &time) + fraction;
 }
 
 double time_parse(const char *text, size_t size, const struct zone *zone, double near) {
   struct span whole = {text, size};
   if (is_digit_at(whole, 0) && is_digit_at(whole, 1) && is_digit_at(whole, 2))
     return parse_year_first(whole, zone, near);
-  return size < MOST_TEXT_BYTES ? parse_named_month(whole, zone, near) : NAN;
+  return parse_named_month(whole, zone, near);
 }

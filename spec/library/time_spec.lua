@@ -134,6 +134,47 @@ describe("eddy.time", function()
     assert.equal(MARCH, time.parse(tostring(MARCH)))
   end)
 
+  it("reads times whose month is a name, as the same format would", function()
+    math.randomseed(1)
+    for _, format in ipairs {
+      "%d/%b/%Y:%T %z",
+      "%a, %d %b %Y %T %z",
+      "%-d %b %Y %T %z (%Z)",
+      "%d-%b-%Y %T.%L",
+      "%B %-d, %Y %T %Z",
+      "%a %b %e %T %Z %Y",
+    } do
+      for _ = 1, 200 do
+        local at = math.random(0, 40000) * 86400000 + math.random(4 * 3600, 23 * 3600) * 1000
+        assert.equal(at, time.parse(time.format(at, format, "Europe/Berlin"), { zone = "Europe/Berlin" }), format)
+      end
+    end
+    assert.equal(MARCH, time.parse "Sun, 01 Mar 2026 05:00 EST")
+    for _, text in ipairs {
+      "Mar 32 10:00:00",
+      "29 Feb 2026 10:00:00",
+      "1 Marc 2026 10:00:00",
+      "Mar 1",
+      "1/Mar-2026:10:00",
+    } do
+      assert.is_false(pcall(time.parse, text), text)
+    end
+  end)
+
+  it("puts a time with no year in the last year, or nearest to its neighbour", function()
+    local C = require("eddy.base.host").bind("base/clock", "value/time_text")
+    local now = math.floor(C.clock_epoch_ms() / 1000) * 1000
+    for days = 0, 360, 9 do
+      local at = now - days * 86400000
+      assert.equal(at, time.parse(time.format(at, "%b %e %T")))
+      assert.equal(at, time.parse(time.format(at, "%d.%m. %T"), { format = "%d.%m. %T" }))
+    end
+    local function near(text, neighbour) return time.format(C.time_parse(text, #text, nil, time.parse(neighbour))) end
+    assert.equal("2027-01-01T00:00:01Z", near("Jan  1 00:00:01", "2026-12-31T23:59:59Z"))
+    assert.equal("2026-12-31T23:59:59Z", near("Dec 31 23:59:59", "2027-01-01T00:00:01Z"))
+    assert.equal("2024-02-29T00:00:00Z", near("Feb 29 00:00:00", "2025-03-01"))
+  end)
+
   it("floors to hours, weeks, months and years", function()
     local function floored(text, size, zone) return time.format(time.floor(time.parse(text), size, zone), nil, zone) end
     assert.equal("2026-03-01T15:00:00+05:30", floored("2026-03-01T10:00:00Z", "1h", "Asia/Kolkata"))
