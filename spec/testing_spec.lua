@@ -128,3 +128,32 @@ describe("eddy new", function()
     )
   end)
 end)
+
+describe("a stub", function()
+  it("lasts only for the test that made it, also on a module that this test was the first to load", function()
+    local result = require("spec.support.run").shell("eddy test a_spec.lua", {
+      files = {
+        ["a_spec.lua"] = [[
+          local eddy, getenv = require "eddy", os.getenv
+          local function fake() return "fake" end
+          for round = 1, 3 do
+            it("round " .. round, function()
+              local http = require "eddy.http"
+              assert(http.get ~= fake and type(http.post) == "function" and not http.extra and eddy.fs.read)
+              assert(os.getenv == getenv and eddy.sleep ~= fake)
+              http.get, http.extra, eddy.sleep, eddy.fs = fake, fake, fake, {}
+              stub(http, "post")
+              stub(os, "getenv")
+            end)
+          end
+          describe("with a stub from its setup", function()
+            setup(function() eddy.http.get = fake end)
+            for round = 1, 2 do
+              it("round " .. round, function() assert.equal("fake", eddy.http.get()) end)
+            end
+          end)]],
+      },
+    })
+    assert.matches("5 successes / 0 failures / 0 errors", result.stdout)
+  end)
+end)

@@ -52,7 +52,7 @@ struct behaviour *tree_behaviour_at(const struct tree *tree, int32_t number) {
 struct activity *activity_new(struct tree *tree) {
   // Mapped, so that the counts of the behaviours that an app does not have take no memory.
   struct activity *activity = mmap(NULL, sizeof *activity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (activity == MAP_FAILED) abort();
+  if (activity == MAP_FAILED) memory_run_out();
   activity->before_ms = clock_monotonic_ms();
   pthread_mutex_lock(&tree->lock);
   activity->next = tree->activities;

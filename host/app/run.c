@@ -1,5 +1,6 @@
 #include "app/run.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include "app/control.h"
+#include "base/memory.h"
 #include "cell/runtime.h"
 
 // Otherwise the first file opened would take the place of a closed one, and get the results or the log. Opened the
@@ -25,9 +27,21 @@ static void allow_many_descriptors(void) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// libuv and C++ abort when they cannot have a thread's stack or a block.
+static void explain_abort(int number) {
+  if (errno == ENOMEM) memory_run_out(); // NOLINT(bugprone-signal-handler, cert-sig30-c): the process is ending
+  (void)signal(number, SIG_DFL);
+}
+
+static void expect_address_space_to_run_out(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) (void)signal(SIGABRT, explain_abort);
+}
+
 void app_run(const struct invocation *invocation, const char *data_folder, bool virtual_clock) {
   fill_standard_descriptors();
   allow_many_descriptors();
+  expect_address_space_to_run_out();
   // Both come back as errors from the write that met them.
   (void)signal(SIGPIPE, SIG_IGN);
   (void)signal(SIGXFSZ, SIG_IGN);

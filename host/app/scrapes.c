@@ -6,6 +6,7 @@
 #include "app/health.h"
 #include "app/inspector.h"
 #include "app/prometheus.h"
+#include "base/memory.h"
 
 enum { LONGEST_REQUEST = 65536, LONGEST_TARGET = 256, VISIT_LIMIT_MS = 30000, HEAD_SIZE = 256 };
 
@@ -23,8 +24,7 @@ struct body {
 };
 
 static FILE *open_body(struct body *body) {
-  body->file = open_memstream(&body->text, &body->size);
-  if (!body->file) abort();
+  body->file = memory_checked(open_memstream(&body->text, &body->size));
   return body->file;
 }
 

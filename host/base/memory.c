@@ -5,12 +5,23 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+void memory_run_out(void) {
+  struct rlimit addresses = {RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &addresses);
+  const char *message = addresses.rlim_cur == RLIM_INFINITY
+                            ? "eddy: out of memory; lower --memory-limit, or give the process more\n"
+                            : "eddy: out of memory: the address space that ulimit -v allows is used up; raise it, or "
+                              "use fewer --threads\n";
+  (void)fputs(message, stderr);
+  _exit(EXIT_FAILURE);
+}
+
 void *memory_checked(void *block) {
-  if (block) return block;
-  (void)fputs("eddy: out of memory\n", stderr);
-  abort();
+  if (!block) memory_run_out();
+  return block;
 }
 
 void *memory_new(size_t size) {

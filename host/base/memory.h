@@ -1,4 +1,4 @@
-// Allocation that cannot fail: the host has no way to go on without memory, so it says so and aborts.
+// Allocation that cannot fail: the host has no way to go on without memory, so it says so and ends the process.
 #pragma once
 
 #include <stddef.h>
@@ -8,6 +8,8 @@
 // Blocks from this size up are put on huge pages.
 enum { MEMORY_HUGE = 32 << 20 };
 
+// Says that memory or address space has run out, and exits with status 1. It allocates nothing.
+_Noreturn void memory_run_out(void);
 // Gives the block, unless it is NULL.
 void *memory_checked(void *block);
 // Zeroed. Release all of these with free().

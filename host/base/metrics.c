@@ -115,7 +115,7 @@ double *metric_numbers(struct metric *metric, const char *values, int32_t writer
   if (!series && (!is_limited || metric->series_count < METRIC_MOST_SERIES)) {
     series = memory_new(sizeof *series);
     series->values = memory_copy_string(values);
-    if (!tsearch(series, &metric->series, by_values)) abort();
+    memory_checked(tsearch(series, &metric->series, by_values));
     metric->series_count++;
   }
   double *numbers = series ? numbers_of(metric, series, writer) : NULL;

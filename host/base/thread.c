@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -14,8 +15,9 @@ pthread_t thread_start(const char *name, void *(*run)(void *), void *argument) {
   pthread_t thread = 0;
   int error = pthread_create(&thread, NULL, run, argument);
   if (error) {
-    log_say(LOG_ERROR, "cannot start a thread for %s: %s", name, strerror(error));
-    abort();
+    log_say(LOG_ERROR, "cannot start a thread for %s: %s; raise ulimit -v or ulimit -u, or use fewer --threads", name,
+            strerror(error));
+    _exit(EXIT_FAILURE);
   }
   pthread_setname_np(thread, name);
   return thread;

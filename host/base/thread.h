@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-// Starts a thread under a name that debuggers and `top` show. The host cannot go on without it, so failure aborts.
+// Starts a thread under a name that debuggers and `top` show. The host cannot go on without it, so failure ends the
+// process.
 pthread_t thread_start(const char *name, void *(*run)(void *), void *argument);
 
 // For a lock that is held only for moments: a thread spins for it a little before it sleeps.

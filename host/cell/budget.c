@@ -5,6 +5,8 @@
 #include <sys/resource.h>
 #include <uv.h>
 
+#include "base/cgroup.h"
+
 enum { REPORT_EVERY = 256 << 10, SURELY_ALLOWED = 8 << 20, REVIEWS_A_LIMIT = 32 };
 enum { LEAST_LEEWAY = 2 << 20, PARTS_A_LIMIT_FOR_GROWTH = 4 };
 
@@ -26,7 +28,9 @@ static size_t limit_in_force(void) {
   struct rlimit addresses = {0};
   if (limit) return limit;
   getrlimit(RLIMIT_AS, &addresses);
-  limit = lower(lower(uv_get_total_memory(), uv_get_constrained_memory()), addresses.rlim_cur) / 2;
+  uint64_t bytes = lower(uv_get_total_memory(), uv_get_constrained_memory());
+  bytes = lower(bytes, cgroup_memory_limit("/proc/self/cgroup", "/sys/fs/cgroup"));
+  limit = lower(bytes, addresses.rlim_cur) / 2;
   return limit;
 }
 

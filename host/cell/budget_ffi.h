@@ -16,5 +16,5 @@ enum budget_verdict budget_standing(void);
 bool budget_is_far_passed(void);
 // What this cell has gained so far is not held against its later handlers.
 void budget_excuse(void);
-// While true, this cell is refused no block. Returns the previous setting.
+// While true, this cell is refused no block, and the process ends if the system has none. Returns the previous setting.
 bool budget_grant_all(bool grants_all);

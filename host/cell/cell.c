@@ -272,7 +272,9 @@ static void poll_io(struct cell *cell, bool may_sleep) {
 
 // Users' errors end in their own handlers, so one that arrives here is a fault of eddy's.
 static void call_lua(lua_State *lua, int arguments) {
-  if (lua_pcall(lua, arguments, 1, 0) == 0) return;
+  int status = lua_pcall(lua, arguments, 1, 0);
+  if (status == 0) return;
+  if (status == LUA_ERRMEM) memory_run_out();
   log_say(LOG_ERROR, "internal error: %s", lua_isstring(lua, -1) ? lua_tostring(lua, -1) : "no message");
   exit(EXIT_FAILURE);
 }
@@ -286,6 +288,7 @@ static void run_lua(struct cell *cell) {
   state_select(cell->lua);
   watch_enter(cell->watch);
   if (is_first) {
+    budget_grant_all(false);
     lua_getglobal(cell->lua, "require");
     lua_pushstring(cell->lua, cell->group->boot_module);
     call_lua(cell->lua, 1);

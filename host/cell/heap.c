@@ -53,7 +53,8 @@ static __attribute__((noinline)) void *allocate_otherwise(struct heap *heap, voi
   }
   if (block && size > old_size) heap->account.credit -= (ptrdiff_t)(size - old_size);
   if (size > old_size && heap->account.credit < 0 && !budget_report(&heap->account, size - old_size)) return NULL;
-  return block ? resize_block(&heap->slabs, block, old_size, size) : new_block(&heap->slabs, size);
+  block = block ? resize_block(&heap->slabs, block, old_size, size) : new_block(&heap->slabs, size);
+  return heap->account.grants_all ? memory_checked(block) : block;
 }
 
 static bool fits_slab(size_t size) {
@@ -91,7 +92,9 @@ void *heap_allocate(void *heap, void *block, size_t old_size, size_t size) {
 #endif
 
 struct heap *heap_new(void) {
-  return memory_new(sizeof(struct heap));
+  struct heap *heap = memory_new(sizeof *heap);
+  heap->account.grants_all = true;
+  return heap;
 }
 
 void heap_select(struct heap *heap) {

@@ -5,7 +5,8 @@
 
 struct heap;
 
-// It lasts as long as the process.
+// It lasts as long as the process. It begins as after budget_grant_all(true), since LuaJIT crashes if an allocation
+// fails while it makes a state.
 struct heap *heap_new(void);
 // A lua_Alloc.
 void *heap_allocate(void *heap, void *block, size_t old_size, size_t size);

@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum {
   SLAB_BYTES = 16 << 10,
@@ -106,7 +107,8 @@ static void retire(struct slabs *slabs, struct slab *slab) {
   push(&slabs->spare, slab);
   while (height(&slabs->spare) > LEAST_SPARE_SLABS + 2 * in_use) {
     push(&slabs->returned, slab = pop(&slabs->spare));
-    madvise(slab, SLAB_BYTES, MADV_DONTNEED);
+    // The kernel works in whole pages, so with larger pages than slabs it would zero the neighbours too.
+    if (getpagesize() <= SLAB_BYTES) madvise(slab, SLAB_BYTES, MADV_DONTNEED);
   }
 }
 

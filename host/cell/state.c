@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
+#include "base/memory.h"
 #include "cell/frames.h"
 #include "cell/heap.h"
 #include "value/native.h"
@@ -16,7 +17,7 @@
 static void tune_compiler(lua_State *lua) {
   if (luaL_dostring(lua, "jit.opt.start('-fuse', 'maxtrace=8000', 'maxmcode=32768', 'maxrecord=16000', "
                          "'maxside=4000', 'loopunroll=60', 'maxirconst=2000', 'maxsnap=2000')"))
-    abort();
+    memory_run_out();
 }
 
 static int load_embedded(lua_State *lua) {
@@ -63,8 +64,7 @@ void state_add_module(const char *name, lua_CFunction open) {
 }
 
 lua_State *state_new(void) {
-  lua_State *lua = lua_newstate(heap_allocate, heap_new());
-  if (!lua) abort();
+  lua_State *lua = memory_checked(lua_newstate(heap_allocate, heap_new()));
   luaL_openlibs(lua);
   tune_compiler(lua);
   add_loader(lua);

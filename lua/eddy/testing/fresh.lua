@@ -69,6 +69,30 @@ local function note_modules()
   end
 end
 
+---The modules that users hold, and so may stub.
+local PUBLIC_MODULES = set_of { "eddy", "eddy.cep", "eddy.testing" }
+for _, part in pairs(getmetatable(require "eddy").lazy) do
+  if not part[2] then PUBLIC_MODULES[part[1]] = true end
+end
+
+---If the module is a public one, its fields are put back as they are now when the running test ends.
+---@param name string
+---@param module any
+function fresh.restore_after_test(name, module)
+  if not PUBLIC_MODULES[name] or type(module) ~= "table" then return end
+  local fields = {}
+  for key, value in next, module do
+    fields[key] = value
+  end
+  scope.on_end(function()
+    for _, keys in ipairs { module, fields } do
+      for key in next, keys do
+        rawset(module, key, fields[key])
+      end
+    end
+  end)
+end
+
 ---@param test fun()
 function fresh.run(test)
   local before = set_of(actors())
@@ -78,6 +102,12 @@ function fresh.run(test)
   scope.open()
   scope.on_end(note_modules())
   scope.on_end(state.preserve())
+  for name in pairs(PUBLIC_MODULES) do
+    fresh.restore_after_test(name, package.loaded[name])
+  end
+  -- This reverts busted's stubs and spies, on any table.
+  local stubs = require("luassert"):snapshot()
+  scope.on_end(function() stubs:revert() end)
   clock.restart()
   if package.loaded["eddy.metrics"] then require("eddy.metrics").reset() end
   test()

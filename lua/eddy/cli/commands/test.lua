@@ -14,10 +14,12 @@ local function keep_own_modules()
   local load_embedded, kept = package.loaders[2], {}
   package.loaders[2] = function(name)
     local chunk = load_embedded(name)
-    return chunk and function()
-      kept[name] = kept[name] or chunk(name) or true
-      return kept[name]
-    end
+    return chunk
+      and function()
+        kept[name] = kept[name] or chunk(name) or true
+        fresh.restore_after_test(name, kept[name])
+        return kept[name]
+      end
   end
 end
 
