@@ -1,4 +1,4 @@
-// The Node peer of each workload. Usage: node server.js WORKLOAD; it says where it listens on standard error.
+// The Node peer of each workload. Usage: node server.js WORKLOAD [CERT KEY]; it says where it listens on standard error.
 const http = require('node:http');
 
 function send(response, type, body) {
@@ -16,6 +16,15 @@ const WORKLOADS = {
   counter() {
     let count = 0;
     return http.createServer((_, response) => send(response, 'text/plain', `${++count}\n`));
+  },
+
+  https() {
+    let count = 0;
+    const [cert, key] = process.argv.slice(3).map((path) => require('node:fs').readFileSync(path));
+    const server = require('node:https').createServer({ cert, key }, (_, response) =>
+      send(response, 'text/plain', `${++count}\n`),
+    );
+    return Object.assign(server, { scheme: 'https' });
   },
 
   // Like a loop, it answers once the result is written, and writes what has gathered in one call.
@@ -53,4 +62,6 @@ const WORKLOADS = {
 
 const server = WORKLOADS[process.argv[2]]();
 server.keepAliveTimeout = 120_000;
-server.listen(0, '127.0.0.1', 65535, () => console.error(`listens on http://127.0.0.1:${server.address().port}`));
+server.listen(0, '127.0.0.1', 65535, () =>
+  console.error(`listens on ${server.scheme ?? 'http'}://127.0.0.1:${server.address().port}`),
+);

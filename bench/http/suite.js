@@ -1,4 +1,4 @@
-const { execFile, spawn } = require('node:child_process');
+const { execFile, execFileSync, spawn } = require('node:child_process');
 const { once } = require('node:events');
 const fs = require('node:fs');
 const net = require('node:net');
@@ -17,6 +17,7 @@ const ORDER = JSON.stringify({
 });
 
 const COUNTER = [eddy, 'run', 'examples/counter.lua', '--', 0];
+const [CERT, KEY] = ['build/bench/https.pem', 'build/bench/https.key'];
 const app = (name, ...flags) => [eddy, 'run', `${__dirname}/${name}.lua`, ...flags];
 const node = (workload) => ['node', `${__dirname}/server.js`, workload];
 
@@ -49,12 +50,19 @@ async function wrk(url, seconds, body) {
 
 const underLoad = (command, body) => () =>
   withServer(command, async ({ url, cpu }) => {
-    const check = await (await fetch(url, { method: body ? 'POST' : 'GET', body })).text();
+    const words = [...(url.startsWith('https') ? ['--cacert', CERT] : []), ...(body ? ['-d', body] : [])];
+    const check = (await promisify(execFile)('curl', ['-sSf', '--noproxy', '*', ...words, url])).stdout;
     await wrk(url, 1, body);
     const before = cpu();
     const requests = await wrk(url, 2, body);
     return { check, request_cpu_s: (cpu() - before) / requests, requests_per_s: requests / 2 };
   });
+
+const overTls = (command) => () => {
+  const words = 'req -x509 -newkey rsa:2048 -nodes -subj /CN=bench -addext subjectAltName=IP:127.0.0.1'.split(' ');
+  execFileSync('openssl', [...words, '-out', CERT, '-keyout', KEY], { stdio: 'ignore' });
+  return underLoad([...command, CERT, KEY])();
+};
 
 const holdingIdle = (command) => () =>
   withServer(command, async ({ url, memory }) => {
@@ -141,6 +149,11 @@ module.exports = {
     about: 'a counter under wrk, 64 connections',
     contenders: { eddy: underLoad(COUNTER), Node: underLoad(node('counter')) },
     targets: [beats('Node', 'request_cpu_s', 2.2)],
+  },
+  https: {
+    about: 'the same over TLS 1.3, on connections that stay open',
+    contenders: { eddy: overTls(app('https', '--')), Node: overTls(node('https')) },
+    targets: [beats('Node', 'request_cpu_s', 1.5)],
   },
   post: {
     about: 'a JSON POST through a loop to a file, 64 connections',

@@ -11,7 +11,7 @@
 #include "net/client_ffi.h"
 #include "net/tcp_ffi.h"
 
-enum { MOST_KEPT_CONNECTIONS = 1024, MOST_REDIRECTS = 10, STREAM_WINDOW_BYTES = 256 * 1024 };
+enum { MOST_KEPT_CONNECTIONS = 1024, STREAM_WINDOW_BYTES = 256 * 1024 };
 // A stream has no timeout, so these are what notices a host that has gone without a word.
 enum { STREAM_CONNECT_S = 5, PROBE_AFTER_S = 15, PROBE_EVERY_S = 3 };
 
@@ -49,7 +49,8 @@ static enum transfer_outcome outcome_of(const struct transfer *transfer, CURLcod
   if (transfer->too_large) return TRANSFER_TOO_LARGE;
   if (code == CURLE_OK) return TRANSFER_DONE;
   if (code == CURLE_OPERATION_TIMEDOUT) return TRANSFER_TIMED_OUT;
-  return code == CURLE_URL_MALFORMAT ? TRANSFER_INVALID : TRANSFER_FAILED;
+  bool has_bad_file = code == CURLE_SSL_CERTPROBLEM || code == CURLE_SSL_CACERT_BADFILE;
+  return code == CURLE_URL_MALFORMAT || has_bad_file ? TRANSFER_INVALID : TRANSFER_FAILED;
 }
 
 static void advance(struct client *client, curl_socket_t descriptor, int events) {
@@ -175,16 +176,18 @@ static void set_method(const struct libcurl *curl, CURL *easy, const struct tran
     curl->easy_setopt(easy, CURLOPT_NOBODY, 1L);
   } else if (strcmp(request->method, request->body ? "POST" : "GET") != 0) {
     curl->easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
-    // Otherwise a redirect would repeat the method without its body.
-    curl->easy_setopt(easy, CURLOPT_POSTREDIR, (long)(CURL_REDIR_POST_301 | CURL_REDIR_POST_302));
   }
 }
 
 static void set_route(const struct libcurl *curl, CURL *easy, const struct transfer_request *request) {
   curl->easy_setopt(easy, CURLOPT_URL, request->url);
   curl->easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
-  curl->easy_setopt(easy, CURLOPT_FOLLOWLOCATION, (long)request->follows_redirects);
-  curl->easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+  if (request->cert_file) {
+    curl->easy_setopt(easy, CURLOPT_SSLCERT, request->cert_file);
+    curl->easy_setopt(easy, CURLOPT_SSLKEY, request->key_file);
+    // Otherwise OpenSSL would ask for the password of an encrypted key on the terminal.
+    curl->easy_setopt(easy, CURLOPT_KEYPASSWD, "");
+  }
   if (request->skips_proxy) curl->easy_setopt(easy, CURLOPT_PROXY, "");
   if (request->ca_file) curl->easy_setopt(easy, CURLOPT_CAINFO, request->ca_file);
   // With no folder of certificates beside it, libcurl parses the bundle once rather than for each connection.
@@ -243,6 +246,7 @@ const struct transfer_reply *transfer_reply(struct transfer *transfer) {
   struct transfer_reply *reply = &transfer->reply;
   long status = 0;
   transfer->client->curl->easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+  transfer->client->curl->easy_getinfo(transfer->easy, CURLINFO_REDIRECT_URL, &reply->location);
   reply->status = (int)status;
   reply->head = transfer->head.data;
   reply->head_size = transfer->head.size;

@@ -9,9 +9,10 @@ struct transfer_request {
   const char *body;    // NULL for none; must last until transfer_free
   size_t body_size;
   size_t most_reply_bytes;
-  long timeout_ms;     // real time; 0 for no limit
-  const char *ca_file; // NULL for the system's
-  bool follows_redirects;
+  long timeout_ms;       // real time; 0 for no limit
+  const char *ca_file;   // NULL for the system's
+  const char *cert_file; // NULL to present none
+  const char *key_file;  // NULL if the key is in `cert_file`
   bool skips_proxy;
   bool unzips;  // a reply in an encoding that libcurl does not know then fails
   bool streams; // post a notice whenever more of the body has come, and hold the rest back until that is consumed
@@ -31,7 +32,8 @@ struct transfer_reply {
   int status;
   bool is_in_process; // a handler of this process has the request; a notice is posted at each change
   const char *error;
-  const char *head; // the last response's header lines
+  const char *location; // where a redirect leads, or NULL; the caller follows it
+  const char *head;     // the final response's header lines
   size_t head_size;
   const char *body;
   size_t body_size;

@@ -23,7 +23,7 @@ struct exchange {
   struct inbound held; // until the response, as the handler has the body meanwhile
   size_t line_start;
   double since_ms; // when the wait for this request, or for the rest of it, began
-  int header_count;
+  int header_count, host_count;
   int refusal;
   bool begun, in_body, expects_continue;
   llhttp_t parser;
@@ -37,7 +37,7 @@ static int refuse(struct exchange *exchange, int status) {
 static int on_begin(llhttp_t *parser) {
   struct exchange *exchange = parser->data;
   exchange->begun = true;
-  exchange->header_count = 0;
+  exchange->header_count = exchange->host_count = 0;
   exchange->since_ms = clock_coarse_ms();
   exchange->request = (struct exchange_request){0};
   return 0;
@@ -76,6 +76,7 @@ static int on_name_end(llhttp_t *parser) {
   // llhttp lets a space through here, and a proxy in front may then have read the header differently.
   if (memchr(exchange->head.data + exchange->line_start, ' ', exchange->head.size - exchange->line_start))
     return refuse(exchange, HTTP_STATUS_BAD_REQUEST);
+  exchange->host_count += line_is(exchange, "host");
   exchange->request.has_origin |= line_is(exchange, "origin");
   return add_to_head(parser, ":", 1);
 }
@@ -96,6 +97,8 @@ static int on_head_end(llhttp_t *parser) {
   exchange->request.method = parser->method;
   exchange->request.keeps_alive = llhttp_should_keep_alive(parser);
   if (parser->http_major != 1) return refuse(exchange, HTTP_STATUS_HTTP_VERSION_NOT_SUPPORTED);
+  if (exchange->host_count > 1 || (exchange->host_count == 0 && !exchange->request.is_http_1_0))
+    return refuse(exchange, HTTP_STATUS_BAD_REQUEST);
   if (parser->content_length > exchange->limits->body_bytes) return refuse(exchange, HTTP_STATUS_PAYLOAD_TOO_LARGE);
   if (!inbound_fits(parser->content_length, exchange->limits->buffered_bytes))
     return refuse(exchange, HTTP_STATUS_SERVICE_UNAVAILABLE);

@@ -36,7 +36,7 @@ int exchange_read(struct exchange *exchange);
 
 // These write and do not flush. `head` is the status line and header lines; the date and the framing are added.
 void exchange_respond(struct exchange *exchange, const char *head, size_t head_size, const char *body, size_t size);
-// For 204 and 304.
+// Adds no content-length: for 204, 304, and a HEAD whose body is not at hand.
 void exchange_respond_bare(struct exchange *exchange, const char *head, size_t head_size);
 void exchange_begin_stream(struct exchange *exchange, const char *head, size_t head_size);
 // A size of 0 ends the stream.

@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "net/tls.h"
 
 #include "net/tcp_ffi.h"
 
@@ -25,6 +26,8 @@ struct queue {
 struct socket {
   struct socket_state state;
   struct queue input, output;
+  struct tls_session *tls;  // NULL for plain TCP
+  struct bytes unencrypted; // written, and not yet in `output`
   struct cell *cell;
   double token;
   int watched; // libuv's events
@@ -78,15 +81,19 @@ static void leave_other_end(struct socket *socket) {
   set_in_process(socket->other_end, false);
 }
 
-static size_t queue_add(struct queue *queue, const char *data, size_t size) {
+static size_t queue_size(const struct queue *queue) {
+  return queue->bytes.size - queue->taken;
+}
+
+// Gives the bytes to append to, after dropping the taken ones if they are the larger part.
+static struct bytes *queue_back(struct queue *queue) {
   struct bytes *bytes = &queue->bytes;
   if (queue->taken > bytes->size / 2) {
     bytes->size -= queue->taken;
     memmove(bytes->data, bytes->data + queue->taken, bytes->size);
     queue->taken = 0;
   }
-  bytes_append(bytes, data, size);
-  return bytes->size - queue->taken;
+  return bytes;
 }
 
 static size_t queue_take(struct queue *queue, size_t size) {
@@ -110,7 +117,8 @@ static void watch(struct socket *socket) {
 
 static void fail(struct socket *socket, int code) {
   if (!socket->state.error) socket->state.error = code;
-  socket->state.unsent = queue_take(&socket->output, socket->state.unsent);
+  socket->state.unsent = queue_take(&socket->output, queue_size(&socket->output));
+  bytes_free(&socket->unencrypted);
   socket->state.ended = true;
   socket->blocked = false;
   socket->stalled_ms = INFINITY;
@@ -127,21 +135,44 @@ static void keep_deadlines(struct socket *socket) {
   uv_timer_start(&socket->timer, on_timer, (uint64_t)delay_ms, 0);
 }
 
+static void count_unsent(struct socket *socket) {
+  socket->state.unsent = queue_size(&socket->output) + socket->unencrypted.size;
+}
+
+static void fail_tls(struct socket *socket) {
+  socket->state.tls_fault = tls_explain(socket->tls);
+  // This is the alert that tells the peer why.
+  send(socket->state.descriptor, socket_unsent(socket), queue_size(&socket->output), MSG_NOSIGNAL);
+  fail(socket, UV_EPROTO);
+}
+
+static void encrypt_output(struct socket *socket) {
+  struct bytes *plain = &socket->unencrypted;
+  if (plain->size == 0 || socket->state.is_handshaking) return;
+  if (!tls_encrypt(socket->tls, plain->data, plain->size, queue_back(&socket->output))) fail_tls(socket);
+  bytes_free(plain);
+}
+
 static void send_output(struct socket *socket) {
   struct socket_state *state = &socket->state;
-  if (state->unsent == 0) return;
-  ssize_t sent = send(state->descriptor, socket_unsent(socket), state->unsent, MSG_NOSIGNAL);
+  encrypt_output(socket);
+  count_unsent(socket);
+  if (queue_size(&socket->output) == 0) return;
+  ssize_t sent = send(state->descriptor, socket_unsent(socket), queue_size(&socket->output), MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN) {
     fail(socket, -errno);
     return;
   }
   bool has_moved = sent > 0 || !socket->blocked;
   if (sent > 0) {
-    state->unsent = queue_take(&socket->output, sent);
+    queue_take(&socket->output, sent);
+    count_unsent(socket);
     socket->sent += sent;
     compare_with_other_end(socket);
   }
-  socket->blocked = state->unsent > 0;
+  socket->blocked = queue_size(&socket->output) > 0;
+  // Until then, `stalled_ms` is the deadline of the whole handshake.
+  if (state->is_handshaking) return;
   if (!socket->blocked) {
     socket->stalled_ms = INFINITY;
   } else if (has_moved && socket->stall_limit_ms > 0) {
@@ -179,14 +210,40 @@ static void on_timer(uv_timer_t *timer) {
   if (rings || stalls) cell_post(socket->cell, socket->token, 0, NULL);
 }
 
+static void show_input(struct socket *socket) {
+  socket->state.input_size = queue_size(&socket->input);
+  socket->state.input = socket->state.input_size ? socket->input.bytes.data + socket->input.taken : NULL;
+}
+
+static void decrypt_input(struct socket *socket, const char *data, size_t size) {
+  struct socket_state *state = &socket->state;
+  if (state->error) return;
+  enum tls_status status =
+      tls_decrypt(socket->tls, data, size, queue_back(&socket->input), queue_back(&socket->output));
+  show_input(socket);
+  if (status == TLS_FAILED) {
+    fail_tls(socket);
+    return;
+  }
+  // Nothing is read after the peer's closing record, so the end of the stream that follows it counts here.
+  if (status == TLS_ENDED && !state->ended) socket->received++;
+  state->ended |= status == TLS_ENDED;
+  if (state->is_handshaking && tls_is_established(socket->tls)) {
+    state->is_handshaking = false;
+    socket->stalled_ms = INFINITY;
+  }
+  send_output(socket);
+}
+
 static bool receive(struct socket *socket) {
   char arrived[WINDOW_BYTES];
   ssize_t size = recv(socket->state.descriptor, arrived, sizeof arrived, 0);
-  if (size > 0) socket_add_input(socket, arrived, size);
+  if (size < 0 && errno != EAGAIN) fail(socket, -errno);
+  if (size > 0) (socket->tls ? decrypt_input : socket_add_input)(socket, arrived, size);
   if (size == 0) socket->state.ended = true;
+  if (size == 0 && socket->state.is_handshaking) fail(socket, UV_ECONNRESET);
   if (size >= 0) socket->received += size ? size : 1;
   compare_with_other_end(socket);
-  if (size < 0 && errno != EAGAIN) fail(socket, -errno);
   return size > 0;
 }
 
@@ -235,20 +292,40 @@ const struct socket_state *socket_state(const struct socket *socket) {
   return &socket->state;
 }
 
+void socket_use_tls(struct socket *socket, struct tls_session *session) {
+  socket->tls = session;
+  if (tls_is_established(session)) return;
+  socket->state.is_handshaking = true;
+  if (socket->stall_limit_ms > 0) socket->stalled_ms = clock_coarse_ms() + socket->stall_limit_ms;
+  keep_deadlines(socket);
+  decrypt_input(socket, NULL, 0);
+  watch(socket);
+}
+
+struct tls_session *socket_take_tls(struct socket *socket) {
+  struct tls_session *session = socket->tls;
+  encrypt_output(socket);
+  count_unsent(socket);
+  socket->tls = NULL;
+  return session;
+}
+
 void socket_add_input(struct socket *socket, const char *data, size_t size) {
   if (size == 0) return;
-  socket->state.input_size = queue_add(&socket->input, data, size);
-  socket->state.input = socket->input.bytes.data + socket->input.taken;
+  bytes_append(queue_back(&socket->input), data, size);
+  show_input(socket);
 }
 
 void socket_consume(struct socket *socket, size_t size) {
-  socket->state.input_size = queue_take(&socket->input, size);
-  socket->state.input = socket->state.input_size ? socket->state.input + size : NULL;
+  queue_take(&socket->input, size);
+  show_input(socket);
   watch(socket);
 }
 
 void socket_write(struct socket *socket, const char *data, size_t size) {
-  if (!socket->state.error) socket->state.unsent = queue_add(&socket->output, data, size);
+  if (socket->state.error) return;
+  bytes_append(socket->tls ? &socket->unencrypted : queue_back(&socket->output), data, size);
+  socket->state.unsent += size;
 }
 
 void socket_flush(struct socket *socket) {
@@ -259,10 +336,18 @@ void socket_flush(struct socket *socket) {
 }
 
 const char *socket_unsent(const struct socket *socket) {
-  return socket->state.unsent ? socket->output.bytes.data + socket->output.taken : NULL;
+  return queue_size(&socket->output) ? socket->output.bytes.data + socket->output.taken : NULL;
 }
 
 void socket_end(struct socket *socket) {
+  if (socket->tls && !socket->has_sent_end && !socket->state.error) {
+    tls_end(socket->tls, queue_back(&socket->output));
+    send_output(socket);
+    // If the kernel has no room for the closing record, the end of the stream says the same.
+    socket->state.unsent = queue_take(&socket->output, queue_size(&socket->output));
+    socket->blocked = false;
+    socket->stalled_ms = INFINITY;
+  }
   shutdown(socket->state.descriptor, SHUT_WR);
   if (!socket->has_sent_end) socket->sent++;
   socket->has_sent_end = true;
@@ -295,6 +380,8 @@ void socket_free(struct socket *socket, bool keep_descriptor) {
   if (socket->open_handles == 2) uv_close((uv_handle_t *)&socket->poll, on_closed);
   uv_close((uv_handle_t *)&socket->timer, on_closed);
   if (!keep_descriptor) close(socket->state.descriptor);
+  if (socket->tls) tls_session_free(socket->tls);
+  bytes_free(&socket->unencrypted);
   bytes_free(&socket->input.bytes);
   bytes_free(&socket->output.bytes);
 }

@@ -98,7 +98,7 @@ struct websocket *websocket_new(struct socket *socket, size_t most_message_bytes
   struct websocket *websocket = memory_new(sizeof *websocket);
   websocket->socket = socket;
   websocket->most_buffered_bytes = most_buffered_bytes;
-  if (wslay_event_context_server_init(&websocket->context, &callbacks, websocket) != 0) abort();
+  if (wslay_event_context_server_init(&websocket->context, &callbacks, websocket) != 0) memory_run_out();
   wslay_event_config_set_max_recv_msg_length(websocket->context, most_message_bytes);
   return websocket;
 }

@@ -9,7 +9,7 @@ describe("max_buffered", function()
         ["/echo"] = http.websocket(function(socket) for text in socket:messages() do socket:send(#text) end end),
       } })]],
       [[
-      const head = (line) => `POST / HTTP/1.1\r\n${line}\r\n\r\n`;
+      const head = (line) => `POST / HTTP/1.1\r\nHost: localhost\r\n${line}\r\n\r\n`;
       const post = (size) => exchange(head(`Content-Length: ${size}`) + 'x'.repeat(size));
       const has_room = async () => {
         return !(await exchange(head('Expect: 100-continue\r\nContent-Length: 90000'))).includes('503');

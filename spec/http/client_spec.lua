@@ -1,11 +1,6 @@
 local run = require "spec.support.run"
 
-local CERTIFICATES = [[
-key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-openssl req -x509 $key -subj /CN=test-ca -keyout ca.key -out ca.pem 2>/dev/null
-openssl req -x509 $key -subj /CN=server -addext subjectAltName=IP:127.0.0.1 -CA ca.pem -CAkey ca.key \
-  -keyout server.key -out server.pem 2>/dev/null
-]]
+local CERTIFICATES = require("spec.support.served").CERTIFICATES
 
 -- The body of `eddy.main`, with `url` and `secure` naming Node's servers, and `fails` printing an error.
 local function against_node(body, set_up)
@@ -99,15 +94,102 @@ describe("the HTTP client", function()
       print(select(2, pcall(http.get, "file:///dev/null")).kind)
     ]]
     assert.same({
-      "failed\tGET http://127.0.0.1:PORT/missing answered 404: no such thing",
+      "failed\tGET http://127.0.0.1:PORT/... answered 404: no such thing",
       "404",
       "404",
-      "timeout\tGET http://127.0.0.1:PORT/never timed out after 50ms",
-      "full\tGET http://127.0.0.1:PORT/zipped: the reply is over 1000 bytes (max_body)",
+      "timeout\tGET http://127.0.0.1:PORT/... timed out after 50ms",
+      "full\tGET http://127.0.0.1:PORT/...: the reply is over 1000 bytes (max_body)",
       'invalid\tthe header "a" holds a line break or another control character',
       "io",
       "io",
       "invalid",
+    }, lines)
+  end)
+
+  it("changes the method at a redirect as a browser does", function()
+    local lines = against_node [[
+      for _, case in ipairs { "PUT 303", "PATCH 303", "DELETE 303", "POST 302", "PUT 301", "POST 307", "PATCH 308" } do
+        local method, status = case:match "(%u+) (%d+)"
+        local got = http.request({ method = method, url = url .. "/moved?to=/b&status=" .. status, body = { 1 } }):json()
+        print(got.method, got.body, got.headers["content-type"])
+      end
+      fails(http.get, url .. "/circle")
+    ]]
+    assert.same({
+      "GET\t\tnil",
+      "GET\t\tnil",
+      "GET\t\tnil",
+      "GET\t\tnil",
+      "PUT\t[1]\tapplication/json",
+      "POST\t[1]\tapplication/json",
+      "PATCH\t[1]\tapplication/json",
+      "io\tGET http://127.0.0.1:PORT/...: more than 10 redirects",
+    }, lines)
+  end)
+
+  it("gives credentials only to the server that they were meant for", function()
+    local lines = against_node(
+      [[
+      local given = { headers = { ["X-Api-Key"] = "k", accept = "a/b" }, ca_file = "ca.pem" }
+      for _, to in ipairs { "/b", url .. "/b", secure .. "/b", secure .. "/moved?to=" .. url } do
+        local got = http.get(url:gsub("//", "//me:pw@") .. "/moved?to=" .. http.escape(to), given):json().headers
+        print(got["x-api-key"], got.authorization, got.accept)
+      end
+      given.cert_file, given.key_file = "client.pem", "client.key"
+      print(http.get(secure .. "/moved?to=/who", given).body, http.get(url .. "/moved?to=" .. secure .. "/who", given).body)
+      given.cert_file = "server.pem"
+      print(select(2, pcall(http.get, secure, given)).kind)
+    ]],
+      CERTIFICATES
+    )
+    local kept, dropped = "k\tBasic bWU6cHc=\ta/b", "nil\tnil\ta/b"
+    assert.same({ kept, kept, dropped, dropped, "client\tnobody", "invalid" }, lines)
+  end)
+
+  it("keeps a webhook's path out of errors, also where the server repeats it", function()
+    local lines = against_node [[
+      fails(http.post, url .. "/hook/s3cret?key=s3cret", {})
+      fails(http.post, url .. "/hook/s3cret\n", {})
+    ]]
+    assert.equal("failed\tPOST http://127.0.0.1:PORT/... answered 404: Cannot POST /...?...", lines[1])
+    assert.matches('^invalid.*got "http://127.0.0.1:PORT/..."$', lines[2])
+  end)
+
+  it("sends a form, and undoes an escape", function()
+    local lines = against_node [[
+      local got = http.post(url, nil, { form = { text = "a b&c=é", tag = { 2, 1 }, on = true } }):json()
+      print(got.method, got.headers["content-type"], got.body)
+      print(http.request({ url = url, form = {} }):json().method, http.unescape(http.escape "a+b /é" .. "+%zz"))
+      fails(http.post, url, "text", { form = {} })
+    ]]
+    assert.same({
+      "POST\tapplication/x-www-form-urlencoded\ton=true&tag=2&tag=1&text=a%20b%26c%3D%C3%A9",
+      "POST\ta+b /é+%zz",
+      "invalid\ta request takes a body or a form, not both",
+    }, lines)
+  end)
+
+  it("retries only what may succeed later, and pauses as long as the server asks", function()
+    local lines = against_node [[
+      local function flaky(status, retry, check)
+        local began = eddy.now()
+        local ok, got = pcall(http.post, url .. "/flaky?status=" .. status, "b", { retry = retry, check = check })
+        print(ok, got.status, ok and got.body, math.floor((eddy.now() - began) / 1000))
+      end
+      flaky(503, { attempts = 5 })
+      flaky(0, { backoff = 10 })
+      flaky(429, { attempts = 2 })
+      flaky(500, { attempts = 2 }, false)
+      flaky(404, { attempts = 5 })
+      fails(http.get, url .. "/never", { retry = { attempts = 2, timeout = 30 } })
+    ]]
+    assert.same({
+      "true\t200\ttry 3 b\t40",
+      "true\t200\ttry 3 b\t0",
+      "false\t429\tfalse\t20",
+      "true\t500\t\t20",
+      "false\t404\tfalse\t0",
+      "timeout\tGET http://127.0.0.1:PORT/... timed out after 30ms",
     }, lines)
   end)
 

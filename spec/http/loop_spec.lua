@@ -123,7 +123,7 @@ describe("an HTTP destination", function()
       "ran\t3",
       "stored\t1",
       "stored\t3",
-      '{"attempts":1,"error":{"kind":"failed","message":"POST http://127.0.0.1:PORT/out answered 422: not this one"},'
+      '{"attempts":1,"error":{"kind":"failed","message":"POST http://127.0.0.1:PORT/... answered 422: not this one"},'
         .. '"event":{"n":2,"refuse":true},"id":2,"source":"-"}',
       "2",
     }, lines)

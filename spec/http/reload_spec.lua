@@ -15,7 +15,7 @@ describe("a reload", function()
       local lines, result = served.shell('http.server("web", { listen = 0, scheduler = "' .. scheduler .. [[",
           routes = { ["/"] = function() return "old\n" end } })]], RELOAD .. [[
           exec 3<>/dev/tcp/127.0.0.1/$port
-          ask() { printf 'GET / HTTP/1.1\r\n\r\n' >&3; grep -m1 -E '^(old|new)' <&3; }
+          ask() { printf 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n' >&3; grep -m1 -E '^(old|new)' <&3; }
           ask; reload s/old/new/; ask
           cp app.lua other.lua; start other other.lua
           reload "s/listen = 0/listen = $port/; s/new/old/"; ask; kill $pid; wait $pid

@@ -105,16 +105,16 @@ describe("an HTTP server", function()
       app(),
       [[
       const socket = await connect();
-      socket.write('GET / HTTP/1.1\r\n\r\nGET /wait HTTP/1.1\r\n\r\nHEAD /big HTTP/1.1\r\n\r\n');
+      socket.write('GET / HTTP/1.1\r\nHost: localhost\r\n\r\nGET /wait HTTP/1.1\r\nHost: localhost\r\n\r\nHEAD /big HTTP/1.1\r\nHost: localhost\r\n\r\n');
       await until(() => socket.text.endsWith('1\n'));
-      const chunked = 'POST /size HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n' +
+      const chunked = 'POST /size HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n' +
         '3\r\nabc\r\n2\r\nde\r\n0\r\nX: y\r\n\r\n';
       await text('/open');
       for (const byte of chunked) await new Promise((done) => socket.write(byte, () => setImmediate(done)));
       socket.end('GET http://host/ HTTP/1.0\r\n\r\n');
       await socket.gone;
       say(JSON.stringify(socket.text.split(/HTTP\/1.1 200.*?\r\n\r\n/s)));
-      say(statuses(await exchange('GET /big HTTP/1.1\r\n\r\n'.repeat(20))).split(' ').length);]]
+      say(statuses(await exchange('GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n'.repeat(20))).split(' ').length);]]
     )
     assert.same({ '["","1\\n","opened","","5","2\\n"]', "20" }, lines)
   end)
@@ -123,7 +123,7 @@ describe("an HTTP server", function()
     local lines = served.node(
       app "max_body = 1000,",
       [[
-      const post = 'POST /size HTTP/1.1\r\n';
+      const post = 'POST /size HTTP/1.1\r\nHost: localhost\r\n';
       for (const request of [
         'nonsense\r\n\r\n',
         `${post}Content-Length: 3\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n`,
@@ -131,7 +131,7 @@ describe("an HTTP server", function()
         `${post}X y: z\r\n\r\n`,
         `${post}${'X: y\r\n'.repeat(1001)}\r\n`,
         `${post}X: ${'a'.repeat(70000)}\r\n\r\n`,
-        `GET /${'a'.repeat(70000)} HTTP/1.1\r\n\r\n`,
+        `GET /${'a'.repeat(70000)} HTTP/1.1\r\nHost: localhost\r\n\r\n`,
         `${post}Content-Length: 3000000\r\n\r\n${'a'.repeat(3e6)}`,
         `${post}Transfer-Encoding: chunked\r\n\r\n${'1\r\na\r\n'.repeat(1001)}0\r\n\r\n`,
         `${post}Expect: 100-continue\r\nContent-Length: 1001\r\n\r\n`,
@@ -154,7 +154,7 @@ describe("an HTTP server", function()
         ["/:how"] = function(request) return http.response(200, "", { Connection = request.params.how }) end,
       } })]],
       [[
-      const ask = (how) => `GET /${how} HTTP/1.1\r\n\r\n`;
+      const ask = (how) => `GET /${how} HTTP/1.1\r\nHost: localhost\r\n\r\n`;
       say(statuses(await exchange(ask('keep-alive') + ask('Close') + ask('keep-alive'))));]]
     )
     assert.same({ "200 200" }, lines)
@@ -171,9 +171,9 @@ describe("an HTTP server", function()
       [[
       const samples = [
         'POST /echo/a%20b?q=1 HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n',
-        'OPTIONS /chat HTTP/1.1\r\nOrigin: http://a\r\nAccess-Control-Request-Method: POST\r\n\r\n',
+        'OPTIONS /chat HTTP/1.1\r\nHost: localhost\r\nOrigin: http://a\r\nAccess-Control-Request-Method: POST\r\n\r\n',
         'GET /chat?after=ab-1 HTTP/1.0\r\nOrigin: http://a\r\nAccept: text/event-stream\r\n\r\n',
-        'GET /chat HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n' +
+        'GET /chat HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n' +
           `Sec-WebSocket-Key: ${'a'.repeat(24)}\r\n\r\n${'\x81\x82\0\0\0\0{}\x89\x80\0\0\0\0'.repeat(5)}`,
       ];
       let seed = 1;
@@ -208,9 +208,9 @@ describe("an HTTP server", function()
       [[
       const before = descriptors();
       const [idle, deaf, slow] = [await connect(), await connect(), await connect()];
-      slow.write('GET / HTTP/1.1\r\nX: ');
+      slow.write('GET / HTTP/1.1\r\nHost: localhost\r\nX: ');
       const drip = setInterval(() => slow.write('a'), 20);
-      deaf.pause().write('GET /big HTTP/1.1\r\n\r\n'.repeat(500));
+      deaf.pause().write('GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n'.repeat(500));
       await Promise.all([idle.gone, slow.gone]);
       clearInterval(drip);
       await until(() => descriptors() <= before);
@@ -236,14 +236,14 @@ describe("an HTTP server", function()
       app 'max_connections = 2, scheduler = "sticky",',
       [[
       const held = [await connect(), await connect()];
-      for (const socket of held) socket.write('GET /cell HTTP/1.1\r\n\r\n');
+      for (const socket of held) socket.write('GET /cell HTTP/1.1\r\nHost: localhost\r\n\r\n');
       await until(() => held.every((socket) => socket.text));
       say(held.map((socket) => socket.text.at(-1)).sort());
       const late = await connect();
       await late.gone;
       say(statuses(late.text));
       held[0].end();
-      await until(async () => statuses(await exchange('GET /stop HTTP/1.1\r\n\r\n')) === '200');
+      await until(async () => statuses(await exchange('GET /stop HTTP/1.1\r\nHost: localhost\r\n\r\n')) === '200');
       await held[1].gone;]],
       { flags = "--threads 2" }
     )
@@ -254,8 +254,8 @@ describe("an HTTP server", function()
     local lines, result = served.node(
       app(),
       [[
-      const parts = ['', 'GET / HT', 'POST /size HTTP/1.1\r\nContent-Length: 9\r\n\r\nabc', 'GET /big HTTP/1.1\r\n\r\n',
-        'GET /stream HTTP/1.1\r\n\r\n'];
+      const parts = ['', 'GET / HT', 'POST /size HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nabc', 'GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n',
+        'GET /stream HTTP/1.1\r\nHost: localhost\r\n\r\n'];
       await text('/memory');
       const before = descriptors();
       async function round() {

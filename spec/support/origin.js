@@ -2,13 +2,24 @@
 const fs = require('node:fs');
 const zlib = require('node:zlib');
 
+const tries = {};
+
 function answer(request, response, body) {
   const url = new URL(request.url, 'http://origin');
   const { method, headers } = request;
   if (url.pathname === '/never') return;
   if (url.pathname === '/cut')
     return response.writeHead(200, { 'content-length': 9 }).write('a', () => response.destroy());
-  if (url.pathname === '/moved') return response.writeHead(302, { location: url.searchParams.get('to') }).end();
+  const status = Number(url.searchParams.get('status') ?? 302);
+  if (url.pathname === '/moved') return response.writeHead(status, { location: url.searchParams.get('to') }).end();
+  if (url.pathname === '/circle') return response.writeHead(302, { location: '/circle' }).end();
+  if (url.pathname.startsWith('/hook/')) return response.writeHead(404).end(`Cannot ${method} ${request.url}`);
+  if (url.pathname === '/flaky') {
+    tries[request.url] = (tries[request.url] ?? 0) + 1;
+    if (tries[request.url] > 2) return response.end(`try ${tries[request.url]} ${body}`);
+    return status ? response.writeHead(status, { 'retry-after': 20 }).end() : response.destroy();
+  }
+  if (url.pathname === '/who') return response.end(request.socket.getPeerCertificate().subject?.CN ?? 'nobody');
   if (url.pathname === '/folded') return request.socket.end('HTTP/1.0 200 OK\r\nx-a: one\r\n two: 2\r\n\r\n');
   if (url.pathname === '/missing') return response.writeHead(404).end('no such\nthing');
   if (url.pathname === '/zipped')
@@ -27,6 +38,7 @@ const listen = (server) => new Promise((done) => server.listen(0, '127.0.0.1', (
 const servers = [require('node:http').createServer(handle)];
 if (fs.existsSync('server.pem')) {
   const identity = { key: fs.readFileSync('server.key'), cert: fs.readFileSync('server.pem') };
-  servers.push(require('node:https').createServer(identity, handle));
+  const asking = { ca: fs.readFileSync('ca.pem'), requestCert: true, rejectUnauthorized: false };
+  servers.push(require('node:https').createServer({ ...identity, ...asking }, handle));
 }
 Promise.all(servers.map(listen)).then((ports) => fs.writeFileSync('ports', ports.join(' ')));

@@ -12,10 +12,22 @@ start() {
   local name=$1; shift
   : >$name.log
   eddy run "$@" >$name.out 2>$name.log & export pid=$!
-  await "grep -q 'listens on' $name.log"
+  await "grep -q 'listens on' $name.log || ! kill -0 $pid"
+  # With no port, the clients would go to their default ones.
+  grep -q 'listens on' $name.log || { echo "never: $name listens" >&2; exit 1; }
   export port=$(sed -n 's/.*listens on .*:\([0-9]*\)$/\1/p' $name.log | head -1)
-  export url=http://127.0.0.1:$port
+  export url=$(grep -q 'listens on https' $name.log && echo https || echo http)://127.0.0.1:$port
 }
+]]
+
+-- Makes ca.pem, and NAME.pem and NAME.key for 127.0.0.1 for the names server, renewed and client.
+served.CERTIFICATES = [[
+key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+openssl req -x509 $key -subj /CN=test-ca -keyout ca.key -out ca.pem 2>/dev/null
+for name in server renewed client; do
+  openssl req -x509 $key -subj /CN=$name -addext subjectAltName=IP:127.0.0.1 -CA ca.pem -CAkey ca.key \
+    -keyout $name.key -out $name.pem 2>/dev/null
+done
 ]]
 
 -- Runs the bash `script` while the app does, and then stops the app. Takes what `run.app` takes.

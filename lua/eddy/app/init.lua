@@ -6,10 +6,10 @@ local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
 local host = require "eddy.base.host"
 local invocation = require "eddy.runtime.invocation"
+local snapshot = require "eddy.runtime.snapshot"
 local C = host.bind "app/snapshot"
 
 local app = {
-  snapshots = C.app_snapshots(cell.app),
   ---The modules that were loaded from the user's files.
   ---@type table<string, boolean>
   modules = {},
@@ -24,10 +24,9 @@ local ENOENT, ENOTDIR = 2, 20
 ---@param path string
 ---@return function? chunk nil if there is no such file
 local function compile(path)
-  local file = C.snapshots_read(app.snapshots, declarations.generation, path)
-  if file.error == ENOENT or file.error == ENOTDIR then return nil end
-  if file.error ~= 0 then errors.raise("io", "cannot read %s: %s", path, host.strerror(file.error)) end
-  local text = ffi.string(file.text, file.size)
+  local text, code = snapshot.read(path)
+  if code == ENOENT or code == ENOTDIR then return nil end
+  if not text then return errors.raise("io", "cannot read %s: %s", path, host.strerror(code or 0)) end
   if text:find "^\255\254" or text:find "^\254\255" then
     errors.raise("invalid", "%s is UTF-16; save it as UTF-8", path)
   end
@@ -117,7 +116,7 @@ end
 ---Loads the app, or says why not and makes the exit status 2.
 ---@return eddy.Catalogue?
 function app.load_or_report()
-  declarations.use_generation(C.snapshots_current(app.snapshots))
+  declarations.use_generation(C.snapshots_current(snapshot.handle))
   local catalogue, err = app.evaluate(false)
   if not err then return catalogue end
   require("eddy.runtime.report").error("the app did not load", err)

@@ -3,13 +3,13 @@
 --   evaluate here ──> evaluate in the others ──> secure ──> switch the others ──> switch here
 --                 └──────────── any error: every cell drops it ───────┘
 local Keepalive = require "eddy.runtime.keepalive"
-local app = require "eddy.app"
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local flow = require "eddy.flow"
 local lifecycle = require "eddy.runtime.lifecycle"
 local log = require "eddy.runtime.log"
 local mail = require "eddy.runtime.mail"
+local snapshot = require "eddy.runtime.snapshot"
 local stage = require "eddy.app.reload_stage"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind()
@@ -41,7 +41,7 @@ end
 ---@return eddy.ReloadReport
 local function attempt()
   if lifecycle.reached.drain or lifecycle.reached.stop then errors.raise("stopped", "the app is shutting down") end
-  local generation = C.snapshots_begin(app.snapshots)
+  local generation = C.snapshots_begin(snapshot.handle)
   local ok, err = xpcall(evaluate_everywhere, errors.capture, generation)
   if not ok then
     stage.drop()
@@ -50,7 +50,7 @@ local function attempt()
     end
     error(err)
   end
-  C.snapshots_make_current(app.snapshots, generation)
+  C.snapshots_make_current(snapshot.handle, generation)
   -- Each has the order to switch in its inbox before anything that the new code here sends it.
   local switched = {}
   for index, id in ipairs(cell.others()) do
@@ -62,7 +62,7 @@ local function attempt()
   for _, each in ipairs(switched) do
     each:await()
   end
-  C.snapshots_forget(app.snapshots)
+  C.snapshots_forget(snapshot.handle)
   return assert(report)
 end
 

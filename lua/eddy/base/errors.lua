@@ -168,11 +168,21 @@ end
 ---@return string
 function errors.count(count, noun) return ("%d %s%s"):format(count, noun, count == 1 and "" or "s") end
 
+---A URL without its password, path and query. Any of them may be a secret, as the path of a webhook is.
+---@param url string
+---@return string
+function errors.show_url(url)
+  local scheme, authority, rest = url:match "^(.-://)([^/?#]*)(.*)$"
+  if not scheme then return url end
+  return scheme .. authority:match "[^@]*$" .. (#rest > 1 and "/..." or "")
+end
+
 ---A short form of a value that was not what a call needed.
 ---@param value any
 ---@return string
 function errors.show(value)
   local kind = type(value)
+  if kind == "string" and value:find "^%s*%a[%w+]*://" then value = errors.show_url(value) end
   if kind == "string" then return '"' .. (#value > 60 and value:sub(1, 57) .. "..." or value) .. '"' end
   return (kind == "table" or kind == "function") and "a " .. kind or tostring(value)
 end
@@ -222,7 +232,7 @@ local function structure(value, thread)
   end
   if errors.is(value) then return value end
   if value == "not enough memory" then
-    return errors.bare("memory", "no room under --memory-limit for so large a block")
+    return errors.bare("memory", "no room for so large a block under --memory-limit, or under ulimit -v")
   end
   local described, message = pcall(describe, value)
   local err = errors.new("failed", described and message or "a " .. type(value) .. " was raised", thread)

@@ -227,7 +227,7 @@ local links = {}
 ---@param token? string
 ---@return eddy.ChannelLink
 function Link.new(channel, address, token)
-  local what = "the link to " .. url.for_log(address)
+  local what = "the link to " .. url.without_secrets(address)
   local self = links[address]
     or setmetatable({
       what = what,

@@ -72,7 +72,8 @@ end
 ---@param listener_id integer
 ---@param input? string what another cell has read from it
 ---@param output? string what that cell has yet to send
-function Connection.adopt(site, descriptor, listener_id, input, output)
+---@param session? number the address of its TLS session there, or 0
+function Connection.adopt(site, descriptor, listener_id, input, output, session)
   local self = setmetatable({
     site = site,
     listener_id = listener_id,
@@ -90,6 +91,9 @@ function Connection.adopt(site, descriptor, listener_id, input, output)
   if input then
     C.socket_add_input(self.socket.handle, input, #input)
     C.socket_write(self.socket.handle, output, #output)
+    if session ~= 0 then C.socket_use_tls(self.socket.handle, ffi.cast("void *", session)) end
+  elseif site.tls then
+    C.socket_use_tls(self.socket.handle, require("eddy.net.tls").accept(site.tls))
   end
   if input or site.closing then self:schedule() end
 end
@@ -108,11 +112,12 @@ function Connection:move_to_main(request)
     #request.body
   )
   local input = text .. request.body .. string_at(state.input, state.input_size)
+  local session = tonumber(ffi.cast("uintptr_t", C.socket_take_tls(self.socket.handle)))
   local descriptor, output = state.descriptor, string_at(C.socket_unsent(self.socket.handle), state.unsent)
   self.socket:destroy(true)
   self:free_exchange()
   self.site.connections[self] = nil
-  Listener.pass(0, self.site.service, descriptor, self.listener_id, input, output)
+  Listener.pass(0, self.site.service, descriptor, self.listener_id, input, output, session)
 end
 
 ---@private
@@ -149,6 +154,9 @@ end
 ---@param data string not empty
 function Connection:write_chunk(data) C.exchange_write_chunk(self.exchange, data, #data) end
 
+---@return boolean # whether the request in hand is a HEAD
+function Connection:is_head() return METHODS[self.incoming.method] == "HEAD" end
+
 ---If the writer raises, `streaming` stays set.
 ---@param head string
 ---@param writer eddy.BodyWriter
@@ -157,7 +165,7 @@ function Connection:stream(head, writer)
   head, self.streaming = self:complete_head(head), true
   C.exchange_begin_stream(self.exchange, head, #head)
   socket:flush_soon()
-  if METHODS[self.incoming.method] ~= "HEAD" then
+  if not self:is_head() then
     writer(function(data)
       options.argument("what a response writes", options.string, data)
       socket:await_room "writing a response"

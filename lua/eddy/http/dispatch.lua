@@ -22,6 +22,11 @@ local function answer(connection, value)
   if not is_response then return connection:respond(JSON, require("eddy.json").encode(value)) end
   if value.closes then connection.incoming.keeps_alive = false end
   if value.status == 204 or value.status == 304 then return connection:respond(value.head, false) end
+  if value.status == 205 then return connection:respond(value.head, "") end
+  if value.body == "" and connection:is_head() then
+    -- The handler may be passing on another server's answer to a HEAD, which tells the length of a body that it lacks.
+    return connection:respond(value.head .. headers.length_line(value.headers), false)
+  end
   if type(value.body) == "string" then return connection:respond(value.head, value.body) end
   connection:stream(value.head, value.body)
 end

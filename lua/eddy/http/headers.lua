@@ -5,6 +5,7 @@ local headers = {
   TOKEN = "^[%w!#$%%&'*+.^_`|~-]+$",
   TEXT = "content-type: text/plain; charset=utf-8\r\n",
   JSON = "content-type: application/json\r\n",
+  FORM = "content-type: application/x-www-form-urlencoded\r\n",
   JSON_LINES = "content-type: application/x-ndjson\r\n",
 }
 
@@ -77,6 +78,16 @@ function headers.format(given, content_type, left_out)
     end
   end
   return content_type .. lines
+end
+
+---@param given eddy.Headers|false
+---@return string # the `content-length` line that `format` leaves out, or "" if there is no valid one
+function headers.length_line(given)
+  for name, value in pairs(given or {}) do
+    local digits = name:lower() == "content-length" and tostring(value):match "^%d+$"
+    if digits then return "content-length: " .. digits .. "\r\n" end
+  end
+  return ""
 end
 
 ---A string goes as text, nil as nothing, and any other value as JSON.

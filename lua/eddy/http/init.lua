@@ -1,5 +1,6 @@
 -- `eddy.http`. Each part loads when it is first used.
 local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
 
 local http = {}
 
@@ -57,6 +58,13 @@ function http.escape(value)
   local text = require("eddy.json.encoder").text_of(value)
   if not text then errors.raise("invalid", "http.escape takes a string or a number; got %s", errors.show(value)) end
   return require("eddy.http.url").encode(text --[[@as string]])
+end
+
+---Undoes `escape`. A `+` stays as it is, and so does a `%` without two hexadecimal digits.
+---@param text string
+---@return string
+function http.unescape(text)
+  return require("eddy.http.url").decode(options.argument("http.unescape: the text", options.string, text))
 end
 
 require("eddy.runtime.recorded").wrap(http, "http.", { "request", "get", "post" }, {

@@ -27,6 +27,16 @@ function methods:json()
   error(value)
 end
 
+---The fields of a URL-encoded body, as `query` has those of the target. A multipart body is answered with a 400.
+---@return table<string, string>
+function methods:form()
+  errors.require_colon(self, Request, "request:form")
+  if (self.headers["content-type"] or ""):lower():find "^multipart/" then
+    response.blame_client "the body is multipart; send the form as application/x-www-form-urlencoded"
+  end
+  return url.parse_query(self.body)
+end
+
 ---@type table<string, fun(unparsed: string): table>
 local LAZY = {
   headers = function(unparsed) return headers.parse(unparsed:sub(unparsed:find("\n", 1, true) + 1)) end,

@@ -10,6 +10,7 @@ local PHRASES = {
   [201] = "Created",
   [202] = "Accepted",
   [204] = "No Content",
+  [205] = "Reset Content",
   [301] = "Moved Permanently",
   [302] = "Found",
   [303] = "See Other",

@@ -11,6 +11,7 @@ local options = require "eddy.base.options"
 ---@field listen string|integer "HOST:PORT"; a host left out is 127.0.0.1
 ---@field routes table<string, (fun(request: eddy.HttpRequest): any)|eddy.Builtin> by "METHOD /path", "/path" or "*"
 ---@field scheduler? string|eddy.Scheduler whose cells serve the connections
+---@field tls? { cert: string, key?: string } PEM files, which each reload reads again
 ---@field timeout? eddy.Duration for a handler to respond, after which it is cancelled and the answer is a 503
 ---@field origins? string|string[] other sites whose pages may use the routes
 ---@field time_limit? eddy.Duration|false for a handler to compute without waiting
@@ -34,7 +35,7 @@ local HttpServer = { can_share = true }
 ---@return eddy.PortListener?
 function HttpServer:open()
   self.mount = self:claim() --[[@as eddy.Mount]]
-  self.mount.settings, self.mount.server = self.settings, self
+  self.mount.server = self
   self.site = Site.mount(self.mount, cell.is_main)
   return self.site.listener
 end
@@ -53,7 +54,7 @@ end
 
 ---Such as "http://127.0.0.1:8080".
 ---@return string
-function HttpServer:url() return "http://" .. self:address() end
+function HttpServer:url() return (self.settings.tls and "https://" or "http://") .. self:address() end
 
 ---@param self eddy.HttpServer
 ---@param key any

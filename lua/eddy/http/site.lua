@@ -25,13 +25,14 @@ local REFUSAL = response.head(503, "retry-after: 1\r\nconnection: close\r\nconte
 ---A later mount with the same `what` replaces it.
 ---@class eddy.Mount: eddy.Claim
 ---@field routes eddy.Route[]
----@field settings table any of the limits
+---@field settings table `tls`, and any of the limits
 ---@field paused? boolean it does not keep the process alive; call `Site:review` after a change
 ---@field server? eddy.Server if it is one
 
 ---@class eddy.Site: eddy.ListenerService
 ---@field limits any `struct exchange_limits`
 ---@field connections table<eddy.Connection, boolean>
+---@field tls? eddy.TlsIdentity
 ---@field closing boolean
 ---@field on_loopback boolean
 ---@field listener? eddy.PortListener
@@ -65,13 +66,14 @@ function Site:arrange(mounts)
     for name in pairs(DEFAULTS) do
       if mount.settings[name] then limits[name] = math.max(limits[name] or 0, mount.settings[name]) end
     end
-    service = mount.scheduler and mount.server or self
+    service, self.tls = mount.scheduler and mount.server or self, mount.settings.tls
   end
   self.router, self.mounts, self.service = Router.new(routes, true), mounts, service
   setmetatable(limits, { __index = DEFAULTS })
   self.limits.body_bytes, self.limits.idle_ms = math.min(limits.max_body, 2 ^ 30), limits.idle_timeout
   self.limits.buffered_bytes = math.max(limits.max_buffered, limits.max_body)
-  self.limits.read_ms, service.max_connections, service.refusal = limits.read_timeout, limits.max_connections, REFUSAL
+  self.limits.read_ms, service.max_connections = limits.read_timeout, limits.max_connections
+  service.refusal = not self.tls and REFUSAL or nil
   self:review()
 end
 
@@ -128,7 +130,9 @@ function Site.mount(mount, listens)
   -- An app's have been checked together, but a spec declares them one by one.
   if declarations.immediate then claims.check(mounts) end
   self:arrange(mounts)
-  if listens and not self.listener then self.listener = Listener.open(mount.place, "http", self.service) end
+  if listens and not self.listener then
+    self.listener = Listener.open(mount.place, self.tls and "https" or "http", self.service)
+  end
   sites[key] = self
   return self
 end

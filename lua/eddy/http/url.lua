@@ -1,5 +1,6 @@
 -- The parts of URLs.
 local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
 
 local url = {}
 
@@ -31,28 +32,46 @@ function url.parse_query(text)
   return query
 end
 
----@param address string
----@param query table<string, string|number|boolean>
+---@alias eddy.FormFields table<string, string|number|boolean|(string|number|boolean)[]> a list repeats its name
+
+---The fields as a query or a form's body has them, in the order of their names.
+---@param fields eddy.FormFields
+---@param what string "query" or "form"
 ---@return string
-function url.with_query(address, query)
+function url.encode_fields(fields, what)
   local parts = {}
-  for name, value in pairs(query) do
-    if type(value) == "table" or type(value) == "function" then
-      errors.raise("invalid", "the query's %s must be text, a number or a boolean", errors.show(name))
+  for name, given in pairs(fields) do
+    local pairs_of_name = {}
+    for index, value in ipairs(options.list(given) or { given }) do
+      if type(value) == "table" or type(value) == "function" then
+        local text = "the %s's %s must be text, a number, a boolean or a list of those"
+        errors.raise("invalid", text, what, errors.show(name))
+      end
+      local text = type(value) == "string" and value or require("eddy.json").encode(value)
+      pairs_of_name[index] = url.encode(tostring(name)) .. "=" .. url.encode(text)
     end
-    local text = type(value) == "string" and value or require("eddy.json").encode(value)
-    parts[#parts + 1] = url.encode(tostring(name)) .. "=" .. url.encode(text)
+    parts[#parts + 1] = pairs_of_name[1] and table.concat(pairs_of_name, "&")
   end
-  if #parts == 0 then return address end
   table.sort(parts)
-  address = address:match "^[^#]*"
-  return address .. (address:find("?", 1, true) and "&" or "?") .. table.concat(parts, "&")
+  return table.concat(parts, "&")
 end
 
----Without the password and the query, which may hold secrets.
+---@param address string
+---@param query eddy.FormFields
+---@return string
+function url.with_query(address, query)
+  local text = url.encode_fields(query, "query")
+  if text == "" then return address end
+  address = address:match "^[^#]*"
+  return address .. (address:find("?", 1, true) and "&" or "?") .. text
+end
+
+url.for_log = errors.show_url
+
+---Without the password and the query. It is for this process's own addresses, whose paths are no secret.
 ---@param address string
 ---@return string
-function url.for_log(address) return (address:match("^[^?#]*"):gsub("^(%a+://)[^/]*@", "%1")) end
+function url.without_secrets(address) return (address:match("^[^?#]*"):gsub("^(%a+://)[^/]*@", "%1")) end
 
 ---@param address string
 ---@return string host in lower case; an IPv6 one without its brackets
@@ -66,6 +85,16 @@ end
 function url.port(address)
   local port = url.for_log(address):match("^%a+://([^/]*)"):match ":(%d+)$"
   return tonumber(port) or address:lower():find "^https" and 443 or 80
+end
+
+---Whether a redirect stays with the same server. A move from HTTP to HTTPS on the standard ports does.
+---@param from string
+---@param to string
+---@return boolean
+function url.is_same_server(from, to)
+  if url.host(from) ~= url.host(to) then return false end
+  local move = ("%s%d %s%d"):format(from:match "^%a+", url.port(from), to:match "^%a+", url.port(to)):lower()
+  return move == "http80 https443" or move:find "^(%w+) %1$" ~= nil
 end
 
 ---@param host string

@@ -36,14 +36,21 @@ function WebSocket:let_go()
   self.socket:close()
 end
 
+-- The other codes are reserved, and a peer treats them as a protocol error.
+local is_close_code = options.satisfying("1000 to 1003, 1007 to 1014, or 3000 to 4999", function(code)
+  if not options.count(code) then return false end
+  return code >= 1000 and code <= 1003 or code >= 1007 and code <= 1014 or code >= 3000 and code <= 4999
+end)
+
 ---Messages that have already come can still be received.
----@param code? integer 1000 (the default) to 4999
+---@param code? integer default 1000
 ---@param reason? string at most 123 bytes
 function WebSocket:close(code, reason)
   errors.require_colon(self, WebSocket, "socket:close")
   code, reason = code or NORMAL, options.argument("socket:close: the reason", options.string, reason or "")
-  if not options.count(code) or code < NORMAL or code > 4999 or #reason > MOST_REASON_BYTES then
-    errors.raise("invalid", "socket:close takes a code from 1000 to 4999 and a reason of at most 123 bytes")
+  options.argument("socket:close: the code", is_close_code, code)
+  if #reason > MOST_REASON_BYTES or not bytes.is_utf8(reason) then
+    errors.raise("invalid", "socket:close: the reason must be UTF-8 text of at most 123 bytes")
   end
   if not self.handle then return end
   C.websocket_close(self.handle, code, reason, #reason)

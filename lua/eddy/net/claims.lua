@@ -10,6 +10,7 @@ local claims = {}
 ---@field what string
 ---@field place eddy.Endpoint
 ---@field routes? eddy.Route[] without them, it is not HTTP
+---@field settings { tls?: eddy.TlsIdentity }
 ---@field scheduler? string
 
 ---@type fun(routes: eddy.Route[])
@@ -23,9 +24,13 @@ function claims.check_routes_with(check) check_routes = check end
 function claims.check(sharers)
   local routes = {}
   for index, claim in ipairs(sharers) do
-    if #sharers > 1 and (claim.scheduler or not claim.routes) then
-      local reason = claim.routes and "has a scheduler" or "does not speak HTTP"
-      local place, other = endpoint.format(claim.place), sharers[index % #sharers + 1]
+    local other = sharers[index % #sharers + 1]
+    local own_tls, other_tls = claim.settings.tls, other.settings.tls
+    local reason = not claim.routes and "does not speak HTTP"
+      or claim.scheduler and "has a scheduler"
+      or own_tls and own_tls.name ~= (other_tls and other_tls.name) and "has a different tls option"
+    if #sharers > 1 and reason then
+      local place = endpoint.format(claim.place)
       errors.raise("invalid", "%s %s, so it cannot share %s with %s", claim.what, reason, place, other.what)
     end
     if claim.routes then table.move(claim.routes, 1, #claim.routes, #routes + 1, routes) end

@@ -48,23 +48,62 @@ end
 ---@param addresses ffi.cdata*
 local function free_addresses(_, addresses) C.tcp_free_addresses(addresses) end
 
+---@param state any
+---@return boolean
+local function has_shaken_hands(state) return not state.is_handshaking or state.error ~= 0 end
+
+---@param stream eddy.Stream
+---@param context ffi.cdata*
+---@param place eddy.Endpoint
+---@return eddy.Stream
+local function secure(stream, context, place)
+  local socket = stream.socket
+  C.socket_use_tls(socket.handle, C.tls_session_new(context, place.host))
+  local ok, err = pcall(stream.await, stream, "net.connect", stream.timeout_ms or CONNECT_MS, has_shaken_hands)
+  if ok and not socket.state.is_handshaking then return stream end
+  local reason = socket:explain()
+  socket:destroy()
+  if not ok then error(err) end
+  return errors.raise("io", "cannot connect to %s: %s", endpoint.format(place), reason)
+end
+
+---@class eddy.ConnectOptions
+---@field timeout? eddy.Duration for connecting (default 30 s), and for each read (default: none)
+---@field tls? boolean the server's certificate and name are then verified
+---@field ca_file? string the certificates to trust; default: `SSL_CERT_FILE`, else the system's
+---@field cert_file? string a PEM file with the certificate to present
+---@field key_file? string a PEM file with its key; default: `cert_file`
+
+local CONNECT_SCHEMA = {
+  timeout = options.interval,
+  tls = options.boolean,
+  ca_file = options.name,
+  cert_file = options.name,
+  key_file = options.name,
+}
+
 ---Tries each of the host's addresses in turn.
 ---@param address string|integer "HOST:PORT"; a host left out is 127.0.0.1
----@param given? { timeout?: eddy.Duration } for connecting (default 30 s), and for each read (default: none)
+---@param given? eddy.ConnectOptions
 ---@return eddy.Stream
 function net.connect(address, given)
   local place = options.argument("net.connect: the address", endpoint.check, address)
-  local timeout_ms = options.check("net.connect", given, { timeout = options.interval }).timeout
+  local settings = options.check("net.connect", given, CONNECT_SCHEMA)
+  if not settings.tls and (settings.ca_file or settings.cert_file or settings.key_file) then
+    errors.raise("invalid", "net.connect: ca_file, cert_file and key_file need tls = true")
+  end
+  local context = settings.tls and require("eddy.net.tls").client_context(settings)
   local function look_up(token) C.tcp_look_up(cell.handle, place.host, token) end
   local status, found = wait.notice("net.connect", look_up, free_addresses)
   local addresses = ffi.gc(ffi.cast("struct addrinfo *", found), C.tcp_free_addresses)
   ---@type any, eddy.Stream?, integer?
   local each, stream, code = addresses, nil, status
   while each ~= nil and not stream do
-    stream, code = connect_to(each, place.port, timeout_ms)
+    stream, code = connect_to(each, place.port, settings.timeout)
     each = C.tcp_next_address(each)
   end
   C.tcp_free_addresses(ffi.gc(addresses, nil))
+  if stream and context then return secure(stream, context, place) end
   return stream or errors.raise("io", "cannot connect to %s: %s", endpoint.format(place), endpoint.explain(code or 0))
 end
 
@@ -75,7 +114,9 @@ local TcpServer = {}
 local handlers = Keepalive.new "work"
 
 ---@return eddy.PortListener
-function TcpServer:open() return self.listener or Listener.open(self.settings.listen, "tcp", self) end
+function TcpServer:open()
+  return self.listener or Listener.open(self.settings.listen, self.settings.tls and "tls" or "tcp", self)
+end
 
 function TcpServer:close()
   self.closed = true
@@ -101,6 +142,9 @@ end
 ---@type eddy.Adopt
 function TcpServer:adopt(descriptor, id)
   local stream = Stream.new(descriptor, "service", self.settings.timeout)
+  if self.settings.tls then
+    C.socket_use_tls(stream.socket.handle, require("eddy.net.tls").accept(self.settings.tls))
+  end
   stream.socket.owner = { on_gone = function() Listener.release(id) end }
   self.streams[stream], stream.input_closed = true, self.closed or false
   fiber.set_kind(fiber.spawn(serve, self, stream), self.settings.handler_kind)
@@ -115,6 +159,7 @@ end)
 ---@class eddy.TcpServerOptions
 ---@field listen string|integer "HOST:PORT"; a host left out is 127.0.0.1
 ---@field handler fun(stream: eddy.Stream) runs for each connection, which is closed when it ends
+---@field tls? { cert: string, key?: string } PEM files, which each reload reads again
 ---@field timeout? eddy.Duration for each read
 ---@field max_connections? integer default 65,536
 ---@field scheduler? string|eddy.Scheduler

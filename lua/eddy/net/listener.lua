@@ -138,7 +138,7 @@ end
 ---@param can_share? boolean one on which this process serves HTTP will do
 function Listener.reserve(place, can_share)
   for _, other in pairs(open) do
-    if can_share and other.scheme == "http" and other.key == endpoint.format(place) then return end
+    if can_share and other.scheme:find "^http" and other.key == endpoint.format(place) then return end
   end
   if place.port > 0 then reserved[endpoint.format(place)] = listen(place) end
 end

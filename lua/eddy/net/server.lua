@@ -15,6 +15,7 @@ local SCHEMA = {
   max_connections = options.count,
   scheduler = function(value) return require("eddy.runtime.scheduler").check(value) end,
   time_limit = watchdog.check,
+  tls = function(value) return require("eddy.net.tls").check(value) end,
 }
 
 ---@class eddy.Server: eddy.Declaration, eddy.ListenerService
@@ -48,7 +49,14 @@ end
 
 ---@return eddy.Claim
 function Server:claim()
-  return { what = self.what, place = self.settings.listen, routes = self.settings.routes, scheduler = self.scheduler }
+  local settings = self.settings
+  return {
+    what = self.what,
+    place = settings.listen,
+    routes = settings.routes,
+    settings = settings,
+    scheduler = self.scheduler,
+  }
 end
 
 function Server:validate()

@@ -162,10 +162,15 @@ function Socket:wait(what)
   self.changed:wait(what)
 end
 
+---@return string # why it cannot be used
+function Socket:explain()
+  if self.state.tls_fault ~= nil then return "TLS failed: " .. ffi.string(self.state.tls_fault) end
+  return self.state.error ~= 0 and endpoint.explain(self.state.error) or "the connection is closed"
+end
+
 ---@param what string the call that the user made
 function Socket:raise_closed(what)
-  local reason = self.state.error ~= 0 and endpoint.explain(self.state.error) or "the connection is closed"
-  error(rawset(errors.new("io", what .. ": " .. reason), "socket", tostring(self)))
+  error(rawset(errors.new("io", what .. ": " .. self:explain()), "socket", tostring(self)))
 end
 
 ---Whether the error says only that this socket has closed, which is how a handler that writes for ever ends.

@@ -69,19 +69,25 @@ end
 ---Calls `body` until it returns. Raises the last error, and at once an error that no later attempt could avoid.
 ---@param policy eddy.RetryPolicy
 ---@param body fun(attempt: integer): any
+---@param sleep? fun(milliseconds: number) makes each pause
 ---@return any ... what `body` returns
-function retry.call(policy, body)
+function retry.call(policy, body, sleep)
+  sleep = sleep or wait.sleep
   local err, results = retry.loop(function(attempt)
     local outcome = policy.timeout and pack(xpcall(call_with_timeout, errors.capture, policy.timeout, body, attempt))
       or pack(xpcall(body, errors.capture, attempt))
     return not outcome[1] and errors.capture(outcome[2]), outcome
   end, function(err, failures)
     if err.permanent or not retry.has_attempts_left(policy, failures) or not fiber.can_wait() then return false end
-    wait.sleep(retry.pause_ms(policy, failures), "a retry")
+    sleep(retry.pause_ms(policy, failures))
   end)
   if err then error(err) end
   return unpack(results, 2, results.n)
 end
+
+-- A durable rule's instance records each pause as an `eddy.sleep`, so that a recovery does not make it again.
+local recorded_waits = { sleep = wait.sleep }
+require("eddy.runtime.recorded").wrap(recorded_waits, "eddy.", { "sleep" })
 
 ---`eddy.retry`
 ---@param given { attempts?: integer, backoff?: eddy.Duration, timeout?: eddy.Duration }
@@ -91,7 +97,7 @@ function retry.for_user(given, body)
   local policy = options.check("eddy.retry", given, retry.SCHEMA)
   options.argument("eddy.retry: the second argument", options.callable, body)
   fiber.require_handler "eddy.retry"
-  return retry.call(policy, body)
+  return retry.call(policy, body, recorded_waits.sleep)
 end
 
 return retry
