@@ -41,7 +41,7 @@ describe("the host", function()
         for megabytes in {60..330..9}; do
           (ulimit -c 0 -v $((megabytes * 1024)); exec eddy run app.lua --threads 2 <events 2>log)
           status=$?
-          [ $status = 0 ] || { [ $status = 1 ] && grep -q 'ulimit -v' log; } && echo $status || echo "$status $(cat log)"
+          [ $status = 0 ] || { [ $status = 1 ] && grep -q 'ulimit -v' log; } && echo $status || echo "$status $(<log)"
         done | sort -u]],
       }
     )

@@ -110,7 +110,8 @@ describe("the HTTP client", function()
     local lines = against_node [[
       for _, case in ipairs { "PUT 303", "PATCH 303", "DELETE 303", "POST 302", "PUT 301", "POST 307", "PATCH 308" } do
         local method, status = case:match "(%u+) (%d+)"
-        local got = http.request({ method = method, url = url .. "/moved?to=/b&status=" .. status, body = { 1 } }):json()
+        local moved = url .. "/moved?to=/b&status=" .. status
+        local got = http.request({ method = method, url = moved, body = { 1 } }):json()
         print(got.method, got.body, got.headers["content-type"])
       end
       fails(http.get, url .. "/circle")
@@ -136,7 +137,8 @@ describe("the HTTP client", function()
         print(got["x-api-key"], got.authorization, got.accept)
       end
       given.cert_file, given.key_file = "client.pem", "client.key"
-      print(http.get(secure .. "/moved?to=/who", given).body, http.get(url .. "/moved?to=" .. secure .. "/who", given).body)
+      local elsewhere = url .. "/moved?to=" .. secure .. "/who"
+      print(http.get(secure .. "/moved?to=/who", given).body, http.get(elsewhere, given).body)
       given.cert_file = "server.pem"
       print(select(2, pcall(http.get, secure, given)).kind)
     ]],

@@ -24,7 +24,8 @@ describe("an HTTP server", function()
   it("needs exactly one Host, unless the request is HTTP/1.0", function()
     local lines = served.node(
       APP,
-      [[for (const rest of ['1\r\n', '1\r\nHost: a\r\nhost: b\r\n', '0\r\nHost: a\r\nHost: a\r\n', '0\r\n', '1\r\nHOST: a\r\n'])
+      [[const twice = 'Host: a\r\nhost: a\r\n';
+      for (const rest of ['1\r\n', `1\r\n${twice}`, `0\r\n${twice}`, '0\r\n', '1\r\nHOST: a\r\n'])
         say(statuses(await exchange(`GET /text HTTP/1.${rest}\r\n`)));]]
     )
     assert.same({ "400", "400", "400", "200", "200" }, lines)

@@ -105,7 +105,8 @@ describe("an HTTP server", function()
       app(),
       [[
       const socket = await connect();
-      socket.write('GET / HTTP/1.1\r\nHost: localhost\r\n\r\nGET /wait HTTP/1.1\r\nHost: localhost\r\n\r\nHEAD /big HTTP/1.1\r\nHost: localhost\r\n\r\n');
+      socket.write('GET / HTTP/1.1\r\nHost: localhost\r\n\r\nGET /wait HTTP/1.1\r\nHost: localhost\r\n\r\n' +
+        'HEAD /big HTTP/1.1\r\nHost: localhost\r\n\r\n');
       await until(() => socket.text.endsWith('1\n'));
       const chunked = 'POST /size HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n' +
         '3\r\nabc\r\n2\r\nde\r\n0\r\nX: y\r\n\r\n';
@@ -173,7 +174,8 @@ describe("an HTTP server", function()
         'POST /echo/a%20b?q=1 HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n',
         'OPTIONS /chat HTTP/1.1\r\nHost: localhost\r\nOrigin: http://a\r\nAccess-Control-Request-Method: POST\r\n\r\n',
         'GET /chat?after=ab-1 HTTP/1.0\r\nOrigin: http://a\r\nAccept: text/event-stream\r\n\r\n',
-        'GET /chat HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n' +
+        'GET /chat HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: websocket\r\n' +
+          'Sec-WebSocket-Version: 13\r\n' +
           `Sec-WebSocket-Key: ${'a'.repeat(24)}\r\n\r\n${'\x81\x82\0\0\0\0{}\x89\x80\0\0\0\0'.repeat(5)}`,
       ];
       let seed = 1;
@@ -254,7 +256,8 @@ describe("an HTTP server", function()
     local lines, result = served.node(
       app(),
       [[
-      const parts = ['', 'GET / HT', 'POST /size HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nabc', 'GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n',
+      const parts = ['', 'GET / HT', 'POST /size HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nabc',
+        'GET /big HTTP/1.1\r\nHost: localhost\r\n\r\n',
         'GET /stream HTTP/1.1\r\nHost: localhost\r\n\r\n'];
       await text('/memory');
       const before = descriptors();

@@ -42,7 +42,9 @@ describe("an HTTPS server", function()
       const [echo, feed] = [await open('socket'), await open('feed')];
       echo.send('x'.repeat(100000));
       say((await once(echo, 'message'))[0].length);
-      const [[frame] ] = await Promise.all([once(feed, 'message'), fetch(`${process.env.url}/price`, { method: 'POST' })]);
+      const published = fetch(`${process.env.url}/price`, { method: 'POST' });
+      const [frame] = await once(feed, 'message');
+      await published;
       say(JSON.parse(frame).args[0]);
       echo.close(); feed.close();]],
       { before = BEFORE }
