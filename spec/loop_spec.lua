@@ -9,6 +9,14 @@ local function results(options, given)
   return result.lines
 end
 
+-- As `results`, where the first attempt fails and is all that the log shows.
+local function retried_results(options, given)
+  local result = loop(options, given)
+  assert.equal(0, result.status)
+  assert.matches("^%S+ warn [^\n]*line 1 of standard input failed attempt 1, [^\n]*\n    at [^\n]*\n$", result.stderr)
+  return result.lines
+end
+
 local function failures(options, input)
   local result = loop("failed = 'failed', " .. options, { input = input, keep = { "failed" } })
   assert.equal(0, result.status)
@@ -202,7 +210,7 @@ describe("a loop", function()
   )
 
   it("gives each attempt what map made, with its methods, functions, cycles and futures", function()
-    local lines = results(
+    local lines = retried_results(
       [[attempts = 2, map = function(e)
           e.self, e.later, e.double = e, eddy.task(function() return 10 end), function(n) return 2 * n end
           return setmetatable(e, { __index = { bump = function(self) self.n = self.n + 1 end } })
@@ -242,7 +250,7 @@ describe("a loop", function()
       function(e) e.n = 9; return "first" end,
       function(e) assert(eddy.event().attempt == 2); return e.n end,
       function(e, success) success(e.n + 1) end }]]
-    assert.same({ '"first"', "1", "2" }, results(options, { input = '{"n":1}' }))
+    assert.same({ '"first"', "1", "2" }, retried_results(options, { input = '{"n":1}' }))
   end)
 
   it("calls back once an event, and survives the callbacks' errors", function()

@@ -13,7 +13,7 @@ local APP = [[
   local function send(text)
     for is, t in text:gmatch "(%%a)@(%%d+)" do loop:push { is = is, k = 1, t = tonumber(t) } end
     while loop.state ~= "started" or loop.pushed.count > 0 or loop.open > 0 do eddy.sleep(1) end
-    while loop.rules and loop.rules.bytes_under_way > 0 do eddy.sleep(1) end
+    while loop.operator and loop.operator.bytes_under_way > 0 do eddy.sleep(1) end
   end
   eddy.main(function() %s end)]]
 
@@ -130,7 +130,7 @@ describe("many reloads", function()
             return collectgarbage "count"
           end
           local kilobytes = after(40)
-          print(after(200) - kilobytes < 150, #loop.rules.timelines < 4)
+          print(after(200) - kilobytes < 150, #loop.operator.timelines < 4)
         end)]]
       local result = run.app(source, { flags = "--clock virtual --threads 1 -- " .. scheduler })
       assert.same({ "true\ttrue" }, result.lines)

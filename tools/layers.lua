@@ -37,7 +37,7 @@ local function read(path) return assert(io.open(root .. "/" .. path)):read "*a" 
 ---@return integer? rank
 local function locate(layers, path)
   local folder = path:match "^[^/.]+"
-  return path:match "^connectors/[^/]+" or folder, (layers:find("%f[%w]" .. folder .. "%f[%W]"))
+  return path:match "^(connectors/[^/]+)/" or folder, (layers:find("%f[%w]" .. folder .. "%f[%W]"))
 end
 
 ---@param layers string
@@ -49,7 +49,7 @@ local function check_direction(layers, prefix, from, to)
   local to_unit, to_rank = locate(layers, to)
   if not from_rank or not to_rank then
     report("%s%s is in no layer", prefix, from_rank and to_unit or from_unit)
-  elseif from_unit ~= to_unit and to_rank >= from_rank then
+  elseif from_unit ~= to_unit and from_unit ~= to_unit:match "^[^/]+" and to_rank >= from_rank then
     report("%s%s depends on %s, which is not below it", prefix, from, to)
   end
 end

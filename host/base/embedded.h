@@ -2,6 +2,9 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
+
+#include "base/embedded_ffi.h"
 
 struct embedded_file {
   const char *name;

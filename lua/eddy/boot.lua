@@ -35,6 +35,7 @@ fiber.report_crashes_to(function(err)
   lifecycle.shut_down(true)
 end)
 
+if not cell.is_service then require "eddy.connectors" end
 if not cell.is_service then require("eddy.cli.commands." .. invocation.command)() end
 
 ---@return boolean more whether to run again without sleeping

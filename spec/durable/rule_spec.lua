@@ -314,9 +314,9 @@ describe("a durable rule", function()
       eddy.main(function()
         for t, is in ipairs { "a", "a", "c", "b", "c", "c", "b" } do loop:push { is = is, k = 2 - t % 2, t = t } end
         repeat eddy.sleep(20) until io.open "calling"
-        local keeper = loop.rules.timelines[1].keeper
+        local keeper = loop.operator.timelines[1].keeper
         keeper:drop { 0, 1 }
-        print(loop.rules.timelines[1].watches[1].census[0])
+        print(loop.operator.timelines[1].watches[1].census[0])
         keeper:take_up { 0, 1 }
       end)]]
     local told =
@@ -334,7 +334,7 @@ describe("a durable rule", function()
           answer, success = eddy.future()
           loop:push { is = "a", k = 1, t = 1 }
           repeat eddy.sleep(1) until is_calling
-          local timeline = loop.rules.timelines[1]
+          local timeline = loop.operator.timelines[1]
           local function forget() timeline.engine.ledger:forget { 0 } end
           success(); FORGETTING
           eddy.sleep(1)

@@ -27,6 +27,8 @@ local function fetches(script_ms, concurrency)
         clock.alarm(0, function() feed:confirm(1) end)
       end,
       close = function() end,
+      id = function() return 1 end,
+      text = function() return "{}" end,
     }
   end
   local loop = eddy.loop("jobs", {

@@ -2,14 +2,11 @@
 local Deque = require "eddy.base.deque"
 local Inbox = require "eddy.cluster.inbox"
 local JetStream = require "eddy.connectors.nats.jetstream"
-local Job = require "eddy.loop.job"
-local attempt = require "eddy.loop.attempt"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
 local duration = require "eddy.base.duration"
-local fiber = require "eddy.runtime.fiber"
 local json = require "eddy.json"
 local leased = require "eddy.stream.lease"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -61,7 +58,7 @@ Origin.nack = Origin.ack
 ---@field private is_serving boolean
 ---@field private is_done boolean nothing is left for any process, so it lets this one end
 ---@field private is_closed boolean
-local Feed = { tier = assignment.TIERS.LOOPS }
+local Feed = { tier = assignment.TIERS.LOOPS, of_loop = {} }
 Feed.__index = Feed
 
 ---@param numbers integer[]
@@ -70,18 +67,6 @@ function Feed:take_up(numbers)
     local inbox = Inbox.open(self, number)
     self.inboxes[number], inbox.is_open = inbox, not self.is_closed
     inbox:refill()
-  end
-end
-
----Their results would be dropped, and the next owner runs their keys.
-local function cancel_revoked_scripts()
-  for _, waiter in ipairs(fiber.waiting()) do
-    local job = waiter.owner
-    -- One that waits for the loop's rules sees the loss for itself.
-    local is_in_script = waiter.context or waiter.waiting == "a retry"
-    if getmetatable(job) == Job and job.fiber == waiter and is_in_script and job:is_revoked() then
-      attempt.cancel(job, lifecycle.ending_error("cancelled", "its key has moved to another process"))
-    end
   end
 end
 
@@ -104,7 +89,7 @@ function Feed:drop(numbers)
     self.inboxes[inbox.number] = nil
     inbox:revoke()
   end
-  cancel_revoked_scripts()
+  self.intake.cancel_revoked()
   if overdue > 0 then
     local text = "%s: a handover cut events short after %s, and the next owner runs them again"
     require("eddy.runtime.log").warn(
@@ -202,9 +187,9 @@ end
 
 ---@return eddy.PollStatus, any, eddy.Origin?, any
 function Feed:poll()
-  local loop, turns = self.loop, self.turns
+  local turns = self.turns
   self:serve(not self.is_done)
-  if loop.open - loop.running > WAITING_A_SCRIPT * loop.concurrency then return contract.LOADING end
+  if self.intake.count_waiting() > WAITING_A_SCRIPT * self.intake.concurrency then return contract.LOADING end
   while turns.count > 0 do
     local inbox = turns:pop()
     local ticket = inbox.is_open and not inbox:is_revoked() and inbox.unread:pop()
@@ -252,6 +237,7 @@ function Feed.source(name, is_input_over)
     }, Feed)
     assignment.manage(self)
     self:patrol_soon()
+    Feed.of_loop[name] = self
     return self
   end
   return contract.source { name = "cluster", recipe = { "cluster", name }, durable = true, live = true, open = open }

@@ -31,7 +31,10 @@ local function launch()
 end
 
 ---Each cell calls this before it loads the app.
-function cluster.use() require("eddy.connectors.nats.server").set_default(settings.url) end
+function cluster.use()
+  require("eddy.connectors.nats.server").set_default(settings.url)
+  require("eddy.loop").place_with(require "eddy.cluster.loops")
+end
 
 ---Each cell calls this once the app has made its own declarations.
 function cluster.declare()

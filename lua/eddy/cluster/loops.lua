@@ -1,7 +1,6 @@
 -- Under `--cluster`, a loop with a key or a rule becomes two:
 --
 --   from ──> its intake: map, key ──> the partition's inbox ──> the loop, in its owner ──> to
-local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
@@ -49,17 +48,15 @@ end
 ---@return fun(event: any): table line
 local function addresser(key_of)
   return function(event)
-    local job = fiber.current.owner
-    local origin = job.origin
-    local source, id = contract.locate(origin, job.ticket)
+    local batch, index = fiber.current.context:event()
     return {
       outbox.TAG,
       store.partition_of(key_of(event)),
-      readable[source],
-      id or false,
-      origin.series or false,
-      origin.unit or false,
-      origin.defaults and origin.defaults.failed or false,
+      readable[batch.source],
+      batch:id(index),
+      batch.series or false,
+      batch.unit or false,
+      batch.input.defaults and batch.input.defaults.failed or false,
       event == nil and json.null or event,
     }
   end
@@ -88,6 +85,8 @@ function loops.declare(name, options, declare)
     from = options.from,
     reads_for = name,
     map = options.map,
+    where = options.where,
+    fields = options.fields,
     -- One that fails is then tried again in place, and not after later ones.
     key = key_of,
     script = { addresser(key_of) },
@@ -100,7 +99,8 @@ function loops.declare(name, options, declare)
     attempts = options.attempts,
     autostart = options.autostart,
   })
-  options.intake, options.map, options.autostart = intake, nil, nil
+  options.intake, options.map, options.autostart, options.where, options.fields = intake, nil, nil, nil, nil
+  options.new_operator = function(port) return require("eddy.cluster.stations").new(port) end
   options.from = require("eddy.cluster.feed").source(name, function() return is_input_over(name) end)
   return declare(name, options)
 end
@@ -110,7 +110,7 @@ end
 ---@param live eddy.Loop one that is partitioned
 function loops.check_reload(fresh, live)
   local before, after = divisions[live.plan.options], divisions[fresh.plan.options] or "in no partition"
-  if before == after then return end
+  if not before or before == after then return end
   local text = "%s keeps its events %s, and its new keys would have them %s; in a cluster that takes a restart"
   errors.raise("invalid", text, live.what, before, after)
 end

@@ -19,8 +19,8 @@ local ROUND_MS = 50
 ---@field is_held fun(): boolean
 ---@field is_silent fun(): boolean
 
----@class eddy.Stations: eddy.LoopRules, eddy.ClusterHolder
----@field private loop eddy.Loop
+---@class eddy.Stations: eddy.LoopOperator, eddy.ClusterHolder
+---@field private loop eddy.OperatorPort
 ---@field private rules eddy.Rule[]
 ---@field private attached eddy.Rule[] since it was last opened
 ---@field private by_partition table<integer, eddy.RuleStation>
@@ -29,7 +29,7 @@ local ROUND_MS = 50
 local Stations = {}
 Stations.__index = Stations
 
----@param loop eddy.Loop
+---@param loop eddy.OperatorPort
 ---@return eddy.Stations
 function Stations.new(loop)
   local self = { space = "the rules of " .. loop.what, loop = loop, changed = wait.signal() }
@@ -72,7 +72,7 @@ end
 function Stations:take_up(numbers)
   for _, number in ipairs(numbers) do
     local function is_silent()
-      local feed = self.loop.inlet.feed --[[@as eddy.PartitionFeed|false]]
+      local feed = require("eddy.cluster.feed").of_loop[self.loop.name]
       return feed and feed:is_silent(number)
     end
     local function is_held() return ownership.holds(number) end
@@ -101,19 +101,17 @@ function Stations:drop(numbers)
   end)
 end
 
----@param job eddy.Job
-function Stations:take(job)
-  local number = job.origin.partition --[[@as integer]]
-  while not self.by_partition[number] and not job:is_revoked() do
+---@param slice eddy.Slice
+function Stations:take(slice)
+  local input = slice.batch.input
+  local number = input.partition --[[@as integer]]
+  while not self.by_partition[number] and not input.is_revoked do
     pcall(self.changed.wait, self.changed, "a rule", ROUND_MS)
-    if lifecycle.reached.release then
-      job.err = lifecycle.cancellation()
-      return
-    end
+    if lifecycle.reached.release then return slice:fail(slice.first, lifecycle.cancellation()) end
   end
-  if job:is_revoked() then return end
+  if input.is_revoked then return end
   self.stirred[self.by_partition[number]] = true
-  self.by_partition[number]:take(job)
+  self.by_partition[number]:take(slice)
 end
 
 function Stations:on_idle()

@@ -17,8 +17,8 @@ local function measure_loops()
   end
   for name in pairs(seen_loops) do
     local loop = declarations.find("loop", name)
-    series("loop_started", name)[0] = loop and loop.state == "started" and 1 or 0
-    series("loop_in_progress", name)[0] = loop and loop.pushed.count + loop.open + loop.unacknowledged or 0
+    series("loop_started", name)[0] = loop and loop:is_started() and 1 or 0
+    series("loop_in_progress", name)[0] = loop and loop:count_in_progress() or 0
   end
 end
 

@@ -1,30 +1,31 @@
 -- What `eddy trace` shows of a loop.
+local hooks = require "eddy.loop.hooks"
 
 ---@param tracer eddy.Tracer
----@param loop eddy.Loop
-return function(tracer, loop)
-  local meter, places = loop.meter, tracer.state
-  meter.next_timed = 0
-  tracer:wrap(meter, "begin", function(begin)
-    return function(_, job)
-      local began_ms = begin(meter, job)
-      meter.next_timed, places[job] = 0, tracer:admits() and loop.name .. ": " .. job:place() or nil
-      if places[job] and not job.broken then tracer:record(places[job], "event", job.event) end
-      return began_ms
-    end
+---@param traced eddy.Loop
+return function(tracer, traced)
+  ---The places of the events in progress that are shown, by batch and index.
+  ---@type table<eddy.Batch, table<integer, string>>
+  local places = setmetatable({}, { __mode = "k" })
+
+  tracer:listen(hooks.taking, function(loop, batch, index)
+    if loop ~= traced or batch.events[index].is_skipped or not tracer:admits() then return end
+    places[batch] = places[batch] or {}
+    places[batch][index] = loop.name .. ": " .. batch:place(index)
+    if not batch.events[index].is_broken then tracer:record(places[batch][index], "event", batch:build(index)) end
   end)
-  tracer:wrap(meter, "finish", function(finish)
-    return function(_, job)
-      local place = places[job]
-      places[job] = nil
-      if place and job.err then
-        tracer:record(place, job.delay_ms and "deferred" or "failed", job.err)
-      elseif place and job.results then
-        tracer:record_text(place, "done", (job.results:tostring():sub(1, -2):gsub("\n", ", ")))
-      elseif place then
-        tracer:record(place, "done", unpack { job.value })
-      end
-      return finish(meter, job)
+
+  tracer:listen(hooks.finished, function(_, slice)
+    local place = places[slice.batch] and places[slice.batch][slice.first]
+    if not place then return end
+    places[slice.batch][slice.first] = nil
+    if slice.errors then
+      tracer:record(place, slice.delay_ms and "deferred" or "failed", slice:error_of(slice.first))
+    elseif slice.lines then
+      local lines = slice.plan:without_routes(slice.lines:tostring())
+      tracer:record_text(place, "done", (lines:sub(1, -2):gsub("\n", ", ")))
+    else
+      tracer:record(place, "done")
     end
   end)
 end

@@ -2,22 +2,22 @@
 --
 -- An attempt is also the context that `eddy.event` and `eddy.emit` find, and what `success` and `failure` are bound to.
 -- It is reused only if nothing can have kept it, so a late call never touches another event.
+local Job = require "eddy.loop.job"
 local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
-local streak = require "eddy.loop.streak"
 local watchdog = require "eddy.runtime.watchdog"
 
 local capture = errors.capture
-
-local BOUND_AT_ONCE = 64
 local AWAITS_SUCCESS = "the script"
 
 ---@class eddy.Attempt: eddy.Context
 ---@field job eddy.Job|false
 ---@field open boolean it has not settled
+---@field notes table|false see `attempt_table`
 ---@field success? fun(value: any)
 ---@field failure? fun(err: any)
 local Attempt = {}
@@ -27,7 +27,7 @@ local attempt = {}
 
 ---@return eddy.Attempt
 function Attempt:share()
-  self.job.shared, self.job.attempt_state = true, false
+  self.job.is_shared, self.job.context = true, false
   return self
 end
 
@@ -35,13 +35,39 @@ end
 function Attempt:describe() return self.job:describe() end
 
 ---@return boolean
-function Attempt:is_durable() return self.job.origin.durable or false end
+function Attempt:is_durable() return contract.is_durable(self.job.batch.input) end
+
+---@return eddy.Batch? batch nil once the attempt has settled
+---@return integer? index
+function Attempt:event()
+  if self.open then return self.job.batch, self.job.index end
+end
+
+---What tells the event from all others, also when it is delivered again.
+---@return string? input nil if that does not acknowledge, or the attempt has settled
+---@return string? series
+---@return number? position
+function Attempt:identity()
+  local batch, index = self:event()
+  if batch and batch.input.settles then return batch.input.name, batch.series, batch.events[index].position end
+end
+
+---A table for other folders to keep their notes on this attempt in. Its tasks and timers share it.
+---@return { loop: string, script: integer, [any]: any } # `script` is the place in the loop's list, or 0 for `map`
+function Attempt:attempt_table()
+  self.notes = self.notes or { loop = self.job.plan.name, script = self.job.script.place or 0 }
+  return self.notes
+end
+
+---Keeps the event from being settled after its script has ended.
+---@return fun(err?: eddy.Error)? release call it once; an error fails the event. Nil if the attempt has settled
+function Attempt:hold() return self.open and self.job:hold() or nil end
 
 ---@param self eddy.Attempt
 ---@param what string
 ---@param detail? eddy.Error
 local function report_late(self, what, detail)
-  local subject = self.job and self.job.loop.what .. ": " .. self.job:place() or "an event"
+  local subject = self.job and self.job.plan.what .. ": " .. self.job:place() or "an event"
   local err = detail or errors.new("late", what .. " was ignored")
   require("eddy.runtime.report").error(subject .. " had already settled", err, "warn")
 end
@@ -55,11 +81,11 @@ end
 ---Completes the job now if nothing can change its outcome, though its script has not ended.
 ---@param job eddy.Job
 local function complete_early(job)
-  if job.completed or not job.is_last_script or job.failure and job:may_retry(job.failure) then return end
+  if job.is_complete or not job.is_last_script or job.failure and job:may_retry(job.failure) then return end
   job.err = job.err or job.failure
   job:keep_info()
   job:complete()
-  job.loop:wake()
+  job.runner:wake()
 end
 
 ---@param self eddy.Attempt
@@ -74,8 +100,8 @@ local function settle(self, err)
       err.where, err.traceback = job.script.where, job.script.where
     end
   end
-  if not job.suspended then return end
-  if job.plan.has_callbacks then job.ended_at = clock.now() end
+  if not job.is_suspended then return end
+  job.ended_at = clock.now()
   complete_early(job)
   if job.fiber.waiting == AWAITS_SUCCESS then fiber.wake(job.fiber) end
 end
@@ -97,167 +123,143 @@ local function fail(self, err)
   settle(self, capture(err))
 end
 
----Takes the results of a script that ran on another cell.
----@param lines ffi.cdata*
----@param size integer
----@param count integer
-function Attempt:add_lines(lines, size, count)
+---Takes the outcome of a script that has run on another cell.
+---@param outcome eddy.Slice
+function Attempt:settle_as(outcome)
   if not self.open then return end
-  self.job:emitted_lines():putcdata(lines, size)
-  self.job.emitted_count = count
-end
-
----And then its outcome.
----@param has_ended boolean
----@param err? eddy.Error
----@param value? any
-function Attempt:settle_as(has_ended, err, value)
-  if not self.open then return end
-  local job = self.job --[[@as eddy.Job]]
-  -- Completing early costs more, and is needless when the job's fiber is about to.
-  job.suspended = not has_ended
+  local job, err = self.job, outcome:error_of(outcome.first)
+  ---@cast job eddy.Job
   if err then return settle(self, err) end
-  if value ~= nil then job.value = value end
+  if outcome.lines then
+    job:emitted_lines():put(outcome.lines)
+    job.emitted_count = outcome.result_count
+  end
+  if outcome.value ~= nil then job.value = outcome.value end
   succeed(self, nil)
 end
 
----@type eddy.Attempt[], integer
-local bound, bound_count = {}, 0
-
--- LuaJIT cannot compile the making of a closure, so they are made in bulk, off the path that every event takes.
-local function bind_more()
-  for index = 1, BOUND_AT_ONCE do
-    local self = setmetatable({ job = false, open = false, success = false, failure = false }, Attempt)
-    self.success = function(value) return succeed(self, value) end
-    self.failure = function(err) return fail(self, err) end
-    bound[index] = self
-  end
-  bound_count = BOUND_AT_ONCE
-end
-
----@param job eddy.Job
----@param settles_itself boolean
----@return eddy.Attempt
-local function take(job, settles_itself)
-  if not settles_itself then
-    job.attempt_state = job.attempt_state or setmetatable({ job = job, open = false }, Attempt)
-    return job.attempt_state --[[@as eddy.Attempt]]
-  end
-  if bound_count == 0 then bind_more() end
-  local self = bound[bound_count]
-  bound[bound_count], bound_count, self.job = nil, bound_count - 1, job
+local take_bound = require "eddy.base.closure_stock"(function()
+  local self = setmetatable({ job = false, open = false, notes = false, success = false, failure = false }, Attempt)
+  self.success = function(value) return succeed(self, value) end
+  self.failure = function(err) return fail(self, err) end
   return self
-end
+end)
 
----@param settled eddy.Attempt
----@return eddy.Attempt # for the event that its job moves on to
-local function renew(settled)
-  local job = settled.job --[[@as eddy.Job]]
-  local self = take(job, true)
-  settled.job, self.open, job.fiber.context = false, true, self
-  return self
-end
-
+---Raises the error in the job's script, or in its pause before a retry.
 ---@param job eddy.Job
 ---@param err eddy.Error
-local function cancel(job, err)
-  local runner = job.fiber --[[@as eddy.Fiber]]
-  fiber.cancel(runner, err)
-  local current = runner.context --[[@as eddy.Attempt]]
-  if current and current.open then settle(current, runner.cancelled) end
+function attempt.cancel(job, err)
+  fiber.cancel(job.fiber, err)
+  local current = job.fiber.context --[[@as eddy.Attempt]]
+  if current and current.open then settle(current, job.fiber.cancelled) end
 end
 
-attempt.cancel = cancel
+---@param job eddy.Job
+---@param script eddy.Script
+---@return number|false
+local function timeout_of(job, script)
+  if script.timeout ~= nil then return script.timeout end
+  return job:setting "timeout" or false
+end
 
 ---@param job eddy.Job
 local function time_out(job)
   job.alarm = false
-  cancel(job, errors.bare("timeout", "the script timed out after " .. duration.format(job:setting "timeout")))
+  attempt.cancel(
+    job,
+    errors.bare("timeout", "the script timed out after " .. duration.format(timeout_of(job, job.script)))
+  )
 end
 
----The timer, and all else that a script which never waits does not need, starts here.
----@param runner eddy.Fiber
-local function on_suspend(runner)
-  local job = runner.owner
-  local current = runner.context --[[@as eddy.Attempt]]
-  job.suspended = true
-  if job.deadline then job.alarm = clock.alarm_at(job.deadline, time_out, job) end
-  if not current.open then complete_early(job) end
-  job.loop.pump.hand_over(runner)
+---The timer, and all else that an event which never waits does not need, starts here.
+---@param waiter eddy.Fiber
+function attempt.on_wait(waiter)
+  local job = waiter.owner --[[@as eddy.Job]]
+  local current = waiter.context --[[@as eddy.Attempt|false]]
+  job:isolate()
+  if job.key and not job.holds_key then job.runner.keys:claim(job) end
+  job.is_suspended = current ~= false
+  if current and job.deadline then job.alarm = clock.timeout(job.deadline - clock.uptime(), time_out, job) end
+  if current and not current.open then complete_early(job) end
+  job.runner:hand_over(waiter)
 end
 
----@param runner eddy.Fiber
-local function await_success(runner)
+---@param current eddy.Fiber
+local function await_success(current)
   fiber.prepare(AWAITS_SUCCESS)
-  fiber.suspend(runner)
+  fiber.suspend(current)
+end
+
+---For an attempt that has waited, raised, or started a task or a timer.
+---@param self eddy.Attempt
+---@param job eddy.Job
+local function clean_up(self, job)
+  if job.alarm then clock.clear(job.alarm) end
+  if job.is_shared then self.job = job:snapshot() end
+  job.alarm, job.is_shared = false, false
+  fiber.reset(job.fiber)
 end
 
 ---Calls the script on the job's fiber, and returns once it has both settled and ended.
 ---@param job eddy.Job
 ---@param script eddy.Script
 ---@param event any
----@param has_no_result? boolean what it returns is handed back rather than written
 ---@return eddy.Error|false err
 ---@return any returned
-function attempt.run(job, script, event, has_no_result)
-  local runner = job.fiber --[[@as eddy.Fiber]]
-  local timeout = not script.times_itself and job:setting "timeout"
-  local self = take(job, script.settles_itself)
-  self.open, job.script, job.suspended, job.failure = true, script, false, false
-  job.deadline = timeout and clock.steady() + timeout or false
-  runner.context, runner.on_suspend = self, on_suspend
-  watchdog.begin(job.plan.kind)
-
+function attempt.run(job, script, event)
+  local current, timeout = job.fiber, timeout_of(job, script)
+  local self = script.settles_itself and take_bound() or job.context
+  if not self then
+    self = setmetatable({ job = job, open = false, notes = false }, Attempt)
+    job.context = self
+  end
+  self.job, self.open, self.notes, job.script, job.failure = job, true, false, script, false
+  job.deadline = timeout and clock.uptime() + timeout
+  fiber.set_context(current, self)
+  fiber.on_next_wait(current, attempt.on_wait)
+  watchdog.begin(script.kind)
   local ok, value
   if script.settles_itself then
     ok, value = xpcall(script.call, capture, event, self.success, self.failure)
-    if ok and job.plan.suits_streaks and streak.may_begin(job) then
-      ok, value, self = streak.of_calls(job, script.call, self, renew)
-    end
     if ok and self.open then
-      ok, value = pcall(await_success, runner)
+      ok, value = pcall(await_success, current)
     end
   else
     ok, value = xpcall(script.call, capture, event)
-    if ok and job.plan.suits_streaks and streak.may_begin(job) then
-      ok, value = streak.of_returns(job, script.call, value)
-    end
   end
-  job.suspended = false
-  if self.open and runner.cancelled then
-    settle(self, capture(runner.cancelled))
+  job.is_suspended = false
+  if self.open and current.cancelled then
+    settle(self, capture(current.cancelled))
   elseif self.open and not ok then
     settle(self, capture(value))
-  elseif self.open and has_no_result then
+  elseif self.open and script.is_map then
     self.open = false
   elseif self.open then
     succeed(self, value)
   elseif not ok and value ~= job.failure and not lifecycle.caused(capture(value)) then
     report_late(self, "", capture(value))
   end
-
-  if job.alarm then clock.clear(job.alarm) end
-  if job.shared then
-    self.job, job.shared = job:keepsake(), false
-  elseif script.settles_itself then
-    self.job = false
-  end
-  job.alarm, runner.context, runner.cancelled, runner.on_suspend = false, false, false, job.loop.pump.hand_over
+  if script.settles_itself then self.job = false end
+  if job.is_isolated or job.is_shared or current.cancelled then clean_up(self, job) end
+  fiber.set_context(current, false)
   return job.failure, value
 end
 
-lifecycle.on("unstick", function()
+---Fails this cell's scripts that wait, once nothing can happen any more.
+---@return boolean any
+function attempt.fail_stuck()
   local any = false
-  for _, waiter in ipairs(fiber.waiting()) do
-    local current = waiter.context --[[@as eddy.Attempt]]
-    if getmetatable(current) == Attempt and current.job and current.job.fiber == waiter then
-      local forgot = waiter.waiting == AWAITS_SUCCESS
-        and "the script declares `success` but called neither it nor `failure`"
-      cancel(current.job, errors.bare("deadlock", forgot or lifecycle.explain_deadlock(waiter)))
+  for _, job in ipairs(Job.waiting()) do
+    local forgot = job.fiber.waiting == AWAITS_SUCCESS
+      and "the script declares `success` but called neither it nor `failure`"
+    if job.fiber.context then
+      attempt.cancel(job, errors.bare("deadlock", forgot or lifecycle.explain_deadlock(job.fiber)))
       any = true
     end
   end
   return any
-end)
+end
+
+lifecycle.on("unstick", attempt.fail_stuck)
 
 return attempt

@@ -1,65 +1,62 @@
 -- `eddy.loop`: the declaration, and what users and reloads do with it. Loops live on the main cell.
 --
---   inlet ──> pump ──> work, by the plan ──> job ──> outlets
-local Deque = require "eddy.base.deque"
+--   inlet ──> intake ──> runner, dealer or operator ──slices──> sequencer ──> delivery ──> sinks, and back to the input
+local Delivery = require "eddy.loop.delivery"
 local Inlet = require "eddy.loop.inlet"
-local Keys = require "eddy.loop.keys"
+local Job = require "eddy.loop.job"
+local Keepalive = require "eddy.runtime.keepalive"
 local Meter = require "eddy.metrics.loop"
 local Outlets = require "eddy.loop.outlets"
 local Plan = require "eddy.loop.plan"
+local Runner = require "eddy.loop.runner"
+local Sequencer = require "eddy.loop.sequencer"
 local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
-local invocation = require "eddy.runtime.invocation"
+local intake = require "eddy.loop.intake"
 local lifecycle = require "eddy.runtime.lifecycle"
-local pump = require "eddy.loop.pump"
 local settings = require "eddy.loop.settings"
-local wait = require "eddy.runtime.wait"
 
-local READY, BROKEN, ENDED = contract.READY, contract.BROKEN, contract.ENDED
-
-local MOST_PUSHED, MOST_UNACKNOWLEDGED = 65536, 65536
--- How many events may be held back, by order or by key, besides those that run; and how much text and results.
-local MOST_HELD, MOST_HELD_BYTES = 4096, 16 * 1024 * 1024
-
----@class eddy.Loop: eddy.Declaration
+---@class eddy.Loop: eddy.Declaration, eddy.RunnerHost
 ---@field name string
 ---@field what string names it in messages
 ---@field plan eddy.Plan the one for events from now on
 ---@field inlet eddy.Inlet
+---@field runner eddy.Runner
+---@field sequencer eddy.Sequencer
+---@field delivery eddy.SliceDelivery
 ---@field outlets eddy.Outlets
 ---@field meter eddy.LoopMeter
----@field concurrency number
----@field rules eddy.LoopRules|false
----@field is_starved boolean the source had no event when the loop last wanted one
----@field runner eddy.Fiber|false the fiber that is the pump
----@field is_summoned boolean a fiber is on its way to be that, if none is by then
----@field spare_jobs eddy.Deque
----@field open integer events whose results have not gone to the outbox
----@field in_order eddy.Deque those of them whose results must keep their order
----@field held_bytes integer the weight of those that wait for their key or their turn
----@field running integer
----@field unacknowledged integer
----@field receipts eddy.Receipts|false the latest
----@field released integer
----@field keys eddy.Keys
----@field unblocked eddy.Deque jobs that have been given their key
----@field admitting boolean
----@field recovering integer its durable rules whose instances are not back yet
+---@field operator eddy.LoopOperator|false
+---@field port eddy.OperatorPort|false what that sees of the loop
+---@field pushed eddy.PushedEvents|false
 ---@field state "new"|"opening"|"started"|"stopped"
+---@field last_poll eddy.PollStatus what came of its last try to take events
+---@field intake_holds integer it takes no events while its operator holds any
+---@field is_moving_keys boolean a reload has changed where keys run, so earlier events must finish first
+---@field is_exhausted boolean it has no source and no pushed event left
+---@field is_ending boolean the run is
+---@field private dealers table<string, eddy.Dealer> by scheduler
+---@field private rate eddy.Rate|false
+---@field private gatherer eddy.Gatherer|false
 ---@field private wanted boolean
 ---@field private has_begun boolean
 ---@field private is_retired boolean
 ---@field private input_ended boolean
----@field private spinning boolean
----@field pushed eddy.Deque
----@field private pushed_count integer
----@field private push_origin eddy.Origin|false
----@field private room eddy.Signal
-local Loop = { pump = pump }
+---@field private spinning eddy.Keepalive
+---@field package dropped integer pushed events that a shutdown has given up
+local Loop = {}
 Loop.__index = Loop
+
+---Where a cluster takes part in declaring and reloading loops.
+---@class eddy.LoopPlacement
+---@field declare fun(name: string, options: eddy.LoopSettings, add: function): eddy.Loop
+---@field check_reload fun(fresh: eddy.Loop, live: eddy.Loop) raises if the change cannot be made
+
+---@type eddy.LoopPlacement?
+local placement
 
 ---Those that have been started, in order.
 ---@type eddy.Loop[]
@@ -70,56 +67,52 @@ local opened = {}
 ---@return eddy.Loop
 local function add(name, checked)
   local what = declarations.claim("loop", name)
-  local plan = Plan.new(what, checked)
+  checked.targets = settings.targets(checked)
   local self = setmetatable({
     name = name,
     what = what,
-    plan = plan,
+    plan = Plan.new(name, what, checked),
     meter = Meter.new(name),
-    concurrency = plan.options.concurrency or 1,
-    rules = false,
-    is_starved = false,
-    runner = false,
-    is_summoned = false,
-    spare_jobs = Deque.new(),
-    open = 0,
-    held_bytes = 0,
-    running = 0,
-    unacknowledged = 0,
-    receipts = false,
-    released = 0,
-    in_order = Deque.new(),
-    keys = Keys.new(),
-    unblocked = Deque.new(),
-    admitting = false,
-    recovering = 0,
+    operator = false,
+    port = false,
+    pushed = false,
     state = "new",
+    last_poll = contract.LOADING,
+    intake_holds = 0,
+    is_moving_keys = false,
+    is_exhausted = false,
+    is_ending = false,
+    dealers = {},
+    rate = false,
+    gatherer = false,
     wanted = false,
     has_begun = false,
     is_retired = false,
     input_ended = false,
-    spinning = false,
-    pushed = Deque.new(),
-    pushed_count = 0,
-    push_origin = false,
-    room = wait.signal(),
+    spinning = Keepalive.new "spinning",
+    dropped = 0,
   }, Loop)
-  self.inlet, self.outlets = Inlet.new(self), Outlets.new(self)
+  self.inlet, self.outlets, self.delivery = Inlet.new(self), Outlets.new(self), Delivery.new(self)
+  self.sequencer = Sequencer.new(self.delivery, self.meter)
+  self.output = self.sequencer
+  self.runner = Runner.new(self)
   return declarations.add("loop", name, self)
 end
 
 ---@param name string
 ---@param given eddy.LoopOptions
+---@param is_quiet? boolean failures are expected, and not logged
 ---@return eddy.Loop
-local function declare(name, given)
+local function declare(name, given, is_quiet)
   local checked = settings.check(declarations.claim("loop", name), given)
-  if invocation.value "cluster" then return require("eddy.cluster.loops").declare(name, checked, add) end
+  checked.is_quiet = is_quiet == true
+  if placement then return placement.declare(name, checked, add) end
   return add(name, checked)
 end
 
 function Loop:validate()
   settings.validate(self)
-  for _, source in ipairs(contract.leaves(self.plan.options.from)) do
+  for _, source in ipairs(self:sources()) do
     if source.validate then source:validate(self.name) end
   end
   if cell.is_main then Inlet.identify(self.plan.options.from) end
@@ -129,31 +122,71 @@ function Loop:launch()
   if self.plan.options.autostart ~= false then self:begin() end
 end
 
-function Loop:wake() pump.wake(self) end
+---@return eddy.Source[] # those that it reads and that combine no others
+function Loop:sources() return contract.leaves(self.plan.options.from) end
+
+function Loop:wake() self.runner:wake() end
+
+---@private
+function Loop:attach_plan()
+  self.plan:attach(self)
+  if self.operator then self.operator:open() end
+end
+
+---For a rule that is being attached.
+---@generic T
+---@param new fun(port: eddy.OperatorPort): T makes the loop's one operator, the first time
+---@return T
+function Loop:operator_from(new)
+  self.port = self.port or require("eddy.loop.operator_port").new(self)
+  self.operator = self.operator or (self.plan.options.new_operator or new)(self.port)
+  return self.operator
+end
+
+---@param scheduler string
+---@return eddy.Dealer
+function Loop:dealer_for(scheduler)
+  self.dealers[scheduler] = self.dealers[scheduler] or require("eddy.loop.pool.dealer").new(self, scheduler)
+  return self.dealers[scheduler]
+end
+
+---@param interval_ms number
+---@return eddy.Rate
+function Loop:rate_of(interval_ms)
+  self.rate = self.rate or require("eddy.loop.rate").new(function() self:wake() end)
+  self.rate.interval_ms = interval_ms
+  return self.rate --[[@as eddy.Rate]]
+end
+
+---@param job eddy.Job
+---@return false
+function Loop:gather(job)
+  self.gatherer = self.gatherer or require("eddy.loop.gatherer").new(self.runner)
+  self.gatherer:add(job)
+  return false
+end
 
 ---Opens the destinations before the source, so that no event is taken that could not be stored.
 ---@private
 function Loop:open_ends()
   self.state, opened[#opened + 1] = "opening", self
-  local outboxes = { self.outlets:results(self.plan.options.to), self.outlets:failures() }
-  local unopened = #outboxes
+  local sinks = { self.outlets:results(self.plan.options), self.outlets:failures() }
+  local unopened = #sinks
   local function on_opened()
     unopened = unopened - 1
     if unopened > 0 or lifecycle.reached.release then return end
     self.state = "stopped"
-    self.plan:attach(self)
+    self:attach_plan()
     if self.wanted then self:begin() end
   end
-  for _, outbox in ipairs(outboxes) do
-    outbox:when_stored(false, on_opened, self)
+  for _, sink in ipairs(sinks) do
+    sink:when_stored(false, on_opened, self)
   end
 end
 
 ---@private
 function Loop:update_spinning()
-  local spinning = self.plan.options.spin and self.inlet.feed and self.state == "started" or false
-  if spinning ~= self.spinning then cell.load.spinning = cell.load.spinning + (spinning and 1 or -1) end
-  self.spinning = spinning
+  self.spinning:set(self.plan.options.spin and self.inlet.merge and self.state == "started" or false)
 end
 
 ---@private
@@ -169,6 +202,7 @@ function Loop:begin()
   if self.state ~= "stopped" then return end
   self.state = "started"
   if not self.has_begun then self:open_source() end
+  self.inlet:resume()
   self:update_spinning()
   self:wake()
 end
@@ -176,12 +210,13 @@ end
 ---@package
 function Loop:close_source()
   self.inlet:close()
+  self.runner:interrupt()
   self:update_spinning()
 end
 
 ---@param live? eddy.Loop
 function Loop:prepare(live)
-  if live and live.plan.options.intake then require("eddy.cluster.loops").check_reload(self, live) end
+  if live and placement then placement.check_reload(self, live) end
   if self.plan.options.autostart == false and not (live and live.wanted) then return end
   local inlet = live and live.inlet or self.inlet
   inlet:probe(self.plan.options.from)
@@ -189,18 +224,19 @@ function Loop:prepare(live)
 end
 
 function Loop:discard()
-  for _, source in ipairs(contract.leaves(self.plan.options.from)) do
+  for _, source in ipairs(self:sources()) do
     if source.discard then source:discard() end
   end
 end
 
 ---@param fresh eddy.Loop
 function Loop:update(fresh)
-  local was_held_back = self.plan.options.autostart == false
-  self.plan, self.concurrency = fresh.plan, fresh.concurrency
-  if self.state == "new" and was_held_back and cell.is_main then self:launch() end
+  local earlier = self.plan
+  self.plan = fresh.plan
+  if self.state == "new" and earlier.options.autostart == false and cell.is_main then self:launch() end
   if self.state == "new" or self.state == "opening" then return end
-  self.plan:attach(self)
+  self:attach_plan()
+  if earlier.read_key and self.plan.read_key and earlier.dealer ~= self.plan.dealer then self.is_moving_keys = true end
   if self.has_begun then self:open_source() end
   if self.state == "stopped" then self.inlet:pause() end
   self:update_spinning()
@@ -212,67 +248,75 @@ function Loop:retire()
   self.is_retired = true
   for index = #opened, 1, -1 do
     local other = opened[index]
-    if other.is_retired and other.open + other.unacknowledged + other.pushed.count == 0 and not other.rules then
+    if other.is_retired and other:count_in_progress() == 0 and not other.operator then
       table.remove(opened, index).outlets:disconnect()
     end
   end
   self.inlet:retire()
+  self:wake()
   self:update_spinning()
 end
 
----Whether the destinations can take no more for now. They call `wake` when they can.
----@return boolean
-function Loop:is_backed_up() return self.outlets:are_full() or self.unacknowledged >= MOST_UNACKNOWLEDGED end
-
----@return eddy.PollStatus? status READY or BROKEN; nil if there is none, or no room for one
----@return any event
----@return eddy.Origin? origin
----@return any ticket
-function Loop:next_event()
-  self.is_starved = false
-  if self.state ~= "started" or self.admitting or self.recovering > 0 or self:is_backed_up() then return nil end
-  if self.open - self.running >= MOST_HELD or self.held_bytes >= MOST_HELD_BYTES then return nil end
-  if self.pushed.count > 0 then
-    if self.pushed.count == MOST_PUSHED then self.room:notify() end
-    return contract.offer_copy(self.push_origin --[[@as eddy.Origin]], self.pushed:pop())
-  end
-  local feed = self.inlet.feed
-  if not feed then return nil end
-  local status, event, origin, ticket = feed:poll()
-  if status == READY or status == BROKEN then return status, event, origin, ticket end
-  self.is_starved = status == contract.EMPTY
-  if status == ENDED then
-    self.input_ended = not self.inlet.is_lost
-    self:close_source()
-  end
+---@return number # how many scripts may run at once
+function Loop:concurrency()
+  local plan = self.plan
+  if plan.options.concurrency then return plan.options.concurrency end
+  local lanes = plan.dealer and plan.dealer.lanes or plan.remote_lanes
+  return lanes and lanes:default_concurrency() or 1
 end
 
----Whether nothing has come between the job's event and the next of its source, such as a stop, a push or a reload.
----@param job eddy.Job
----@return boolean
-function Loop:would_take_next(job)
-  return self.state == "started" and self.pushed.count == 0 and self.plan == job.plan and self.inlet.feed ~= false
+---@return integer
+function Loop:count_pushed() return self.pushed and self.pushed:count() or 0 end
+
+---@return integer # the events that it has taken, and that wait for their key or their turn
+function Loop:count_waiting()
+  local dealer = self.plan.dealer
+  return self.sequencer.unfinished - self.runner.running - (dealer and dealer.lanes.under_way - dealer.blocked or 0)
 end
+
+---@return integer # the events that are pushed or taken in, and not yet acknowledged
+function Loop:count_in_progress() return self:count_pushed() + self.sequencer.unfinished + self.delivery.unacknowledged end
+
+---@return boolean
+function Loop:is_started() return self.state == "started" end
+
+---@return boolean # whether its source may give more events
+function Loop:has_source() return not self.has_begun or self.inlet.merge ~= false end
 
 ---Whether its source has ended, and each event is settled.
 ---@return boolean
-function Loop:is_spent()
-  return self.has_begun and not self.inlet.feed and self.open + self.unacknowledged + self.pushed.count == 0
+function Loop:is_spent() return not self:has_source() and self:count_in_progress() == 0 end
+
+function Loop:may_start() return self.runner.running < self:concurrency() end
+
+Loop.acquire, Loop.run_next = Loop.may_start, intake.take
+
+function Loop:on_source_end()
+  self.input_ended = not self.inlet.is_lost
+  self:close_source()
 end
 
-function Loop:on_acknowledged()
-  self.unacknowledged = self.unacknowledged - 1
-  if self.unacknowledged == MOST_UNACKNOWLEDGED - 1 then self:wake() end
-end
-
----The pump has found nothing to do.
 function Loop:on_idle()
-  if self.is_starved or self.open == 0 then self.meter:rest() end
-  if not self.rules then return end
-  self.rules:on_idle()
-  if not self.input_ended or self.admitting or self.pushed.count > 0 then return end
+  if self.runner.is_admitting then return end
+  if self.gatherer and not intake.may_bring_more(self) then self.gatherer:flush() end
+  if not self.operator then return end
+  self.operator:on_idle()
+  if not self.input_ended or self:count_pushed() > 0 then return end
   self.input_ended = false
-  self.rules:on_input_end(self.pushed_count > 0)
+  self.operator:on_input_end(self.pushed ~= false)
+end
+
+---The results of these scripts would be dropped, and their input's next owner runs their keys.
+function Loop:cancel_revoked()
+  local err = lifecycle.ending_error("cancelled", "its key has moved to another process")
+  for _, job in ipairs(Job.waiting()) do
+    -- One that waits for the operator learns of the loss there.
+    local is_in_script = job.fiber.context or job.fiber.waiting == "a retry"
+    if is_in_script and job.batch.input.is_revoked then require("eddy.loop.attempt").cancel(job, err) end
+  end
+  for _, dealer in pairs(self.dealers) do
+    dealer:cancel_revoked(err)
+  end
 end
 
 ---Checks a user's call, and makes it elsewhere if it is not for this loop on this cell.
@@ -286,10 +330,10 @@ function Loop:called_from_afar(method, argument)
   fiber.require_handler(what)
   if self.is_retired then errors.raise("stopped", "a reload has removed %s", self.what) end
   if not cell.is_main then require "eddy.loop.forward"(0, self.name, method, argument) end
-  local intake = cell.is_main and self.plan.options.intake
+  local reader = cell.is_main and self.plan.options.intake
   -- In a cluster these calls are about what this process takes in, while its partitions go on.
-  if intake then intake[method](intake, argument) end
-  return not cell.is_main or intake ~= nil
+  if reader then reader[method](reader, argument) end
+  return not cell.is_main or reader ~= nil
 end
 
 ---Takes events in again, from where it stopped.
@@ -303,8 +347,11 @@ function Loop:stop()
   if Loop.called_from_afar(self, "stop") then return end
   self.wanted = false
   if self.state ~= "started" then return end
-  self.state, self.is_starved = "stopped", false
+  self.state, self.last_poll = "stopped", contract.STALLED
+  self.runner:interrupt()
   self.inlet:pause()
+  if self.rate then self.rate:cancel() end
+  if self.gatherer then self.gatherer:flush() end
   self:update_spinning()
 end
 
@@ -319,31 +366,32 @@ end
 function Loop:push(event)
   if Loop.called_from_afar(self, "push", event) then return end
   if event == nil then errors.raise("invalid", "loop:push needs an event; got nil") end
-  local value = require("eddy.value.message").copy(event)
-  while self.pushed.count >= MOST_PUSHED do
-    self.room:wait "loop:push"
-  end
-  self.push_origin, self.pushed_count = self.push_origin or contract.value_origin "push", self.pushed_count + 1
-  self.pushed:push { value = value, id = self.pushed_count }
+  self.pushed = self.pushed or require("eddy.loop.pushed").new()
+  self.pushed:add(event)
+  self.runner:interrupt()
   if self.state == "started" then self:wake() end
 end
 
 ---@package
 function Loop:report_unfinished()
   local log = require "eddy.runtime.log"
-  if self.released > 0 then
-    log.warn(("%s: the shutdown cut %s short"):format(self.what, errors.count(self.released, "event")))
+  local released = self.delivery.released + self.dropped
+  if released > 0 then
+    log.warn(("%s: the shutdown cut %s short"):format(self.what, errors.count(released, "event")))
   end
-  if self.pushed.count == 0 then return end
+  if self:count_pushed() == 0 then return end
   log.error(
-    ("%s: %s never ran, as the loop was stopped"):format(self.what, errors.count(self.pushed.count, "pushed event"))
+    ("%s: %s never ran, as the loop was stopped"):format(self.what, errors.count(self:count_pushed(), "pushed event"))
   )
   lifecycle.mark_failed()
 end
 
 local function close_sources()
   for _, loop in ipairs(opened) do
+    loop.is_ending = true
     loop:close_source()
+    if loop.rate and loop:count_pushed() == 0 then loop.rate:cancel() end
+    if loop.gatherer then loop.gatherer:flush() end
   end
 end
 
@@ -352,14 +400,17 @@ lifecycle.on("stop", close_sources)
 
 lifecycle.on("release", function()
   for _, loop in ipairs(opened) do
-    loop.released, loop.pushed, loop.state = loop.released + loop.pushed.count, Deque.new(), "stopped"
+    loop.dropped, loop.state = loop.dropped + (loop.pushed and loop.pushed:drop() or 0), "stopped"
   end
 end)
 
 lifecycle.on("close", function()
   for _, loop in ipairs(declarations.fresh "loop") do
-    if loop.released > 0 or loop.pushed.count > 0 then loop:report_unfinished() end
+    if loop.delivery.released + loop.dropped + loop:count_pushed() > 0 then loop:report_unfinished() end
   end
 end)
 
-return { declare = declare }
+---@param given eddy.LoopPlacement
+local function place_with(given) placement = given end
+
+return { declare = declare, place_with = place_with }

@@ -1,6 +1,7 @@
 -- A loop's tie to its sources. When a reload gives it a new tree of them, each that is named as before stays open, or
 -- stays ended.
 local Fingerprinter = require "eddy.base.fingerprint"
+local Merge = require "eddy.stream.merge"
 local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
@@ -14,18 +15,23 @@ local progress = C.app_progress(cell.app)
 ---@field identity string
 ---@field source eddy.Source
 ---@field intake eddy.Intake
----@field feed eddy.Feed
----@field is_closed boolean
+---@field reader eddy.Reader
+---@field inputs eddy.Merge
+---@field is_closed? boolean
 
 ---@class eddy.Inlet
----@field feed eddy.Feed|false what the loop polls; false before it is opened and once it is closed
+---@field merge eddy.Merge|false what the loop polls; false before it is opened and once it is closed
 ---@field is_lost boolean a source has failed, so its end is not the end of the input
 ---@field private loop eddy.Loop
 ---@field private leaves eddy.OpenSource[]
 local Inlet = {}
 Inlet.__index = Inlet
 
-local ENDED_FEED = { poll = function() return contract.ENDED end }
+local ENDED = { poll = function() return contract.ENDED end }
+
+---The fingerprint of each source's recipe.
+---@type table<eddy.Source, string>
+local identities = setmetatable({}, { __mode = "k" })
 
 ---@type table<eddy.OpenSource, boolean>
 local all_leaves = {}
@@ -35,13 +41,13 @@ local parked = {}
 
 ---@param loop eddy.Loop
 ---@return eddy.Inlet
-function Inlet.new(loop) return setmetatable({ loop = loop, feed = false, is_lost = false, leaves = {} }, Inlet) end
+function Inlet.new(loop) return setmetatable({ loop = loop, merge = false, is_lost = false, leaves = {} }, Inlet) end
 
 ---Call it once the app is declared, as the events of a list can still change until then.
 ---@param source eddy.Source
 function Inlet.identify(source)
   for _, leaf in ipairs(contract.leaves(source)) do
-    leaf.identity = leaf.identity or Fingerprinter.new():of(leaf.recipe)
+    identities[leaf] = identities[leaf] or Fingerprinter.new():of(leaf.recipe)
   end
 end
 
@@ -49,8 +55,8 @@ local function note_progress()
   local read, in_all = 0, 0
   for leaf in pairs(all_leaves) do
     local own_read, own_in_all = 0, nil
-    if leaf.feed.progress then
-      own_read, own_in_all = leaf.feed:progress()
+    if leaf.reader.progress then
+      own_read, own_in_all = leaf.reader:progress()
     end
     read, in_all = read + own_read, in_all + (own_in_all or math.huge)
   end
@@ -73,7 +79,10 @@ function Inlet:describe_to(intake)
   local loop, options = self.loop, self.loop.plan.options
   intake.name, intake.readers, intake.spin = options.reads_for or loop.name, options.readers, options.spin
   intake.is_exclusive = options.reads_for ~= nil
-  intake.concurrency, intake.attempts = loop.concurrency, options.attempts
+  intake.concurrency, intake.attempts = loop:concurrency(), options.attempts
+  intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
+  intake.count_waiting = function() return loop:count_waiting() end
+  intake.cancel_revoked = function() loop:cancel_revoked() end
   intake.wake, intake.fail = function() loop:wake() end, function(err) self:lose(err) end
   return intake
 end
@@ -83,13 +92,13 @@ end
 ---@return eddy.OpenSource?
 local function take_equal(leaves, source)
   for index, leaf in ipairs(leaves) do
-    if leaf.identity == source.identity then return table.remove(leaves, index) end
+    if leaf.identity == identities[source] then return table.remove(leaves, index) end
   end
 end
 
 ---@param leaf eddy.OpenSource
 local function close(leaf)
-  if not leaf.is_closed and leaf.feed.close then leaf.feed:close() end
+  if not leaf.is_closed and leaf.reader.close then leaf.reader:close() end
   leaf.is_closed = true
 end
 
@@ -97,7 +106,7 @@ end
 local function let_go(leaf)
   if leaf.source.path == "-" then
     parked[#parked + 1] = leaf
-    if not leaf.is_closed then leaf.feed:pause() end
+    if not leaf.is_closed then leaf.reader:pause() end
   else
     close(leaf)
     all_leaves[leaf] = nil
@@ -107,23 +116,29 @@ end
 ---@private
 ---@param source eddy.Source
 ---@param leaf? eddy.OpenSource the one that it had
----@return eddy.Feed
+---@return eddy.Merge
 function Inlet:open_leaf(source, leaf)
   leaf = leaf or take_equal(parked, source)
   if leaf then
     self:describe_to(leaf.intake)
-    if leaf.feed.update then leaf.feed:update(source) end
+    if leaf.reader.update then leaf.reader:update(source) end
   else
+    local inputs = Merge.new(source.is_sequential and "priority" or "batches")
     local intake = self:describe_to {}
-    local ok, feed = xpcall(source.open, errors.capture, source, intake)
+    intake.add_input, intake.finish = function(input) inputs:add(input) end, function() inputs:finish() end
+    local ok, reader = xpcall(source.open, errors.capture, source, intake)
     if not ok then
-      self:lose(errors.capture(feed))
-      return ENDED_FEED
+      self:lose(errors.capture(reader))
+      return ENDED
     end
-    leaf = { identity = source.identity, source = source, intake = intake, feed = feed, is_closed = false }
+    if reader.poll and #inputs.parts == 0 then
+      inputs:add(require "eddy.stream.legacy"(reader, source.name))
+      inputs:finish()
+    end
+    leaf = { identity = identities[source], source = source, intake = intake, reader = reader, inputs = inputs }
   end
   self.leaves[#self.leaves + 1], all_leaves[leaf] = leaf, true
-  return leaf.is_closed and ENDED_FEED or leaf.feed
+  return leaf.is_closed and ENDED or leaf.inputs
 end
 
 ---@param from eddy.Source
@@ -139,24 +154,31 @@ function Inlet:open(from)
       index = index + 1
       return self:open_leaf(source, kept[index])
     end
-    local feeds = {}
-    for place, part in ipairs(source.parts) do
-      feeds[place] = build(part)
+    local merge = Merge.new(source.takes_turns and "events" or "priority")
+    for _, part in ipairs(source.parts) do
+      merge:add(build(part))
     end
-    return source:combine(feeds)
+    merge:finish()
+    return merge
   end
-  self.feed, self.is_lost = false, false
-  self.feed = build(from)
+  self.merge, self.is_lost = false, false
+  self.merge = build(from)
+end
+
+function Inlet:resume()
+  for _, leaf in ipairs(self.leaves) do
+    if not leaf.is_closed and leaf.reader.resume then leaf.reader:resume() end
+  end
 end
 
 function Inlet:pause()
   for _, leaf in ipairs(self.leaves) do
-    if not leaf.is_closed and leaf.feed.pause then leaf.feed:pause() end
+    if not leaf.is_closed and leaf.reader.pause then leaf.reader:pause() end
   end
 end
 
 function Inlet:close()
-  self.feed = false
+  self.merge = false
   for _, leaf in ipairs(self.leaves) do
     close(leaf)
   end
@@ -167,7 +189,7 @@ function Inlet:retire()
   for _, leaf in ipairs(self.leaves) do
     let_go(leaf)
   end
-  self.feed, self.leaves = false, {}
+  self.merge, self.leaves = false, {}
 end
 
 ---Raises for a new source that a reload could not open.

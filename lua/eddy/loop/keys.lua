@@ -15,21 +15,37 @@ Keys.__index = Keys
 ---@return eddy.Keys
 function Keys.new() return setmetatable({ lines = {}, held = 0, freed = 0 }, Keys) end
 
----Gives the job its key, or lines it up for that.
+---@param key any
+---@return boolean
+function Keys:is_held(key) return self.held > 0 and self.lines[key] and true or false end
+
+---Gives the job its key, or queues it for that.
 ---@param job eddy.Job
 ---@return boolean has_it
 function Keys:claim(job)
   local line = self.lines[job.key]
   if not line then
-    self.lines[job.key], self.held = HELD, self.held + 1
+    self.lines[job.key], self.held, job.holds_key = HELD, self.held + 1, true
     return true
   end
   if line == HELD then line = Deque.new() end
   ---@cast line eddy.Deque
   line:push(job)
-  job:count_as_held(1)
-  self.lines[job.key], job.holds = line, job.holds + 1
+  job.runner.output:count_blocked(job.slice, 1)
+  self.lines[job.key] = line
   return false
+end
+
+---@return fun(): eddy.Job? # for a loop over the jobs that wait for their key
+function Keys:each_waiting()
+  local jobs = {}
+  for _, line in pairs(self.lines) do
+    for _ = 1, type(line) == "table" and line.count or 0 do
+      jobs[#jobs + 1] = line:pop()
+      line:push(jobs[#jobs])
+    end
+  end
+  return function() return table.remove(jobs) end
 end
 
 ---@private
@@ -46,8 +62,10 @@ end
 function Keys:pass_on(key)
   local line = self.lines[key] --[[@as eddy.Deque]]
   if line ~= HELD and line.count > 0 then
-    line:peek():count_as_held(-1)
-    return line:pop()
+    local heir = line:pop()
+    heir.runner.output:count_blocked(heir.slice, -1)
+    heir.holds_key = true
+    return heir
   end
   self.lines[key], self.held, self.freed = FREE, self.held - 1, self.freed + 1
   if self.freed >= self.held + LEAST_FREE then self:sweep() end

@@ -1,61 +1,180 @@
--- What one evaluation of the app said about a loop. Each event keeps the plan that it began with, so a reload only has
--- to put a new one in place.
+-- What one evaluation of the app said about a loop, and what follows from it. Each event keeps the plan that it began
+-- with, so a reload only has to put a new one in place.
+local declarations = require "eddy.runtime.declarations"
 local destination = require "eddy.stream.destinations"
+local encoder = require "eddy.json.encoder"
+local errors = require "eddy.base.errors"
 local field = require "eddy.value.field"
 local script = require "eddy.loop.script"
-local streak = require "eddy.loop.streak"
 local watchdog = require "eddy.runtime.watchdog"
 
 ---@class eddy.Plan
+---@field name string
 ---@field what string names the loop in messages
 ---@field options eddy.LoopSettings
 ---@field kind eddy.HandlerKind
 ---@field ordered boolean
 ---@field has_callbacks boolean
+---@field selection eddy.Selection|false its `where` and `fields`
+---@field selects_in_lua boolean the selection leaves a test to Lua
 ---@field map eddy.Script|false
 ---@field read_key (fun(event: any): any)|false
----@field scripts eddy.Script[] without its rules; this and the rest are set once the loop starts
----@field suits_streaks boolean
----@field outbox eddy.Outbox
+---@field put_result fun(lines: string.buffer, value: any)|false false if results are not written
+---@field accept (fun(job: eddy.Job, value: any): any)|false sees what a script succeeds with, and gives what to write
+---@field loop eddy.Loop this and the rest are set once the loop starts
+---@field scripts eddy.Script[] those that this cell calls
+---@field has_scripts boolean here or on other cells
+---@field operator eddy.LoopOperator|false
+---@field has_admission boolean events go through `map`, an operator or a key before a script
+---@field keeps_order boolean no event may overtake another during that
+---@field changes_events boolean the user's code may have changed an event by the end of that
+---@field pass_on (fun(job: eddy.Job): eddy.Error|false)|false takes an admitted event over, in place of the scripts
+---@field rate eddy.Rate|false
+---@field dealer eddy.Dealer|false if all of its scripts run on one scheduler's cells
+---@field remote_lanes? eddy.Lanes those of a script that it calls on other cells, one event at a time
+---@field heading? string with `dealer`
+---@field takes_whole_batches boolean the dealer or the operator is all that it does
+---@field sink eddy.Sink
 ---@field may_be_refused boolean its destination may refuse a result, which fails the event
+---@field needs_lines boolean results go to the sink only as a finished slice's
+---@field isolates boolean each event has a slice of its own
 local Plan = {}
 Plan.__index = Plan
 
+---@param name string
 ---@param what string
 ---@param options eddy.LoopSettings
 ---@return eddy.Plan
-function Plan.new(what, options)
-  local map = options.map and script.of_function(options.map) or false
-  if map then map.settles_itself = false end
+function Plan.new(name, what, options)
+  local kind = watchdog.kind(what, options.time_limit)
+  local map = options.map and script.of_function(options.map, kind) or false
+  if map then
+    map.settles_itself, map.is_map = false, true
+  end
+  local selection = (options.where or options.fields) and require("eddy.stream.selection").new(options) or false
   return setmetatable({
+    name = name,
     what = what,
     options = options,
-    kind = watchdog.kind(what, options.time_limit),
+    kind = kind,
     ordered = options.ordered ~= false,
     has_callbacks = (options.on_success or options.on_failure) ~= nil,
+    selection = selection,
+    selects_in_lua = selection and selection.test and true or false,
     map = map,
     read_key = options.key and field.reader(options.key) or false,
+    put_result = options.route and require("eddy.loop.routes").encoder(options) or encoder.put_line,
+    accept = false,
+    has_admission = false,
+    pass_on = false,
+    rate = false,
   }, Plan)
+end
+
+---The plan for an assignment: only scripts, from this cell's own declarations.
+---@param kind "loop"|"script"
+---@param name string
+---@param index integer as for `Assignment.heading`
+---@return eddy.Plan
+function Plan.for_worker(kind, name, index)
+  local what, declared = ('%s "%s"'):format(kind, name), declarations.find(kind, name)
+  local own = declared and declared.plan
+  local self = Plan.new(name, what, own and own.options or declared and declared.options or {})
+  self.map, self.has_callbacks, self.scripts = false, false, {}
+  for place, given in ipairs(own and own.options.script or { declared }) do
+    if (index == 0 or index == place) and not script.is_operator(given) then
+      self.scripts[#self.scripts + 1] = script.here(given, self.kind, place)
+    end
+  end
+  self.scripts[1] = self.scripts[1]
+    or script.of_function(function() errors.raise("stopped", "a reload has removed %s", what) end, self.kind)
+  -- The sender makes the further attempts of a single script.
+  if index > 0 then self.options = { script = self.options.script } end
+  if kind == "script" then self.put_result = false end
+  return self
+end
+
+---Raises what the user's predicates raise.
+---@param event any
+---@return boolean
+function Plan:is_wanted(event) return self.selection.test(event) end
+
+---@param event any one that the batch has built
+---@return any # as a script is to get it
+function Plan:select(event)
+  if not self.selects_in_lua then return event end
+  return self.selection.project(event)
+end
+
+---@param lines string results as `put_result` has written them
+---@return string
+function Plan:without_routes(lines) return self.options.route and require("eddy.loop.routes").strip(lines) or lines end
+
+---The scheduler that all of the scripts run on, unless the main cell has to call each by itself.
+---@private
+---@return string?
+function Plan:sole_scheduler()
+  local options, found = self.options, nil
+  for _, given in ipairs(options.script) do
+    local name = not script.is_operator(given) and (script.scheduler_of(given, options) or "main")
+    if name and name ~= (found or name) then return nil end
+    found = found or name or nil
+  end
+  return not (options.rate or options.batch) and found ~= "main" and found or nil
+end
+
+---@private
+---@param loop eddy.Loop
+function Plan:attach_scripts(loop)
+  local scheduler, has_operator = self:sole_scheduler(), false
+  self.scripts, self.dealer = {}, scheduler and loop:dealer_for(scheduler) or false
+  for index, given in ipairs(self.options.script) do
+    local name = script.scheduler_of(given, self.options)
+    if script.is_operator(given) then
+      given:attach(loop)
+      has_operator = true
+    elseif not self.dealer and name then
+      local heading = require("eddy.loop.pool.assignment").heading("loop", self.name, index)
+      self.scripts[#self.scripts + 1] = require("eddy.loop.pool.caller").new(name, heading):as_script(self.kind)
+      self.remote_lanes = self.scripts[#self.scripts].lanes
+    elseif not self.dealer then
+      self.scripts[#self.scripts + 1] = script.here(given, self.kind, index)
+    end
+  end
+  self.operator, self.has_scripts = has_operator and loop.operator, self.dealer ~= false or #self.scripts > 0
+  if self.dealer then self.heading = require("eddy.loop.pool.assignment").heading("loop", self.name, 0) end
 end
 
 ---@param loop eddy.Loop whose plan it has become
 function Plan:attach(loop)
-  self.outbox = loop.outlets:results(self.options.to)
-  self.may_be_refused = self.outbox.destination.may_refuse or false
-  self.scripts = {}
-  for index, given in ipairs(self.options.script) do
-    self.scripts[#self.scripts + 1] = script.attach(given, loop, index)
+  local options = self.options
+  self.loop, self.sink = loop, loop.outlets:results(options)
+  self:attach_scripts(loop)
+  self.may_be_refused = self.sink.may_refuse
+  self.needs_lines, self.isolates =
+    self.may_be_refused or options.route ~= nil, self.may_be_refused or self.has_callbacks
+  self.keeps_order = (self.read_key or self.operator or options.batch) and true or false
+  self.has_admission = self.keeps_order or self.map ~= false
+  self.changes_events = self.map ~= false or self.selects_in_lua or type(options.key) == "function"
+  self.rate = options.rate and loop:rate_of(options.rate) or false
+  if self.dealer then
+    self.pass_on = function(job) return self.dealer:take_admitted(job) end
+    self.takes_whole_batches = not (self.has_admission or self.selects_in_lua)
+  else
+    self.pass_on = options.batch and function(job) return loop:gather(job) end or false
+    self.takes_whole_batches = not (self.has_scripts or self.map or self.has_callbacks or self.selects_in_lua)
   end
-  if loop.rules then loop.rules:open() end
-  self.suits_streaks = streak.suits(self, loop)
 end
 
 ---Raises if a destination that `earlier` does not have cannot be opened.
 ---@param earlier? eddy.Plan
 function Plan:probe(earlier)
-  for _, name in ipairs { "to", "failed" } do
-    local target, known = self.options[name], earlier and earlier.options[name]
-    if target and not (known and known.name == target.name) then destination.probe(target) end
+  local known = {}
+  for _, target in ipairs(earlier and earlier.options.targets or {}) do
+    known[target.name] = true
+  end
+  for _, target in ipairs(self.options.targets) do
+    if not known[target.name] then destination.probe(target) end
   end
 end
 

@@ -7,7 +7,7 @@ local field = require "eddy.value.field"
 local invocation = require "eddy.runtime.invocation"
 local options = require "eddy.base.options"
 local script = require "eddy.loop.script"
-local source = require "eddy.source"
+local registry = require "eddy.stream.registry"
 
 local settings = {}
 
@@ -16,6 +16,12 @@ local settings = {}
 ---@field from? string|eddy.Source default: `--from`, else standard input
 ---@field to? string|table default: `--to`, else standard output
 ---@field failed? string where the records of failed events go; default: `--failed`
+---@field where? eddy.Pattern other events are settled unseen
+---@field fields? string[] dotted paths; the script gets only these
+---@field route? eddy.Field names each result's route; one that names none goes to `to`
+---@field routes? table<string, string|table> an address for each route
+---@field batch? { size: integer, wait?: eddy.Duration } the script gets lists of events
+---@field rate? string such as "10/s": how many scripts this process begins
 ---@field map? fun(event: any): any a first step, run once; nil drops the event
 ---@field concurrency? integer how many scripts run at once; default 1
 ---@field ordered? boolean false lets results leave as they come
@@ -39,16 +45,57 @@ local settings = {}
 ---@field from eddy.Source
 ---@field to eddy.Target
 ---@field failed? eddy.Target
+---@field routes? { name: string, target: eddy.Target }[] by name
+---@field targets eddy.Target[] every destination that it names
+---@field batch? { size: integer, wait: number }
+---@field rate? number the time between two starts
+---@field is_quiet? boolean failures are expected, and not logged
+---@field new_operator? fun(port: eddy.OperatorPort): eddy.LoopOperator in a cluster, in place of the usual one
 ---@field intake? eddy.Loop in a cluster, the one that reads the user's source in its place
 ---@field reads_for? string the name of the loop whose intake it is
 
-local MOST_READERS = 64
+local MOST_READERS, MOST_BATCH_SIZE, DEFAULT_BATCH_WAIT_MS = 64, 1000000, 1000
+
+---@type eddy.Check
+local function check_fields(value)
+  local is_sound = options.list(value) and #value > 0
+  for _, path in ipairs(is_sound and value or {}) do
+    is_sound = is_sound and type(path) == "string" and field.check(path)
+  end
+  return is_sound and { unpack(value) } or nil, "a list of dotted paths"
+end
+
+---@type eddy.Check
+local function check_routes(value)
+  if type(value) ~= "table" then return nil, 'a table such as { refund = "queue:refunds" }' end
+  local routes = {}
+  for name, address in pairs(value) do
+    routes[#routes + 1] = { name = tostring(name), target = destination.resolve(address) }
+  end
+  -- Every cell must number them alike.
+  table.sort(routes, function(one, other) return one.name < other.name end)
+  return routes
+end
+
+---@type eddy.Check
+local function check_batch(value)
+  if type(value) ~= "table" or not value.size then return nil, 'a table such as { size = 100, wait = "200ms" }' end
+  local checked =
+    options.check("batch", value, { size = options.count_up_to(MOST_BATCH_SIZE), wait = options.duration })
+  return { size = checked.size, wait = checked.wait or DEFAULT_BATCH_WAIT_MS }
+end
 
 local SCHEMA = {
   script = script.check,
-  from = source.resolve,
+  from = registry.source,
   to = destination.resolve,
   failed = destination.resolve,
+  where = function(value) return require("eddy.value.pattern").check(value) end,
+  fields = check_fields,
+  route = field.check,
+  routes = check_routes,
+  batch = check_batch,
+  rate = function(value) return require("eddy.loop.rate").check(value) end,
   map = options.callable,
   concurrency = options.count,
   ordered = options.boolean,
@@ -65,11 +112,17 @@ local SCHEMA = {
   spin = options.boolean,
 }
 
+local NO_EVENTS = contract.source {
+  name = "nothing",
+  recipe = "nothing",
+  open = function(_, intake) return intake.finish() or {} end,
+}
+
 ---@return eddy.Source
 local function default_source()
-  if declarations.immediate then return source.list {} end
+  if declarations.immediate then return NO_EVENTS end
   local addresses = invocation.values "from"
-  return #addresses > 1 and source.merge(addresses) or source.resolve(addresses[1] or "-")
+  return #addresses > 1 and registry.combine("merge", addresses) or registry.source(addresses[1] or "-")
 end
 
 ---@param what string
@@ -78,10 +131,29 @@ end
 function settings.check(what, given)
   local checked = options.check(what, given, SCHEMA)
   if not checked.script then errors.raise("invalid", "%s needs a script", what) end
+  for _, name in ipairs { "from", "to" } do
+    -- `next` raises for a key that the table has never had, and not for one that was given nil.
+    if given[name] == nil and pcall(next, given, name) then
+      errors.raise("invalid", "%s: %s is nil; give an address, or leave the option out", what, name)
+    end
+  end
+  if (checked.route == nil) ~= (checked.routes == nil) then
+    errors.raise("invalid", "%s: route names a result's route and routes gives their addresses; it needs both", what)
+  end
   checked.from = checked.from or default_source()
   checked.to = checked.to or destination.resolve(invocation.value "to" or "-")
   checked.failed = checked.failed or invocation.value "failed" and destination.resolve(invocation.value "failed")
   return checked
+end
+
+---@param checked eddy.LoopSettings
+---@return eddy.Target[]
+function settings.targets(checked)
+  local targets = { checked.to, checked.failed }
+  for _, route in ipairs(checked.routes or {}) do
+    targets[#targets + 1] = route.target
+  end
+  return targets
 end
 
 ---@param loop eddy.Loop
@@ -121,7 +193,7 @@ function settings.validate(loop)
   if loop == loops[1] then share_standard_input(loops) end
   local C = require("eddy.base.host").bind "stream/writer"
   for _, from in ipairs(leaves_of(loop)) do
-    for _, target in ipairs { loop.plan.options.to, loop.plan.options.failed } do
+    for _, target in ipairs(loop.plan.options.targets) do
       if
         target.path
         and from.path

@@ -11,6 +11,7 @@ return {
   loop_events_total = metric("counter", "Events taken in.", "loop"),
   loop_results_total = metric("counter", "Results given.", "loop"),
   loop_failures_total = metric("counter", "Events and rule instances that failed for good.", "loop"),
+  loop_retries_total = metric("counter", "Attempts that failed and were tried again.", "loop"),
   loop_latency_seconds = metric("histogram", "From taking an event in to handing its results on.", "loop"),
   loop_in_progress = metric("gauge", "Events that are pushed or taken in, and not yet acknowledged.", "loop"),
   loop_started = metric("gauge", "1 unless the loop is stopped.", "loop"),

@@ -10,7 +10,7 @@ local roster = {}
 ---@param rule eddy.Rule
 ---@return string? name of the scheduler, if it has cells of its own
 local function scheduler_of(station, rule)
-  local name = rule.scheduler or station.loop.plan.options.scheduler
+  local name = rule.scheduler or station.loop:options().scheduler
   -- What a spec declares exists only in the cell that runs it.
   return name ~= "main" and name ~= "immediate" and not declarations.immediate and name or nil
 end
@@ -23,7 +23,7 @@ local function is_durable(station, rule)
   -- A spec has no restart, and each `testing.feed` begins afresh.
   if declarations.immediate then return false end
   if rule.durable ~= nil then return rule.durable end
-  return station.loop.plan.options.from.durable or false
+  return station.loop:options().from.durable or false
 end
 
 ---@param one eddy.Timing

@@ -142,12 +142,7 @@ function Rule:update(fresh)
 end
 
 ---@param loop eddy.Loop
-function Rule:attach(loop)
-  local kind = loop.plan.options.intake and "eddy.cluster.stations" or "eddy.rule.rule_set"
-  local station = loop.rules or require(kind).new(loop) --[[@as eddy.RuleStation]]
-  loop.rules = station
-  station:add(self)
-end
+function Rule:attach(loop) loop:operator_from(require("eddy.rule.rule_set").new):add(self) end
 
 ---Declares a script that a matching event starts, and that can wait for later events.
 ---@param name string

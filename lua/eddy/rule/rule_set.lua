@@ -3,14 +3,10 @@
 --   loop ──> station ──> a timeline for each way of reading time ──> an engine, here or on each of a scheduler's cells
 --
 -- One fiber at a time drives the timelines: the loop's with events, or one that the clock or the end of input starts.
-local Batch = require "eddy.stream.batch"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
-local encoder = require "eddy.json.encoder"
-local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
-local guard = require "eddy.runtime.guard"
 local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
@@ -21,8 +17,8 @@ local wait = require "eddy.runtime.wait"
 local MOST_BYTES_UNDER_WAY = 2 * 1024 * 1024
 local PARTS = require("eddy.base.host").bind("rule/journal").JOURNAL_PARTS
 
----@class eddy.RuleStation: eddy.LoopRules, eddy.RuleSink
----@field loop eddy.Loop
+---@class eddy.RuleStation: eddy.LoopOperator, eddy.RuleSink
+---@field loop eddy.OperatorPort
 ---@field partition eddy.StationPartition|false in a cluster, the only one whose events it takes
 ---@field bytes_under_way integer to other cells
 ---@field vault eddy.Vault|false if any of its rules is durable
@@ -36,7 +32,7 @@ local PARTS = require("eddy.base.host").bind("rule/journal").JOURNAL_PARTS
 ---@field private unarranged eddy.Rule[]|false those that it was last opened with, until they have timelines
 ---@field private source_numbers table<string, integer>
 ---@field private scratch string.buffer
----@field private job eddy.Job|false that of the event in hand
+---@field private job eddy.Slice|false the events in hand
 ---@field private job_source integer|false with `job_id`, how its failure is known; false in a run
 ---@field private job_id any
 ---@field private runner eddy.Engine|false the one that is in a run
@@ -50,7 +46,7 @@ Station.__index = Station
 ---@type eddy.RuleStation[]
 local stations = {}
 
----@param loop eddy.Loop
+---@param loop eddy.OperatorPort
 ---@param partition? eddy.StationPartition
 ---@return eddy.RuleStation
 function Station.new(loop, partition)
@@ -134,25 +130,18 @@ function Station:resume()
 end
 
 ---@return boolean
-function Station:is_full() return self.loop.outlets:are_full() or self.bytes_under_way >= MOST_BYTES_UNDER_WAY end
+function Station:is_full() return self.loop:is_full() or self.bytes_under_way >= MOST_BYTES_UNDER_WAY end
 
 function Station:on_room() self.room:notify() end
 
----@param count integer of the results that have just been put in the loop's outbox
-function Station:count_results(count)
-  self.loop.meter.results[0] = self.loop.meter.results[0] + count
-  if self.vault then
-    self.vault.has_output = true
-  elseif self.job then
-    self.job.has_results = true
-  end
-  self.loop.plan.outbox:flush()
+function Station:note_output()
+  if self.vault then self.vault.has_output = true end
 end
 
 ---@param value any
 function Station:write(value)
-  encoder.put_line(self.loop.plan.outbox.buffer, value)
-  self:count_results(1)
+  self.loop:write(value)
+  self:note_output()
 end
 
 ---@param rule string|false
@@ -162,24 +151,23 @@ end
 ---@param id any
 function Station:fail(rule, err, event, source_number, id)
   -- An event that has not settled fails as it would in a script, once, and its source hears of it.
-  if not rule and self.job and source_number == self.job_source and id == self.job_id then
-    self.job.err = self.job.err or err
-    return
+  local slice = not rule
+    and source_number == self.job_source
+    and (not self.runner or self.job.batch.input.settles)
+    and self.job
+  for index = slice and slice.first or 0, slice and slice.first + slice.count - 1 or -1 do
+    if slice.batch:id(index) == id then return slice:fail(index, err) end
   end
   local loop, source = self.loop, self.sources[source_number]
   local place = contract.place(source.name, source.unit, id)
   local record = { source = source.name, id = id, attempts = 1, event = event }
   if rule then place = ("%s: the instance that %s started"):format(rule, place) end
   if self.vault then self.vault.has_output = true end
-  loop.outlets:record_failure(place, err, record, source --[[@as eddy.Origin]])
-  local on_failure = loop.plan.options.on_failure
-  if on_failure then
-    fiber.spawn(function() guard.call(loop.what .. ": on_failure failed", on_failure, err, event) end)
-  end
+  loop:fail(place, err, record, source)
 end
 
 ---@param name string
----@param origin eddy.Origin|eddy.EventSource
+---@param origin eddy.EventSource
 ---@return integer # the first of its numbers. A durable rule adds the partition that an event is stored with
 function Station:source_number(name, origin)
   if not self.source_numbers[name] then
@@ -199,74 +187,47 @@ end
 
 ---Ends a run as soon as the loop would have taken no more of the batch.
 function Station:after_action()
-  if self.runner and not self.loop:would_take_next(self.job) then self:cut_run() end
+  if self.runner and self.loop:should_cut(self.job) then self:cut_run() end
 end
 
----A *run*: the engine reads the rest of the job's batch in place, with no job and no table for each event.
+---The engine reads the slice in place.
 ---@private
----@param job eddy.Job
----@param batch eddy.Batch
+---@param slice eddy.Slice
+---@param source integer
 ---@return boolean done
-function Station:take_run(job, batch)
-  local timeline, count = self.timelines[1], batch:claim()
-  native.feed_batch(
-    timeline.engine.handle,
-    self:source_number(batch.source, batch),
-    batch.handle,
-    job.ticket,
-    batch.taken
-  )
-  self.job_source, self.runner = false, timeline.engine
+function Station:take_run(slice, source)
+  local timeline = self.timelines[1]
+  native.feed_batch(timeline.engine.handle, source, slice.batch.handle, slice.first, slice.first + slice.count)
+  self.runner, self.untaken = timeline.engine, 0
   local done = timeline:run()
   if self.runner then self:cut_run() end
-  self.loop.meter.events[0] = self.loop.meter.events[0] + count - self.untaken
-  batch:end_claim(count, self.untaken)
+  if self.untaken > 0 then self.loop:cut(slice, self.untaken) end
   return done
 end
 
 ---@private
----@param job eddy.Job
+---@param slice eddy.Slice
+---@param index integer
+---@param source integer
+---@param part integer
 ---@return boolean done
-function Station:take_one(job)
-  local origin, packed = job.origin, self.scratch:reset()
-  if origin.put_packed and not job.plan.map then
-    origin:put_packed(job.ticket, packed)
-  else
-    local ok, err = xpcall(message.pack, errors.capture, packed, job.event)
-    job.err = not ok and errors.capture(err)
-    if not ok then return true end
-  end
-  local name, id = contract.locate(origin, job.ticket)
-  local source, text = self:source_number(name, origin), packed:tostring()
-  local part = self.vault and self.vault:admit(job, 1) or 0
-  self.job_source, self.job_id = source + part, id
+function Station:take_one(slice, index, source, part)
+  local batch = slice.batch
+  local id, text = batch:id(index), slice.packed or require("ffi").string(batch:packed(index, 1))
   for _, timeline in ipairs(self.timelines) do
-    local keeper, earlier_err = timeline.keeper, job.err
-    if not keeper or keeper:wants(job, name, part) then
-      job.err = false
-      native.feed(timeline.engine.handle, source + part, text, type(id) == "number" and id or message.to_string(id))
+    local keeper = timeline.keeper
+    if not keeper or keeper:wants(slice, index, part) then
+      local had_failed = slice:error_of(index)
+      native.feed(timeline.engine.handle, source, text, type(id) == "number" and id or message.to_string(id))
       if not timeline:run() then return false end
-      if keeper and not job.err then keeper:note_taken(job, name, part, 1) end
-      job.err = earlier_err or job.err
+      if keeper and slice:error_of(index) == had_failed then keeper:note_taken(batch, index, part) end
     end
   end
   return true
 end
 
----@private
----@param job eddy.Job
----@return boolean
-function Station:can_run(job)
-  local plan, feed = job.plan, self.loop.inlet.feed --[[@as eddy.FileFeed]]
-  if #self.timelines ~= 1 or plan.map or plan.has_callbacks or plan.scripts[1] then return false end
-  -- An event that is timed, or traced, goes by itself.
-  if job.began_ms then return false end
-  if self.vault then return self.vault:can_run(job) end
-  return feed and feed.allows_runs and getmetatable(job.origin) == Batch and self.loop:would_take_next(job)
-end
-
----@param job eddy.Job
-function Station:take(job)
+---@param slice eddy.Slice
+function Station:take(slice)
   local done = true
   while
     done and (self.is_driven or self.pauses > 0 or self.is_crowded or self.bytes_under_way >= MOST_BYTES_UNDER_WAY)
@@ -274,27 +235,29 @@ function Station:take(job)
     done = pcall(self.room.wait, self.room, "a rule")
   end
   if done then
-    self.job, self.has_news, self.is_driven = job, true, true
-    if not self:can_run(job) then
-      done = self:take_one(job)
-    elseif self.vault then
-      self.job_source = false
-      done = self.vault:take_run(job)
+    local batch, part = slice.batch, self.vault and self.vault:admit(slice) or 0
+    local facts = { unit = batch.unit, durable = contract.is_durable(batch.input), defaults = batch.defaults }
+    local source = self:source_number(batch.source, facts) + part
+    self.job, self.job_source, self.has_news, self.is_driven = slice, source, true, true
+    if #self.timelines == 1 and not (self.vault or slice.packed or batch.ids) then
+      done = self:take_run(slice, source)
     else
-      done = self:take_run(job, job.origin --[[@as eddy.Batch]])
+      for index = slice.first, slice.first + slice.count - 1 do
+        done = done and self:take_one(slice, index, source, part)
+      end
     end
     self.job, self.is_driven = false, false
     if self.pauses > 0 then self.room:notify() end
     if self.vault then self.vault:touch() end
   end
-  if not done then job.err = lifecycle.ending_error("cancelled", "the app is shutting down") end
+  if not done then slice:fail(slice.first, lifecycle.cancellation()) end
 end
 
 ---@package
 ---@return boolean
 function Station:is_silent()
   if self.partition then return self.partition.is_silent() end
-  return self.loop.plan.options.from.live and self.loop.is_starved or false
+  return self.loop:options().from.live and self.loop:is_silent() or false
 end
 
 ---@package

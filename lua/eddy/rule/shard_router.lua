@@ -190,8 +190,8 @@ mail.read("eddy.rule.shard_router", function(letter, from)
   lane.next_due = report.next_due > lane.time and report.next_due or math.huge
   station.bytes_under_way, cell.load.work = station.bytes_under_way - report.bytes, cell.load.work - report.loads
   if report.count > 0 then
-    station.loop.plan.outbox.buffer:put(report.lines)
-    station:count_results(report.count)
+    station.loop:write_lines(report.lines, report.count)
+    station:note_output()
   end
   station:on_caught_up()
 end)

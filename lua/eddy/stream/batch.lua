@@ -1,217 +1,357 @@
--- Events that the host has read and parsed together. A batch is their origin, and a ticket is an event's place in it.
--- Its memory is freed once each event has been settled or abandoned.
+-- A batch is packed events from one input, with their positions: the unit of reading, of dealing work to a cell and of
+-- acknowledging. Events are known by their index, from 0. The memory is released once each is settled or abandoned.
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local message = require "eddy.value.message"
 local native = require("eddy.value.codec").native
 local C = require("eddy.base.host").bind "stream/batch"
 
-local READY, BROKEN = contract.READY, contract.BROKEN
--- Tables are built some at a time: compiled code cannot call the builder, and more would leave the processor's cache.
+-- Tables are built several at a time, because compiled code cannot call the builder. Building more than this would
+-- push them out of the processor's cache.
 local BUILT_AT_ONCE, BUILT_BYTES_AT_ONCE = 128, 32 * 1024
 -- Only so large an event needs a block that the memory limit may refuse.
 local LARGE_BYTES = 128 * 1024
 
----@class eddy.Batch: eddy.Origin
+---What a connector knows of a batch's events besides their bytes.
+---@class eddy.BatchFacts
+---@field source? string the name in failure records and `eddy.event`; default: the input's
+---@field unit? string what an id counts in messages, such as "line"; default "event"
+---@field ids? any[] by index + 1, where ids are not numbers; else an id is the event's `line`
+---@field attempt? integer the number of this delivery; default 1
+---@field defaults? table for unset options, in place of the input's
+---@field spent? eddy.Error its events fail with this, without being run
+---@field runs_alone? boolean the input wants to be told when the user's code has ended
+---@field series? string changes when positions start again
+---@field received? number|number[] when the source got them, in epoch milliseconds; a list goes by index + 1
+---@field details? fun(batch: eddy.Batch, index: integer): table `key`, `headers`, `topic` and `partition`
+---@field record_raw? boolean a failure's record has the event's own bytes
+---@field mark? fun(batch: eddy.Batch, index: integer): number tells an event from the source's others
+---@field has_no_text? boolean its events were Lua values, so only a broken one has a `raw`
+---@field payload? any the connector's own
+
+---@class eddy.Batch: eddy.BatchFacts
+---@field input eddy.Input
 ---@field source string
+---@field attempt integer
+---@field loop? string the name of the loop that takes its events
 ---@field count integer
----@field taken integer
----@field refusal string|false set if the whole input is refused; completes "the input ..."
----@field handle any `struct batch *`
----@field private events any
+---@field taken integer the index of the first event that has not been taken
+---@field handle any `struct batch *`; false once it is released
+---@field events any `struct batch_event *`
 ---@field private unsettled integer
----@field private is_abandoned? boolean
----@field private built any[] the values of the events after `built_from`, up to `built_to`
+---@field private is_abandoned boolean
+---@field private built any[]|false the values of the events from `built_from` up to `built_to`
 ---@field private built_from integer
 ---@field private built_to integer
-local Batch = { unit = "line" }
+local Batch = {}
 Batch.__index = Batch
 
 ---@type table<string, integer>
 Batch.FORMATS = { json = C.INPUT_JSON, text = C.INPUT_TEXT }
 
----@param handle any `struct batch *`, which it takes over
----@param source string
+local NO_FACTS = {}
+
+---@param input eddy.Input
+---@param handle any `struct batch *`, whose reference it takes over
+---@param facts? eddy.BatchFacts
 ---@return eddy.Batch
-function Batch.new(handle, source)
+function Batch.new(input, handle, facts)
+  facts = facts or NO_FACTS
   local self = setmetatable({
-    source = source,
-    count = handle.count,
-    taken = 0,
-    refusal = handle.refusal ~= nil and ffi.string(handle.refusal),
+    input = input,
     handle = handle,
     events = handle.events,
+    count = handle.count,
+    taken = 0,
     unsettled = handle.count,
-    built = {},
+    is_abandoned = false,
+    loop = false,
+    built = false,
     built_from = 0,
     built_to = 0,
+    source = facts.source or input.name,
+    attempt = facts.attempt or 1,
+    defaults = facts.defaults or input.defaults,
+    unit = facts.unit,
+    ids = facts.ids,
+    spent = facts.spent,
+    runs_alone = facts.runs_alone,
+    series = facts.series,
+    received = facts.received,
+    details = facts.details,
+    record_raw = facts.record_raw,
+    mark = facts.mark,
+    has_no_text = facts.has_no_text,
+    payload = facts.payload,
   }, Batch)
-  if self.count == 0 then self:settle(0) end
+  if self.count == 0 then self:forget(0) end
   return self
 end
 
-local kept_parser = ffi.new "struct json_parser *[1]"
-
----Reads a text as a file of the same bytes would be read.
+---@param handle any `struct batch *`
 ---@param text string
----@param source string
----@param format? "json"|"text"
+---@param is_sound boolean
+---@param packed string|eddy.Error the event, or why there is none
+---@return any event `struct batch_event *`
+local function append(handle, text, is_sound, packed)
+  if not is_sound then packed = message.to_string(errors.capture(packed).message) end
+  local event = C.batch_append(handle, text, #text, packed, #packed)
+  event.is_broken = not is_sound
+  return event
+end
+
+---A value that is no message becomes a broken event.
+---@param input eddy.Input
+---@param values any[] with their count in `n`, if one may be nil
+---@param first_id number the others count on from it
+---@param facts? eddy.BatchFacts
 ---@return eddy.Batch
-function Batch.of_text(text, source, format)
-  return Batch.new(C.batch_of_text(text, #text, Batch.FORMATS[format or "json"], kept_parser), source)
+function Batch.of_values(input, values, first_id, facts)
+  local handle = C.batch_new()
+  for number = 1, values.n or #values do ---@diagnostic disable-line: undefined-field
+    local is_sound, packed = pcall(message.to_string, values[number])
+    local event = append(handle, is_sound and "" or require "eddy.base.inspect"(values[number]), is_sound, packed)
+    event.line, event.position = first_id + number - 1, first_id + number - 1
+  end
+  local self = Batch.new(input, handle, facts)
+  self.has_no_text = true
+  return self
+end
+
+---@param text string
+---@return string
+local function parse(text) return message.to_string(require("eddy.json").decode(text)) end
+
+---For a broker's messages. The caller sets each event's `line` and `position`.
+---@param input eddy.Input
+---@param texts string[] one JSON value each
+---@param facts? eddy.BatchFacts
+---@return eddy.Batch
+function Batch.of_texts(input, texts, facts)
+  local handle = C.batch_new()
+  for _, text in ipairs(texts) do
+    append(handle, text, pcall(parse, text))
+  end
+  return Batch.new(input, handle, facts)
+end
+
+---What `view` needs in order to describe these events on another cell. It is a message.
+---@param first integer
+---@param count integer
+---@return eddy.BatchFacts
+function Batch:facts_for_view(first, count)
+  local facts = { source = self.source, unit = self.unit, attempt = self.attempt, series = self.series, ids = self.ids }
+  facts.runs_alone, facts.has_no_text, facts.received = self.runs_alone, self.has_no_text, self.received
+  if not self.details then return facts end
+  facts.payload = {}
+  for index = first, first + count - 1 do
+    facts.payload[index] = self.details(self, index)
+  end
+  return facts
+end
+
+---@param self eddy.Batch
+---@param index integer
+---@return table
+local function copied_details(self, index) return self.payload[index] end
+
+---A part of another cell's batch, which that cell keeps alive until it is told how these events have ended.
+---@param input eddy.Input
+---@param handle any `struct batch *`
+---@param first integer
+---@param count integer
+---@param facts eddy.BatchFacts
+---@return eddy.Batch
+function Batch.view(input, handle, first, count, facts)
+  local self = Batch.new(input, handle, facts)
+  self.taken, self.count, self.details = first, first + count, facts.payload and copied_details
+  return self
+end
+
+---The same events, as those of another input.
+---@param input eddy.Input
+---@return eddy.Batch
+function Batch:copy_for(input)
+  local handle = C.batch_new()
+  for index = 0, self.count - 1 do
+    local from = self.events[index]
+    local event = C.batch_append(handle, self.handle.text + from.text_start, from.text_size, self:packed(index, 1))
+    event.is_broken, event.line, event.position = from.is_broken, from.line, from.position
+  end
+  return Batch.new(input, handle, self)
 end
 
 ---@private
----@param count integer
-function Batch:settle(count)
+---@param count integer how many more events nobody will ask about
+function Batch:forget(count)
   self.unsettled = self.unsettled - count
   if self.unsettled > 0 or not self.handle then return end
   C.batch_release(self.handle)
   self.handle, self.events = false, false
 end
 
----@private
----@param from integer
----@param to integer
----@return ffi.cdata* pointer
----@return integer size
-function Batch:packed(from, to)
-  local start = self.events[from].packed_start
-  return self.handle.packed + start, self.events[to].packed_start - start
-end
+---@param name string
+function Batch:belong_to(name) self.loop = name end
 
----@private
-function Batch:build_more()
-  local from, events = self.taken, self.events
-  -- Whoever takes the first may claim the rest.
-  local to = math.min(from == 0 and 1 or from + BUILT_AT_ONCE, self.count)
-  while to > from + 1 and events[to].packed_start - events[from].packed_start > BUILT_BYTES_AT_ONCE do
-    to = from + math.floor((to - from) / 2)
-  end
-  local pointer, size = self:packed(from, to)
-  self.built_from, self.built_to = from, to
-  if events[from].text_size < LARGE_BYTES then return native.unpack_all(pointer, size, self.built) end
-  local is_built, err = pcall(native.unpack_all, pointer, size, self.built)
-  if not is_built then
-    self.built[1], self.built_to, events[from].is_broken = errors.capture(err), from + 1, true
-  end
-end
-
----Whether there is a next event, and `take` is sure to give it as READY.
----@return boolean
-function Batch:has_sound_event()
-  if self.taken == self.count then return false end
-  local event = self.events[self.taken]
-  return not event.is_broken and event.text_size < LARGE_BYTES
-end
-
----The next event, as `poll` gives it. Only while `taken` is below `count`.
----@return eddy.PollStatus, any, eddy.Batch, integer
-function Batch:take()
-  local ticket = self.taken
-  if ticket == self.built_to then self:build_more() end
-  self.taken = ticket + 1
-  local slot = ticket + 1 - self.built_from
-  local value = self.built[slot]
-  self.built[slot] = false
-  if not self.events[ticket].is_broken then return READY, value, self, ticket end
-  return BROKEN, errors.is(value) and value or errors.bare("invalid", value), self, ticket
-end
-
----What is wrong with the input or its first broken event, if anything is. Only before any event is settled.
----@return string?
-function Batch:first_fault()
-  if self.refusal then return "the input " .. self.refusal end
-  local ticket = self.count > 0 and C.batch_first_broken(self.handle) or -1
-  if ticket >= 0 then return ("line %d: %s"):format(self.events[ticket].line, self:original(ticket)) end
-end
-
----Settles the event just taken and the good ones that follow it, and appends the text of each as one line.
----@param ticket integer
----@param lines string.buffer
----@return integer count
-function Batch:copy_texts(ticket, lines)
-  local room = self.events[self.count - 1].text_start + self.events[self.count - 1].text_size + self.count
-  local size = ffi.new "size_t[1]"
-  local count = C.batch_copy_texts(self.handle, ticket, lines:reserve(room), size)
-  lines:commit(tonumber(size[0]) --[[@as integer]])
-  self.taken, self.built_to = ticket + count, ticket + count
-  self:settle(count)
-  return count
-end
-
----Takes the events up to the next broken one, without building them, until `end_claim`.
----@param most? integer
----@return integer count
-function Batch:claim(most)
-  local from, to, events = self.taken, self.taken, self.events
-  local limit = most and from + most or self.count
-  while to < limit and not events[to].is_broken do
-    to = to + 1
-  end
-  self.taken = to
-  return to - from
-end
-
----Settles the claimed events, but for the last few, which are as if they had not been taken.
 ---@param count integer
----@param untaken integer
-function Batch:end_claim(count, untaken)
-  if self.is_abandoned then untaken = 0 end
-  self.taken = self.taken - untaken
-  self.built_to = math.max(self.built_to, self.taken)
-  self:settle(count - untaken)
+---@return integer first
+function Batch:take(count)
+  local first, input = self.taken, self.input
+  self.taken = first + count
+  if input.note then input:note(self, first, count, "taken") end
+  return first
 end
+
+---Makes the last events that were taken available again, if the input would not know the difference.
+---@param count integer
+---@return boolean done
+function Batch:put_back(count)
+  if self.is_abandoned or self.input.note then return false end
+  self.taken = self.taken - count
+  return true
+end
+
+---For a view: passes over the events before this one, which other cells run.
+---@param index integer
+function Batch:skip_to(index) self.taken = index end
+
+---For a view: the events that have not begun fail with this error.
+---@param err eddy.Error
+function Batch:cancel(err) self.spent = err end
 
 ---Gives up the events that have not been taken.
 function Batch:abandon()
   local untaken = self.count - self.taken
   self.taken, self.is_abandoned = self.count, true
-  self:settle(untaken)
+  self:forget(untaken)
 end
 
----@param ticket integer
----@return eddy.EventInfo
-function Batch:describe(ticket)
-  local event = self.events[ticket]
-  return {
-    source = self.source,
-    id = event.line,
-    raw = ffi.string(self.handle.text + event.text_start, event.text_size),
-  }
+---@param first integer
+---@param count integer
+---@param outcome eddy.Outcome
+---@param detail? any
+function Batch:settle(first, count, outcome, detail)
+  local input = self.input
+  if input.settle then input:settle(self, first, count, outcome, detail) end
+  if contract.on_settled.notify then contract.on_settled.notify(self, first, count, outcome) end
+  self:forget(count)
 end
 
----@param ticket integer
+---@param first integer
+---@param count integer
+---@return ffi.cdata* pointer
+---@return integer size
+function Batch:packed(first, count)
+  local start = self.events[first].packed_start
+  return self.handle.packed + start, self.events[first + count].packed_start - start
+end
+
+---The size of the text that the events were read from.
+---@param first integer
+---@param count integer
 ---@return integer
-function Batch:raw_size(ticket) return self.events[ticket].text_size end
-
----@param ticket integer
----@return string source
----@return integer line
-function Batch:locate(ticket) return self.source, self.events[ticket].line end
-
----@param ticket integer
----@param buffer string.buffer
-function Batch:put_raw(ticket, buffer)
-  local event = self.events[ticket]
-  buffer:encode(event.text_size):putcdata(self.handle.text + event.text_start, event.text_size)
+function Batch:text_size(first, count)
+  local last = self.events[first + count - 1]
+  return last.text_start + last.text_size - self.events[first].text_start
 end
 
----@param ticket integer
----@param buffer string.buffer
-function Batch:put_packed(ticket, buffer) buffer:putcdata(self:packed(ticket, ticket + 1)) end
-
----Where in the stream the event ends.
----@param ticket integer
----@return number
-function Batch:end_offset(ticket) return self.events[ticket].end_offset end
-
----@param ticket integer
+---A new copy of the event as a script gets it. For a broken event, what is wrong with it.
+---@param index integer
 ---@return any
-function Batch:original(ticket) return (native.unpack(self:packed(ticket, ticket + 1))) end
+function Batch:build(index) return (native.unpack(self:packed(index, 1))) end
 
-function Batch:ack() self:settle(1) end
+---A new copy of the whole event, as it arrived.
+Batch.original = Batch.build
 
-Batch.nack, Batch.release = Batch.ack, Batch.ack
+---@private
+---@param from integer
+---@param limit integer
+function Batch:build_ahead(from, limit)
+  local events, to = self.events, math.min(from + BUILT_AT_ONCE, limit)
+  while to > from + 1 and events[to].packed_start - events[from].packed_start > BUILT_BYTES_AT_ONCE do
+    to = from + math.floor((to - from) / 2)
+  end
+  self.built, self.built_from, self.built_to = self.built or {}, from, from
+  local pointer, size = self:packed(from, to - from)
+  native.unpack_all(pointer, size, self.built)
+  self.built_to = to
+end
+
+---As `build`, but quicker for a caller that goes through the events in order, and asks for each only once.
+---@param index integer
+---@param limit integer the caller is likely to go on up to this index
+---@return any event
+---@return eddy.Error? err why there is none
+function Batch:next_event(index, limit)
+  local event = self.events[index]
+  if event.is_broken then return nil, errors.bare("invalid", self:build(index)) end
+  if index >= self.built_to and event.text_size < LARGE_BYTES then
+    self:build_ahead(index, limit)
+  elseif index >= self.built_to then
+    local is_built, err = pcall(self.build_ahead, self, index, index + 1)
+    if not is_built then return nil, errors.capture(err) end
+  end
+  local built, slot = self.built, index + 1 - self.built_from
+  ---@cast built table
+  local value = built[slot]
+  built[slot] = false
+  return value
+end
+
+---Takes and settles the next events up to a broken one, and appends the text of each as one line.
+---@param lines string.buffer
+---@return integer count
+function Batch:move_texts(lines)
+  local size, left = ffi.new "size_t[1]", self.count - self.taken
+  local count =
+    C.batch_copy_texts(self.handle, self.taken, lines:reserve(self:text_size(self.taken, left) + left), size)
+  lines:commit(tonumber(size[0]) --[[@as integer]])
+  self:settle(self:take(count), count, "done")
+  return count
+end
+
+---@param index integer
+---@return any
+function Batch:id(index) return self.ids and self.ids[index + 1] or self.events[index].line end
+
+---@param index integer
+---@return number
+function Batch:position(index) return self.events[index].position end
+
+---@param index integer
+---@return string? # the text that it was read from
+function Batch:raw(index)
+  local event = self.events[index]
+  if self.has_no_text and not event.is_broken then return nil end
+  return ffi.string(self.handle.text + event.text_start, event.text_size)
+end
+
+---@param index integer
+---@return string # such as "line 3 of orders.jsonl"
+function Batch:place(index) return contract.place(self.source, self.unit, self:id(index)) end
+
+---@class eddy.EventInfo
+---@field source string
+---@field id any such as a line number
+---@field attempt integer 1 at first
+---@field raw? string the text that it was read from
+---@field received? number when the source got it, in epoch milliseconds
+---@field key? string
+---@field headers? table<string, string>
+---@field topic? string
+---@field partition? integer
+
+---@param index integer
+---@return eddy.EventInfo # a new table
+function Batch:describe(index)
+  local info = { source = self.source, id = self:id(index), attempt = self.attempt, raw = self:raw(index) }
+  local received = self.received
+  info.received = type(received) == "table" and received[index + 1] or received --[[@as number?]]
+  for name, value in pairs(self.details and self.details(self, index) or NO_FACTS) do
+    info[name] = message.copy(value)
+  end
+  return info
+end
 
 return Batch

@@ -1,24 +1,14 @@
--- Destinations by address. All of a cell's writers to one address share one outbox, and so one order.
+-- Destinations by address. All of a cell's writers to one address share one sink, and so one order.
 local Deque = require "eddy.base.deque"
-local Outbox = require "eddy.stream.sink"
-local address = require "eddy.base.address"
+local Sink = require "eddy.stream.sink"
 local clock = require "eddy.runtime.clock"
 local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
+local registry = require "eddy.stream.registry"
 
 local destination = {}
-
----The module for each kind of address. Each has `new(name, options)`, which gives an `eddy.Target`.
-local SCHEMES = {
-  azure = "eddy.connectors.azure.destination",
-  file = "eddy.connectors.file.destination",
-  http = "eddy.connectors.http.destination",
-  https = "eddy.connectors.http.destination",
-  nats = "eddy.connectors.nats.destination",
-  queue = "eddy.connectors.queue.destination",
-}
 
 -- A file that only `eddy.write` uses is closed soon after, so that it can be rotated and so that many can be used.
 local LINGER_MS, MOST_LINGERING, MOST_OPEN = 1000, 128, 256
@@ -31,7 +21,7 @@ local LINGER_MS, MOST_LINGERING, MOST_OPEN = 1000, 128, 256
 
 ---@class eddy.OpenDestination
 ---@field name string
----@field outbox eddy.Outbox
+---@field sink eddy.Sink
 ---@field users integer
 ---@field alarm eddy.Alarm|false
 
@@ -60,15 +50,13 @@ function destination.resolve(given)
   if type(given) == "table" and given[2] ~= nil then
     errors.raise("invalid", "a destination is one address, not a list; a script can reach others with eddy.write")
   end
-  local parsed = type(given) ~= "table" and address.parse(given, SCHEMES)
-  if not parsed or SCHEMES[parsed.scheme] == SCHEMES.http then return require(SCHEMES.http).new(given) end
-  return require(SCHEMES[parsed.scheme]).new(parsed.name, parsed.options)
+  return registry.destination(given)
 end
 
 ---@param entry eddy.OpenDestination
 local function close(entry)
   if opened[entry.name] == entry then opened[entry.name] = nil end
-  if entry.outbox.destination.close then entry.outbox.destination:close() end
+  if entry.sink.destination.close then entry.sink.destination:close() end
   open_count = open_count - 1
   begin_queued()
 end
@@ -83,8 +71,8 @@ end
 ---@return eddy.OpenDestination
 local function acquire(target)
   local entry = opened[target.name]
-  if not entry or entry.outbox.failure then
-    entry = { name = target.name, outbox = Outbox.new(target:open()), users = 0, alarm = false }
+  if not entry or entry.sink.failure then
+    entry = { name = target.name, sink = Sink.new(target:open()), users = 0, alarm = false }
     opened[target.name], open_count = entry, open_count + 1
   end
   if entry.alarm then
@@ -99,18 +87,18 @@ end
 local function release(entry)
   entry.users = entry.users - 1
   if entry.users > 0 then return end
-  if entry.outbox.failure or lingering == MOST_LINGERING then return close(entry) end
+  if entry.sink.failure or lingering == MOST_LINGERING then return close(entry) end
   entry.alarm, lingering = clock.alarm(LINGER_MS, expire, entry, true), lingering + 1
 end
 
----The outbox of a loop's `to` or `failed`. It stays open, and a failure to store ends the run.
+---The sink of a loop's `to` or `failed`. It stays open, and a failure to store ends the run.
 ---@param target eddy.Target
----@return eddy.Outbox
+---@return eddy.Sink
 function destination.keep_open(target)
-  local outbox = acquire(target).outbox
-  if not outbox.on_failure then kept_count = kept_count + 1 end
-  outbox.on_failure = function(err) lifecycle.abort("results cannot be stored", err) end
-  return outbox
+  local sink = acquire(target).sink
+  if not sink.on_failure then kept_count = kept_count + 1 end
+  sink.on_failure = function(err) lifecycle.abort("results cannot be stored", err) end
+  return sink
 end
 
 ---@class eddy.Write
@@ -125,7 +113,7 @@ end
 ---@param refusal? eddy.Error
 local function on_stored(write, err, refusal)
   err = err or refusal
-  write.entry.outbox.guests = write.entry.outbox.guests - 1
+  write.entry.sink.guests = write.entry.sink.guests - 1
   release(write.entry)
   if write.waiter and err then
     fiber.fail(write.waiter, err)
@@ -149,10 +137,10 @@ local function has_room_for(target) return open_count - kept_count < MOST_OPEN o
 ---@param write eddy.Write
 local function begin(write)
   write.entry = acquire(write.target)
-  local outbox = write.entry.outbox
-  outbox.guests = outbox.guests + 1
-  outbox.buffer:put(write.text)
-  outbox:when_stored(write.sync, on_stored, write, #write.text)
+  local sink = write.entry.sink
+  sink.guests = sink.guests + 1
+  sink.buffer:put(write.text)
+  sink:when_stored(write.sync, on_stored, write, #write.text)
 end
 
 function begin_queued()
@@ -166,7 +154,7 @@ end
 ---@param text string
 ---@param sync? boolean
 local function store(target, text, sync)
-  if opened[target.name] then opened[target.name].outbox:await_turn "eddy.write" end
+  if opened[target.name] then opened[target.name].sink:await_turn "eddy.write" end
   local write = { waiter = fiber.prepare "eddy.write", target = target, text = text, sync = sync, entry = nil }
   if has_room_for(target) then
     begin(write)

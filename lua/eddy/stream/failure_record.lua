@@ -8,16 +8,25 @@ local function is_one_value(text)
   return not text:find("\n", 1, true) and (pcall(require("eddy.json").decode, '{"event":' .. text .. "}"))
 end
 
+---@class eddy.FailureRecord
+---@field source string
+---@field id? any
+---@field attempts? integer
+---@field event? any
+---@field raw? string
+---@field [string] any
+
 ---The record has the event if JSON can hold it, and else its bytes.
----@param record table `source`, `id`, `attempts`, and `event` or `raw` or both; it is changed
+---@param record eddy.FailureRecord with `event` or `raw` or both; it is changed
 ---@param err eddy.Error
+---@param keeps_raw? boolean the event is written as its own bytes
 ---@return string json
-return function(record, err)
+return function(record, err, keeps_raw)
   local raw, event = record.raw, record.event
   record.error = { kind = err.kind, message = bytes.readable(tostring(err.message)) }
   record.source, record.raw = record.source and bytes.readable(record.source), nil
   -- `eddy queue retry` puts the message back from here, and a signature over it must still hold.
-  if event ~= nil and raw and tostring(record.source):find "^queue:" and is_one_value(raw) then
+  if event ~= nil and raw and keeps_raw and is_one_value(raw) then
     record.event = nil
     return ('%s,"event":%s}'):format(encoder.encode(record):sub(1, -2), raw)
   end

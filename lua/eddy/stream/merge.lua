@@ -1,52 +1,51 @@
--- `source.merge` and `source.priority`.
+-- Chooses which of several inputs, or of several other merges, gives the next events.
 local contract = require "eddy.stream.contract"
 
-local READY, BROKEN, EMPTY, LOADING, ENDED =
-  contract.READY, contract.BROKEN, contract.EMPTY, contract.LOADING, contract.ENDED
+local READY, EMPTY, LOADING, STALLED, ENDED =
+  contract.READY, contract.EMPTY, contract.LOADING, contract.STALLED, contract.ENDED
 
-local merge = {}
+---@alias eddy.MergeOrder
+---| "events" # turns of one event
+---| "batches" # turns of one batch; a part that is loading does not hold up the others
+---| "priority" # the earliest part that has an event
 
----@class eddy.MergedFeed: eddy.Feed
----@field open eddy.Feed[] those that have not ended
----@field takes_turns boolean
----@field first integer which of the open ones to ask first, from 0
-local Feed = {}
-Feed.__index = Feed
+---@class eddy.Merge
+---@field parts (eddy.Input|eddy.Merge)[] those that have not ended
+---@field private order eddy.MergeOrder
+---@field private turn integer which part to ask first, from 0
+---@field private is_finished boolean no more parts will be added
+local Merge = {}
+Merge.__index = Merge
 
----@return eddy.PollStatus, any, eddy.Origin?, any
-function Feed:poll()
-  local open, offset = self.open, 0
-  while offset < #open do
-    local index = (self.first + offset) % #open
-    local status, event, origin, ticket = open[index + 1]:poll()
-    if status == READY or status == BROKEN then
-      if self.takes_turns then self.first = index + 1 end
-      return status, event, origin, ticket
-    elseif status == LOADING then
+---@param order eddy.MergeOrder
+---@return eddy.Merge
+function Merge.new(order) return setmetatable({ parts = {}, order = order, turn = 0, is_finished = false }, Merge) end
+
+---@param part eddy.Input|eddy.Merge
+function Merge:add(part) self.parts[#self.parts + 1] = part end
+
+function Merge:finish() self.is_finished = true end
+
+---@return eddy.PollStatus, eddy.Batch?, integer?
+function Merge:poll()
+  local parts, order, offset, lack = self.parts, self.order, 0, EMPTY
+  while offset < #parts do
+    local index = (self.turn + offset) % #parts
+    local status, batch, count = parts[index + 1]:poll()
+    if status == READY then
+      if order ~= "priority" then self.turn = index + 1 end
+      return READY, batch, order == "events" and #parts > 1 and 1 or count
+    elseif status == LOADING and order ~= "batches" then
       -- It keeps its turn, so that which of two files comes first does not depend on the disk.
       return LOADING
     elseif status == ENDED then
-      table.remove(open, index + 1)
-      self.first, offset = self.takes_turns and index or 0, 0
+      table.remove(parts, index + 1)
+      self.turn, offset = order ~= "priority" and index or 0, 0
     else
-      offset = offset + 1
+      offset, lack = offset + 1, (status == LOADING or status == STALLED and lack == EMPTY) and status or lack
     end
   end
-  return #open == 0 and ENDED or EMPTY
+  return #parts == 0 and self.is_finished and ENDED or lack
 end
 
----@param kind "merge"|"priority"
----@param parts eddy.Source[]
----@return eddy.Source
-function merge.new(kind, parts)
-  local source = { name = kind, parts = parts }
-  for _, part in ipairs(parts) do
-    source.durable, source.live = source.durable or part.durable, source.live or part.live
-  end
-  function source.combine(_, feeds)
-    return setmetatable({ open = feeds, takes_turns = kind == "merge", first = 0 }, Feed)
-  end
-  return contract.source(source)
-end
-
-return merge
+return Merge

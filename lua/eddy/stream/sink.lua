@@ -3,10 +3,9 @@
 --   loops, eddy.write ──> buffer ──> Destination:store ──> callbacks, such as acknowledgements
 --
 -- What arrives during one store goes in the next, so a slow sync is shared by more events. If the destination is down,
--- and a reload has given all its users another, what they have written goes to that one's outbox, its *heir*.
-local cell = require "eddy.runtime.cell"
+-- and a reload has given all its users another, what they have written goes to that one's sink, its *heir*.
+local GroupCommit = require "eddy.runtime.group_commit"
 local errors = require "eddy.base.errors"
-local fiber = require "eddy.runtime.fiber"
 local wait = require "eddy.runtime.wait"
 
 local FULL_BYTES = 512 * 1024
@@ -28,31 +27,32 @@ local FULL_BYTES = 512 * 1024
 ---@field close? fun(self: any) called when no store is in progress
 ---@field buffer? string.buffer one to use, if others write there too
 
----@class eddy.OutboxUser
+---@class eddy.SinkUser
 ---@field on_room fun(self: any) it may no longer be full
----@field heir_of? fun(self: any, outbox: eddy.Outbox): eddy.Outbox?
+---@field heir_of? fun(self: any, sink: eddy.Sink): eddy.Sink?
 
----@class eddy.Outbox
+---@class eddy.Sink
 ---@field buffer string.buffer append whole lines, then call `flush`
 ---@field failure eddy.Error|false once set, nothing more is stored
 ---@field on_failure fun(err: eddy.Error)|false
----@field users eddy.OutboxUser[]
+---@field users eddy.SinkUser[]
 ---@field guests integer the calls of `eddy.write` in progress
 ---@field on_refusal fun(refusal: eddy.Refusal)|false for a line that no `when_stored` has claimed
 ---@field destination eddy.Destination
 ---@field round integer how many stores have begun
----@field private flushing boolean
+---@field may_refuse boolean
+---@field private rounds eddy.GroupCommit
 ---@field private storing boolean
 ---@field private round_ended eddy.Signal
 ---@field private waiting any[] pairs of a callback and its argument
 ---@field private claims { place: integer, from: integer, to: integer }[] the bytes that those in `waiting` wrote
 ---@field private sync boolean
-local Outbox = {}
-Outbox.__index = Outbox
+local Sink = {}
+Sink.__index = Sink
 
 ---@param destination eddy.Destination
----@return eddy.Outbox
-function Outbox.new(destination)
+---@return eddy.Sink
+function Sink.new(destination)
   local self = setmetatable({
     destination = destination,
     buffer = destination.buffer or require("string.buffer").new(),
@@ -61,21 +61,35 @@ function Outbox.new(destination)
     users = {},
     guests = 0,
     round = 0,
-    flushing = false,
+    may_refuse = destination.may_refuse or false,
     storing = false,
     round_ended = wait.signal(),
     on_refusal = false,
     waiting = {},
     claims = {},
     sync = false,
-  }, Outbox)
+  }, Sink)
+  self.rounds = GroupCommit.new(self.store_round, self)
   if destination.outage then destination.outage.is_needless = function() return self:find_heir() ~= nil end end
   return self
 end
 
+---@param user eddy.SinkUser
+function Sink:add_user(user) self.users[#self.users + 1] = user end
+
+---@param user eddy.SinkUser
+function Sink:remove_user(user)
+  for index = #self.users, 1, -1 do
+    if self.users[index] == user then table.remove(self.users, index) end
+  end
+end
+
+---@param on_refusal fun(refusal: eddy.Refusal) for a line that no `when_stored` has claimed
+function Sink:give_refusals_to(on_refusal) self.on_refusal = on_refusal end
+
 ---@package
----@return eddy.Outbox?
-function Outbox:find_heir()
+---@return eddy.Sink?
+function Sink:find_heir()
   local heir
   for _, user in ipairs(self.guests == 0 and self.users or {}) do
     local named = user.heir_of and user:heir_of(self)
@@ -86,21 +100,22 @@ function Outbox:find_heir()
 end
 
 ---@return boolean
-function Outbox:is_full()
+function Sink:is_full()
   local outage, size = self.destination.outage, #self.buffer
   if size >= FULL_BYTES then return true end
-  return outage ~= nil and (self.flushing and outage:is_on() or size >= (self.destination.full_bytes or FULL_BYTES))
+  return outage ~= nil
+    and (self.rounds:is_busy() and outage:is_on() or size >= (self.destination.full_bytes or FULL_BYTES))
 end
 
 ---For a writer that may be cancelled, as nothing can be taken back out of the buffer. While the store in progress could
 ---take long, it waits for that to end, and is still in time for the next.
 ---@param what string the call that the user made
-function Outbox:await_turn(what)
+function Sink:await_turn(what)
   if self.storing and (self.destination.outage or self:is_full()) then self.round_ended:wait(what) end
 end
 
 ---@private
-function Outbox:announce_room()
+function Sink:announce_room()
   for _, user in ipairs(self.users) do
     user:on_room()
   end
@@ -110,7 +125,7 @@ end
 ---@param sync boolean
 ---@return eddy.Refusal[]?
 ---@return string? unstored
-function Outbox:store(sync)
+function Sink:store(sync)
   self:announce_room()
   if self.failure then
     self.buffer:reset()
@@ -129,7 +144,7 @@ end
 ---@param refusals eddy.Refusal[]
 ---@param claims table[]
 ---@return table<integer, eddy.Error> # by place in `waiting`
-function Outbox:assign(refusals, claims)
+function Sink:assign(refusals, claims)
   local refused, index = {}, 1
   for _, refusal in ipairs(refusals) do
     while claims[index] and claims[index].to <= refusal.offset do
@@ -149,7 +164,7 @@ end
 
 ---@private
 ---@return any[] waiting, table[] claims, boolean sync
-function Outbox:close_round()
+function Sink:close_round()
   local waiting, claims, sync = self.waiting, self.claims, self.sync
   self.waiting, self.claims, self.sync, self.round = {}, {}, false, self.round + 1
   return waiting, claims, sync
@@ -161,7 +176,7 @@ end
 ---@param waiting any[]
 ---@param claims table[]
 ---@param sync boolean
-function Outbox:take_over(text, waiting, claims, sync)
+function Sink:take_over(text, waiting, claims, sync)
   local size, count = #self.buffer, #self.waiting
   for _, claim in ipairs(claims) do
     table.insert(self.claims, { place = count + claim.place, from = size + claim.from, to = size + claim.to })
@@ -173,8 +188,7 @@ function Outbox:take_over(text, waiting, claims, sync)
 end
 
 ---@private
-function Outbox:store_round()
-  cell.load.work = cell.load.work + 1
+function Sink:store_round()
   local waiting, claims, sync = self:close_round()
   self.storing = true
   local refusals, unstored = self:store(sync)
@@ -189,19 +203,14 @@ function Outbox:store_round()
       waiting[index](waiting[index + 1], self.failure or nil, refused and refused[index])
     end
   end
-  self.flushing, self.storing = false, false
+  self.storing = false
   self.round_ended:notify()
-  cell.load.work = cell.load.work - 1
-  -- Not at once: those who were just woken may write again, and would for ever need a sync of their own.
-  if #self.buffer > 0 or #self.waiting > 0 then self:flush() end
+  -- `print` shares the buffer of standard output, and asks for no store.
+  if #self.buffer > 0 then self:flush() end
 end
 
 ---Has the buffer stored, starting once the fibers that are ready have had their turn.
-function Outbox:flush()
-  if self.flushing then return end
-  self.flushing = true
-  fiber.spawn(self.store_round, self).internal = true
-end
+function Sink:flush() self.rounds:request() end
 
 ---Calls back once all that is in the buffer now is stored, or with the error that prevents it.
 ---@generic T
@@ -209,9 +218,9 @@ end
 ---@param callback fun(argument: T, err?: eddy.Error, refusal?: eddy.Error) must not wait or raise
 ---@param argument T not nil
 ---@param own_bytes? integer how much of the buffer's end is the caller's; it is told if a line of that is refused
-function Outbox:when_stored(sync, callback, argument, own_bytes)
+function Sink:when_stored(sync, callback, argument, own_bytes)
   local count = #self.waiting
-  if own_bytes and self.destination.may_refuse then
+  if own_bytes and self.may_refuse then
     self.claims[#self.claims + 1] = { place = count + 1, from = #self.buffer - own_bytes, to = #self.buffer }
   end
   self.waiting[count + 1], self.waiting[count + 2] = callback, argument
@@ -219,4 +228,4 @@ function Outbox:when_stored(sync, callback, argument, own_bytes)
   self:flush()
 end
 
-return Outbox
+return Sink

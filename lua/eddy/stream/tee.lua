@@ -1,29 +1,27 @@
--- Standard input can be read only once, so when several loops name it, this gives every event to each of them.
+-- Standard input can be read only once, so when several loops name it, this gives each of them a copy of every batch.
 local Deque = require "eddy.base.deque"
+local Merge = require "eddy.stream.merge"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
 local lifecycle = require "eddy.runtime.lifecycle"
-local message = require "eddy.value.message"
 
 -- How far one loop may run ahead of another.
 local MOST_QUEUED = 4096
 
----@class eddy.TeeBranch: eddy.Feed
----@field queue eddy.Deque
+---One loop's input, and its reader.
+---@class eddy.TeeBranch: eddy.Input, eddy.Reader
+---@field batches eddy.Deque
+---@field queued integer the events in them that have not been taken
 ---@field intake? eddy.Intake
----@field active boolean
-
----Its tickets hold all that it needs, so the real origin is done with at once.
-local origin = contract.value_origin "-"
-origin.unit, origin.describe = "line", function(_, ticket) return message.copy(ticket.info) end
+---@field is_active boolean
 
 ---Makes each of the sources a branch of one reading.
 ---@param sources eddy.Source[] equal ones
 return function(sources)
-  local open = assert(sources[1].open)
+  local open, inputs = assert(sources[1].open), Merge.new "priority"
   local branches = {} ---@type eddy.TeeBranch[]
-  local feed ---@type eddy.Feed?
-  local ended, blocked = false, false
+  local reader ---@type eddy.Reader?
+  local is_blocked = false
 
   local function wake_all()
     for _, branch in ipairs(branches) do
@@ -34,57 +32,72 @@ return function(sources)
   ---@return eddy.PollStatus
   local function fill()
     for _, branch in ipairs(branches) do
-      blocked = branch.queue.count >= MOST_QUEUED
-      if blocked then return contract.EMPTY end
+      is_blocked = branch.queued >= MOST_QUEUED
+      if is_blocked then return contract.STALLED end
     end
-    local status, event, real_origin, real_ticket = assert(feed):poll()
-    if not real_origin then
-      ended = status == contract.ENDED
-      if ended then wake_all() end
-      return status
-    end
-    local ticket = { value = event, info = real_origin:describe(real_ticket), broken = status == contract.BROKEN }
-    real_origin:ack(real_ticket)
+    local status, batch = inputs:poll()
+    if status == contract.ENDED then wake_all() end
+    if not batch then return status end
     for _, branch in ipairs(branches) do
-      branch.queue:push(ticket)
+      branch.batches:push(batch:copy_for(branch))
+      branch.queued = branch.queued + batch.count
     end
+    batch:abandon()
     wake_all()
     return status
   end
 
   ---@param branch eddy.TeeBranch
-  ---@return eddy.PollStatus, any, eddy.Origin?, any
+  ---@return eddy.PollStatus, eddy.Batch?, integer?
   local function poll(branch)
-    branch.active = true
-    local status = ended and contract.ENDED or branch.queue.count == 0 and fill() or contract.EMPTY
-    local ticket = branch.queue:pop()
-    if not ticket then return status end
-    if blocked then wake_all() end
-    if ticket.broken then return contract.BROKEN, ticket.value, origin, ticket end
-    return contract.offer_copy(origin, ticket)
+    branch.is_active = true
+    local status = branch.queued == 0 and fill() or contract.READY
+    local batch = branch.batches:peek()
+    if not batch then return status end
+    return contract.READY, batch, batch.count - batch.taken
+  end
+
+  ---@param branch eddy.TeeBranch
+  ---@param batch eddy.Batch
+  ---@param count integer
+  ---@param progress eddy.Progress
+  local function note(branch, batch, _, count, progress)
+    if progress ~= "taken" then return end
+    branch.queued = branch.queued - count
+    if batch.taken == batch.count then branch.batches:pop() end
+    if is_blocked then wake_all() end
   end
 
   ---@param branch eddy.TeeBranch
   local function pause(branch)
-    branch.active = false
+    branch.is_active = false
     for _, other in ipairs(branches) do
-      if other.active then return end
+      if other.is_active then return end
     end
-    if feed and feed.pause then feed:pause() end
+    if reader and reader.pause then reader:pause() end
   end
 
   for index, source in ipairs(sources) do
-    branches[index] = { queue = Deque.new(), active = false, poll = poll, pause = pause, close = pause }
+    local branch = { name = "-", batches = Deque.new(), queued = 0, is_active = false }
+    branch.poll, branch.note, branch.pause, branch.close, branches[index] = poll, note, pause, pause, branch
     function source.open(_, intake)
-      branches[index].intake = intake
-      feed = feed or open(source, setmetatable({ wake = wake_all }, { __index = intake }))
-      return branches[index]
+      local shared = { wake = wake_all, selection = false }
+      shared.add_input, shared.finish = function(input) inputs:add(input) end, function() inputs:finish() end
+      branch.intake, reader = intake, reader or open(source, setmetatable(shared, { __index = intake }))
+      intake.add_input(branch)
+      intake.finish()
+      return branch
     end
   end
 
   lifecycle.on("close", function()
-    if feed and feed.close then feed:close() end
-    if not blocked or lifecycle.reached.drain then return end
+    if reader and reader.close then reader:close() end
+    for _, branch in ipairs(branches) do
+      while branch.batches.count > 0 do
+        branch.batches:pop():abandon()
+      end
+    end
+    if not is_blocked or lifecycle.reached.drain then return end
     local err = errors.bare("full", "a loop that shares it was stopped and fell 4,096 events behind")
     lifecycle.fail("standard input was not read to its end", err)
   end)

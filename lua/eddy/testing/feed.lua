@@ -47,10 +47,9 @@ return function(script, events, given)
   end
   -- Scripts, call-outs and writes in progress all count here.
   local work_before = cell.load.work
-  local loop = require("eddy.loop").declare("feed", options)
-  loop.outlets.is_quiet = true
+  local loop = require("eddy.loop").declare("feed", options, true)
   idle.await(WHAT)
-  while loop.inlet.feed or cell.load.work > work_before do
+  while loop:has_source() or cell.load.work > work_before do
     let_time_pass()
     idle.await(WHAT)
   end

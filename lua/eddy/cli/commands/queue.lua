@@ -32,35 +32,37 @@ end
 ---Lines go in as they are, once the reader has checked them, which costs half of what a loop that copies them would.
 ---@param name string
 local function push(name)
-  local outbox = destination.keep_open(destination.resolve(queue.address(name)))
+  local sink = destination.keep_open(destination.resolve(queue.address(name)))
   local changed, pushed, self = wait.signal(), 0, fiber.current --[[@as eddy.Fiber]]
   local function wake() changed:notify() end
   local function fail(err, place)
     lifecycle.fail("eddy queue push" .. (place and ": " .. place .. " was left out" or ""), err)
   end
-  local feed = require("eddy.source").resolve("-"):open { name = "push", concurrency = 1, wake = wake, fail = fail }
-  self.internal, outbox.users = true, { { on_room = wake } }
+  local inputs, intake = require("eddy.stream.merge").new "priority", { name = "push", wake = wake, fail = fail }
+  intake.add_input, intake.finish = function(input) inputs:add(input) end, function() inputs:finish() end
+  local reader = require("eddy.source").resolve("-"):open(intake)
+  self.internal = true
+  sink:add_user { on_room = wake }
   lifecycle.on("drain", wake)
   while not lifecycle.reached.drain do
-    local status, event, batch, ticket = contract.EMPTY, nil, nil, nil
-    if #outbox.buffer < MOST_GATHERED_BYTES then
-      status, event, batch, ticket = feed:poll()
+    local status, batch = contract.STALLED, nil
+    if #sink.buffer < MOST_GATHERED_BYTES then
+      status, batch = inputs:poll()
     end
-    ---@cast batch eddy.Batch
     if status == contract.ENDED then
       break
-    elseif status == contract.READY then
-      pushed = pushed + batch:copy_texts(ticket, outbox.buffer)
-      outbox:flush()
-    elseif status == contract.BROKEN then
-      fail(event, ("line %d of standard input"):format(batch:describe(ticket).id))
-      batch:ack()
+    elseif batch and batch.events[batch.taken].is_broken then
+      fail(errors.bare("invalid", batch:build(batch.taken)), batch:place(batch.taken))
+      batch:settle(batch:take(1), 1, "poisoned")
+    elseif batch then
+      pushed = pushed + batch:move_texts(sink.buffer)
+      sink:flush()
     else
       changed:wait "eddy queue push"
     end
   end
-  feed:close()
-  outbox:when_stored(true, function(_, err)
+  reader:close()
+  sink:when_stored(true, function(_, err)
     if not err then report_count(name, "pushed", pushed) end
   end, name)
 end

@@ -1,5 +1,7 @@
 -- `source.custom`. The user's functions may wait, so they run on fibers: one for `next`, and one for `ack` and `nack`.
 local Deque = require "eddy.base.deque"
+local Keepalive = require "eddy.runtime.keepalive"
+local ValueInput = require "eddy.stream.value_input"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
@@ -7,7 +9,6 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local lifecycle = require "eddy.runtime.lifecycle"
-local message = require "eddy.value.message"
 local options = require "eddy.base.options"
 
 local custom = {}
@@ -15,28 +16,25 @@ local custom = {}
 local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 1, 50
 local MOST_UNANSWERED = 1024
 
----@class eddy.CustomTicket: eddy.ValueTicket
----@field given any what `next` returned, which `ack` and `nack` get
-
----@class eddy.CustomFeed: eddy.Feed
+---@class eddy.CustomReader: eddy.Reader
 ---@field handlers table<string, function>
 ---@field intake eddy.Intake
----@field origin eddy.Origin
----@field count integer
+---@field input eddy.ValueInput
+---@field keepalive eddy.Keepalive held while answers are being given
 ---@field misses integer how often in a row `next` had none
 ---@field fetcher eddy.Fiber|false
 ---@field fetcher_waits boolean
----@field fetched eddy.CustomTicket|false
+---@field fetched any[]|false what `next` has returned, until the input has copied it
+---@field batch? eddy.Batch the latest
 ---@field alarm eddy.Alarm|false
 ---@field paused boolean
 ---@field ended boolean
 ---@field answers eddy.Deque
-local Feed = {}
-Feed.__index = Feed
+local Reader = {}
+Reader.__index = Reader
 
----@param self eddy.CustomFeed
+---@param self eddy.CustomReader
 local function answer_all(self)
-  cell.load.work = cell.load.work + 1
   while self.answers.count > 0 do
     local answer = self.answers:peek()
     local subject = "source.custom: " .. answer.name .. " failed"
@@ -44,20 +42,21 @@ local function answer_all(self)
     self.answers:pop()
     if self.answers.count == MOST_UNANSWERED - 1 then self.intake.wake() end
   end
-  cell.load.work = cell.load.work - 1
+  self.keepalive:set(false)
 end
 
 ---@param name "ack"|"nack"
 ---@param event any
 ---@param err? eddy.Error
-function Feed:answer(name, event, err)
+function Reader:answer(name, event, err)
   if not self.handlers[name] then return end
   self.answers:push { name = name, handler = self.handlers[name], event = event, err = err }
+  self.keepalive:set(true)
   if self.answers.count == 1 then fiber.spawn(answer_all, self) end
 end
 
 ---@param event any
-function Feed:give_back(event) self:answer("nack", event, errors.bare("cancelled", "the app is shutting down")) end
+function Reader:give_back(event) self:answer("nack", event, errors.bare("cancelled", "the app is shutting down")) end
 
 ---@param fetcher eddy.Fiber
 local function on_suspend(fetcher)
@@ -66,10 +65,10 @@ local function on_suspend(fetcher)
   self.intake.wake()
 end
 
----@type fun(self: eddy.CustomFeed)
+---@type fun(self: eddy.CustomReader)
 local fetch
 
----@param self eddy.CustomFeed
+---@param self eddy.CustomReader
 local function start_fetch(self)
   self.alarm, self.fetcher = false, fiber.spawn(fetch, self)
   self.fetcher.owner, self.fetcher.on_suspend = self, on_suspend
@@ -88,10 +87,9 @@ function fetch(self)
     self.ended = true
     if not ok then self.intake.fail(errors.capture(event)) end
   elseif event then
-    self.count = self.count + 1
-    -- The user may fill the same table again, while a retry or the record of a failure still needs this one.
-    local is_copied, copy = pcall(message.copy, event)
-    self.fetched = { value = is_copied and copy or event, id = self.count, given = event }
+    -- The input copies it at once, since the user may fill the same table again.
+    self.fetched = { event }
+    self.batch = select(2, self.input:poll())
   elseif not self.paused then
     local spins = self.intake.spin and not cell.is_virtual
     self.alarm =
@@ -100,48 +98,46 @@ function fetch(self)
   self.intake.wake()
 end
 
----@return eddy.PollStatus, any, eddy.Origin?, any
-function Feed:poll()
+---@return any[]|eddy.PollStatus
+function Reader:next_values()
+  local fetched = self.fetched
+  self.fetched = false
+  if fetched then return fetched end
   self.paused = false
-  local ticket = self.fetched
-  if ticket then
-    self.fetched = false
-    return contract.offer_copy(self.origin, ticket)
-  end
   if self.ended then return contract.ENDED end
-  if self.alarm or self.fetcher_waits or self.answers.count >= MOST_UNANSWERED then return contract.EMPTY end
+  if self.alarm or self.fetcher_waits then return contract.EMPTY end
+  if self.answers.count >= MOST_UNANSWERED then return contract.STALLED end
   if not self.fetcher then start_fetch(self) end
   return contract.LOADING
 end
 
 ---@param source eddy.Source|{ handlers: table<string, function> }
-function Feed:update(source)
+function Reader:update(source)
   self.handlers = source.handlers
   -- What the user's `ack` deletes may be the only other copy.
-  self.origin.acknowledges, self.origin.durable = self.handlers.ack ~= nil, self.handlers.ack ~= nil
+  self.input.settles = self.handlers.ack and "callback" or nil
 end
 
-function Feed:pause()
+function Reader:pause()
   if self.alarm then clock.clear(self.alarm) end
   self.paused, self.alarm = true, false
 end
 
-function Feed:close()
+function Reader:close()
   self:pause()
   self.ended = true
   if self.fetcher then fiber.cancel(self.fetcher, errors.bare("cancelled", "the loop has stopped")) end
-  if self.fetched then self:give_back(self.fetched.given) end
+  if self.input:count_untaken() > 0 then self:give_back(self.batch.payload[1]) end
+  self.input:abandon()
 end
 
 ---@param source eddy.Source
 ---@param intake eddy.Intake
----@return eddy.Feed
+---@return eddy.Reader
 local function open(source, intake)
-  local origin = contract.value_origin "custom"
   local self = setmetatable({
     intake = intake,
-    origin = origin,
-    count = 0,
+    keepalive = Keepalive.new "work",
     misses = 0,
     fetcher = false,
     fetcher_waits = false,
@@ -150,11 +146,14 @@ local function open(source, intake)
     paused = false,
     ended = false,
     answers = Deque.new(),
-  }, Feed)
+  }, Reader)
+  local function settle(_, batch, _, _, outcome, err)
+    if outcome == "released" then return self:give_back(batch.payload[1]) end
+    self:answer(outcome == "poisoned" and "nack" or "ack", batch.payload[1], outcome == "poisoned" and err or nil)
+  end
+  self.input = ValueInput.new("custom", function() return self:next_values() end, { live = true, settle = settle })
   self:update(source)
-  origin.ack = function(_, ticket) self:answer("ack", ticket.given) end
-  origin.nack = function(_, ticket, err) self:answer("nack", ticket.given, err) end
-  origin.release = function(_, ticket) self:give_back(ticket.given) end
+  self.input:open(intake)
   return self
 end
 

@@ -1,7 +1,7 @@
 -- A followed file as a source. The stored offset never passes an event that has not been acknowledged.
 --
 --   follower ──> waiting pieces ──poll──> open pieces ──all acknowledged up to here──> position ──> the store
-local Batch = require "eddy.stream.batch"
+local Batch = require "eddy.stream.legacy_batch"
 local Deque = require "eddy.base.deque"
 local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"

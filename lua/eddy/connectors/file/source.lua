@@ -1,5 +1,6 @@
 -- Files and standard input as sources.
 local Batch = require "eddy.stream.batch"
+local Keepalive = require "eddy.runtime.keepalive"
 local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
@@ -13,21 +14,21 @@ local OPTIONS = {
   follow = options.boolean,
   start = options.one_of("beginning", "end"),
 }
-local NO_BATCH = { taken = 0, count = 0, abandon = function() end }
+local FACTS = { unit = "line" }
 
 local file = {}
 
----@class eddy.FileFeed: eddy.Feed
----@field path string
+---A file's one input, and its reader.
+---@class eddy.FileInput: eddy.Input, eddy.Reader
 ---@field intake eddy.Intake
 ---@field reader ffi.cdata*|false false once it is closed
 ---@field token number
 ---@field size number|false known for a regular file
 ---@field read number bytes, to the end of the current batch
----@field batch eddy.Batch
----@field is_waiting boolean
-local Feed = { allows_runs = true }
-Feed.__index = Feed
+---@field batch eddy.Batch|false
+---@field keepalive eddy.Keepalive held while the loop waits for the reader
+local FileInput = {}
+FileInput.__index = FileInput
 
 ---@param path string
 ---@param kind eddy.ErrorKind
@@ -37,77 +38,73 @@ local function unreadable(path, kind, cause)
   return errors.bare(kind, ("cannot read %s: %s"):format(path == "-" and "standard input" or path, cause))
 end
 
----@param is_waiting boolean
-function Feed:set_waiting(is_waiting)
-  if is_waiting ~= self.is_waiting then cell.load.io = cell.load.io + (is_waiting and 1 or -1) end
-  self.is_waiting = is_waiting
-end
-
+---@private
 ---@return eddy.PollStatus? status nil if there is a new batch
-function Feed:fetch()
+function FileInput:fetch()
   if not self.reader then return contract.ENDED end
   local handle = C.reader_take(self.reader)
   local code = C.reader_end(self.reader)
-  self:set_waiting(handle == nil and code < 0)
-  if self.is_waiting then return self.size and contract.LOADING or contract.EMPTY end
-  if handle ~= nil then self.batch = Batch.new(handle, self.path) end
-  local batch = self.batch
-  if batch.taken < batch.count then
-    self.read = batch:end_offset(batch.count - 1)
+  self.keepalive:set(handle == nil and code < 0)
+  if handle == nil and code < 0 then return self.size and contract.LOADING or contract.EMPTY end
+  local refusal = handle ~= nil and handle.refusal ~= nil and ffi.string(handle.refusal)
+  local batch = handle ~= nil and Batch.new(self, handle, FACTS)
+  if batch and batch.count > 0 then
+    self.batch, self.read = batch, batch.events[batch.count - 1].end_offset
     return nil
   end
   self:close()
-  if code > 0 then self.intake.fail(unreadable(self.path, "io", host.strerror(code))) end
-  if batch.refusal then self.intake.fail(unreadable(self.path, "invalid", "it " .. batch.refusal)) end
+  if code > 0 then self.intake.fail(unreadable(self.name, "io", host.strerror(code))) end
+  if refusal then self.intake.fail(unreadable(self.name, "invalid", "it " .. refusal)) end
   return contract.ENDED
 end
 
----@return eddy.PollStatus, any, eddy.Origin?, any
-function Feed:poll()
-  if self.batch.taken == self.batch.count then
-    local status = self:fetch()
-    if status then return status end
-  end
-  return self.batch:take()
+---@return eddy.PollStatus, eddy.Batch?, integer?
+function FileInput:poll()
+  local status = (not self.batch or self.batch.taken == self.batch.count) and self:fetch()
+  if status then return status end
+  local batch = self.batch --[[@as eddy.Batch]]
+  return contract.READY, batch, batch.count - batch.taken
 end
 
-function Feed:pause() self:set_waiting(false) end
+function FileInput:pause() self.keepalive:set(false) end
 
-function Feed:close()
+function FileInput:close()
   if not self.reader then return end
   self:pause()
-  self.batch:abandon()
+  if self.batch then self.batch:abandon() end
   C.reader_close(self.reader)
   cell.unlisten(self.token)
   self.reader = false
 end
 
 ---@return number, number?
-function Feed:progress() return self.read, self.size or nil end
+function FileInput:progress() return self.read, self.size or nil end
 
 ---@param path string
 ---@param format "json"|"text"
 ---@param intake eddy.Intake
----@return eddy.Feed
+---@return eddy.Reader
 local function open(path, format, intake)
   local reader = C.reader_open(path ~= "-" and path or nil, Batch.FORMATS[format])
   if reader == nil then error(unreadable(path, "io", host.strerror(ffi.errno()))) end
   local size = C.reader_size(reader)
   local self = setmetatable({
-    path = path,
+    name = path,
     intake = intake,
     reader = reader,
     size = size >= 0 and size,
     read = 0,
-    batch = NO_BATCH,
-    is_waiting = false,
-  }, Feed)
+    batch = false,
+    keepalive = Keepalive.new "io",
+  }, FileInput)
   self.token = cell.listen(function()
-    self:set_waiting(false)
+    self.keepalive:set(false)
     intake.wake()
   end)
   -- With no thread in between, a virtual run repeats exactly.
   if not (cell.is_virtual and self.size) then C.reader_start(reader, intake.readers or 1, cell.handle, self.token) end
+  intake.add_input(self)
+  intake.finish()
   return self
 end
 

@@ -1,5 +1,5 @@
 -- POSTs as a source. Each is answered once all of its events have settled, so the client is the one to try again.
-local Batch = require "eddy.stream.batch"
+local Batch = require "eddy.stream.legacy_batch"
 local Deque = require "eddy.base.deque"
 local Listener = require "eddy.net.listener"
 local Site = require "eddy.http.site"

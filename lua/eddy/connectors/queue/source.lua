@@ -1,5 +1,5 @@
 -- `queue:NAME` as a source: the broker for the embedded store.
-local Batch = require "eddy.stream.batch"
+local Batch = require "eddy.stream.legacy_batch"
 local Delivery = require "eddy.stream.delivery"
 local cell = require "eddy.runtime.cell"
 local ffi = require "ffi"

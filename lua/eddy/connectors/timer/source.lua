@@ -1,4 +1,5 @@
 -- `source.timer`. Ticks that pass while the loop is busy or stopped count as one.
+local ValueInput = require "eddy.stream.value_input"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local options = require "eddy.base.options"
@@ -7,9 +8,9 @@ local timer = {}
 
 ---@param interval_ms number
 ---@param intake eddy.Intake
----@return eddy.Feed
+---@return eddy.Reader
 local function open(interval_ms, intake)
-  local origin, count = contract.value_origin "timer", 0
+  local count = 0
   ---@type number?, eddy.Alarm?
   local due, alarm
 
@@ -23,17 +24,17 @@ local function open(interval_ms, intake)
     due, alarm = nil, nil
   end
 
-  local function poll()
+  local function next_values()
     due = due or clock.steady() + interval_ms
     if clock.steady() < due then
       alarm = alarm or clock.alarm_at(due, ring)
       return contract.EMPTY
     end
     due, count = clock.next_tick(due, interval_ms), count + 1
-    return contract.offer_copy(origin, { value = { time = clock.now(), count = count }, id = count })
+    return { { time = clock.now(), count = count } }
   end
 
-  return { poll = poll, pause = pause, close = pause }
+  return ValueInput.new("timer", next_values, { live = true, pause = pause, close = pause }):open(intake)
 end
 
 ---@param interval eddy.Duration

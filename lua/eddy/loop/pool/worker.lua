@@ -1,228 +1,244 @@
--- The far side of a script that runs on another cell. An errand is a job that reports back rather than writes, so the
--- script settles, emits and times out exactly as it would on the main cell.
-local Deque = require "eddy.base.deque"
+-- The receiving side of assignments. A worker runs their events with the same runner as the main cell's, so scripts
+-- settle, wait for their keys, retry and time out exactly as they do there. It reports slices in place of storing them.
+local Assignment = require "eddy.loop.pool.assignment"
+local Batch = require "eddy.stream.batch"
 local Job = require "eddy.loop.job"
-local Slots = require "eddy.base.slots"
+local Plan = require "eddy.loop.plan"
+local Runner = require "eddy.loop.runner"
+local Slice = require "eddy.loop.slice"
 local attempt = require "eddy.loop.attempt"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
-local fiber = require "eddy.runtime.fiber"
+local ffi = require "ffi"
 local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
-local script = require "eddy.loop.script"
+local work = require "eddy.loop.work"
+local C = require("eddy.base.host").bind "cell/permits"
 
-local MOST_SPARE, KEPT_BYTES, KEPT_WAITING_BYTES = 1024, 4096, 1024 * 1024
+local KEPT_WAITING_BYTES = 1024 * 1024
 
----@class eddy.Errand: eddy.Job
----@field from integer
----@field number number the sender's ticket for it
----@field timeout_ms number|false
----@field for_loop boolean
----@field wants_value boolean
----@field packed string.buffer what it succeeded with, if that is wanted
----@field raw string.buffer
----@field has_raw boolean
----@field reported boolean its outcome has been sent
-local Errand = setmetatable({}, { __index = Job })
-Errand.__index = Errand
+---The input of the events of one assignment.
+---@class eddy.AssignedInput: eddy.Input
+---@field from integer the cell that sent it
+---@field number number that cell's for it
 
-local function nothing() end
+---@class eddy.Worker: eddy.RunnerHost, eddy.SliceOutput
+---@field package runner eddy.Runner
+---@field package waiting string.buffer the assignments that have not begun, as they came, so that many take little room
+---@field package has_grown boolean
+---@field package batch eddy.Batch|false a view of the events of the assignment in progress
+---@field private plan eddy.Plan
+---@field private listed string.buffer those of its listed events that have not begun
+---@field private is_listed boolean
+---@field private permits ffi.cdata*|false
+---@field private token number
+---@field private permit "none"|"asked"|"granted"
+local Worker = {}
+Worker.__index = Worker
 
----@param name string
----@return any
-function Errand:setting(name) return name == "timeout" and self.timeout_ms end
+---One for each loop whose scripts share permits and keys, by the address of those, and one for all calls.
+---@type table<number, eddy.Worker>
+local workers = {}
 
----@param value any
-function Errand:emit(value)
-  if not self.for_loop then errors.raise("invalid", "eddy.emit works only in a script that a loop runs") end
-  Job.emit(self, value)
+---The errors of assignments that were cancelled before they began, by sender and number; false for one that waits.
+---@type table<integer, table<number, eddy.Error|false>>
+local waiting_from = {}
+
+---@param input eddy.Input
+---@param kind integer
+---@param index integer
+---@return string.buffer
+local function report_for(input, kind, index)
+  ---@cast input eddy.AssignedInput
+  return mail.draft():encode(input.number):encode(kind):encode(index)
 end
 
----@param value any
-function Errand:accept(value)
-  if self.for_loop and value ~= nil then self:emit(value) end
-  if self.wants_value then message.pack(self.packed, value) end
+---@param input eddy.Input
+---@param letter string.buffer
+local function post(input, letter)
+  ---@cast input eddy.AssignedInput
+  mail.post(input.from, "eddy.loop.pool.assignment", letter)
 end
 
----@return eddy.EventInfo
-function Errand:describe()
-  local info = Job.describe(self)
-  info.raw = self.has_raw and self.raw:tostring() or nil
-  return info
+function Worker:open(plan, batch, first, count)
+  local slice = Slice.new(plan, batch, first, count)
+  slice.began_ms = clock.real()
+  return slice
 end
 
----@param took_ms number|false false if the script has yet to end
-function Errand:report(took_ms)
-  local letter = mail.draft():encode(self.number):encode(took_ms)
-  if self.reported then
-    letter:encode(nil)
-  elseif self.failure then
-    message.pack(letter:encode(false), mail.portable(self.failure))
-  else
-    local lines = self.emitted
-    letter:encode(true):encode(lines and self.emitted_count or 0)
-    if lines and self.emitted_count > 0 then letter:encode(#lines):put(lines) end
-    letter:encode(self.wants_value):put(self.packed)
-    self.spare_lines = self.spare_lines or lines and #lines < KEPT_BYTES and lines:reset()
-  end
-  self.reported, self.emitted = true, false
-  mail.post(self.from, "eddy.loop.pool.caller", letter)
+function Worker:grow(slice, count) slice.count = slice.count + count end
+
+function Worker:lines_for(slice) return slice:own_lines() end
+
+function Worker:release(slice)
+  slice.holds = slice.holds - 1
+  if slice.holds > 0 then return end
+  local input, err, size = slice.batch.input, slice:error_of(slice.first), slice.lines and #slice.lines or 0
+  local letter = report_for(input, Assignment.SLICE, slice.first)
+  letter:encode(slice.count):encode(clock.real() - slice.began_ms):encode(size)
+  if size > 0 then letter:encode(slice.result_count):put(slice.lines) end
+  letter:encode(err and true)
+  if err then message.pack(letter:encode(slice.attempt):encode(slice.delay_ms), mail.portable(err)) end
+  post(input, letter:encode(slice.value ~= nil):put(slice.value or ""))
+  slice:drop_lines()
 end
 
-function Errand:complete()
-  self.completed = true
-  self:report(false)
+function Worker:count_blocked(slice, sign)
+  slice.began_ms = clock.real()
+  post(slice.batch.input, report_for(slice.batch.input, Assignment.BLOCKED, slice.first):encode(sign))
 end
 
----The requests that wait, as they came. Each becomes an errand only when its turn comes, so that many take little room.
-local waiting = new_buffer()
----One fiber at a time runs the errands that wait, and is replaced when one of them suspends it.
----@type eddy.Fiber|false
-local runner = false
----@type fun()
-local run_waiting
-
-local function wake()
-  if not runner and #waiting > 0 then runner = fiber.spawn(run_waiting) end
+function Worker:note_retry(slice, number, err)
+  local letter = report_for(slice.batch.input, Assignment.RETRY, slice.first):encode(number)
+  message.pack(letter, mail.portable(err))
+  post(slice.batch.input, letter)
 end
 
-local pump = {}
-
----@param suspending eddy.Fiber
-function pump.hand_over(suspending)
-  if runner == suspending then runner = false end
-  wake()
+---@param input eddy.Input
+---@param index integer
+---@param progress eddy.Progress
+local function note(input, _, index, _, progress)
+  if progress ~= "taken" then post(input, report_for(input, Assignment.NOTE, index):encode(progress)) end
 end
-
----What an attempt needs of a loop and its plan.
----@class eddy.Station
----@field script eddy.Script
----@field name string
 
 ---By heading. Those of the code before the last reload are kept, for the events that began under it.
----@type table<string, eddy.Station>, table<string, eddy.Station>
-local stations, earlier_stations = {}, {}
+---@type table<string, eddy.Plan>, table<string, eddy.Plan>
+local plans, earlier_plans = {}, {}
 local newest_generation = 0
 
----@param heading string
----@return eddy.Station
-local function new_station(heading)
-  local generation, kind, index, name = heading:match "^(%d+) (%S+) (%d+) (.*)$"
-  if tonumber(generation) > newest_generation then
-    stations, earlier_stations, newest_generation = {}, stations, math.floor(generation)
-  end
-  local what, declared = ('%s "%s"'):format(kind, name), declarations.find(kind, name)
-  local options = declared and (declared.plan or declared).options or {}
-  local function missing() errors.raise("stopped", "a reload has removed %s", what) end
-  local station = {
-    kind = require("eddy.runtime.watchdog").kind(what, options.time_limit),
-    script = script.of_function(declared and declared.body or (options.script or {})[tonumber(index)] or missing),
-    name = name,
-    what = what,
-    wake = nothing,
-    pump = pump,
-  }
-  -- A spec may declare a name again.
-  if not declarations.immediate then stations[heading] = station end
-  return station
+---@param job eddy.Job
+---@param value any
+local function keep_value(job, value)
+  if value ~= nil then job.slice.value = message.to_string(value) end
+  return job.plan.put_result and value or nil
 end
 
-local spare = Deque.new()
-local call_count = 0
+---@param terms eddy.AssignmentTerms
+---@return eddy.Plan
+local function plan_for(terms)
+  local known = plans[terms.heading] or earlier_plans[terms.heading]
+  if known then return known end
+  local generation, kind, index, name = terms.heading:match "^(%d+) (%S+) (%d+) (.*)$"
+  if tonumber(generation) > newest_generation then
+    plans, earlier_plans, newest_generation = {}, plans, math.floor(generation)
+  end
+  local plan = Plan.for_worker(kind, name, math.floor(index))
+  plan.isolates, plan.accept = terms.isolates or false, terms.wants_values and keep_value or false
+  -- A spec may declare a name again.
+  if not declarations.immediate then plans[terms.heading] = plan end
+  return plan
+end
 
----By the cell that sent them and its slot for them: true for one that waits, or its error if it has been cancelled.
----@type table<integer, table<integer, eddy.Errand|eddy.Error|boolean>>
-local errands = {}
+---A call of an `eddy.script` has no batch of its own, so it is a view of this one.
+local one_call, call_count = Batch.of_values({ name = "" }, { true }, 1), 0
 
----@return eddy.Errand
-local function new_errand()
-  -- It gets its loop when it runs.
-  ---@diagnostic disable-next-line: param-type-mismatch
-  local self = setmetatable(Job.new(false), Errand) --[[@as any]]
-  self.packed, self.raw, self.origin, self.info, self.is_last_script = new_buffer(), new_buffer(), {}, {}, true
+---@private
+function Worker:begin_assignment()
+  local waiting = self.waiting
+  local from, number, size = waiting:decode(), waiting:decode(), waiting:decode() ---@type any, any, any
+  local terms = self.listed:reset():putcdata((waiting:ref()), size):decode() --[[@as eddy.AssignmentTerms]]
+  waiting:skip(size)
+  if self.has_grown and #waiting == 0 then waiting:free() end
+  self.plan, self.is_listed, self.has_grown = plan_for(terms), #self.listed > 0, self.has_grown and #waiting > 0
+  local input = terms.input or { name = self.plan.name }
+  input.from, input.number, input.note = from, number, note
+  if terms.handle then
+    self.batch = Batch.view(input, ffi.cast("struct batch *", terms.handle), terms.first, terms.count, terms.facts)
+  else
+    call_count = call_count + 1
+    self.batch = Batch.view(input, one_call.handle, 0, 1, { unit = "call", ids = { call_count }, has_no_text = true })
+  end
+  if waiting_from[from][number] then self.batch:cancel(waiting_from[from][number]) end
+  waiting_from[from][number] = nil
+end
+
+---@return boolean
+function Worker:has_begun() return self.batch and self.batch.taken < self.batch.count end
+
+function Worker:run_next()
+  if not self:has_begun() and #self.waiting == 0 then return false end
+  if not self:has_begun() then self:begin_assignment() end
+  local batch, listed = self.batch, self.listed
+  ---@cast batch eddy.Batch
+  if not self.is_listed then
+    work.run(self.runner, self.plan, batch, batch.count)
+    return true
+  end
+  batch:skip_to(listed:decode() --[[@as integer]])
+  local key, is_packed, event = message.unpack(listed), listed:decode(), nil
+  if is_packed then event = message.unpack(listed) end
+  work.run_admitted(self.runner, self.plan, batch, key, is_packed --[[@as boolean]], event)
+  return true
+end
+
+function Worker:may_start() return self.permit ~= "asked" end
+
+function Worker:acquire()
+  if not self.permits then return true end
+  local has_work = self:has_begun() or #self.waiting > 0 or self.runner.ready.count > 0
+  if self.permit == "granted" then
+    self.permit = "none"
+    return true
+  end
+  if self.permit == "asked" or not has_work then return false end
+  if C.permits_acquire(self.permits, cell.handle, self.token) then return true end
+  self.permit = "asked"
+  return false
+end
+
+function Worker:give_back()
+  if self.permits then C.permits_release(self.permits) end
+end
+
+function Worker.on_idle() end
+
+---@param address number of its permits; 0 if it has none
+---@return eddy.Worker
+local function new_worker(address)
+  local self = { waiting = new_buffer(), listed = new_buffer(), has_grown = false, batch = false, permit = "none" }
+  self.output, self.permits = self, address > 0 and ffi.cast("struct permits *", address)
+  self.runner = Runner.new(setmetatable(self, Worker))
+  self.token = cell.listen(function()
+    self.permit = "granted"
+    self.runner:wake()
+  end)
   return self
 end
 
----@param self any
----@param letter string.buffer
-local function read_event_info(self, letter)
-  local origin, info = self.origin, self.info
-  self.wants_value, origin.durable, origin.unit = letter:decode(), letter:decode(), letter:decode()
-  info.source, info.id, self.attempt = letter:decode(), letter:decode(), letter:decode()
-  local raw_size = letter:decode() --[[@as integer|false]]
-  self.has_raw = raw_size ~= false
-  if not raw_size then return end
-  self.raw:reset():putcdata((letter:ref()), raw_size)
-  letter:skip(raw_size)
-end
-
----@param self any
----@param letter string.buffer
-local function read_request(self, letter)
-  self.from, self.number, self.completed, self.reported, self.err =
-    letter:decode(), letter:decode(), false, false, false
-  local heading = letter:decode() --[[@as string]]
-  local station = stations[heading] or earlier_stations[heading] or new_station(heading)
-  self.loop, self.plan, self.timeout_ms, self.for_loop = station, station, letter:decode(), letter:decode()
-  self.packed:reset()
-  if self.for_loop then
-    read_event_info(self, letter)
-  else
-    call_count = call_count + 1
-    self.wants_value, self.origin.durable, self.origin.unit = true, false, "call"
-    self.info.source, self.info.id, self.attempt, self.has_raw = station.name, call_count, 1, false
-  end
-  self.event = message.unpack(letter)
-end
-
----@param on eddy.Fiber
-local function run_next(on)
-  local self = spare:pop() or new_errand() --[[@as any]]
-  read_request(self, waiting)
-  local under_way, slot = errands[self.from], Slots.slot_of(self.number)
-  self.failure = under_way[slot] ~= true and under_way[slot] or fiber.shutdown_error
-  under_way[slot], self.fiber, on.owner = self, on, self
-  local began_ms = clock.real()
-  if not self.failure then attempt.run(self, self.plan.script, self.event) end
-  self:report(clock.real() - began_ms)
-  under_way[slot], self.event, cell.load.work = false, false, cell.load.work - 1
-  if spare.count < MOST_SPARE and #self.raw + #self.packed < KEPT_BYTES then spare:push(self) end
-end
-
-local has_grown = false
-
-function run_waiting()
-  local self = fiber.current --[[@as eddy.Fiber]]
-  repeat
-    run_next(self)
-  until runner ~= self or #waiting == 0 or cell.turn_is_over()
-  if has_grown and #waiting == 0 then
-    waiting:free()
-    has_grown = false
-  end
-  pump.hand_over(self)
-end
-
 mail.read("eddy.loop.pool.worker", function(letter, from)
-  local number, size = letter:decode(), letter:decode()
-  ---@cast number number
-  ---@cast size integer
-  waiting:encode(from):encode(number):putcdata((letter:ref()), size)
-  letter:skip(size)
-  has_grown, errands[from] = has_grown or #waiting > KEPT_WAITING_BYTES, errands[from] or {}
-  errands[from][Slots.slot_of(number)], cell.load.work = true, cell.load.work + 1
-  wake()
+  local address, size = letter:decode(), letter:decode() ---@type any, any
+  local self, start = workers[address] or new_worker(address), letter:ref()
+  local number = letter:skip(size):decode()
+  self.waiting:encode(from):encode(number):encode(size):putcdata(start, size)
+  workers[address], self.has_grown = self, self.has_grown or #self.waiting > KEPT_WAITING_BYTES
+  waiting_from[from] = waiting_from[from] or {}
+  waiting_from[from][number] = false
+  self.runner:wake()
 end)
 
 mail.read("eddy.loop.pool.worker#cancel", function(letter, from)
-  local slot = Slots.slot_of(letter:decode() --[[@as number]])
-  local errand, err = errands[from][slot], message.unpack(letter)
-  if errand == true then
-    errands[from][slot] = err
-  elseif getmetatable(errand) == Errand then
-    attempt.cancel(errand --[[@as eddy.Errand]], err)
+  local number, err = letter:decode(), message.unpack(letter)
+  if waiting_from[from][number] ~= nil then waiting_from[from][number] = err end
+  local function cancel(batch)
+    local input = batch and batch.input --[[@as eddy.AssignedInput]]
+    if input and input.from == from and input.number == number then batch:cancel(err) end
+    return batch and batch.spent == err
   end
+  for _, worker in pairs(workers) do
+    cancel(worker.batch)
+    for job in worker.runner.keys:each_waiting() do
+      cancel(job.batch)
+    end
+  end
+  for _, job in ipairs(Job.waiting()) do
+    if cancel(job.batch) then attempt.cancel(job, errors.capture(err)) end
+  end
+end)
+
+mail.read("eddy.loop.pool.worker#stuck", function(letter)
+  letter:decode()
+  attempt.fail_stuck()
 end)

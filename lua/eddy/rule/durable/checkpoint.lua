@@ -5,13 +5,10 @@
 -- So whatever a crash interrupts, the store shows one moment of the input, none of whose results is lost.
 local Keeper = require "eddy.rule.durable.rule_store"
 local cell = require "eddy.runtime.cell"
-local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local lifecycle = require "eddy.runtime.lifecycle"
-local native = require "eddy.rule.native"
-local new_usher = require "eddy.rule.durable.deferred_ack"
 local store = require "eddy.store.state"
 local wait = require "eddy.runtime.wait"
 
@@ -38,7 +35,6 @@ local EVENTS_PER_TURN = 4096
 ---@field private covered any[] those that the checkpoint in progress will pass on
 ---@field private ack_count integer
 ---@field private taken integer events
----@field private usher eddy.Usher|false the last that it made
 local Vault = {}
 Vault.__index = Vault
 
@@ -64,7 +60,6 @@ function Vault.new(station)
     covered = {},
     ack_count = 0,
     taken = 0,
-    usher = false,
   }, Vault)
   return vaults[#vaults]
 end
@@ -147,105 +142,48 @@ function Vault:keep(timeline)
   self.keepers[space], cell.load.work = keeper, cell.load.work + 1
   self.station:pause()
   -- A message that was taken meanwhile would spend an attempt on each crash. Other partitions must go on, though.
-  local loop, holds = self.station.loop, self.station.partition and 0 or 1
-  loop.recovering = loop.recovering + holds
+  local release = not self.station.partition and self.station.loop:hold_intake()
   fiber.spawn(function()
     local ok, err = xpcall(self.launch, errors.capture, self, keeper)
     cell.load.work = cell.load.work - 1
     if not ok then return self:give_up(space .. ": its state cannot be recovered", errors.capture(err)) end
-    loop.recovering = loop.recovering - holds
     self.station:resume()
-    loop:wake()
+    if release then release() end
   end)
 end
 
----@private
----@param origin eddy.Origin
----@return integer
-function Vault:part_of(origin) return origin.partition or math.floor(self.taken / EVENTS_PER_TURN) % store.PARTITIONS end
-
----The job's event is about to be taken in.
----@param job eddy.Job
----@param count integer how many events the job stands for
+---The slice's events are about to be taken in.
+---@param slice eddy.Slice
 ---@return integer part
-function Vault:admit(job, count)
-  local origin, usher = job.origin, self.usher
-  local part = self:part_of(origin)
-  self.taken, self.is_drained = self.taken + count, false
-  if origin.acknowledges then
-    if not usher or usher.origin ~= origin or usher.part ~= part then usher = new_usher(self, origin, part) end
-    job.origin, self.usher = usher, usher
+function Vault:admit(slice)
+  local part = slice.batch.input.partition or math.floor(self.taken / EVENTS_PER_TURN) % store.PARTITIONS
+  self.taken, self.is_drained = self.taken + slice.count, false
+  local function settle(_, batch, first, count, outcome, detail)
+    if outcome == "deferred" then
+      self.has_deferred = true
+      for _, keeper in pairs(batch.mark and self.keepers or {}) do
+        keeper.marks:suspect(batch.source, batch.mark(batch, first))
+      end
+    end
+    if outcome == "deferred" or outcome == "released" then return batch:settle(first, count, outcome, detail) end
+    self.acks[#self.acks + 1] =
+      { part = part, batch = batch, first = first, count = count, outcome = outcome, detail = detail }
+    self:touch()
   end
+  if slice.batch.input.settles then slice:settle_through { settle = settle } end
   return part
-end
-
----@param job eddy.Job one that was admitted
----@return eddy.Origin # its own, and no usher
-function Vault:origin_of(job) return self.usher and job.origin == self.usher and self.usher.origin or job.origin end
-
----@param job eddy.Job for a station with one timeline, and no other use for the event
----@return boolean
-function Vault:can_run(job)
-  local keeper = self.station.timelines[1].keeper
-  local origin = job.origin --[[@as eddy.Delivery]]
-  if not (keeper and origin.can_claim and origin:can_claim(job.ticket)) or origin.partition then return false end
-  local suspects = keeper.marks.suspects[contract.locate(origin, job.ticket)]
-  local first = suspects and origin:mark(job.ticket) or 0
-  for mark = first, suspects and first + origin.count - job.ticket - 1 or -1 do
-    if suspects[mark] then return false end
-  end
-  return keeper.logs[self:part_of(origin)] ~= nil
-end
-
----A *run*: the engine reads the job's event and those after it in place, with no job and no table for each.
----@param job eddy.Job
----@return boolean done
-function Vault:take_run(job)
-  local station, delivery = self.station, job.origin --[[@as eddy.Delivery]]
-  local timeline, name = station.timelines[1], contract.locate(delivery, job.ticket)
-  local batch, first, count = delivery:claim(job.ticket)
-  local part = self:admit(job, count)
-  native.feed_batch(timeline.engine.handle, station:source_number(name, delivery) + part, batch, first, first + count)
-  local done = timeline:run()
-  if done then timeline.keeper:note_taken(job, name, part, count) end
-  self:hold_back(self.usher --[[@as eddy.Usher]], "ack_run", job.ticket + 1, count - 1)
-  station.loop.meter.events[0] = station.loop.meter.events[0] + count - 1
-  return done
-end
-
----@param usher eddy.Usher
----@param method "ack"|"nack"|"ack_run"
----@param ticket any
----@param detail any the error, or for a run how many tickets it has
-function Vault:hold_back(usher, method, ticket, detail)
-  local acks, count = self.acks, self.ack_count
-  acks[count + 1], acks[count + 2], acks[count + 3], acks[count + 4] = usher, method, ticket, detail or false
-  self.ack_count = count + 4
-  self:touch()
-end
-
----@param origin eddy.Origin
----@param ticket any
-function Vault:expect_again(origin, ticket)
-  self.has_deferred = true
-  for _, keeper in pairs(origin.mark and self.keepers or {}) do
-    keeper.marks:suspect(contract.locate(origin, ticket), origin:mark(ticket))
-  end
 end
 
 ---@param acks any[]
 ---@param refused table<integer, boolean>|true by partition, or all
 local function pass_on(acks, refused)
-  for at = 1, #acks, 4 do
-    local origin, method, ticket, detail = acks[at].origin, acks[at + 1], acks[at + 2], acks[at + 3]
-    local release = (refused == true or refused[acks[at].part]) and origin.release
-    if method == "ack_run" then
-      for each = ticket, ticket + detail - 1 do
-        (release or origin.ack)(origin, each)
-      end
-    else
-      (release or origin[method])(origin, ticket, detail or nil)
-    end
+  for _, ack in ipairs(acks) do
+    ack.batch:settle(
+      ack.first,
+      ack.count,
+      (refused == true or refused[ack.part]) and "released" or ack.outcome,
+      ack.detail
+    )
   end
 end
 
@@ -257,16 +195,11 @@ local function settle(answer, err) future.succeed(answer, err) end
 function Vault:sync_output()
   if not self.has_output then return end
   self.has_output = false
-  local answers = {}
-  for _, outbox in pairs(self.station.loop.outlets.outboxes) do
-    answers[#answers + 1] = future.pending()
-    outbox:when_stored(true, settle, answers[#answers])
-  end
-  for _, answer in ipairs(answers) do
-    local err = answer:await()
-    -- The outbox has reported it, and the run is ending.
-    if err then error(lifecycle.ending_error(err.kind, err.message)) end
-  end
+  local answer = future.pending()
+  self.station.loop:when_synced(function(err) settle(answer, err) end)
+  local err = answer:await()
+  -- The sink has reported it, and the run is ending.
+  if err then error(lifecycle.ending_error(err.kind, err.message)) end
 end
 
 ---@private

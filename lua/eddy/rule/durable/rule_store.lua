@@ -44,29 +44,29 @@ function Keeper:add(timeline)
   timeline.keeper, self.timelines[#self.timelines + 1] = self, timeline
 end
 
----@param job eddy.Job
----@param name string its source's
+---@param slice eddy.Slice
+---@param index integer
 ---@param part integer
 ---@return boolean # false if it has taken the event before, or the partition is not this process's
-function Keeper:wants(job, name, part)
+function Keeper:wants(slice, index, part)
   if not self.logs[part] then
-    job.err = lifecycle.ending_error("stopped", "its key has moved to another process")
+    slice:fail(index, lifecycle.ending_error("stopped", "its key has moved to another process"))
     return false
   end
-  local suspects, origin = self.marks.suspects[name], self.vault:origin_of(job)
-  if not (suspects and origin.mark and suspects[origin:mark(job.ticket)]) then return true end
-  self:note_taken(job, name, part, 1)
+  local batch = slice.batch
+  local suspects = self.marks.suspects[batch.source]
+  if not (suspects and batch.mark and suspects[batch.mark(batch, index)]) then return true end
+  self:note_taken(batch, index, part)
   return false
 end
 
----@param job eddy.Job
----@param name string its source's
+---@param batch eddy.Batch
+---@param index integer
 ---@param part integer
----@param count integer of events, from the job's on
-function Keeper:note_taken(job, name, part, count)
-  local log, origin = self.logs[part], self.vault:origin_of(job)
+function Keeper:note_taken(batch, index, part)
+  local log = self.logs[part]
   log.is_touched = true
-  if origin.mark then self.marks:add(log, name, origin:mark(job.ticket), count) end
+  if batch.mark then self.marks:add(log, batch.source, batch.mark(batch, index), 1) end
 end
 
 ---Calls the method of every ledger.

@@ -1,0 +1,4 @@
+require("eddy.stream.registry").add("azure", {
+  source = "eddy.connectors.azure.source",
+  destination = "eddy.connectors.azure.destination",
+})

@@ -1,0 +1,9 @@
+-- Where other folders can watch the loops of this cell.
+local Hook = require "eddy.base.hook"
+
+return {
+  ---`(loop, batch, index)`: an event is about to be taken. While this has a listener, loops take one event at a time.
+  taking = Hook.new(),
+  ---`(loop, slice)`: the slice's results and errors are final, and are about to be stored.
+  finished = Hook.new(),
+}

@@ -1,0 +1,98 @@
+-- All that an operator may do with its loop. None of these methods waits.
+local callbacks = require "eddy.loop.callbacks"
+local contract = require "eddy.stream.contract"
+local fiber = require "eddy.runtime.fiber"
+
+---@class eddy.OperatorPort
+---@field name string the loop's
+---@field what string names the loop in messages
+---@field private loop eddy.Loop
+local Port = {}
+Port.__index = Port
+
+---@param loop eddy.Loop
+---@return eddy.OperatorPort
+function Port.new(loop) return setmetatable({ loop = loop, name = loop.name, what = loop.what }, Port) end
+
+---@return eddy.LoopSettings # as the latest reload has left them
+function Port:options() return self.loop.plan.options end
+
+---Raises, and writes nothing, if the value is not JSON.
+---@param value any
+function Port:write(value)
+  local plan = self.loop.plan
+  plan.put_result(plan.sink.buffer, value)
+  plan.sink:flush()
+  self.loop.meter:count_results(1)
+end
+
+---@param lines string|string.buffer what the loop's `plan.put_result` has written, on any cell
+---@param count integer
+function Port:write_lines(lines, count)
+  local sink = self.loop.plan.sink
+  sink.buffer:put(lines)
+  sink:flush()
+  self.loop.meter:count_results(count)
+end
+
+---Whether the destinations can take no more for now. The operator's `on_room` is called when they can.
+---@return boolean
+function Port:is_full() return self.loop.outlets:are_full() end
+
+---For a failure that belongs to no slice in hand, such as that of a rule's instance.
+---@param place string such as "line 3 of orders.jsonl"
+---@param err eddy.Error
+---@param record eddy.FailureRecord
+---@param input { defaults?: table } may have a place for failures of its own
+function Port:fail(place, err, record, input)
+  local plan, event = self.loop.plan, record.event
+  self.loop.outlets:record_failure(place, err, record, input)
+  if plan.options.on_failure then fiber.spawn(function() callbacks.call(plan, err, event) end) end
+end
+
+---Calls back once all that has been written, results and failures, is stored and synced.
+---@param callback fun(err?: eddy.Error)
+function Port:when_synced(callback)
+  local unsynced, first_error = 0, nil
+  local function on_synced(_, err)
+    unsynced, first_error = unsynced - 1, first_error or err
+    if unsynced == 0 then callback(first_error) end
+  end
+  for _, sink in pairs(self.loop.outlets.sinks) do
+    unsynced = unsynced + 1
+    sink:when_stored(true, on_synced, self)
+  end
+end
+
+---The loop takes no events until the function that this gives is called.
+---@return fun() release
+function Port:hold_intake()
+  local loop = self.loop
+  loop.intake_holds = loop.intake_holds + 1
+  return function()
+    loop.intake_holds = loop.intake_holds - 1
+    loop:wake()
+  end
+end
+
+---Whether every input was read to its end, and said so, when the loop last wanted an event.
+---@return boolean
+function Port:is_silent() return self.loop.last_poll == contract.EMPTY end
+
+---Whether the loop would take no more of this slice's batch, after a stop, a push or a reload, and can leave the rest.
+---@param slice eddy.Slice
+---@return boolean
+function Port:should_cut(slice)
+  local loop, input = self.loop, slice.batch.input
+  return (loop.runner.is_interrupted or loop.plan ~= slice.plan) and not input.settles and not input.note
+end
+
+---Gives the slice's last events back, as `should_cut` has asked.
+---@param slice eddy.Slice
+---@param count integer
+function Port:cut(slice, count)
+  self.loop.sequencer:grow(slice, -count)
+  if not slice.batch:put_back(count) then slice.batch:settle(slice.first + slice.count, count, "released") end
+end
+
+return Port

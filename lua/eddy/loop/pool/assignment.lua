@@ -1,0 +1,145 @@
+-- An assignment is some events of one batch that another cell is to run. This file is the sender's side of that.
+--
+--   Assignment:send ──> eddy.loop.pool.worker ──reports, a slice at a time──> the assignment's owner
+--
+-- The batch is shared, not copied: the worker reads it in place.
+local Keepalive = require "eddy.runtime.keepalive"
+local Slice = require "eddy.loop.slice"
+local Slots = require "eddy.base.slots"
+local declarations = require "eddy.runtime.declarations"
+local ffi = require "ffi"
+local mail = require "eddy.runtime.mail"
+local message = require "eddy.value.message"
+local C = require("eddy.base.host").bind "stream/batch"
+
+local WORKER = "eddy.loop.pool.worker"
+
+---Is told how an assignment goes. None of its methods waits, and all but the first two are optional.
+---@class eddy.AssignmentOwner
+---@field on_slice fun(self: any, assignment: eddy.Assignment, slice: eddy.Slice, took_ms: number) these events are done
+---@field on_end fun(self: any, assignment: eddy.Assignment) nothing more will be reported
+---@field on_note? fun(self: any, assignment: eddy.Assignment, index: integer, progress: eddy.Progress)
+---@field on_retry? fun(self: any, assignment: eddy.Assignment, index: integer, attempt: integer, err: eddy.Error)
+---@field on_blocked? fun(self: any, sign: 1|-1) an event has begun, or ceased, to wait for its key
+
+---What the worker needs besides the events. It crosses with `buffer:encode`.
+---@class eddy.AssignmentTerms
+---@field heading string from `Assignment.heading`
+---@field permits? number the address of the `struct permits` that limit the loop's scripts
+---@field wants_values? boolean what a script succeeds with is reported too
+---@field isolates? boolean each event is reported by itself
+---@field handle? number the batch's address; none for a call of an `eddy.script`
+---@field first? integer
+---@field count? integer
+---@field facts? eddy.BatchFacts
+---@field input? table the members of `eddy.Input` that are data
+
+---@class eddy.Assignment
+---@field owner eddy.AssignmentOwner
+---@field cell integer
+---@field lane integer
+---@field plan? eddy.Plan
+---@field batch? eddy.Batch
+---@field pending integer how many more events, and notes that one has ended, will be reported
+---@field handle? any
+---@field number? number
+---@field [string] any the owner's own
+local Assignment = {}
+Assignment.__index = Assignment
+
+---What a worker reports.
+Assignment.SLICE, Assignment.NOTE, Assignment.RETRY, Assignment.BLOCKED = 1, 2, 3, 4
+
+local under_way, under_way_count, keepalive = Slots.new(), 0, Keepalive.new "work"
+local body = require("string.buffer").new()
+local NO_BATCH = { attempt = 1 }
+
+---Names scripts so that any cell finds them among its declarations.
+---@param kind "loop"|"script"
+---@param name string
+---@param index integer a place in a loop's list; 0 for the whole list, with the loop's retries
+---@return string
+function Assignment.heading(kind, name, index) return ("%d %s %d %s"):format(declarations.generation, kind, index, name) end
+
+---@param pointer ffi.cdata*
+---@return number
+function Assignment.address_of(pointer)
+  return tonumber(ffi.cast("uintptr_t", pointer)) --[[@as number]]
+end
+
+---@param terms eddy.AssignmentTerms gains what describes the events
+---@param batch eddy.Batch
+---@param first integer
+---@param count integer
+function Assignment.describe(terms, batch, first, count)
+  local input = batch.input
+  terms.handle, terms.first, terms.count = Assignment.address_of(batch.handle), first, count
+  terms.facts = batch:facts_for_view(first, count)
+  terms.input = { name = input.name, settles = input.settles, defaults = batch.defaults }
+end
+
+---@param self eddy.Assignment with `owner`, `cell` and `pending`
+---@param terms eddy.AssignmentTerms
+---@param listed? string.buffer in place of all the events: for each its index, and its packed key and value
+function Assignment.send(self, terms, listed)
+  setmetatable(self, Assignment)
+  body:reset():encode(terms):put(listed or "")
+  local letter = mail.draft():encode(terms.permits or 0):encode(#body):put(body)
+  self.number, self.handle, under_way_count = under_way:add(self), self.batch and self.batch.handle, under_way_count + 1
+  -- Its events may be settled before the worker is through with them, as when a caller is cancelled.
+  if self.handle then C.batch_retain(self.handle) end
+  keepalive:set(true)
+  mail.post(self.cell, WORKER, letter:encode(self.number))
+end
+
+---Its scripts raise the error, and its events that have not begun fail with it.
+---@param err eddy.Error
+function Assignment:cancel(err)
+  local letter = mail.draft():encode(self.number)
+  message.pack(letter, mail.portable(err))
+  mail.post(self.cell, WORKER .. "#cancel", letter)
+end
+
+---@param self eddy.Assignment
+---@param first integer
+---@param letter string.buffer
+local function read_slice(self, first, letter)
+  local slice = Slice.new(self.plan, self.batch or NO_BATCH, first, letter:decode() --[[@as integer]])
+  local took_ms, size = letter:decode(), letter:decode() ---@type any, any
+  if size > 0 then
+    slice.result_count = letter:decode() --[[@as integer]]
+    slice:own_lines():putcdata((letter:ref()), size)
+    letter:skip(size)
+  end
+  if letter:decode() then
+    slice.attempt, slice.delay_ms = letter:decode(), letter:decode() ---@diagnostic disable-line: assign-type-mismatch
+    slice:fail(first, message.unpack(letter))
+  end
+  if letter:decode() then slice.value = message.unpack(letter) end
+  self.pending = self.pending - slice.count
+  self.owner:on_slice(self, slice, took_ms)
+end
+
+mail.read("eddy.loop.pool.assignment", function(letter)
+  local self, kind, index = under_way:get(letter:decode()), letter:decode(), letter:decode() ---@type any, any, any
+  local owner = self.owner
+  if kind == Assignment.SLICE then
+    read_slice(self, index, letter)
+  elseif kind == Assignment.NOTE then
+    local progress = letter:decode()
+    if progress == "ended" then self.pending = self.pending - 1 end
+    if owner.on_note then owner:on_note(self, index, progress) end
+  elseif kind == Assignment.RETRY then
+    owner:on_retry(self, index, letter:decode(), message.unpack(letter))
+  else
+    owner:on_blocked(letter:decode())
+  end
+  if self.pending > 0 then return end
+  under_way:remove(self.number)
+  under_way_count = under_way_count - 1
+  if self.handle then C.batch_release(self.handle) end
+  keepalive:set(under_way_count > 0)
+  owner:on_end(self)
+end)
+
+return Assignment

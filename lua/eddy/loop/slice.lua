@@ -1,0 +1,119 @@
+-- A slice is consecutive events of one batch that a loop has taken, with their results and outcome. It is what a loop
+-- keeps in order, stores and acknowledges.
+local new_buffer = require("string.buffer").new
+
+local MOST_SPARE, SPARE_BYTES = 256, 64 * 1024
+
+---Stands between a slice and its batch, to hold acknowledgements back, as for a checkpoint.
+---@class eddy.SettleGate
+---@field settle fun(self: any, batch: eddy.Batch, first: integer, count: integer, outcome: eddy.Outcome, detail: any)
+
+---@class eddy.Slice
+---@field plan eddy.Plan the loop's when it took the events
+---@field batch eddy.Batch
+---@field first integer
+---@field count integer
+---@field attempt integer the number of the attempt that failed
+---@field lines string.buffer|false results that have yet to go to the sink
+---@field result_count integer
+---@field has_results boolean it cannot be acknowledged before the sink has stored what it holds
+---@field errors table<integer, eddy.Error>|false by index in the batch
+---@field delay_ms number|false its one event goes back to its input, to be tried again after this long
+---@field holds integer it is complete once none is left
+---@field gate eddy.SettleGate|false
+---@field parts table<integer, eddy.Slice>|false if other cells run it: the pieces that they have finished, by `first`
+---@field began_ms number
+---@field on_outcome fun(err: eddy.Error|false)|false for one event: called once nothing can fail it any more
+---@field unstored integer how many stores it waits for
+---@field outcomes? table<integer, eddy.Outcome> for each of the `errors`
+---@field is_lost? boolean a store has failed
+---@field reply? string its results, for an input that answers with them
+---@field packed? string in place of the batch's: its one event as `map` has left it, for an operator
+---@field value? any what its one event's script succeeded with, if a callback or a caller wants that
+local Slice = {}
+Slice.__index = Slice
+
+---@param plan eddy.Plan
+---@param batch eddy.Batch
+---@param first integer
+---@param count integer
+---@return eddy.Slice
+function Slice.new(plan, batch, first, count)
+  return setmetatable({
+    plan = plan,
+    batch = batch,
+    first = first,
+    count = count,
+    attempt = batch.attempt,
+    lines = false,
+    result_count = 0,
+    has_results = false,
+    errors = false,
+    delay_ms = false,
+    holds = 1,
+    gate = false,
+    parts = false,
+    began_ms = 0,
+    on_outcome = false,
+    unstored = 0,
+  }, Slice)
+end
+
+---@type string.buffer[]
+local spare = {}
+
+---@return string.buffer # to append results to
+function Slice:own_lines()
+  self.lines = self.lines or table.remove(spare) or new_buffer()
+  return self.lines --[[@as string.buffer]]
+end
+
+function Slice:drop_lines()
+  local lines = self.lines
+  self.lines = false
+  if lines and #lines < SPARE_BYTES and #spare < MOST_SPARE then spare[#spare + 1] = lines:reset() end
+end
+
+---Fails one event, unless it has failed already.
+---@param index integer
+---@param err eddy.Error
+function Slice:fail(index, err)
+  self.errors = self.errors or {}
+  self.errors[index] = self.errors[index] or err
+end
+
+---@param index integer
+---@return eddy.Error|false
+function Slice:error_of(index) return self.errors and self.errors[index] or false end
+
+---Whether a destination or an actor can still fail its one event, though the scripts are through.
+---@return boolean
+function Slice:is_undecided()
+  return not self.errors and (self.holds > 1 or self.plan.may_be_refused and self.lines ~= false)
+end
+
+---Adds what another cell has reported for the same event.
+---@param part eddy.Slice
+---@return eddy.Slice self
+function Slice:absorb(part)
+  if part.lines then self:own_lines():put(part.lines) end
+  if part.errors then self:fail(part.first, part.errors[part.first]) end
+  self.result_count, self.attempt, self.value = self.result_count + part.result_count, part.attempt, part.value
+  self.delay_ms = part.delay_ms
+  part:drop_lines()
+  return self
+end
+
+---@param gate eddy.SettleGate
+function Slice:settle_through(gate) self.gate = gate end
+
+---@param first integer
+---@param count integer
+---@param outcome eddy.Outcome
+---@param detail? any
+function Slice:settle(first, count, outcome, detail)
+  if self.gate then return self.gate:settle(self.batch, first, count, outcome, detail) end
+  self.batch:settle(first, count, outcome, detail)
+end
+
+return Slice

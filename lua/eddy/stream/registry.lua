@@ -1,0 +1,82 @@
+-- The connectors, by the scheme of their addresses. A connector registers itself, so nothing here names one.
+local address = require "eddy.base.address"
+local contract = require "eddy.stream.contract"
+local errors = require "eddy.base.errors"
+local options = require "eddy.base.options"
+
+local registry = {}
+
+---A module's name, so that it loads when first used, or the module. Its `new(name, options)` checks the address.
+---@alias eddy.ConnectorEnd string|{ new: fun(name: any, options?: table): any }
+
+---@class eddy.Connector
+---@field source? eddy.ConnectorEnd gives an `eddy.Source`
+---@field destination? eddy.ConnectorEnd gives an `eddy.Target`
+
+---@type table<"source"|"destination", table<string, eddy.ConnectorEnd>>
+local ends = { source = {}, destination = {} }
+
+---@param scheme string
+---@param connector eddy.Connector
+function registry.add(scheme, connector)
+  ends.source[scheme], ends.destination[scheme] = connector.source, connector.destination
+end
+
+---@param module eddy.ConnectorEnd
+---@param name any
+---@param given? table
+---@return any
+local function make(module, name, given)
+  return (type(module) == "string" and require(module) or module).new(name, given)
+end
+
+---@param module eddy.ConnectorEnd
+---@param name any such as a path
+---@param given? table
+---@return eddy.Source
+function registry.make_source(module, name, given)
+  local made = make(module, name, given)
+  made.recipe = made.recipe or { module, name, given or {} }
+  return made
+end
+
+---@param given string|eddy.Source an address or a source
+---@return eddy.Source
+function registry.source(given)
+  if contract.is_source(given) then
+    return given --[[@as eddy.Source]]
+  end
+  if type(given) ~= "string" then
+    errors.raise("invalid", "a source must be an address or one of eddy.source; got %s", errors.show(given))
+  end
+  local parsed = address.parse(given --[[@as string]], ends.source)
+  return registry.make_source(ends.source[parsed.scheme], parsed.name, parsed.options)
+end
+
+---@param kind "merge"|"priority"
+---@param given (string|eddy.Source)[]
+---@return eddy.Source
+function registry.combine(kind, given)
+  local combined = { name = kind, parts = {}, takes_turns = kind == "merge" }
+  for index, each in ipairs(options.argument("source." .. kind .. ": the argument", options.list, given)) do
+    local part = registry.source(each)
+    combined.parts[index], combined.durable, combined.live =
+      part, combined.durable or part.durable, combined.live or part.live
+  end
+  return contract.source(combined)
+end
+
+---@param given string|table an address, or a table with a URL and its options
+---@return eddy.Target
+function registry.destination(given)
+  if type(given) == "table" then return make(ends.destination.http, given) end
+  local parsed = address.parse(options.argument("an address", options.name, given), ends.destination)
+  -- A URL is handed over whole.
+  return make(
+    ends.destination[parsed.scheme],
+    parsed.name:sub(1, 2) == "//" and parsed.scheme ~= "file" and given or parsed.name,
+    parsed.options
+  )
+end
+
+return registry
