@@ -93,10 +93,6 @@ describe("an outage", function()
     stub(eddy.log, "warn")
     stub(eddy.log, "info")
   end)
-  after_each(function()
-    eddy.log.warn:revert()
-    eddy.log.info:revert()
-  end)
 
   it("of eddy's own service stops timeouts for as long as it lasts", function()
     local ended, rang = timeout_rings_at(Outage.new("a store", { is_own = true }), down_until_10s)
@@ -115,5 +111,29 @@ describe("an outage", function()
       error "damaged"
     end)
     assert.near(7750, rang, 0.01)
+  end)
+end)
+
+describe("eddy.retry in a durable rule", function()
+  it("repeats none of its attempts after a restart", function()
+    local result = require("spec.support.run").app(
+      [[local cep = require "eddy.cep"
+      return cep.rule("r", { on = { type = "begin" }, run = function()
+        local attempts = eddy.retry({ backoff = "1h" }, function(attempt)
+          eddy.fs.append("attempts", attempt .. "\n")
+          return attempt == 3 and attempt or error "not yet"
+        end)
+        cep.wait { type = "end" }
+        return { attempts = attempts }
+      end })]],
+      {
+        shell = [[
+        for type in begin end; do
+          echo "{\"type\":\"$type\"}" | eddy queue push in
+          eddy run app.lua --from 'queue:in?drain=true' --clock virtual
+        done; cat attempts]],
+      }
+    )
+    assert.same({ '{"attempts":3}', "1", "2", "3" }, result.lines)
   end)
 end)

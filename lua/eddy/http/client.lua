@@ -132,8 +132,8 @@ local function follow_with_retries(request, given)
   local _, outcome = retry.loop(function()
     local ok, result = xpcall(follow, errors.capture, request, given)
     if ok then return client.is_temporary(result.status), result end
-    result = errors.capture(result)
-    return result.kind == "io" or result.kind == "timeout", result
+    local err = errors.capture(result)
+    return err.kind == "io" or err.kind == "timeout", err
   end, function(_, failures, result)
     if not (retry.has_attempts_left(policy, failures) and fiber.can_wait()) then return false end
     local asked_ms = not errors.is(result) and client.asked_pause_ms(result) or 0

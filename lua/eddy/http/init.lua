@@ -69,7 +69,7 @@ end
 
 require("eddy.runtime.recorded").wrap(http, "http.", { "request", "get", "post" }, {
   target = function(first) return type(first) == "table" and first.url or first end,
-  restore = function(reply, err) require("eddy.http.client").restore(err and err.reply or reply) end,
+  restore = function(reply, err) require("eddy.http.client").restore(err and rawget(err, "reply") or reply) end,
 })
 
 return http

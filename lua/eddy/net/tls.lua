@@ -27,15 +27,7 @@ end
 ---@return string
 local function read(option, value)
   if is_pem(value) then return value end
-  local text, code, _
-  if declarations.open then
-    text, code = require("eddy.runtime.snapshot").read(value)
-  else
-    local file
-    file, _, code = io.open(value, "rb")
-    text = file and (file:read "*a" or "")
-    if file then file:close() end
-  end
+  local text, code = require("eddy.runtime.snapshot").read(value)
   raise_any(option, value, code and host.strerror(code))
   return text --[[@as string]]
 end
@@ -45,8 +37,8 @@ end
 ---@return ffi.cdata* context
 ---@return string? pem the certificate's
 local function new_context(certificate, key)
-  local context = C.tls_context_new()
-  if context == nil then errors.raise("io", "TLS needs OpenSSL 3; Debian's package is libssl3") end
+  local context = C.tls_context_new() --[[@as any]]
+  if context == nil then return errors.raise("io", "TLS needs OpenSSL 3; Debian's package is libssl3") end
   ffi.gc(context, C.tls_context_free)
   if not certificate then return context end
   key = key or certificate

@@ -138,24 +138,22 @@ end
 ---@param last_phase "drain"|"release"|fun(): "drain"|"release" as for `pause`
 ---@return any result
 function Outage:retry(try, last_phase)
-  local _, result = retry.loop(
-    function(attempt)
-      local alarm
-      alarm = self.slow_ms
-        and clock.alarm(self.slow_ms, function()
-          alarm = nil
-          self:stop_timeouts(true)
-        end, nil, true)
-      local ok, cause, value = xpcall(try, errors.capture, attempt)
-      if alarm then clock.clear(alarm) end
-      if ok then return cause, value end
-      self:stop_timeouts(false)
-      error(cause)
-    end,
-    function(cause, failures, asked_ms)
-      self:pause(cause, failures, type(last_phase) == "function" and last_phase() or last_phase, asked_ms)
-    end
-  )
+  local _, result = retry.loop(function(attempt)
+    local alarm
+    alarm = self.slow_ms
+      and clock.alarm(self.slow_ms, function()
+        alarm = nil
+        self:stop_timeouts(true)
+      end, nil, true)
+    local ok, cause, value = xpcall(try, errors.capture, attempt)
+    if alarm then clock.clear(alarm) end
+    if ok then return cause, value end
+    self:stop_timeouts(false)
+    error(cause)
+  end, function(cause, failures, asked_ms)
+    local phase = type(last_phase) == "function" and last_phase() or last_phase --[[@as "drain"|"release"]]
+    self:pause(tostring(cause), failures, phase, asked_ms)
+  end)
   self:finish()
   return result
 end

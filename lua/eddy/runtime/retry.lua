@@ -78,6 +78,7 @@ function retry.call(policy, body, sleep)
       or pack(xpcall(body, errors.capture, attempt))
     return not outcome[1] and errors.capture(outcome[2]), outcome
   end, function(err, failures)
+    ---@cast err eddy.Error
     if err.permanent or not retry.has_attempts_left(policy, failures) or not fiber.can_wait() then return false end
     sleep(retry.pause_ms(policy, failures))
   end)
