@@ -39,7 +39,9 @@ static void note_ahead(struct time_input *input, double time, double max_ahead) 
     input->candidate = greater(input->candidate, time);
   }
   input->greatest_candidate = greater(input->greatest_candidate, time);
-  if (++input->confirmations >= TIME_CONFIRMING_EVENTS) time_input_confirm(input);
+  if (++input->confirmations < TIME_CONFIRMING_EVENTS) return;
+  time_input_confirm(input);
+  if (time > input->latest) propose(input, time);
 }
 
 static inline void follow(struct time_input *input, const struct time_limits *limits, double time) {

@@ -22,6 +22,25 @@ local function measure_loops()
   end
 end
 
+---The inputs that each loop has waited for, whose gauges go back to 0.
+---@type table<string, table<string, boolean>>
+local seen_inputs = {}
+
+local function measure_awaited_inputs()
+  local report = package.loaded["eddy.stream.time.report"]
+  for name in pairs(report and seen_loops or {}) do
+    local loop = declarations.find("loop", name)
+    local seconds, seen = loop and report.awaited_inputs(loop.what) or {}, seen_inputs[name] or {}
+    seen_inputs[name] = seen
+    for input in pairs(seconds) do
+      seen[input] = true
+    end
+    for input in pairs(seen) do
+      series("input_awaited_seconds", input, name)[0] = seconds[input] or 0
+    end
+  end
+end
+
 ---Measures the embedded store's queues that a loop reads.
 local function measure_queues()
   local queue = package.loaded["eddy.store.queue"]
@@ -35,6 +54,7 @@ end
 
 function gauges.refresh()
   measure_loops()
+  measure_awaited_inputs()
   -- The loops that read a store in trouble say so themselves.
   if not lifecycle.reached.stop then pcall(measure_queues) end
   C.inspector_refreshed(C.app_inspector(cell.app))

@@ -24,10 +24,12 @@ local progress = C.app_progress(cell.app)
 ---@field is_lost boolean a source has failed, so its end is not the end of the input
 ---@field private loop eddy.Loop
 ---@field private leaves eddy.OpenSource[]
+---@field private time_merge eddy.TimeMerge|false once the loop has an operator
 local Inlet = {}
 Inlet.__index = Inlet
 
-local ENDED = { poll = function() return contract.ENDED end }
+local ENDED = Merge.new "priority"
+ENDED:finish()
 
 ---The fingerprint of each source's recipe.
 ---@type table<eddy.Source, string>
@@ -41,7 +43,9 @@ local parked = {}
 
 ---@param loop eddy.Loop
 ---@return eddy.Inlet
-function Inlet.new(loop) return setmetatable({ loop = loop, merge = false, is_lost = false, leaves = {} }, Inlet) end
+function Inlet.new(loop)
+  return setmetatable({ loop = loop, merge = false, is_lost = false, leaves = {}, time_merge = false }, Inlet)
+end
 
 ---Call it once the app is declared, as the events of a list can still change until then.
 ---@param source eddy.Source
@@ -165,6 +169,17 @@ function Inlet:open(from)
   self.merge = build(from)
 end
 
+---The next events of its sources. An operator's time stages choose the input, and hear how each has answered.
+---@return eddy.PollStatus, eddy.Batch?, integer?
+function Inlet:poll()
+  local operator, pushed = self.loop.operator, self.loop.pushed
+  if not (operator and operator.note) then return (self.merge or ENDED):poll() end
+  self.time_merge = self.time_merge or require("eddy.stream.time.merge").new(operator)
+  if pushed then operator:note(pushed.input, contract.EMPTY) end
+  if not self.merge then return contract.ENDED end
+  return self.time_merge:poll(self.merge, self.leaves)
+end
+
 function Inlet:resume()
   for _, leaf in ipairs(self.leaves) do
     if not leaf.is_closed and leaf.reader.resume then leaf.reader:resume() end
@@ -172,6 +187,7 @@ function Inlet:resume()
 end
 
 function Inlet:pause()
+  if self.time_merge then self.time_merge:pause() end
   for _, leaf in ipairs(self.leaves) do
     if not leaf.is_closed and leaf.reader.pause then leaf.reader:pause() end
   end

@@ -41,9 +41,8 @@ local function poll(loop)
   loop.is_exhausted = not loop.inlet.merge and loop:count_pushed() == 0
   if must_pause(loop) then return LOADING end
   if loop:count_pushed() > 0 then return loop.pushed:poll() end
-  if not loop.inlet.merge then return ENDED end
-  local status, batch, count = loop.inlet.merge:poll()
-  if status == ENDED then loop:on_source_end() end
+  local status, batch, count = loop.inlet:poll()
+  if status == ENDED and loop.inlet.merge then loop:on_source_end() end
   return status, batch, count
 end
 

@@ -9,7 +9,7 @@ local MOST_PUSHED, BATCH_EVENTS = 65536, 256
 
 ---@class eddy.PushedEvents
 ---@field private values eddy.Deque each in a list of its own, since an event may be false
----@field private input eddy.ValueInput
+---@field input eddy.ValueInput
 ---@field private has_room eddy.Signal
 local Pushed = {}
 Pushed.__index = Pushed
@@ -24,10 +24,11 @@ function Pushed.new()
     end
     return #taken > 0 and taken or contract.EMPTY
   end
-  return setmetatable(
-    { values = values, input = ValueInput.new("push", next_values), has_room = wait.signal() },
-    Pushed
-  )
+  return setmetatable({
+    values = values,
+    input = ValueInput.new("push", next_values, { live = true, is_passive = true }),
+    has_room = wait.signal(),
+  }, Pushed)
 end
 
 ---@return integer

@@ -28,6 +28,7 @@ local LARGE_BYTES = 128 * 1024
 ---@field record_raw? boolean a failure's record has the event's own bytes
 ---@field mark? fun(batch: eddy.Batch, index: integer): number tells an event from the source's others
 ---@field has_no_text? boolean its events were Lua values, so only a broken one has a `raw`
+---@field upstream? eddy.Upstream the one of its input's `upstreams` that its events are from
 ---@field payload? any the connector's own
 
 ---@class eddy.Batch: eddy.BatchFacts
@@ -83,6 +84,7 @@ function Batch.new(input, handle, facts)
     record_raw = facts.record_raw,
     mark = facts.mark,
     has_no_text = facts.has_no_text,
+    upstream = facts.upstream,
     payload = facts.payload,
   }, Batch)
   if self.count == 0 then self:forget(0) end

@@ -73,6 +73,10 @@ contract.ENDED = 5
 ---| "retried" # an attempt failed, and the loop keeps the event for the next
 ---| "ended" # the user's code is through with the event, which may be settled already; only if `batch.runs_alone`
 
+---An input of another process. Each batch of its events has it as `upstream`.
+---@class eddy.Upstream: eddy.Input
+---@field status eddy.PollStatus as far as its events have come here. After ENDED it leaves the list
+
 ---@class eddy.Input
 ---@field name string tells it from the other inputs of its loop, and is the same after a restart
 ---@field poll fun(self: any): eddy.PollStatus, eddy.Batch?, integer? polling again before a take gives the same batch
@@ -80,6 +84,8 @@ contract.ENDED = 5
 ---@field settle? fun(self: any, batch: eddy.Batch, first: integer, count: integer, outcome: eddy.Outcome, detail: any)
 ---@field note? fun(self: any, batch: eddy.Batch, first: integer, count: integer, progress: eddy.Progress)
 ---@field live? boolean events arrive in real time, and silence means that time passes
+---@field is_passive? boolean it promises nothing about event time, and so holds no other input back
+---@field upstreams? eddy.Upstream[] the inputs whose events it passes on, which count for event time in its place
 ---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
 ---@field partition? integer the one that its events' state belongs to, if partitions move between processes
 ---@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect

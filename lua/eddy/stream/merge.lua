@@ -13,7 +13,7 @@ local READY, EMPTY, LOADING, STALLED, ENDED =
 ---@field parts (eddy.Input|eddy.Merge)[] those that have not ended
 ---@field private order eddy.MergeOrder
 ---@field private turn integer which part to ask first, from 0
----@field private is_finished boolean no more parts will be added
+---@field is_finished boolean no more parts will be added
 local Merge = {}
 Merge.__index = Merge
 
@@ -26,12 +26,23 @@ function Merge:add(part) self.parts[#self.parts + 1] = part end
 
 function Merge:finish() self.is_finished = true end
 
+---@param part eddy.Input one that has ended
+function Merge:remove(part)
+  for place, other in ipairs(self.parts) do
+    if other == part then table.remove(self.parts, place) end
+  end
+end
+
+---@param observe? fun(input: eddy.Input, status: eddy.PollStatus) is told the answer of each input that is polled
 ---@return eddy.PollStatus, eddy.Batch?, integer?
-function Merge:poll()
+function Merge:poll(observe)
   local parts, order, offset, lack = self.parts, self.order, 0, EMPTY
   while offset < #parts do
     local index = (self.turn + offset) % #parts
-    local status, batch, count = parts[index + 1]:poll()
+    local part = parts[index + 1] --[[@as any]]
+    local is_input = getmetatable(part) ~= Merge
+    local status, batch, count = part:poll(not is_input and observe or nil)
+    if observe and is_input then observe(part, status) end
     if status == READY then
       if order ~= "priority" then self.turn = index + 1 end
       return READY, batch, order == "events" and #parts > 1 and 1 or count

@@ -133,6 +133,17 @@ function sections.group(group, stats, before)
   return { rows = rows, texts = columns.texts or 1 }
 end
 
+---The inputs that hold other inputs' events back.
+---@param stats table
+---@return eddy.Section
+function sections.awaited(stats)
+  local rows = { { "LOOP", "WAITING FOR", "SINCE" } }
+  for number, wait in ipairs(stats.awaited) do
+    rows[number + 1] = { wait.loop, wait.input, layout.time(wait.seconds) }
+  end
+  return { rows = rows, texts = 2 }
+end
+
 ---@param stats table
 ---@param before? table
 ---@return eddy.Section[]
@@ -141,6 +152,7 @@ function sections.all_groups(stats, before)
   for index, group in ipairs { "loops", "queues", "rules", "channels", "subscribers", "behaviours", "cells" } do
     all[index] = sections.group(group, stats, before)
   end
+  table.insert(all, 2, sections.awaited(stats))
   return all
 end
 

@@ -78,7 +78,9 @@ end
 ---@param value any
 local function file(stats, metric, labels, value)
   local word, field = metric.name:gsub("_total$", ""):match "^eddy_(%l+)_?(.*)"
-  if GROUPS[word] then
+  if word == "input" then
+    if value > 0 then table.insert(stats.awaited, { loop = labels.loop, input = labels.input, seconds = value }) end
+  elseif GROUPS[word] then
     local group, name = stats[GROUPS[word]], labels[json.keys(labels)[1]]
     name = labels.subscriber and name .. ":" .. labels.subscriber or name
     group[name] = group[name] or { scheduler = labels.scheduler }
@@ -98,7 +100,7 @@ end
 function summary.fetch(link)
   local stats = link:ask { op = "stats" }
   local metrics = json.remove(stats, "metrics")
-  stats.metrics, stats.dead_letters = {}, {}
+  stats.metrics, stats.dead_letters, stats.awaited = {}, {}, json.array()
   for _, group in pairs(GROUPS) do
     stats[group] = {}
   end

@@ -35,15 +35,19 @@ function ArrivalClock:now()
   return epoch - step, step
 end
 
+---@param input eddy.Input
+---@return boolean? # whether events that were received some time ago can be waiting in it
+local function may_have_older(input) return input.live and not input.is_passive end
+
 function ArrivalClock:open(input, rank)
-  local reach = input.live and self.floor or huge
+  local reach = may_have_older(input) and self.floor or huge
   return { input = input, rank = rank, status = contract.LOADING, bound = self.floor, reach = reach, surplus = 0 }
 end
 
 function ArrivalClock:note(progress, status)
   if status == EMPTY then progress.bound = max(progress.bound, (self:now())) end
-  -- Only a live input can have older events waiting.
-  progress.status, progress.reach = status, status ~= EMPTY and progress.input.live and progress.bound or huge
+  progress.status, progress.reach =
+    status, status ~= EMPTY and may_have_older(progress.input) and progress.bound or huge
 end
 
 function ArrivalClock:read(progress, batch, first, count, times)

@@ -133,17 +133,27 @@ end
 ---@return number # what the clock may not pass
 function EventClock:ceiling() return self.has_live_input and self.wall.real() or huge end
 
+---@param one eddy.InputProgress
+---@param other eddy.InputProgress
+---@return boolean
+local function is_behind(one, other)
+  return one.reach < other.reach or one.reach == other.reach and one.rank < other.rank
+end
+
 ---@param inputs eddy.EventProgress[]
 function EventClock:limit(inputs)
-  local slowest, least, most, idle_at = inputs[1], huge, self.ended_to, huge
+  local least, most, idle_at = huge, self.ended_to, huge
+  local slowest ---@type eddy.EventProgress?
   self.is_idle = false
-  if not slowest then return self.floor, LAST_RANK end
+  if not inputs[1] then return self.floor, LAST_RANK end
   for _, progress in ipairs(inputs) do
-    local reach = progress.reach
-    if reach < slowest.reach or reach == slowest.reach and progress.rank < slowest.rank then slowest = progress end
-    least, most, idle_at = min(least, progress.bound), max(most, progress.bound), min(idle_at, progress.idle_at)
+    most, idle_at = max(most, progress.bound), min(idle_at, progress.idle_at)
+    if not progress.input.is_passive then
+      least = min(least, progress.bound)
+      if not slowest or is_behind(progress, slowest) then slowest = progress end
+    end
   end
-  self.floor, self.is_idle = max(self.floor, least), idle_at > -huge
+  self.floor, self.is_idle = max(self.floor, slowest and least or most), idle_at > -huge
   if self.is_idle then
     -- Rounded, so that it does not fall just short of what the alarm was set for.
     local silence = math.floor((idle_at - self.latest_at) * 1000 + 0.5) / 1000
@@ -151,7 +161,7 @@ function EventClock:limit(inputs)
     return max(self.floor, min(max(presumed, most), self:ceiling())), LAST_RANK
   end
   -- What is presumed of one input lets the others' events through, but moves the time no further than they do.
-  if slowest.reach > most then return most, LAST_RANK end
+  if not slowest or slowest.reach > most then return most, LAST_RANK end
   return slowest.reach,
     slowest.reach > slowest.bound and LAST_RANK or slowest.rank,
     slowest.reach < most and slowest or nil

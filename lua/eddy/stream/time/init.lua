@@ -69,7 +69,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field floor number
 ---@field timing eddy.Timing
 ---@field wait eddy.InputWait|false the input that other inputs' events are waiting for
----@field private settings eddy.StageSettings
+---@field settings eddy.StageSettings
 ---@field private timekeeper eddy.Timekeeper
 ---@field private sorter ffi.cdata*
 ---@field private rows eddy.StageRows|false
@@ -83,7 +83,8 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field private limit_rank integer
 ---@field private limit_clock number
 ---@field private slowest eddy.InputProgress|false
----@field private wake_at number
+---@field private wake_at number by the steady clock, as are the next two
+---@field private polled_at number
 ---@field private recovered_at number until then no input counts as silent
 local Stage = {}
 Stage.__index = Stage
@@ -102,7 +103,7 @@ local function new_sorter() return ffi.gc(C.time_sorter_new(), C.time_sorter_fre
 ---@return eddy.TimeStage
 function Stage.new(timing, settings)
   local wall, sorter = settings.wall or SYSTEM_WALL, new_sorter()
-  return setmetatable({
+  local self = setmetatable({
     clock = -huge,
     floor = -huge,
     timing = timing,
@@ -123,8 +124,11 @@ function Stage.new(timing, settings)
     limit_clock = -huge,
     slowest = false,
     wake_at = huge,
+    polled_at = -huge,
     recovered_at = -huge,
   }, Stage)
+  report.watch(self)
+  return self
 end
 
 ---@param timing eddy.Timing one that reads time as its own does
@@ -163,10 +167,9 @@ end
 ---@param input eddy.Input
 ---@param status eddy.PollStatus
 function Stage:note(input, status)
-  self.is_current = false
-  if status ~= ENDED then
-    return self.timekeeper:note(self:open(input), status == EMPTY and self:is_recovering() and LOADING or status)
-  end
+  self.is_current, self.polled_at = false, clock.steady()
+  if self:is_recovering() and status == EMPTY then status = LOADING end
+  if status ~= ENDED then return self.timekeeper:note(self:open(input), status) end
   for place, progress in ipairs(self.inputs) do
     if progress.input == input then
       self.timekeeper:close(table.remove(self.inputs, place))
@@ -210,9 +213,8 @@ end
 ---@param first integer
 ---@param count integer
 ---@param refuse eddy.RefuseEvent called for each one that is invalid, late or early; it must not call a stage
----@param input? eddy.Input default: the batch's
-function Stage:add(batch, first, count, refuse, input)
-  local progress = self:open(input or batch.input)
+function Stage:add(batch, first, count, refuse)
+  local progress = self:open(batch.upstream or batch.input)
   if count > times_room then
     times, times_room = ffi.new("double[?]", 2 * count), 2 * count
   end
@@ -251,6 +253,7 @@ end
 ---@return boolean is_wanted false while it is so far ahead of another that reading on would only fill the memory
 function Stage:need_of(input)
   local progress = self:open(input)
+  if progress.surplus >= MOST_SURPLUS and not self.is_current then self:update_limit() end
   return progress.bound, progress.surplus < MOST_SURPLUS
 end
 
@@ -305,6 +308,9 @@ function Stage:wake_in(deadline)
   local wait = self:review_wait()
   if target == huge or self.phase ~= "open" then
     self.wake_at = huge
+  elseif self.wake_at <= now and self.polled_at < self.wake_at then
+    -- The loop is busy, and has not polled since the last wake. Each pause doubles the one before.
+    return math.max(now - self.wake_at, 1)
   elseif now < self.recovered_at then
     self.wake_at = self.recovered_at
   else

@@ -1,4 +1,6 @@
 -- Numbers the sources of events, so that an event which outlives its batch can still say where it came from.
+local contract = require "eddy.stream.contract"
+
 ---@class eddy.EventOrigin what a failure's record needs to know of a source. It is a message
 ---@field name string
 ---@field unit? string
@@ -34,8 +36,8 @@ end
 function Origins:number(batch)
   local number, input = self.numbers[batch.source], batch.input
   if number then return number end
-  local durable = input.settles ~= nil and input.settles ~= "reply"
-  return self:add { name = batch.source, unit = batch.unit, durable = durable, defaults = input.defaults }
+  local durable, defaults = contract.is_durable(input), batch.defaults or input.defaults
+  return self:add { name = batch.source, unit = batch.unit, durable = durable, defaults = defaults }
 end
 
 return Origins

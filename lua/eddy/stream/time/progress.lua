@@ -171,6 +171,9 @@ end
 function Progress:review_candidate(timing, real)
   local state = self.state
   if state.candidate ~= state.candidate then return end
+  if state.candidate < real - timing.max_ahead and math.abs(state.greatest_candidate - real) <= timing.max_ahead then
+    state.candidate, state.first_candidate = state.greatest_candidate, state.greatest_candidate
+  end
   local is_future = self.input.live and state.first_candidate > real
   if is_future or state.latest > -huge and math.abs(state.candidate - real) > timing.max_ahead then return end
   C.time_input_confirm(state)
@@ -193,7 +196,7 @@ function Progress:on_status(status, timing, now, real)
   self:raise_bound(timing, now, real)
   if timing.lateness == huge then return end
   local is_idle, delay = now - self.heard_at >= timing.advance_after, self:presumed_delay(timing)
-  if is_idle or delay < timing.advance_after then
+  if is_idle or delay < timing.advance_after and real < huge then
     self.reach = max(self.bound, real - delay - (timing.lateness or 0))
   end
   if not is_idle then return end

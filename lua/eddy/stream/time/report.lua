@@ -20,6 +20,24 @@ local tallies = {}
 ---@type table<string, number> by the text of a note: when it was last logged
 local noted_at = {}
 
+---@type table<eddy.TimeStage, boolean>
+local stages = setmetatable({}, { __mode = "k" })
+
+---@param stage eddy.TimeStage
+function report.watch(stage) stages[stage] = true end
+
+---@param what string names a loop
+---@return table<string, number> seconds for which its events have been waiting, by the name of the input
+function report.awaited_inputs(what)
+  local seconds = {}
+  for stage in pairs(stages) do
+    local wait = stage.settings.what == what and stage.wait
+    local name = wait and wait.progress.input.name
+    if wait then seconds[name] = math.max(seconds[name] or 0, (clock.steady() - wait.since) / 1000) end
+  end
+  return seconds
+end
+
 ---@param what string names a loop, whose stages share one tally
 ---@return eddy.LateTally
 function report.tally(what)
