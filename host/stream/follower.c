@@ -1,32 +1,29 @@
 #include "stream/follower.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "format/framer.h"
-#include "stream/rotation.h"
+#include "stream/followed_file.h"
 #include "value/json_text.h"
 
-enum { READ_BYTES = 96 << 10, TAIL_BYTES = 512, BATCHES_AHEAD = 16 };
-// It looks rather than be told, which works on every file system.
+// It polls, since notifications do not work on every file system.
 enum { FIRST_PAUSE_US = 500, LONGEST_PAUSE_US = 32000 };
-// For writers that have yet to notice a rotation.
+// Writers that have yet to notice a rotation get this long, so that their lines usually stay in order.
 enum { ROTATION_GRACE_MS = 200 };
+// After that the old file is watched beside the new one. One that has been removed takes up space while it is open.
+enum { MOST_RETIRED = 4, REMOVED_GRACE_MS = 60000 };
 enum { UNFINISHED_LINE_MS = 3000 };
-// UTF-32 may begin with fewer zeros.
-enum { LEAST_HOLE_BYTES = 4 };
 
 struct follower {
   char *path;
-  enum input_format format;
   struct cell *cell;
   double token;
 
@@ -38,149 +35,118 @@ struct follower {
   // The thread's.
   bool resumes;
   bool from_end;
-  bool has_given_events;
-  int descriptor; // -1 while there is no file
-  struct file_mark mark;
-  uint64_t offset;    // of the next byte to read
-  uint64_t hole_size; // the zeros that the file begins with
-  uint64_t line;
-  uint64_t done_offset;  // events up to here were acknowledged in an earlier run
-  char tail[TAIL_BYTES]; // the bytes before `offset`
-  size_t tail_size;
-  struct framer framer;
-  struct json_parser *parser;
-  double replaced_ms; // since when it has had a successor and not grown, or 0
+  bool may_vanish;
+  struct followed_file current;
+  struct followed_file retired[MOST_RETIRED]; // the oldest first
+  int retired_count;
+  double replaced_ms; // when the current file was first seen to have a successor, or 0
   int reported_error;
   bool has_mentioned;
-  char buffer[TAIL_BYTES + READ_BYTES];
+  struct follow_context context;
 };
 
-static void post(struct follower *self, enum follower_news news, struct followed_piece facts) {
+static void post(struct follower *self, enum follower_news news, const struct followed_file *file,
+                 struct followed_piece facts) {
   struct followed_piece *piece = memory_new(sizeof *piece);
   *piece = facts;
-  (void)snprintf(piece->file, sizeof piece->file, "%" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64,
-                 self->mark.inode, self->mark.born_ns, self->mark.head_size, self->mark.head_hash,
-                 self->mark.opened_ns);
+  piece->number = file->number;
+  file_mark_format(&file->mark, piece->mark, sizeof piece->mark);
   cell_post(self->cell, self->token, news, piece);
 }
 
-static struct file_mark parse_mark(const char *text) {
-  uint64_t numbers[5];
-  for (size_t index = 0; index < sizeof numbers / sizeof *numbers; index++) {
-    char *rest = NULL;
-    numbers[index] = strtoull(text, &rest, 16);
-    text = rest;
-  }
-  return (struct file_mark){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
+static void post_place(struct follower *self, enum follower_news news, const struct followed_file *file) {
+  post(self, news, file, (struct followed_piece){.offset = (double)file->offset, .line = (double)file->line});
 }
 
-static void post_events(struct follower *self) {
-  struct batch *batch = batch_cut(&self->framer);
+static void post_batch(struct follower *self, const struct followed_file *file, struct batch *batch) {
   if (!batch) return;
-  self->has_given_events = true;
-  batch_parse(batch, self->parser);
   pthread_mutex_lock(&self->lock);
   self->credit--;
   pthread_mutex_unlock(&self->lock);
-  post(self, FOLLOWER_READ, (struct followed_piece){.batch = batch});
+  post(self, FOLLOWER_READ, file, (struct followed_piece){.batch = batch});
 }
 
-static void start_framing(struct follower *self, uint64_t offset) {
-  framer_free(&self->framer);
-  framer_init(&self->framer, self->format, offset, self->line);
-  // A rotation may fall anywhere, also before lines of prose or in a stack trace.
-  self->framer.is_known_json = self->has_given_events;
-  self->framer.done_offset = self->done_offset;
+static void drop_retired(struct follower *self, int index) {
+  struct followed_file *file = &self->retired[index];
+  post_place(self, FOLLOWER_DROPPED, file);
+  followed_file_close(file);
+  memmove(file, file + 1, (--self->retired_count - index) * sizeof *file);
 }
 
-static bool spans_lines(struct follower *self) {
-  ssize_t got = pread(self->descriptor, self->buffer, READ_BYTES, 0);
-  return got > 0 && framer_spans_lines(self->format, (struct span){self->buffer, got});
+static void retire_current(struct follower *self) {
+  if (self->retired_count == MOST_RETIRED) drop_retired(self, 0);
+  self->retired[self->retired_count++] = self->current;
 }
 
-// Goes on in the open file from `offset`.
-static void begin(struct follower *self) {
-  post(self, FOLLOWER_OPENED, (struct followed_piece){.offset = (double)self->offset, .line = (double)self->line});
-  self->tail_size = self->offset < TAIL_BYTES ? self->offset : TAIL_BYTES;
-  ssize_t got = pread(self->descriptor, self->tail, self->tail_size, (off_t)(self->offset - self->tail_size));
-  // Within an array or a value of several lines, only reading from the start tells what is open.
-  self->done_offset = got > 0 && (self->tail[got - 1] != '\n' || spans_lines(self)) ? self->offset : 0;
-  if (self->done_offset) {
-    self->offset = self->tail_size = 0;
-    self->line = 1;
+static void begin_current(struct follower *self) {
+  post_place(self, FOLLOWER_OPENED, &self->current);
+  followed_file_begin(&self->current);
+}
+
+// Takes the descriptor. The last line of the file that is left behind counts as whole, since it may get no newline.
+static void start_file(struct follower *self, int descriptor, bool may_get_late_writes) {
+  struct followed_file *file = &self->current;
+  if (file->descriptor >= 0) post_batch(self, file, followed_file_flush(file));
+  if (may_get_late_writes) {
+    retire_current(self);
+    post_place(self, FOLLOWER_RETIRED, file);
+  } else {
+    followed_file_close(file);
   }
-  self->hole_size = 0;
-  start_framing(self, self->offset);
-}
-
-static void replace_descriptor(struct follower *self, int descriptor) {
-  if (self->descriptor >= 0 && self->descriptor != descriptor) close(self->descriptor);
-  self->descriptor = descriptor;
+  *file = (struct followed_file){
+      .context = &self->context, .number = file->number + 1, .descriptor = descriptor, .line = 1};
+  file->mark = file_mark_of(descriptor);
   self->replaced_ms = 0;
+  if (self->from_end) followed_file_skip_to_end(file);
+  begin_current(self);
 }
 
-static void skip_whole_lines(struct follower *self) {
-  off_t end = lseek(self->descriptor, 0, SEEK_END);
-  ssize_t got = 0;
-  for (off_t at = 0; at < end && (got = pread(self->descriptor, self->buffer, READ_BYTES, at)) > 0; at += got) {
-    if (got > end - at) got = end - at;
-    file_mark_extend(&self->mark, at, self->buffer, got);
-    for (const char *next = self->buffer; (next = memchr(next, '\n', self->buffer + got - next)); self->line++) {
-      self->offset = at + (++next - self->buffer);
+static void find_retired(struct follower *self) {
+  for (int index = self->retired_count - 1; index >= 0; index--) {
+    struct followed_file *file = &self->retired[index];
+    file->descriptor = rotation_find_same(self->path, &file->mark, file->offset);
+    if (file->descriptor < 0) {
+      drop_retired(self, index);
+    } else {
+      followed_file_begin(file);
     }
   }
 }
 
-// The last line of a file that is left behind will get no newline, so it counts as whole.
-static void start_file(struct follower *self, int descriptor) {
-  if (self->descriptor >= 0) {
-    framer_finish(&self->framer);
-    post_events(self);
-  }
-  replace_descriptor(self, descriptor);
-  self->mark = file_mark_of(descriptor);
-  self->offset = 0;
-  self->line = 1;
-  if (self->from_end) skip_whole_lines(self);
-  begin(self);
-}
-
-// The same bytes, under another inode.
-static void adopt(struct follower *self, int descriptor) {
-  struct file_mark found = file_mark_of(descriptor);
-  replace_descriptor(self, descriptor);
-  self->mark.inode = found.inode;
-  self->mark.born_ns = found.born_ns;
-}
-
 // Returns 0 or an errno.
-static int open_first(struct follower *self) {
+static int find_current(struct follower *self) {
+  struct followed_file *file = &self->current;
   // A file that was empty looks the same however often it has been filled, copied and truncated since.
-  int found = self->resumes && self->mark.head_size == 0 ? rotation_later_copy(self->path, &self->mark) : -1;
+  int found = self->resumes && file->mark.head_size == 0 ? rotation_later_copy(self->path, &file->mark) : -1;
   if (found >= 0) {
-    start_file(self, found);
+    start_file(self, found, false);
     return 0;
   }
-  found = self->resumes && self->mark.inode ? rotation_find(self->path, &self->mark, self->offset, -1) : -1;
+  found = self->resumes && file->mark.inode ? rotation_find(self->path, &file->mark, file->offset, -1) : -1;
+  int next = found < 0 ? rotation_after(self->path, &file->mark) : -1;
+  int error = errno;
+  // The file is gone, and the path has a copy of it, as after rsync.
+  if (next >= 0 && file->offset > 0 && rotation_is_at(self->path, next) &&
+      file_mark_fits(&file->mark, next, file->offset))
+    found = next;
   if (found >= 0) {
-    adopt(self, found);
-    begin(self);
+    followed_file_adopt(file, found);
+    begin_current(self);
     return 0;
   }
-  if (self->resumes && self->offset > 0) {
+  if (file->offset > 0 && (next >= 0 || !self->may_vanish)) {
     log_say(LOG_WARN,
             "%s was truncated or replaced since it was last read; "
             "any lines that are only in compressed or removed copies are skipped",
             self->path);
   }
-  found = rotation_after(self->path, &self->mark);
-  if (found < 0 && errno != ENOENT) return errno;
-  if (found >= 0) {
-    start_file(self, found);
+  if (next < 0 && error != ENOENT) return error;
+  if (next >= 0) {
+    start_file(self, next, false);
   } else {
-    log_say(LOG_INFO, "waiting for %s to be made", self->path);
+    if (!self->may_vanish) log_say(LOG_INFO, "waiting for %s to be made", self->path);
     // Stored, so that a later run does not skip to the end of what has been written by then.
-    if (self->from_end) post(self, FOLLOWER_OPENED, (struct followed_piece){.line = 1});
+    if (self->from_end) post_place(self, FOLLOWER_OPENED, file);
   }
   self->from_end = false;
   return 0;
@@ -188,57 +154,25 @@ static int open_first(struct follower *self) {
 
 // What was not read yet is in the copy, if one was made.
 static void recover_from_truncation(struct follower *self) {
-  int copy = rotation_find(self->path, &self->mark, self->offset, self->descriptor);
-  char tail[TAIL_BYTES];
-  if (copy >= 0 && pread(copy, tail, self->tail_size, (off_t)(self->offset - self->tail_size)) > 0 &&
-      memcmp(tail, self->tail, self->tail_size) == 0) {
-    return adopt(self, copy);
-  }
+  struct followed_file *file = &self->current;
+  int copy = rotation_find(self->path, &file->mark, file->offset, file->descriptor);
+  if (copy >= 0 && followed_file_is_copied_to(file, copy)) return followed_file_adopt(file, copy);
   if (copy >= 0) close(copy);
-  int later = rotation_later_copy(self->path, &self->mark);
+  int later = rotation_later_copy(self->path, &file->mark);
   log_say(LOG_INFO, "%s was truncated, and has no plain copy; going on with what came after", self->path);
-  start_file(self, later >= 0 ? later : self->descriptor);
+  start_file(self, later >= 0 ? later : fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0), false);
 }
 
-// A writer that does not append keeps its offset through a truncation, and so leaves zeros before its next line.
-// Returns how many of the bytes at `offset` are those.
-static size_t skip_hole(struct follower *self, const char *data, size_t size) {
-  size_t zeros = 0;
-  while (self->offset == self->hole_size && zeros < size && data[zeros] == 0)
-    zeros++;
-  if (zeros == 0 || self->hole_size + zeros < LEAST_HOLE_BYTES) return 0;
-  self->hole_size += zeros;
-  start_framing(self, self->hole_size);
-  return zeros;
+static bool is_removed(int descriptor) {
+  struct stat status;
+  return fstat(descriptor, &status) == 0 && status.st_nlink == 0;
 }
 
-// Each read takes in the end of the last, which shows a truncation even if the file has grown again. Gives 1 if it got
-// anywhere, 0 at the end of the file, or -1 with errno set.
-static int read_more(struct follower *self) {
-  size_t known = self->tail_size;
-  ssize_t got = pread(self->descriptor, self->buffer, known + READ_BYTES, (off_t)(self->offset - known));
-  if (got < 0) return -1;
-  if ((size_t)got < known || memcmp(self->buffer, self->tail, known) != 0) {
-    recover_from_truncation(self);
-    return 1;
-  }
-  size_t size = got - known;
-  if (size == 0) return 0;
-  size_t skipped = skip_hole(self, self->buffer + known, size);
-  memcpy(framer_space(&self->framer, size - skipped), self->buffer + known + skipped, size - skipped);
-  framer_filled(&self->framer, size - skipped);
-  file_mark_extend(&self->mark, self->offset, self->buffer + known, size);
-  self->offset += size;
-  self->tail_size = got < TAIL_BYTES ? got : TAIL_BYTES;
-  memcpy(self->tail, self->buffer + got - self->tail_size, self->tail_size);
-  self->replaced_ms = 0;
-  post_events(self);
-  return 1;
-}
-
-// At the end of a file, or with none. Returns whether there may be more to read now.
+// At the end of the current file, or with none. Returns whether there may be more to read now.
 static bool move_on(struct follower *self) {
-  int next = self->descriptor < 0 ? rotation_open(self->path) : rotation_next(self->path, self->descriptor);
+  struct followed_file *file = &self->current;
+  bool has_file = file->descriptor >= 0;
+  int next = has_file ? rotation_next(self->path, file->descriptor) : rotation_open(self->path);
   if (next < 0) {
     // A new file may be closed to others for a moment.
     int error = errno;
@@ -246,15 +180,38 @@ static bool move_on(struct follower *self) {
       log_say(LOG_WARN, "cannot read %s, and will retry: %s", self->path, strerror(error));
     }
     self->reported_error = error;
+    self->replaced_ms = 0;
     return false;
   }
-  if (self->replaced_ms == 0) self->replaced_ms = clock_monotonic_ms();
-  if (self->descriptor >= 0 && clock_monotonic_ms() - self->replaced_ms < ROTATION_GRACE_MS) {
+  if (has_file && file->offset > 0 && rotation_is_at(self->path, next) &&
+      rotation_has_replaced(next, file->descriptor) && followed_file_is_copied_to(file, next)) {
+    followed_file_adopt(file, next);
+    return true;
+  }
+  double now_ms = clock_monotonic_ms();
+  if (self->replaced_ms == 0) self->replaced_ms = now_ms;
+  if (has_file && (now_ms - self->replaced_ms < ROTATION_GRACE_MS || now_ms - file->read_ms < ROTATION_GRACE_MS)) {
     close(next);
     return false;
   }
-  start_file(self, next);
+  if (has_file) rotation_warn_of_skipped(self->path, file->descriptor, next);
+  start_file(self, next, has_file);
   return true;
+}
+
+// Returns whether any of them had more.
+static bool read_retired(struct follower *self) {
+  for (int index = 0; index < self->retired_count; index++) {
+    struct followed_file *file = &self->retired[index];
+    enum followed_progress progress = followed_file_read(file);
+    if (progress == FOLLOWED_READ_SOME) {
+      post_batch(self, file, followed_file_cut(file));
+      return true;
+    }
+    bool is_abandoned = clock_monotonic_ms() - file->read_ms > REMOVED_GRACE_MS && is_removed(file->descriptor);
+    if (progress != FOLLOWED_AT_END || is_abandoned) drop_retired(self, index--);
+  }
+  return false;
 }
 
 // False once it is closed.
@@ -268,49 +225,59 @@ static bool await_credit(struct follower *self) {
 }
 
 // Once a run, for a file that was saved with no newline at its end, whose last event would seem to be ignored.
-static void mention_unfinished_line(struct follower *self, double idle_ms) {
-  if (self->has_mentioned || idle_ms < UNFINISHED_LINE_MS) return;
-  self->has_mentioned = self->tail_size > 0 && self->tail[self->tail_size - 1] != '\n';
+static void mention_unfinished_line(struct follower *self) {
+  const struct followed_file *file = &self->current;
+  if (self->has_mentioned || clock_monotonic_ms() - file->read_ms < UNFINISHED_LINE_MS) return;
+  self->has_mentioned = file->tail_size > 0 && file->tail[file->tail_size - 1] != '\n';
   if (self->has_mentioned) log_say(LOG_INFO, "the last line of %s has no newline yet; waiting for it", self->path);
 }
 
 // Returns 0 or an errno.
 static int read_until_closed(struct follower *self) {
+  struct followed_file *file = &self->current;
   unsigned pause_us = 0;
-  double idle_ms = 0;
-  while (await_credit(self)) {
-    int progress = self->descriptor < 0 ? 0 : read_more(self);
-    if (progress < 0) return errno;
-    if (self->framer.refusal) return 0;
-    if (progress > 0 || move_on(self)) {
+  bool has_caught_up = false;
+  while (await_credit(self) && !file->framer.refusal) {
+    bool had_late_writes = read_retired(self);
+    enum followed_progress progress =
+        had_late_writes || file->descriptor < 0 ? FOLLOWED_AT_END : followed_file_read(file);
+    if (progress == FOLLOWED_ERROR) return errno;
+    if (progress == FOLLOWED_TRUNCATED) recover_from_truncation(self);
+    if (progress == FOLLOWED_READ_SOME) post_batch(self, file, followed_file_cut(file));
+    if (had_late_writes || progress != FOLLOWED_AT_END || move_on(self)) {
       pause_us = 0;
-      idle_ms = 0;
+      has_caught_up = false;
       continue;
     }
-    if (pause_us == 0) cell_post(self->cell, self->token, FOLLOWER_CAUGHT_UP, NULL);
+    // With a successor waiting, the path has more to give.
+    if (!has_caught_up && self->replaced_ms == 0) {
+      has_caught_up = true;
+      cell_post(self->cell, self->token, FOLLOWER_CAUGHT_UP, NULL);
+    }
     if (pause_us < LONGEST_PAUSE_US) pause_us = pause_us ? 2 * pause_us : FIRST_PAUSE_US;
     usleep(pause_us);
-    idle_ms += pause_us / 1000.0;
-    mention_unfinished_line(self, idle_ms);
+    mention_unfinished_line(self);
   }
   return 0;
 }
 
 static void *follow(void *argument) {
   struct follower *self = argument;
-  self->parser = json_parser_new();
-  int error = open_first(self);
+  self->context.parser = json_parser_new();
+  find_retired(self);
+  int error = find_current(self);
   if (!error) error = read_until_closed(self);
-  if (error) post(self, FOLLOWER_FAILED, (struct followed_piece){.error = error});
+  if (error) post(self, FOLLOWER_FAILED, &self->current, (struct followed_piece){.error = error});
   pthread_mutex_lock(&self->lock);
   while (!self->is_closing)
     pthread_cond_wait(&self->changed, &self->lock);
   pthread_mutex_unlock(&self->lock);
 
+  followed_file_close(&self->current);
+  while (self->retired_count > 0)
+    followed_file_close(&self->retired[--self->retired_count]);
   cell_post(self->cell, self->token, FOLLOWER_CLOSED, NULL);
-  if (self->descriptor >= 0) close(self->descriptor);
-  json_parser_free(self->parser);
-  framer_free(&self->framer);
+  json_parser_free(self->context.parser);
   pthread_cond_destroy(&self->changed);
   pthread_mutex_destroy(&self->lock);
   free(self->path);
@@ -318,25 +285,34 @@ static void *follow(void *argument) {
   return NULL;
 }
 
-struct follower *follower_start(const char *path, enum input_format format, const char *file, double offset,
-                                double line, double count, bool from_end, struct cell *cell, double token) {
+struct follower *follower_new(const char *path, enum input_format format, int32_t batches_ahead, struct cell *cell,
+                              double token) {
   struct follower *self = memory_new(sizeof *self);
   self->path = memory_copy_string(path);
-  self->format = format;
+  self->context.format = format;
   self->cell = cell;
   self->token = token;
-  self->credit = BATCHES_AHEAD;
-  self->descriptor = -1;
-  self->resumes = file != NULL;
-  self->from_end = from_end && !file;
-  self->has_given_events = count > 0;
-  if (file) self->mark = parse_mark(file);
-  self->offset = (uint64_t)offset;
-  self->line = (uint64_t)line;
+  self->credit = batches_ahead;
+  self->current = (struct followed_file){.context = &self->context, .descriptor = -1, .line = 1};
   pthread_mutex_init(&self->lock, NULL);
   pthread_cond_init(&self->changed, NULL);
-  pthread_detach(thread_start("eddy-follower", follow, self));
   return self;
+}
+
+void follower_resume(struct follower *follower, const char *mark, double number, double offset, double line) {
+  if (follower->resumes) retire_current(follower);
+  follower->resumes = true;
+  follower->current.mark = file_mark_parse(mark);
+  follower->current.number = number;
+  follower->current.offset = (uint64_t)offset;
+  follower->current.line = (uint64_t)line;
+}
+
+void follower_start(struct follower *follower, bool from_end, bool has_given_events, bool may_vanish) {
+  follower->may_vanish = may_vanish;
+  follower->from_end = from_end && !follower->resumes;
+  follower->context.has_given_events = has_given_events;
+  pthread_detach(thread_start("eddy-follower", follow, follower));
 }
 
 void follower_advance(struct follower *follower) {

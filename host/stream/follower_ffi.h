@@ -1,27 +1,36 @@
-// Reads a file that grows, is rotated and is truncated, on a thread of its own and a bounded way ahead.
+// Reads a path whose file grows, is rotated and is truncated, on a thread of its own and a bounded way ahead.
 struct follower;
 
 // The status of a notice. Its payload is a `struct followed_piece` to free, or NULL.
 enum follower_news {
-  FOLLOWER_OPENED, // a piece with no batch: where it goes on, in what may be another file
-  FOLLOWER_READ,   // a piece with a batch, which is freed apart
+  FOLLOWER_OPENED,  // where it goes on, in what is now the current file
+  FOLLOWER_READ,    // a batch, which is freed apart
+  FOLLOWER_RETIRED, // the current file has been rotated, and is still watched for late writes
+  FOLLOWER_DROPPED, // a retired file is no longer watched
   FOLLOWER_CAUGHT_UP,
-  FOLLOWER_FAILED, // a piece with an error; no more is read
+  FOLLOWER_FAILED, // an error; no more is read
   FOLLOWER_CLOSED, // the last notice
 };
 
+enum { FOLLOWER_MARK_BYTES = 96 };
+
 struct followed_piece {
-  char file[96]; // says which file it is from
+  char mark[FOLLOWER_MARK_BYTES]; // tells the file from others, whatever it is called
+  double number;                  // of the file, among those that the path has had
   double offset;
   double line;
   struct batch *batch;
   int32_t error;
 };
 
-// Goes on from the place that an earlier follower reached in `file`, after `count` events in all. With NULL for `file`,
-// starts at the beginning, or if `from_end`, after the last whole line. `path` must be absolute.
-struct follower *follower_start(const char *path, enum input_format format, const char *file, double offset,
-                                double line, double count, bool from_end, struct cell *cell, double token);
+// `path` must be absolute. It reads up to `batches_ahead` batches before the first follower_advance.
+struct follower *follower_new(const char *path, enum input_format format, int32_t batches_ahead, struct cell *cell,
+                              double token);
+// Adds the place that an earlier follower reached in a file: the retired files first, and the current one last.
+void follower_resume(struct follower *follower, const char *mark, double number, double offset, double line);
+// With no place to resume from, it starts at the beginning, or if `from_end`, after the last whole line. With
+// `may_vanish`, a path that has no file is not worth a word in the log.
+void follower_start(struct follower *follower, bool from_end, bool has_given_events, bool may_vanish);
 // Lets it read one more batch.
 void follower_advance(struct follower *follower);
 // Never waits. The follower frees itself.

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -16,6 +17,7 @@
 #include "base/bytes.h"
 #include "base/files.h"
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 // A shorter head under the followed name itself may well be a new file that begins the same way.
@@ -63,6 +65,49 @@ void file_mark_extend(struct file_mark *mark, uint64_t offset, const char *data,
   mark->head_size = end;
 }
 
+void file_mark_format(const struct file_mark *mark, char *text, size_t size) {
+  (void)snprintf(text, size, "%" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64, mark->inode, mark->born_ns,
+                 mark->head_size, mark->head_hash, mark->opened_ns);
+}
+
+struct file_mark file_mark_parse(const char *text) {
+  uint64_t numbers[5];
+  for (size_t index = 0; index < sizeof numbers / sizeof *numbers; index++) {
+    char *rest = NULL;
+    numbers[index] = strtoull(text, &rest, 16);
+    text = rest;
+  }
+  return (struct file_mark){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
+}
+
+// A slow writer may add to an old file, and one that was unpacked is born after it was written.
+static uint64_t find_begun_ns(uint64_t born_ns, const struct stat *status) {
+  uint64_t written_ns = nanoseconds(status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+  return born_ns && born_ns < written_ns ? born_ns : written_ns;
+}
+
+bool rotation_inspect(const char *path, struct file_facts *facts) {
+  struct stat status;
+  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  struct file_mark mark = mark_in(AT_FDCWD, path);
+  file_mark_format(&mark, facts->mark, sizeof facts->mark);
+  facts->size = (double)status.st_size;
+  facts->begun_ms = (double)find_begun_ns(mark.born_ns, &status) / 1e6;
+  facts->changed_ms = (double)nanoseconds(status.st_ctim.tv_sec, status.st_ctim.tv_nsec) / 1e6;
+  return true;
+}
+
+bool rotation_is_at(const char *path, int descriptor) {
+  struct file_mark mark = file_mark_of(descriptor);
+  return same_file(mark_in(AT_FDCWD, path), &mark);
+}
+
+bool rotation_has_replaced(int successor, int old) {
+  struct stat status;
+  return fstat(old, &status) == 0 && status.st_nlink == 0 &&
+         file_mark_of(successor).born_ns <= nanoseconds(status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 static int open_in(int folder, const char *name) {
   int descriptor = openat(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
   struct stat status;
@@ -88,6 +133,26 @@ static bool is_named_as_rotation(const char *name, const char *followed) {
   return followed[stem] ? strcmp(rest - 1, followed + stem) == 0 : !*rest;
 }
 
+// Whether the names differ only in their numbers.
+static bool same_form(const char *one, const char *other) {
+  while (*one && *other) {
+    size_t digits = strspn(one, "0123456789");
+    size_t other_digits = strspn(other, "0123456789");
+    if (!(digits && other_digits) && *one != *other) return false;
+    one += digits ? digits : 1;
+    other += other_digits ? other_digits : 1;
+  }
+  return *one == *other;
+}
+
+// Whether the name holds that of the followed file, less its extension. For app1.log, app12.log does not.
+static bool has_stem(const char *name, const char *followed) {
+  const char *extension = strrchr(followed, '.');
+  size_t size = extension && extension != followed ? (size_t)(extension - followed) : strlen(followed);
+  const char *found = memmem(name, strlen(name), followed, size);
+  return found && !(isdigit((unsigned char)followed[size - 1]) && isdigit((unsigned char)found[size]));
+}
+
 // Only the files that could be the followed one, so that a large folder costs little.
 static struct folder list_folder(const char *path, uint64_t inode) {
   // The logs of containers are reached through links, and rotated where they really are.
@@ -97,16 +162,20 @@ static struct folder list_folder(const char *path, uint64_t inode) {
   (void)snprintf(folder.followed, sizeof folder.followed, "%s", strrchr(real, '/') + 1);
   folder.handle = opendir(dirname(real));
   free(real);
-  for (const struct dirent *entry = NULL; folder.handle && (entry = readdir(folder.handle));) {
-    bool is_named = strcmp(entry->d_name, folder.followed) == 0 || is_named_as_rotation(entry->d_name, folder.followed);
-    if (!is_named && entry->d_ino != inode) continue;
+  if (!folder.handle) return folder;
+  char own_name[NAME_MAX + 1] = "";
+  for (const struct dirent *entry = NULL; inode && !*own_name && (entry = readdir(folder.handle));) {
+    if (entry->d_ino == inode) (void)snprintf(own_name, sizeof own_name, "%s", entry->d_name);
+  }
+  rewinddir(folder.handle);
+  bool own_has_stem = has_stem(own_name, folder.followed);
+  for (const struct dirent *entry = NULL; (entry = readdir(folder.handle));) {
+    bool is_related = has_stem(entry->d_name, folder.followed) || (!own_has_stem && same_form(entry->d_name, own_name));
+    if (!is_related && entry->d_ino != inode) continue;
     struct sibling sibling;
     if (fstatat(dirfd(folder.handle), entry->d_name, &sibling.status, 0) != 0) continue;
     if (!S_ISREG(sibling.status.st_mode)) continue;
-    // A slow writer may add to an old file, and one that was unpacked is born after it was written.
-    uint64_t born_ns = mark_in(dirfd(folder.handle), entry->d_name).born_ns;
-    uint64_t written_ns = nanoseconds(sibling.status.st_mtim.tv_sec, sibling.status.st_mtim.tv_nsec);
-    sibling.begun_ns = born_ns && born_ns < written_ns ? born_ns : written_ns;
+    sibling.begun_ns = find_begun_ns(mark_in(dirfd(folder.handle), entry->d_name).born_ns, &sibling.status);
     (void)snprintf(sibling.name, sizeof sibling.name, "%s", entry->d_name);
     bytes_append(&folder.siblings, &sibling, sizeof sibling);
     folder.count++;
@@ -125,52 +194,50 @@ static bool has_data_up_to(int descriptor, uint64_t size) {
   return size == 0 || (pread(descriptor, &last, 1, (off_t)size - 1) == 1 && last != 0);
 }
 
-// Takes the descriptor, and gives it back if the file begins as the marked one did.
+bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size) {
+  char head[ROTATION_HEAD_BYTES];
+  ssize_t got = pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, 0);
+  return got == (ssize_t)mark->head_size && hash_extend(HASH_START, head, got) == mark->head_hash &&
+         has_data_up_to(descriptor, size);
+}
+
+// Takes the descriptor, and gives it back if the mark fits the file.
 static int keep_if_alike(int descriptor, const struct file_mark *mark, uint64_t size, bool must_be_same) {
   if (descriptor < 0) return -1;
-  char head[ROTATION_HEAD_BYTES];
-  struct file_mark found = file_mark_of(descriptor);
-  ssize_t got = pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, 0);
-  file_mark_extend(&found, 0, head, got > 0 ? (size_t)got : 0);
-  bool is_alike =
-      found.head_size == mark->head_size && found.head_hash == mark->head_hash && has_data_up_to(descriptor, size);
-  if (is_alike && (!must_be_same || same_file(found, mark))) return descriptor;
+  if (file_mark_fits(mark, descriptor, size) && (!must_be_same || same_file(file_mark_of(descriptor), mark)))
+    return descriptor;
   close(descriptor);
   return -1;
 }
 
-int rotation_find(const char *path, const struct file_mark *mark, uint64_t size, int not_this) {
+static int find(const char *path, const struct file_mark *mark, uint64_t size, int not_this, bool wants_copy) {
   struct stat excluded = {0};
   if (not_this >= 0) fstat(not_this, &excluded);
   struct folder folder = list_folder(path, mark->inode);
   const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
-  int found = not_this < 0 ? keep_if_alike(rotation_open(path), mark, size, true) : -1;
-  for (int pass = 0; pass < 2; pass++) {
-    for (size_t index = 0; index < folder.count && found < 0; index++) {
-      const struct sibling *sibling = &siblings[index];
-      bool may_be_copy = strcmp(sibling->name, folder.followed) == 0
-                             ? mark->head_size >= TELLING_HEAD_BYTES
-                             : mark->head_size > 0 && is_named_as_rotation(sibling->name, folder.followed);
-      bool is_candidate = pass == 0 ? sibling->status.st_ino == mark->inode : may_be_copy;
-      if (!is_candidate || files_are_same(&sibling->status, &excluded)) continue;
-      found = keep_if_alike(open_in(dirfd(folder.handle), sibling->name), mark, size, pass == 0);
-    }
+  int found = -1;
+  for (size_t index = 0; index < folder.count && found < 0; index++) {
+    const struct sibling *sibling = &siblings[index];
+    bool may_be_copy = strcmp(sibling->name, folder.followed) == 0
+                           ? mark->head_size >= TELLING_HEAD_BYTES
+                           : mark->head_size > 0 && is_named_as_rotation(sibling->name, folder.followed);
+    bool is_candidate = wants_copy ? may_be_copy : sibling->status.st_ino == mark->inode;
+    if (!is_candidate || files_are_same(&sibling->status, &excluded)) continue;
+    found = keep_if_alike(open_in(dirfd(folder.handle), sibling->name), mark, size, !wants_copy);
   }
   close_folder(&folder);
   errno = ENOENT;
   return found;
 }
 
-// Whether the names differ only in their numbers.
-static bool same_form(const char *one, const char *other) {
-  while (*one && *other) {
-    size_t digits = strspn(one, "0123456789");
-    size_t other_digits = strspn(other, "0123456789");
-    if (!(digits && other_digits) && *one != *other) return false;
-    one += digits ? digits : 1;
-    other += other_digits ? other_digits : 1;
-  }
-  return *one == *other;
+int rotation_find_same(const char *path, const struct file_mark *mark, uint64_t size) {
+  int found = keep_if_alike(rotation_open(path), mark, size, true);
+  return found >= 0 ? found : find(path, mark, size, -1, false);
+}
+
+int rotation_find(const char *path, const struct file_mark *mark, uint64_t size, int not_this) {
+  int found = not_this < 0 ? rotation_find_same(path, mark, size) : -1;
+  return found >= 0 ? found : find(path, mark, size, not_this, true);
 }
 
 static size_t count_digits(const char *name) {
@@ -191,28 +258,39 @@ static bool was_written_before(const struct sibling *one, const struct sibling *
   return is_dated(one->name, followed) ? order < 0 : order > 0;
 }
 
-// For a file that has no name to go by. One like app-2.log is left out, as it may be another program's.
-static bool is_surely_later(const struct sibling *sibling, const char *followed, uint64_t born_ns) {
-  return born_ns && sibling->begun_ns > born_ns && is_named_as_rotation(sibling->name, followed) &&
-         (strncmp(sibling->name, followed, strlen(followed)) == 0 || is_dated(sibling->name, followed));
+// One like app-2.log is left out, as it may be another program's.
+bool rotation_is_surely_named(const char *name, const char *followed) {
+  return is_named_as_rotation(name, followed) &&
+         (strncmp(name, followed, strlen(followed)) == 0 || is_dated(name, followed));
 }
 
-// Only names of the form that the file itself was given count, so that no other program's file is taken for one.
+// The name that the file itself was given shows how rotations are named. If that is an unusual way, the sibling must
+// also be older than the file that now has the path, so that no other program's file is taken for a rotation.
+static bool is_later_of_form(const struct sibling *sibling, const struct sibling *self, const struct sibling *present,
+                             const char *followed) {
+  bool is_usual = is_named_as_rotation(self->name, followed);
+  return sibling != present && same_form(sibling->name, self->name) && was_written_before(self, sibling, followed) &&
+         (is_usual ? is_named_as_rotation(sibling->name, followed)
+                   : !present || sibling->begun_ns <= present->begun_ns);
+}
+
 static int open_later_rotation(const char *path, const struct stat *current, uint64_t born_ns) {
   struct folder folder = list_folder(path, current->st_ino);
   const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
   const struct sibling *self = NULL;
+  const struct sibling *present = NULL;
   const struct sibling *next = NULL;
   for (size_t index = 0; index < folder.count; index++) {
-    const struct sibling *sibling = &siblings[index];
-    if (files_are_same(&sibling->status, current) && is_named_as_rotation(sibling->name, folder.followed))
-      self = sibling;
+    if (files_are_same(&siblings[index].status, current)) self = &siblings[index];
+    if (strcmp(siblings[index].name, folder.followed) == 0) present = &siblings[index];
   }
+  bool is_usual = self && is_named_as_rotation(self->name, folder.followed);
   for (size_t index = 0; index < folder.count; index++) {
     const struct sibling *sibling = &siblings[index];
-    bool is_later = self ? same_form(sibling->name, self->name) && was_written_before(self, sibling, folder.followed)
-                         : is_surely_later(sibling, folder.followed, born_ns);
-    if (!is_later || files_are_same(&sibling->status, current) || sibling->status.st_size == 0) continue;
+    bool is_later = (self && is_later_of_form(sibling, self, present, folder.followed)) ||
+                    (!is_usual && born_ns && sibling->begun_ns > born_ns &&
+                     rotation_is_surely_named(sibling->name, folder.followed));
+    if (!is_later || sibling == self || sibling->status.st_size == 0) continue;
     if (!next || was_written_before(sibling, next, folder.followed)) next = sibling;
   }
   int found = next ? open_in(dirfd(folder.handle), next->name) : -1;
@@ -252,4 +330,22 @@ int rotation_next(const char *path, int descriptor) {
   if (!error && !is_current && named.st_size > 0) return rotation_open(path);
   errno = error ? error : ENOENT;
   return -1;
+}
+
+void rotation_warn_of_skipped(const char *path, int old, int successor) {
+  struct stat status = {0};
+  fstat(old, &status);
+  uint64_t from_ns = nanoseconds(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  struct file_mark to = file_mark_of(successor);
+  struct folder folder = list_folder(path, 0);
+  const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
+  for (size_t index = 0; index < folder.count; index++) {
+    const struct sibling *sibling = &siblings[index];
+    struct file_mark mark = mark_in(dirfd(folder.handle), sibling->name);
+    bool is_between = sibling->begun_ns > from_ns && mark.born_ns < to.born_ns;
+    if (is_between && sibling->status.st_size > 0)
+      log_say(LOG_WARN, "%s may be a rotation of %s, but is not read: it is compressed, or not named like the others",
+              sibling->name, path);
+  }
+  close_folder(&folder);
 }

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "stream/rotation_ffi.h"
+
 enum { ROTATION_HEAD_BYTES = 4096 };
 
 // Tells a file from others whatever it is called. Device numbers are left out, as they change with a restart.
@@ -21,10 +23,23 @@ struct file_mark {
 struct file_mark file_mark_of(int descriptor);
 // Adds bytes that were read at `offset`, as far as they continue the head.
 void file_mark_extend(struct file_mark *mark, uint64_t offset, const char *data, size_t size);
+// Whether the open file begins as the marked one did, and has at least `size` bytes.
+bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size);
+// The text is stored, so its form must not change.
+void file_mark_format(const struct file_mark *mark, char *text, size_t size);
+struct file_mark file_mark_parse(const char *text);
+
+bool rotation_is_at(const char *path, int descriptor);
+// Whether `old` was removed no earlier than `successor` was made, as when a copy is renamed over it.
+bool rotation_has_replaced(int successor, int old);
+// Logs a file that was made between the two open ones and looks like a rotation of `path`, though it is not read.
+void rotation_warn_of_skipped(const char *path, int old, int successor);
 
 // These give a descriptor, or -1 with errno set.
 
 int rotation_open(const char *path);
+// The marked file itself, with at least `size` bytes, under any name in the folder of `path`.
+int rotation_find_same(const char *path, const struct file_mark *mark, uint64_t size);
 // The marked file or a copy of it, of at least `size` bytes, in the folder of `path`. It is not the open file
 // `not_this`.
 int rotation_find(const char *path, const struct file_mark *mark, uint64_t size, int not_this);

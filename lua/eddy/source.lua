@@ -25,7 +25,7 @@ function source.queue(name, given) return make("eddy.connectors.queue.source", n
 function source.http(url, given)
   options.argument("source.http: the URL", options.string, url)
   if given ~= nil then options.argument("source.http: the options", options.table, given) end
-  return make("eddy.connectors.http.source", (url:gsub("^http:", "")), given)
+  return make("eddy.connectors.http.source", url, given)
 end
 
 ---Gives `{ time, count }` every `interval`.

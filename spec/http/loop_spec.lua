@@ -13,6 +13,46 @@ local SCRIPT = [[
 ]]
 
 describe("an HTTP source", function()
+  it("takes a form for an event, unless the body is JSON that curl calls a form", function()
+    local lines = served.shell(
+      "return function(event) return event end",
+      [[post() { curl -s $url/ "$@"; }
+      post -d 'text=a+b%26c&n=1'; post -d ' {"a":"b=c"}'; post -d 7; post -d 'bad=%ff'
+      post -d 'a=1' -H 'content-type: application/json' -o /dev/null -w '%{http_code}\n']],
+      { flags = "--from http://:0/" }
+    )
+    assert.same({ n = "1", text = "a b&c" }, json.decode(table.remove(lines, 1)))
+    assert.same({ '{"a":"b=c"}', "7", '{"bad":"\239\191\189"}', "400" }, lines)
+  end)
+
+  it("runs no event of a request that `verify` does not pass, and gives the others their headers", function()
+    local app =
+      [[eddy.loop("hooks", { scheduler = "pool", from = eddy.source.http("http://:0/", { verify = function(request)
+        eddy.sleep(1)
+        return request.headers["x-signature"] == assert(tonumber(request.body)) * 2 .. ""
+      end }), script = function(n)
+        local info = eddy.event()
+        return { n, info.headers["x-signature"], eddy.now() - info.received < 60000 }
+      end })]]
+    local lines, result = served.shell(
+      app,
+      [[for body in 2 3 nope; do curl -s $url/ -H 'X-Signature: 4' -d $body -o /dev/null -w '%{http_code}\n'; done]]
+    )
+    assert.same({ { "200", "401", "500" }, { '[2,"4",true]' } }, { lines, result.printed })
+  end)
+
+  it("serves TLS, and refuses an https address with no certificate", function()
+    local app = [[eddy.loop("l", { script = function() return eddy.event().source end,
+      from = eddy.source.http("https://:0/", { tls = { cert = "server.pem", key = "server.key" } }) })]]
+    local lines = served.shell(
+      app,
+      [[curl -s --cacert ca.pem https://127.0.0.1:$port/ -d 1
+      eddy run :pick --from https://:0/ -- a 2>&1 | grep -c 'needs a certificate']],
+      { before = served.CERTIFICATES }
+    )
+    assert.same({ '"https://:0/"', "1" }, lines)
+  end)
+
   it("answers a POST with its results, or with why there are none", function()
     local lines, result = served.shell(
       SCRIPT .. "return script",

@@ -146,6 +146,27 @@ describe("an Azure queue", function()
     assert.is_nil(result.stderr:find "c2VjcmV0")
   end)
 
+  it("ends the run, and blames no message, for a 400 that every message would get", function()
+    local script = [[numbers 1 2 | push jobs; sdk gate?state=https
+      eddy run app.lua --from 'queue:jobs?drain=true' --to azure:$Q; echo $?; total jobs; total jobs-poison]]
+    local result = shell(IDENTITY, script)
+    assert.equal("1 2 0", words(result))
+    assert.matches("AccountRequiresHttps", result.stderr)
+  end)
+
+  it("spends no attempt on a fetch that timed out and yet took effect", function()
+    local app = [[eddy.loop("l", { attempts = 1, script = function()
+      return { eddy.event().attempt, math.abs(eddy.now() - eddy.event().received) < 60000 } end })]]
+    local script = [[numbers 1 | send; sdk gate?state=timeout; start --from "azure:$Q?drain=true&lease=1s" >out
+      await '(($(sdk requests | grep -c GET) >= 7))'; sdk gate?state=open; wait $consumer; cat out; sdk count $Q-poison]]
+    assert.equal("[1,true] 0", words(shell(app, script)))
+  end)
+
+  it(
+    "tells a skewed clock from a wrong key",
+    function() assert.matches("date header too old", shell(IDENTITY, "sdk gate?state=skewed; " .. DRAIN).stderr) end
+  )
+
   it("serves the example", function()
     local script = ([[for q in orders-eu orders-us; do numbers 1 2 | sed "s/n/total\":5,\"id/" | sdk send $q @-; done
       echo '{"id":9,"total":900}' | push urgent; eddy run %s -- drain; sdk count orders-eu; sdk count orders-us

@@ -73,6 +73,43 @@ describe("a followed file", function()
     assert.equal("1 2 3 4 5", (results(script)))
   end)
 
+  it("gives the late writes to a rotated file once, also across a restart", function()
+    local script = [[numbers 1 >$F; follow; upto 1; mv $F $F.1; numbers 2 >$F; upto 2; numbers 3 >>$F.1; finish 3
+      numbers 4 >>$F.1; mv $F.1 $F.2; mv $F $F.1; numbers 5 >$F; follow; upto 5; numbers 6 >>$F.2; upto 6
+      numbers 7 >>$F.1; finish 7; numbers 8 >>$F; follow; finish 8]]
+    assert.equal("1 2 3 4 5 6 7 8", (results(script)))
+  end)
+
+  for size, first in pairs { small = "numbers 1", large = "(printf '%5000s\\n'; numbers 1)" } do
+    it("goes on in a longer copy that replaces a " .. size .. " file, as rsync makes", function()
+      local script = [[grow() { cp $F logs/.new; numbers $1 >>logs/.new; mv logs/.new $F; }
+        %s >$F; follow; upto 1; grow 2; upto 2; grow 3; finish 3; grow 4; follow; finish 4]]
+      assert.same({ "1 2 3 4", "", {} }, { results(script:format(first)) })
+    end)
+  end
+
+  it("starts again in a file that is made anew with the same text", function()
+    local script = "numbers 1 >$F; follow; upto 1; rm $F; sleep 0.02; numbers 1 2 >$F; finish 3"
+    assert.equal("1 1 2", (results(script)))
+  end)
+
+  for _, form in ipairs { "in%d.log", "in-web1.2026-03-01.%d.log", "old-%d" } do
+    it("is followed through two rotations named like " .. form .. ", and into no other file", function()
+      local script = [[numbers 1 >$F; follow; finish 1; numbers 2 >>$F; mv $F logs/%s; sleep 0.02; numbers 3 >$F
+        mv $F logs/%s; numbers 9 >logs/other1.log; sleep 0.02; numbers 4 >$F; sleep 0.02; numbers 9 >logs/%s
+        follow; finish 4]]
+      assert.equal("1 2 3 4", (results(script:format(form:format(0), form:format(1), form:format(2)))))
+    end)
+  end
+
+  it("names a file that may be a rotation, though it cannot tell", function()
+    local script = [[numbers 1 >$F; follow; finish 1; mv $F logs/in-Jan.log; sleep 0.02; numbers 2 >logs/in-Feb.log
+      sleep 0.02; numbers 3 >$F; follow; finish 2]]
+    local out, log = results(script)
+    assert.equal("1 3", out)
+    assert.matches("in-Feb.log may be a rotation of", log, 1, true)
+  end)
+
   for name, names in pairs {
     counts = { "$F.2", "$F.1" },
     dates = { "logs/in-2024-01-09.log", "logs/in-2024-01-10.log" },

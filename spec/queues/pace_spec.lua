@@ -1,8 +1,7 @@
-local Delivery = require "eddy.stream.delivery"
+local Batch = require "eddy.stream.batch"
 local clock = require "eddy.runtime.clock"
-local contract = require "eddy.stream.contract"
 local eddy = require "eddy"
-local leased = require "eddy.stream.lease"
+local lease = require "eddy.stream.lease"
 local testing = require "eddy.testing"
 
 local FETCH_MS, MOST_FETCHED = 300, 32
@@ -10,10 +9,10 @@ local FETCH_MS, MOST_FETCHED = 300, 32
 -- Runs a loop for a minute over an endless queue that is slow to answer, and gives the size of each fetch.
 local function fetches(script_ms, concurrency)
   local counts = {}
-  local function connect(feed)
+  local function connect(tracker)
     local function answer(count)
-      feed:receive(Delivery.new(feed, count, 1, false))
-      feed:fetched(true, false)
+      tracker:receive(Batch.of_values(tracker, { n = count }, 1))
+      tracker:fetched(true, false)
     end
     return {
       most_fetched = MOST_FETCHED,
@@ -22,17 +21,14 @@ local function fetches(script_ms, concurrency)
         counts[#counts + 1] = count
         clock.alarm(FETCH_MS, answer, count)
       end,
-      begin = function() return contract.READY, {} end,
-      settle = function()
-        clock.alarm(0, function() feed:confirm(1) end)
+      settle = function(_, _, _, count)
+        clock.alarm(0, function() tracker:confirm(count) end)
       end,
       close = function() end,
-      id = function() return 1 end,
-      text = function() return "{}" end,
     }
   end
   local loop = eddy.loop("jobs", {
-    from = leased.source("far", "/dev/null", false, connect),
+    from = lease.source("far", "/dev/null", false, connect),
     concurrency = concurrency,
     script = function() eddy.sleep(script_ms) end,
   })

@@ -42,7 +42,11 @@ async function serve(handler) {
   return `http://${HOST}:${server.address().port}`;
 }
 
-// By queue: "silent", "dropped" or "busy" while its gate is shut, and the methods of the requests that have come.
+const SKEW =
+  '<Error><Code>AuthenticationFailed</Code><Message>Server failed to authenticate the request.</Message>' +
+  "<AuthenticationErrorDetail>Request date header too old: 'Mon, 01 Jan 2024 00:00:00 GMT'</AuthenticationErrorDetail></Error>";
+
+// By queue: how its gate answers in place of the service, and the methods of the requests that have come.
 const gates = {};
 const requests = {};
 
@@ -52,8 +56,13 @@ const gateTo = (port) => (request, response) => {
   if (gates[queue] === 'silent') return;
   if (gates[queue] === 'dropped') return request.socket.destroy();
   if (gates[queue] === 'busy') return response.writeHead(503, { 'x-ms-error-code': 'ServerBusy' }).end();
+  if (gates[queue] === 'https') return response.writeHead(400, { 'x-ms-error-code': 'AccountRequiresHttps' }).end();
+  if (gates[queue] === 'skewed') return response.writeHead(403).end(SKEW);
   const { url: path, method, headers } = request;
+  if (path.includes('sig=') && !path.includes('api-version=')) return response.writeHead(400).end();
   const onward = http.request({ host: HOST, port, path, method, headers }, (answer) => {
+    // The request has taken effect all the same.
+    if (gates[queue] === 'timeout') return response.writeHead(500, { 'x-ms-error-code': 'OperationTimedOut' }).end();
     answer.pipe(response.writeHead(answer.statusCode, answer.headers));
   });
   request.pipe(onward.on('error', () => request.socket.destroy()));

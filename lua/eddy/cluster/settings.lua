@@ -2,7 +2,7 @@
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local invocation = require "eddy.runtime.invocation"
-local leased = require "eddy.stream.lease"
+local leased = require "eddy.stream.legacy_lease"
 local names = require "eddy.connectors.nats.names"
 local options = require "eddy.base.options"
 

@@ -55,6 +55,10 @@ local started_ms = math.floor(C.clock_epoch_ms())
 ---@return number
 function queue.now() return cell.is_virtual and started_ms + clock.now() or clock.now() end
 
+---@param stored_ms number a time that `queue.now` gave
+---@return number # the same, as `clock.now` counts
+function queue.to_clock(stored_ms) return cell.is_virtual and math.max(stored_ms - started_ms, 0) or stored_ms end
+
 ---Adds one message to the store's open transaction.
 ---@param name string
 ---@param body string JSON on one line

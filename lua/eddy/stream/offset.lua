@@ -25,7 +25,7 @@ local MOST_UNSTORED = 8192
 ---@class eddy.OffsetSettings
 ---@field name string
 ---@field live? boolean
----@field partition? integer
+---@field partition? integer needed for `revoke`
 ---@field defaults? table
 ---@field store_delay_ms? number how long settled events gather before a `store`; default 0
 
@@ -280,6 +280,7 @@ function Tracker:revoke()
   self.is_revoked = true
   self:close()
   if self.state == "closing" then self:store_now() end
+  self.intake.cancel_revoked()
 end
 
 return Tracker

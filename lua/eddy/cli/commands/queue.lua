@@ -152,8 +152,7 @@ end
 ---@param failures string
 ---@param id? number
 local function retry(name, failures, id)
-  local consumer =
-    C.consumer_open(store.handle, failures, require("eddy.stream.lease").DEFAULT_LEASE_MS, cell.handle, 0)
+  local consumer = C.consumer_open(store.handle, failures, require("eddy.stream.lease").DEFAULT_MS, cell.handle, 0)
   local unseen, retried, left, address = queue.count(failures).ready, 0, 0, queue.address(name)
   while unseen > 0 do
     local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), queue.now(), nil) end

@@ -10,8 +10,10 @@ local SCHEMA = {
   connection = account.check_variable,
   concurrency = options.count,
 }
--- Any other answer, such as 403, would be the same for every message, and so ends the run.
-local REFUSALS = { [400] = true, [413] = true }
+-- The codes that blame the message. Any other, such as AccountRequiresHttps, would be the same for every message, and
+-- so ends the run.
+local REFUSALS =
+  { MessageTooLarge = true, RequestBodyTooLarge = true, InvalidXmlDocument = true, InvalidXmlNodeValue = true }
 -- Valid in JSON, and not in XML.
 local NOT_XML = { ["\239\191\190"] = "\\ufffe", ["\239\191\191"] = "\\uffff" }
 
@@ -28,7 +30,7 @@ local function deliver(queue, address, encoding, line)
   end
   local ok, err = pcall(queue.send, queue, text)
   if ok then return false end
-  if not REFUSALS[rawget(errors.capture(err), "status")] then error(err, 0) end
+  if not REFUSALS[rawget(errors.capture(err), "code")] then error(err, 0) end
   return errors.capture(err)
 end
 

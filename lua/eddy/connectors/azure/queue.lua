@@ -6,10 +6,9 @@ local crypto = require "eddy.base.crypto"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local url = require "eddy.http.url"
-local wait = require "eddy.runtime.wait"
-local C = require("eddy.base.host").bind("base/memory", "net/xml")
+local C = require("eddy.base.host").bind("base/clock", "base/memory", "net/xml")
 
-local VERSION, XML, TIMEOUT_MS, MOST_REQUESTS = "2021-02-12", "application/xml", 15000, 32
+local VERSION, XML, TIMEOUT_MS = "2021-02-12", "application/xml", 15000
 local PASSING_STATUSES, PASSING_CODES = { [408] = true, [429] = true }, { QueueBeingDeleted = true }
 local XML_ESCAPES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ["\r"] = "&#13;" }
 
@@ -17,9 +16,7 @@ local XML_ESCAPES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ["\r"] = 
 ---@field outage eddy.Outage
 ---@field private account eddy.AzureAccount
 ---@field private name string
----@field private requests integer in progress
----@field private room eddy.Signal
-local Queue = { MOST_MESSAGE_BYTES = 65536, MOST_FETCHED = 32 }
+local Queue = { MOST_MESSAGE_BYTES = 65536, MOST_FETCHED = 32, MOST_REQUESTS = 32 }
 Queue.__index = Queue
 
 ---@class eddy.AzureRequest
@@ -27,7 +24,7 @@ Queue.__index = Queue
 ---@field path string below the queue
 ---@field query table<string, string|integer> with lower-case names
 ---@field body? string
----@field on_delay? fun() makes it a read, which a drain gives up; told that a try has failed
+---@field on_delay? fun(may_have_acted: boolean) makes it a read, which a drain gives up; told that a try has failed
 
 ---A request that the service has turned down.
 ---@class eddy.AzureError: eddy.Error
@@ -39,8 +36,12 @@ Queue.__index = Queue
 ---@return eddy.AzureQueue
 function Queue.new(account, name)
   local outage = Outage.new("azure:" .. name)
-  return setmetatable({ account = account, name = name, outage = outage, requests = 0, room = wait.signal() }, Queue)
+  return setmetatable({ account = account, name = name, outage = outage }, Queue)
 end
+
+---Epoch milliseconds, also under the virtual clock, since the service goes by the real one.
+---@return number
+function Queue.real_now() return (C.clock_epoch_ms()) end
 
 ---@param document string
 ---@param record string the name of an element
@@ -91,18 +92,14 @@ end
 ---@return boolean answered
 ---@return any reply_or_error
 function Queue:try(request)
-  while self.requests >= MOST_REQUESTS do
-    self.room:wait "an Azure request"
-  end
-  -- The service checks the date against the real clock.
-  local seconds = require("eddy.base.host").bind("base/clock").clock_epoch_ms() / 1000
-  local account, date = self.account, os.date("!%a, %d %b %Y %H:%M:%S GMT", seconds) --[[@as string]]
+  local account, date = self.account, os.date("!%a, %d %b %Y %H:%M:%S GMT", Queue.real_now() / 1000) --[[@as string]]
   local address = account.endpoint .. "/" .. self.name .. request.path
   local headers = { ["x-ms-date"] = date, ["x-ms-version"] = VERSION }
   if request.body then headers["content-type"] = XML end
   if account.key then headers.authorization = self:sign(request, address, date) end
-  self.requests = self.requests + 1
-  local answered, reply = pcall(client.perform, {
+  -- With a signature, Azure would otherwise answer in the version of its `sv`.
+  if account.sas then request.query["api-version"] = VERSION end
+  return pcall(client.perform, {
     method = request.method,
     url = account.sas and address .. "?" .. account.sas or address,
     query = request.query,
@@ -112,9 +109,6 @@ function Queue:try(request)
     redirects = false,
     check = false,
   })
-  self.requests = self.requests - 1
-  self.room:notify()
-  return answered, reply
 end
 
 ---@private
@@ -124,6 +118,9 @@ function Queue:error_of(reply)
   local detail = (read_records(reply.body, "Error") or {})[1] or {}
   local code = reply.headers["x-ms-error-code"] or detail.Code
   local reason = (code and " " .. code or "") .. (detail.Message and ": " .. detail.Message:match "^[^\n]*" or "")
+  -- It tells a skewed clock from a wrong key. What follows its first line, or a quote, can hold a signature.
+  local why = detail.AuthenticationErrorDetail
+  if why then reason = reason .. " " .. (why:find "[Ss]ignature" and why:match "^[^\n']*" or why:match "^[^\n]*") end
   local err = errors.bare("io", ("azure:%s answered %d%s"):format(self.name, reply.status, bytes.readable(reason)))
   return rawset(rawset(err, "status", reply.status), "code", code)
 end
@@ -134,22 +131,20 @@ end
 ---@param expected? table<string, boolean>
 ---@return eddy.Reply? reply nil for an expected error
 function Queue:call(request, expected)
-  local failures = 0
-  while true do
+  local reply = self.outage:retry(function()
     local answered, reply = self:try(request)
     if not answered and reply.kind ~= "io" and reply.kind ~= "timeout" then error(reply, 0) end
     local err = not answered and reply or reply.status >= 300 and self:error_of(reply)
     if
       not err or answered and err.status < 500 and not PASSING_STATUSES[err.status] and not PASSING_CODES[err.code]
     then
-      self.outage:finish()
-      if err and not (expected and expected[err.code]) then error(err) end
-      return not err and reply or nil
+      return nil, err or reply
     end
-    if request.on_delay then request.on_delay() end
-    failures = failures + 1
-    self.outage:pause(err.message, failures, request.on_delay and "drain" or "release")
-  end
+    if request.on_delay then request.on_delay(not answered or err.status >= 500 and err.code ~= "ServerBusy") end
+    return err.message
+  end, request.on_delay and "drain" or "release")
+  if not errors.is(reply) then return reply end
+  if not (expected and expected[reply.code]) then error(reply) end
 end
 
 local NO_QUEUE = { QueueNotFound = true }
@@ -158,7 +153,7 @@ local NOT_HELD = { QueueNotFound = true, MessageNotFound = true, PopReceiptMisma
 ---Hides up to `count` messages from other consumers.
 ---@param count integer
 ---@param lease_s integer
----@param on_delay fun()
+---@param on_delay fun(may_have_acted: boolean)
 ---@return table<string, string>[]? messages the fields of each; nil if there is no such queue
 function Queue:receive(count, lease_s, on_delay)
   local query = { numofmessages = count, visibilitytimeout = lease_s }

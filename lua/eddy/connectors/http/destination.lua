@@ -15,12 +15,10 @@ local SCHEMA = {
   headers = options.table,
   timeout = options.interval,
   ca_file = options.name,
+  cert_file = options.name,
+  key_file = options.name,
   concurrency = options.count,
 }
-
--- These two ask for the same request later. A redirect is not followed, as it would turn the POST into a GET.
-local PASSING = { [408] = true, [429] = true }
-local LONGEST_ASKED_PAUSE_S = 60
 
 ---@class eddy.HttpDestination
 ---@field settings table
@@ -38,7 +36,10 @@ function Destination:try(line)
     headers = given.headers,
     timeout = given.timeout,
     ca_file = given.ca_file,
+    cert_file = given.cert_file,
+    key_file = given.key_file,
     body = line,
+    -- A redirect would turn the POST into a GET.
     redirects = false,
     check = false,
     -- Only the status counts, and a body that cannot be unzipped would have the POST repeated for ever.
@@ -68,19 +69,12 @@ end
 ---@param line string
 ---@return eddy.Error|false refusal
 function Destination:deliver(line)
-  local failures = 0
-  while true do
+  return self.outage:retry(function()
     local err, reply = self:try(line)
     if err and err.kind == "invalid" then error(err) end
-    if not err or reply and reply.status < 500 and not PASSING[reply.status] then
-      self.outage:finish()
-      return err or false
-    end
-    local asked_s = reply and tonumber((reply.headers["retry-after"] or ""):match "^%d+$")
-    failures = failures + 1
-    local asked_ms = asked_s and math.min(asked_s, LONGEST_ASKED_PAUSE_S) * 1000
-    self.outage:pause(err.message, failures, self:last_phase(), asked_ms)
-  end
+    if not err or reply and not client.is_temporary(reply.status) then return nil, err or false end
+    return err.message, reply and client.asked_pause_ms(reply)
+  end, function() return self:last_phase() end)
 end
 
 ---@param address string|table a URL, or a table with one
@@ -95,12 +89,11 @@ local function new(address)
   end
   table.sort(lines)
   settings.headers = given
-  local terms = table.concat(
-    { settings.url, settings.timeout or "", settings.ca_file or "", settings.concurrency or "", table.concat(lines) },
-    "\n"
-  )
+  for _, option in ipairs { "url", "timeout", "ca_file", "cert_file", "key_file", "concurrency" } do
+    lines[#lines + 1] = settings[option] or ""
+  end
   -- The name is shown to users, and the rest may hold secrets.
-  local name = url.for_log(settings.url) .. "#" .. bit.tohex(hash.of_text(terms))
+  local name = url.for_log(settings.url) .. "#" .. bit.tohex(hash.of_text(table.concat(lines, "\n")))
   local function open()
     local self = setmetatable({ settings = settings, outage = Outage.new(url.for_log(settings.url)) }, Destination)
     return remote.new(function(line) return self:deliver(line) end, self.outage, settings.concurrency)

@@ -1,22 +1,27 @@
--- POSTs as a source. Each is answered once all of its events have settled, so the client is the one to try again.
-local Batch = require "eddy.stream.legacy_batch"
+-- POSTs as a source. Each is one batch, and is answered once all of its events have settled, so the client is the one
+-- to try again.
+local Batch = require "eddy.stream.batch"
 local Deque = require "eddy.base.deque"
 local Listener = require "eddy.net.listener"
+local Post = require "eddy.connectors.http.post"
 local Site = require "eddy.http.site"
 local access = require "eddy.http.access"
+local cell = require "eddy.runtime.cell"
 local claims = require "eddy.net.claims"
+local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local endpoint = require "eddy.net.endpoint"
 local errors = require "eddy.base.errors"
 local headers = require "eddy.http.headers"
-local new_table = require "table.new"
 local options = require "eddy.base.options"
 local response = require "eddy.http.response"
 local url = require "eddy.http.url"
+local C = require("eddy.base.host").bind "stream/batch"
+
+local kept_parser = require("ffi").new "struct json_parser *[1]"
 
 local DEFAULT_QUEUE, MOST_QUEUED_BYTES = 10000, 64 * 1024 * 1024
-local ONE_RESULT, RESULTS = response.head(200, headers.JSON), response.head(200, headers.JSON_LINES)
-local FAILED, UNAVAILABLE = response.head(500, headers.JSON), response.UNAVAILABLE
+local NOT_VERIFIED = response.plain(401, "the request could not be verified")
 
 local SCHEMA = {
   queue = options.count,
@@ -25,181 +30,173 @@ local SCHEMA = {
   max_connections = options.count,
   origins = access.check_origins,
   token = access.check_token,
+  verify = options.callable,
+  tls = function(value) return require("eddy.net.tls").check(value) end,
 }
 
----One request's events, and their origin. A ticket is an event's place, from 0.
----@class eddy.Post: eddy.Origin
----@field batch eddy.Batch
----@field size integer
----@field first_id integer
----@field unsettled integer
----@field results table<integer, string> by place, from 1
----@field failed integer[]|false the places of the events that failed, from 1
----@field cut_short boolean
----@field connection eddy.Connection
-local Post = { acknowledges = true }
-Post.__index = Post
+---@class eddy.HttpSource: eddy.Source
+---@field settings table
+---@field mount_for fun(loop: string, receive?: function): eddy.Mount
 
----@param ticket integer
----@return eddy.EventInfo
-function Post:describe(ticket)
-  local info = self.batch:describe(ticket)
-  info.id = self.first_id + ticket
-  return info
+---@class eddy.HttpInput: eddy.Input, eddy.Reader
+---@field private intake eddy.Intake
+---@field private settings table
+---@field private series string
+---@field private batches eddy.Deque those with events that have not been taken
+---@field private queued integer such events
+---@field private queued_bytes integer
+---@field private received integer events
+---@field private site eddy.Site
+---@field private mount eddy.Mount
+local Input = { settles = "reply", live = true }
+Input.__index = Input
+
+---@return eddy.PollStatus, eddy.Batch?, integer?
+function Input:poll()
+  if self.mount.paused then self:resume() end
+  local batch = self.batches:peek()
+  if not batch then return contract.EMPTY end
+  return contract.READY, batch, batch.count - batch.taken
 end
 
----@param ticket integer
----@return any
-function Post:original(ticket) return self.batch:original(ticket) end
-
----@param ticket integer
----@param lines string
-function Post:take_results(ticket, lines) self.results[ticket + 1] = lines end
-
+---@param batch eddy.Batch
+---@param first integer
 ---@param count integer
-function Post:settle(count)
-  self.unsettled = self.unsettled - count
-  if self.unsettled == 0 then self.connection:respond_late(self:outcome()) end
-end
-
----@param ticket integer
----@param err? eddy.Error
-function Post:ack(ticket, err)
-  if err then
-    self.failed = self.failed or {}
-    table.insert(self.failed, ticket + 1)
+---@param progress eddy.Progress
+function Input:note(batch, first, count, progress)
+  if progress ~= "taken" then return end
+  self.queued = self.queued - count
+  if first + count == batch.count then
+    self.queued_bytes = self.queued_bytes - self.batches:pop():text_size(0, batch.count)
   end
-  self.batch:ack()
-  self:settle(1)
 end
 
-Post.nack = Post.ack
-
----@param ticket integer
-function Post:release(ticket)
-  self.cut_short = true
-  self:ack(ticket)
+---@param batch eddy.Batch
+function Input.settle(_, batch, first, count, outcome, detail)
+  batch.payload:settle(batch, first, count, outcome, detail)
 end
 
----Gives up the events that have not been taken.
-function Post:abandon()
-  local untaken = self.batch.count - self.batch.taken
-  self.cut_short = true
-  self.batch:abandon()
-  self:settle(untaken)
-end
-
----@return string head
----@return string body
-function Post:outcome()
-  if self.cut_short then
-    return UNAVAILABLE.head, UNAVAILABLE.body --[[@as string]]
-  end
-  if self.failed then
-    table.sort(self.failed)
-    return FAILED, '{"failed":[' .. table.concat(self.failed, ",") .. "]}\n"
-  end
-  local text = self.results[1] or ""
-  if self.batch.count > 1 then
-    local parts = {}
-    for place = 1, self.batch.count do
-      parts[#parts + 1] = self.results[place]
-    end
-    text = table.concat(parts)
-  end
-  local is_one = self.batch.count == 1 and text:find("\n", 1, true) == #text
-  return is_one and ONE_RESULT or RESULTS, text
-end
-
----@class eddy.HttpFeed: eddy.Feed
----@field name string
----@field intake eddy.Intake
----@field most_queued integer
----@field posts eddy.Deque those with events that have not been taken
----@field queued integer such events
----@field queued_bytes integer
----@field received integer
----@field site eddy.Site
----@field mount eddy.Mount
-local Feed = {}
-Feed.__index = Feed
-
----@return eddy.PollStatus, any, eddy.Origin?, any
-function Feed:poll()
-  if self.mount.paused then self:set_paused(false) end
-  local post = self.posts:peek()
-  if not post then return contract.EMPTY end
-  local status, event, batch, ticket = post.batch:take()
-  self.queued = self.queued - 1
-  if batch.taken == batch.count then self.queued_bytes = self.queued_bytes - self.posts:pop().size end
-  return status, event, post, ticket
-end
-
----@param paused boolean
-function Feed:set_paused(paused)
-  self.mount.paused = paused
+function Input:resume()
+  self.mount.paused = false
   self.site:review()
 end
 
 ---The port stays open, and answers 503.
-function Feed:pause()
-  self:set_paused(true)
-  while self.posts.count > 0 do
-    self.posts:pop():abandon()
+function Input:pause()
+  self.mount.paused, self.queued, self.queued_bytes = true, 0, 0
+  self.site:review()
+  while self.batches.count > 0 do
+    local batch = self.batches:pop()
+    self:settle(batch, batch.taken, batch.count - batch.taken, "released")
+    batch:abandon()
   end
-  self.queued, self.queued_bytes = 0, 0
 end
 
-function Feed:close()
+function Input:close()
   self:pause()
   self.site:unmount(self.mount)
 end
 
----@param post eddy.Post
-function Feed:enqueue(post)
-  self.received, self.queued = self.received + post.unsettled, self.queued + post.unsettled
-  self.queued_bytes = self.queued_bytes + post.size
-  self.posts:push(post)
-  self.intake.wake()
+---@param source eddy.HttpSource
+function Input:update(source)
+  local mount = source.mount_for(
+    self.intake.name,
+    function(request, connection) return self:receive(request, connection) end
+  )
+  mount.paused = self.mount and self.mount.paused
+  self.settings, self.mount, self.site = source.settings, mount, Site.mount(mount, true)
 end
 
+---`curl -d` calls everything a form, so the body has a say too.
+---@param request eddy.HttpRequest
+---@return string? event as JSON
+local function read_form(request)
+  local body, first = request.body, request.body:byte()
+  if first == ("{"):byte() or not body:find("=", 1, true) or body:find '^[%s\239\187\191]*[{["\31]' then return nil end
+  if not (request.headers["content-type"] or ""):lower():find "^application/x%-www%-form%-urlencoded" then
+    return nil
+  end
+  local fields, readable = {}, require("eddy.base.bytes").readable
+  for name, value in pairs(request:form()) do
+    fields[readable(name)] = readable(value)
+  end
+  return require("eddy.json").encode(fields)
+end
+
+---@param batch eddy.Batch
+---@return table
+local function details_of(batch) return { headers = batch.payload.request.headers } end
+
+---@private
 ---@param request eddy.HttpRequest
 ---@param connection eddy.Connection
 ---@return eddy.Response? refusal
-function Feed:receive(request, connection)
-  if self.mount.paused or self.queued >= self.most_queued or self.queued_bytes >= MOST_QUEUED_BYTES then
-    return UNAVAILABLE
+function Input:receive(request, connection)
+  local settings = self.settings
+  if settings.verify and not settings.verify(request) then return NOT_VERIFIED end
+  if
+    self.mount.paused
+    or self.queued >= (settings.queue or DEFAULT_QUEUE)
+    or self.queued_bytes >= MOST_QUEUED_BYTES
+  then
+    return response.UNAVAILABLE
   end
-  local batch = Batch.of_text(request.body, self.name)
-  local fault = batch:first_fault()
+  local facts =
+    { series = self.series, received = clock.now(), details = details_of, payload = Post.new(request, connection) }
+  local body = read_form(request) or request.body
+  local handle = C.batch_of_text(body, #body, C.INPUT_JSON, kept_parser)
+  local refusal = handle.refusal ~= nil and "the input " .. require("ffi").string(handle.refusal)
+  local batch = Batch.new(self, handle, facts)
+  local broken = batch.count > 0 and C.batch_first_broken(batch.handle) or -1
+  local fault = refusal or broken >= 0 and ("line %d: %s"):format(batch.events[broken].line, batch:build(broken))
   if fault or batch.count == 0 then
     batch:abandon()
     if not fault and request.body:find "%S" then return response.raw(200, "", headers.JSON_LINES) end
     return response.plain(400, fault or "the body is empty; it must be JSON or JSON lines")
   end
-  local post = setmetatable({
-    batch = batch,
-    size = #request.body,
-    first_id = self.received + 1,
-    unsettled = batch.count,
-    results = new_table(batch.count, 0),
-    failed = false,
-    cut_short = false,
-    connection = connection,
-  }, Post)
+  for index = 0, batch.count - 1 do
+    batch.events[index].line, batch.events[index].position = self.received + index + 1, self.received + index + 1
+  end
+  self.received, self.queued = self.received + batch.count, self.queued + batch.count
+  self.queued_bytes = self.queued_bytes + batch:text_size(0, batch.count)
   connection.deferred = true
-  return self:enqueue(post)
+  self.batches:push(batch)
+  self.intake.wake()
 end
 
----@param rest string what follows "http:"
+local opened = 0
+
+---@param source eddy.HttpSource
+---@param intake eddy.Intake
+---@return eddy.Reader
+local function open(source, intake)
+  -- Positions count from 1 each time.
+  opened = opened + 1
+  local self = setmetatable({
+    name = source.name,
+    intake = intake,
+    series = ("%.17g %d"):format(cell.run, opened),
+    batches = Deque.new(),
+    queued = 0,
+    queued_bytes = 0,
+    received = 0,
+  }, Input)
+  self:update(source)
+  intake.add_input(self)
+  intake.finish()
+  return self
+end
+
+---@param address string a URL, which may lack "http:"
 ---@param given? table
 ---@return eddy.Source
-local function new(rest, given)
+local function new(address, given)
+  local scheme, rest = address:find "^https:" and "https" or "http", address:gsub("^https?:", "")
   local authority, path, query = rest:match "^//([^/?]*)([^?]*)%??(.*)$"
-  local name = "http://" .. (authority or "") .. (path or "")
+  local name = (given and given.tls and "https" or scheme) .. "://" .. (authority or "") .. (path or "")
   local place = endpoint.check(authority)
   if not place then
-    errors.raise("invalid", "an HTTP source is http://HOST:PORT/PATH; got %s", errors.show(url.for_log(name)))
+    errors.raise("invalid", "an HTTP source is http://HOST:PORT/PATH; got %s", errors.show(url.without_secrets(name)))
   end
   local merged = require("eddy.base.address").parse_options(query)
   merged.token = merged.token and url.decode(("&" .. query):match "&token=?([^&]*)")
@@ -207,35 +204,22 @@ local function new(rest, given)
     merged[option] = value
   end
   local settings = options.check(name, merged, SCHEMA)
-  path = path ~= "" and path or "/"
-  ---@param loop string
-  ---@param receive? function
-  ---@return eddy.Mount
-  local function claim(loop, receive)
-    local what = ('loop "%s": POST %s'):format(loop, path)
-    local route = access.guarded_route(what, "POST", path, settings, receive --[[@as function]])
-    return { what = what, place = place, routes = { route }, settings = settings }
+  if scheme == "https" and not settings.tls then
+    errors.raise("invalid", "%s needs a certificate: use source.http(url, { tls = { cert = PATH, key = PATH } })", name)
   end
-  local function open(_, intake)
-    local self = setmetatable({
-      name = name,
-      intake = intake,
-      most_queued = settings.queue or DEFAULT_QUEUE,
-      posts = Deque.new(),
-      queued = 0,
-      queued_bytes = 0,
-      received = 0,
-    }, Feed)
-    self.mount = claim(intake.name, function(request, connection) return self:receive(request, connection) end)
-    self.site = Site.mount(self.mount, true)
-    return self
+  path = path ~= "" and path or "/"
+  local function mount_for(loop, receive)
+    local what = ('loop "%s": POST %s'):format(loop, path)
+    local route = access.guarded_route(what, "POST", path, settings, receive)
+    return { what = what, place = place, routes = { route }, settings = settings }
   end
   return contract.source {
     name = name,
     live = true,
+    settings = settings,
+    mount_for = mount_for,
     open = open,
-    claim = claim,
-    validate = function(_, loop) claims.validate(claim(loop)) end,
+    validate = function(_, loop) claims.validate(mount_for(loop)) end,
     probe = function() Listener.reserve(place, true) end,
     discard = Listener.cancel_reservations,
   }

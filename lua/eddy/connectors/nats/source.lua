@@ -2,7 +2,7 @@
 local Kept = require "eddy.stream.remote_broker"
 local cell = require "eddy.runtime.cell"
 local json = require "eddy.json"
-local leased = require "eddy.stream.lease"
+local leased = require "eddy.stream.legacy_lease"
 local names = require "eddy.connectors.nats.names"
 local options = require "eddy.base.options"
 local server = require "eddy.connectors.nats.server"

@@ -1,14 +1,13 @@
--- `queue:NAME` as a source: the broker for the embedded store.
-local Batch = require "eddy.stream.legacy_batch"
-local Delivery = require "eddy.stream.delivery"
+-- `queue:NAME` as a source: the broker for the embedded store. A message's id is its event's `line` and `position`.
+local Batch = require "eddy.stream.batch"
 local cell = require "eddy.runtime.cell"
 local ffi = require "ffi"
-local leased = require "eddy.stream.lease"
+local lease = require "eddy.stream.lease"
 local lifecycle = require "eddy.runtime.lifecycle"
 local options = require "eddy.base.options"
 local queue = require "eddy.store.queue"
 local store = require "eddy.store"
-local C = require("eddy.base.host").bind()
+local C = require("eddy.base.host").bind "stream/batch"
 
 local PARSE = ffi.cast("store_preparation *", C.batch_of_lines)
 local OUTCOMES = {
@@ -16,155 +15,144 @@ local OUTCOMES = {
   poisoned = C.MESSAGE_DONE,
   released = C.MESSAGE_RELEASED,
   deferred = C.MESSAGE_DEFERRED,
-  retried = C.MESSAGE_RETRIED,
 }
 
 ---@class eddy.QueueBroker: eddy.Broker
----@field feed eddy.LeasedFeed
----@field poison string
----@field consumer ffi.cdata*|false false once it is closed
----@field token number
----@field batch ffi.cdata*|false the open one, if it settles any message
----@field tally { count: integer } how many
----@field next_due_ms number
+---@field private tracker eddy.LeaseTracker
+---@field private poison string
+---@field private consumer ffi.cdata*|false false once it is closed
+---@field private token number
+---@field private recheck fun()
+---@field private transaction ffi.cdata*|false the open one, if it settles any message
+---@field private tally { count: integer } how many
+---@field private next_due_ms number
 local Broker = { most_fetched = 4096, most_unconfirmed = 8192 }
 Broker.__index = Broker
 
----A delivery whose messages are a part of a parsed batch, which gives them the loop's quick ways to read one.
----@class eddy.ParsedDelivery: eddy.Delivery
----@field events eddy.Batch
----@field offset integer
-local Parsed = {}
-for name, value in pairs(Delivery) do
-  Parsed[name] = value
-end
-Parsed.__index = Parsed
-
----@param place integer
----@return integer
-function Parsed:raw_size(place) return self.events:raw_size(self.offset + place) end
-
----@param place integer
----@param buffer string.buffer
-function Parsed:put_raw(place, buffer) self.events:put_raw(self.offset + place, buffer) end
-
----@param place integer
----@param buffer string.buffer
-function Parsed:put_packed(place, buffer) self.events:put_packed(self.offset + place, buffer) end
-
-function Parsed:on_ended()
-  local broker = self.feed.broker --[[@as eddy.QueueBroker]]
-  if self.runs_alone and broker.consumer then C.consumer_end(broker.consumer, self.first_turn) end
+---@private
+---@param handle any `struct batch *`
+---@param rows any the `struct store_row`s of its messages, which share their attempts
+---@param row_count integer
+---@param skipped integer how many messages of the first row come before it
+function Broker:deliver(handle, rows, row_count, skipped)
+  local received, index = {}, 0
+  for number = 0, row_count - 1 do
+    local row, pushed_ms = rows[number], queue.to_clock(rows[number].pushed_ms)
+    for id = row.first_id + skipped, row.first_id + math.min(row.count, skipped + handle.count) - 1 do
+      local event = handle.events[index]
+      event.line, event.position, received[index + 1], index = id, id, pushed_ms, index + 1
+    end
+  end
+  local facts = {
+    unit = "message",
+    attempt = rows.attempts + 1,
+    received = received,
+    record_raw = true,
+    mark = Batch.id,
+    payload = rows.first_turn + skipped,
+  }
+  self.tracker:receive(Batch.new(self.tracker, handle, facts), rows.interrupted, rows.had_ended)
 end
 
+---Messages that are all on the same attempt, as is usual, are one batch, which the store's thread has parsed already.
 ---@private
 ---@param answer any `struct store_answer`
 function Broker:receive(answer)
-  local events, offset = Batch.new(ffi.cast("struct batch *", answer.prepared), self.feed.name), 0
-  for index = 0, answer.row_count - 1 do
-    local row = answer.rows[index]
-    local size = row.interrupted and 1 or row.count
-    for first = 0, row.count - 1, size do
-      local delivery = Delivery.new(self.feed, size, row.attempts + 1, row.interrupted)
-      delivery.events, delivery.offset, delivery.had_ended = events, offset + first, row.had_ended
-      delivery.first_id, delivery.first_turn = row.first_id + first, row.first_turn + first
-      self.feed:receive(setmetatable(delivery, Parsed))
-    end
-    offset = offset + row.count
+  local whole, rows, is_uniform = ffi.cast("struct batch *", answer.prepared), answer.rows, true
+  for number = 0, answer.row_count - 1 do
+    is_uniform = is_uniform and rows[number].attempts == rows.attempts and not rows[number].interrupted
   end
+  if is_uniform then return self:deliver(whole, rows, answer.row_count, 0) end
+  local index = 0
+  for number = 0, answer.row_count - 1 do
+    local size = rows[number].interrupted and 1 or rows[number].count
+    for skipped = 0, rows[number].count - 1, size do
+      local first, last = whole.events[index].text_start, whole.events[index + size - 1]
+      self:deliver(
+        C.batch_of_lines(answer.text + first, last.text_start + last.text_size + 1 - first),
+        rows + number,
+        1,
+        skipped
+      )
+      index = index + size
+    end
+  end
+  C.batch_release(whole)
 end
 
 ---@param count integer
 function Broker:fetch(count)
-  local feed = self.feed
-  local function ask(batch) return C.store_take(batch, self.consumer, count, queue.now(), PARSE) end
+  local tracker = self.tracker
+  local function ask(transaction) return C.store_take(transaction, self.consumer, count, queue.now(), PARSE) end
   store.ask(ask, function(answer, err)
-    if err then return feed:fail(err) end
+    if err then return tracker:fail(err) end
     if answer.row_count > 0 then self:receive(answer) end
     self.next_due_ms = answer.next_due_ms
-    feed:fetched(answer.more, answer.empty)
-  end, function() feed:delayed() end)
+    tracker:fetched(answer.more, answer.empty)
+  end, function() tracker:delayed() end)
 end
 
 function Broker:watch()
   C.consumer_watch(self.consumer)
-  self.feed:cancel_stir()
-  if self.next_due_ms > 0 then self.feed:stir_after(self.next_due_ms - queue.now()) end
+  self.tracker:recheck_after(self.next_due_ms > 0 and self.next_due_ms - queue.now() or nil)
 end
-
----@param delivery eddy.Delivery
----@param place integer
----@return eddy.PollStatus, any
-function Broker:begin(delivery, place)
-  C.consumer_begin(self.consumer, delivery.first_turn + place)
-  local status, event = delivery.events:take()
-  return status, event
-end
-
----@param delivery eddy.Delivery
----@param place integer
----@param most integer besides that message
----@return ffi.cdata* batch
----@return integer first
----@return integer count
-function Broker:claim(delivery, place, most)
-  local batch, first = delivery.events, delivery.offset + place
-  local count = 1 + batch:claim(math.min(most, delivery.count - place - 1))
-  for index = 0, count - 1 do
-    batch.handle.events[first + index].line = delivery.first_id + place + index
-  end
-  batch:end_claim(0, 0)
-  C.consumer_begin(self.consumer, delivery.first_turn + place + count - 1)
-  return batch.handle, first, count
-end
-
----@param delivery eddy.Delivery
----@param place integer
----@return number
-function Broker.id(delivery, place) return delivery.first_id + place end
-
----@param delivery eddy.Delivery
----@param place integer
----@return string
-function Broker.text(delivery, place) return delivery.events:describe(delivery.offset + place).raw end
-
----@param delivery eddy.Delivery
----@param place integer
----@return any
-function Broker.original(delivery, place) return delivery.events:original(delivery.offset + place) end
 
 ---@private
----@param batch ffi.cdata*
-function Broker:join(batch)
+---@param batch eddy.Batch
+---@param first integer
+---@param count integer
+---@param outcome integer one of `enum message_outcome`
+---@param due_ms number
+function Broker:put_outcome(batch, first, count, outcome, due_ms)
+  local transaction, events = store.changes(), batch.events
+  if not rawequal(transaction, self.transaction) then self:join(transaction) end
+  local size = events[first + count - 1].line - events[first].line == count - 1 and count or 1
+  for index = first, first + count - 1, size do
+    C.store_settle(transaction, self.consumer, events[index].line, size, outcome, due_ms)
+  end
+end
+
+---@private
+---@param transaction ffi.cdata*
+function Broker:join(transaction)
   local tally = { count = 0 }
-  self.batch, self.tally = batch, tally
+  self.transaction, self.tally = transaction, tally
   store.when_committed(function(err)
-    if self.tally == tally then self.batch = false end
-    if err then lifecycle.fail(self.feed.name .. ": acknowledgements cannot be stored", err) end
+    if self.tally == tally then self.transaction = false end
+    if err then lifecycle.fail(self.tracker.name .. ": acknowledgements cannot be stored", err) end
     -- Virtual time would not wait for the store's own notice.
-    self.feed:stir()
-    self.feed:confirm(tally.count)
+    self.tracker:recheck()
+    self.tracker:confirm(tally.count)
   end)
 end
 
----@param delivery eddy.Delivery
----@param place integer
+---@param batch eddy.Batch whose payload is the turn of its first message
+---@param first integer
+---@param count integer
+---@param progress eddy.Progress
+function Broker:note(batch, first, count, progress)
+  if progress == "taken" then
+    C.consumer_begin(self.consumer, batch.payload + first + count - 1)
+  elseif progress == "retried" then
+    self:put_outcome(batch, first, count, C.MESSAGE_RETRIED, 0)
+  elseif self.consumer then
+    C.consumer_end(self.consumer, batch.payload + first)
+  end
+end
+
+---@param batch eddy.Batch
+---@param first integer
+---@param count integer
 ---@param outcome eddy.LeaseOutcome
 ---@param delay_ms? number
-function Broker:settle(delivery, place, outcome, delay_ms)
-  local batch = store.changes()
-  if not rawequal(batch, self.batch) then self:join(batch) end
-  local due_ms = delay_ms and queue.now() + math.ceil(delay_ms) or 0
-  C.store_settle(batch, self.consumer, delivery.first_id + place, 1, OUTCOMES[outcome], due_ms)
-  if outcome == "retried" then return end
-  if outcome == "poisoned" then queue.push(self.poison, self.text(delivery, place)) end
-  self.tally.count = self.tally.count + 1
-  delivery.events:ack(delivery.offset + place)
+function Broker:settle(batch, first, count, outcome, delay_ms)
+  self:put_outcome(batch, first, count, OUTCOMES[outcome], delay_ms and queue.now() + math.ceil(delay_ms) or 0)
+  if outcome == "poisoned" then queue.push(self.poison, batch:raw(first)) end
+  self.tally.count = self.tally.count + count
 end
 
 function Broker:close()
-  self.feed:cancel_stir()
-  queue.watch(self.stir, nil)
+  queue.watch(self.recheck, nil)
   cell.unlisten(self.token)
   C.consumer_close(self.consumer)
   self.consumer = false
@@ -175,20 +163,17 @@ end
 ---@return eddy.Source
 local function new(name, given)
   local address = queue.address(name)
-  local checked = options.check(address, given, leased.SCHEMA)
-  return leased.source(address, address .. queue.POISON_SUFFIX, checked.drain, function(feed)
-    local function stir() feed:stir() end
-    local token = cell.listen(stir)
-    local consumer = C.consumer_open(store.handle, name, checked.lease or leased.DEFAULT_LEASE_MS, cell.handle, token)
-    queue.watch(stir, name)
+  local checked = options.check(address, given, lease.SCHEMA)
+  return lease.source(address, address .. queue.POISON_SUFFIX, checked.drain, function(tracker)
+    local function recheck() tracker:recheck() end
+    local token = cell.listen(recheck)
+    queue.watch(recheck, name)
     return setmetatable({
-      feed = feed,
+      tracker = tracker,
       poison = name .. queue.POISON_SUFFIX,
-      consumer = consumer,
+      consumer = C.consumer_open(store.handle, name, checked.lease or lease.DEFAULT_MS, cell.handle, token),
       token = token,
-      stir = stir,
-      batch = false,
-      tally = {},
+      recheck = recheck,
       next_due_ms = 0,
     }, Broker)
   end)

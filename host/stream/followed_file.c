@@ -1,0 +1,117 @@
+#include "stream/followed_file.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+// UTF-32 may begin with fewer zeros.
+enum { LEAST_HOLE_BYTES = 4 };
+
+static void start_framing(struct followed_file *file, uint64_t offset) {
+  framer_free(&file->framer);
+  framer_init(&file->framer, file->context->format, offset, file->line);
+  // A rotation may fall anywhere, also before lines of prose or in a stack trace.
+  file->framer.is_known_json = file->context->has_given_events;
+  file->framer.done_offset = file->done_offset;
+}
+
+static bool spans_lines(struct followed_file *file) {
+  ssize_t got = pread(file->descriptor, file->context->buffer, FOLLOWED_READ_BYTES, 0);
+  return got > 0 && framer_spans_lines(file->context->format, (struct span){file->context->buffer, got});
+}
+
+void followed_file_begin(struct followed_file *file) {
+  file->tail_size = file->offset < FOLLOWED_TAIL_BYTES ? file->offset : FOLLOWED_TAIL_BYTES;
+  ssize_t got = pread(file->descriptor, file->tail, file->tail_size, (off_t)(file->offset - file->tail_size));
+  // Within an array or a value of several lines, only reading from the start tells what is open.
+  file->done_offset = got > 0 && (file->tail[got - 1] != '\n' || spans_lines(file)) ? file->offset : 0;
+  if (file->done_offset) {
+    file->offset = file->tail_size = 0;
+    file->line = 1;
+  }
+  file->hole_size = 0;
+  file->read_ms = clock_monotonic_ms();
+  start_framing(file, file->offset);
+}
+
+void followed_file_skip_to_end(struct followed_file *file) {
+  char *buffer = file->context->buffer;
+  off_t end = lseek(file->descriptor, 0, SEEK_END);
+  ssize_t got = 0;
+  for (off_t at = 0; at < end && (got = pread(file->descriptor, buffer, FOLLOWED_READ_BYTES, at)) > 0; at += got) {
+    if (got > end - at) got = end - at;
+    file_mark_extend(&file->mark, at, buffer, got);
+    for (const char *next = buffer; (next = memchr(next, '\n', buffer + got - next)); file->line++) {
+      file->offset = at + (++next - buffer);
+    }
+  }
+}
+
+// A writer that does not append keeps its offset through a truncation, and so leaves zeros before its next line.
+// Returns how many of the bytes at `offset` are those.
+static size_t skip_hole(struct followed_file *file, const char *data, size_t size) {
+  size_t zeros = 0;
+  while (file->offset == file->hole_size && zeros < size && data[zeros] == 0)
+    zeros++;
+  if (zeros == 0 || file->hole_size + zeros < LEAST_HOLE_BYTES) return 0;
+  file->hole_size += zeros;
+  start_framing(file, file->hole_size);
+  return zeros;
+}
+
+// Each read takes in the end of the last, which shows a truncation even if the file has grown again.
+enum followed_progress followed_file_read(struct followed_file *file) {
+  char *buffer = file->context->buffer;
+  size_t known = file->tail_size;
+  ssize_t got = pread(file->descriptor, buffer, known + FOLLOWED_READ_BYTES, (off_t)(file->offset - known));
+  if (got < 0) return FOLLOWED_ERROR;
+  if ((size_t)got < known || memcmp(buffer, file->tail, known) != 0) return FOLLOWED_TRUNCATED;
+  size_t size = got - known;
+  if (size == 0) return FOLLOWED_AT_END;
+  size_t skipped = skip_hole(file, buffer + known, size);
+  memcpy(framer_space(&file->framer, size - skipped), buffer + known + skipped, size - skipped);
+  framer_filled(&file->framer, size - skipped);
+  file_mark_extend(&file->mark, file->offset, buffer + known, size);
+  file->offset += size;
+  file->tail_size = got < FOLLOWED_TAIL_BYTES ? got : FOLLOWED_TAIL_BYTES;
+  memcpy(file->tail, buffer + got - file->tail_size, file->tail_size);
+  file->read_ms = clock_monotonic_ms();
+  return FOLLOWED_READ_SOME;
+}
+
+struct batch *followed_file_cut(struct followed_file *file) {
+  struct batch *batch = batch_cut(&file->framer);
+  if (!batch) return NULL;
+  file->context->has_given_events = true;
+  batch_parse(batch, file->context->parser);
+  return batch;
+}
+
+struct batch *followed_file_flush(struct followed_file *file) {
+  framer_finish(&file->framer);
+  struct batch *batch = followed_file_cut(file);
+  file->line = file->framer.line;
+  start_framing(file, file->offset);
+  return batch;
+}
+
+bool followed_file_is_copied_to(const struct followed_file *file, int descriptor) {
+  char tail[FOLLOWED_TAIL_BYTES];
+  ssize_t got = pread(descriptor, tail, file->tail_size, (off_t)(file->offset - file->tail_size));
+  return got == (ssize_t)file->tail_size && memcmp(tail, file->tail, file->tail_size) == 0 &&
+         file_mark_fits(&file->mark, descriptor, file->offset);
+}
+
+void followed_file_adopt(struct followed_file *file, int descriptor) {
+  struct file_mark found = file_mark_of(descriptor);
+  if (file->descriptor >= 0) close(file->descriptor);
+  file->descriptor = descriptor;
+  file->mark.inode = found.inode;
+  file->mark.born_ns = found.born_ns;
+}
+
+void followed_file_close(struct followed_file *file) {
+  if (file->descriptor >= 0) close(file->descriptor);
+  framer_free(&file->framer);
+}

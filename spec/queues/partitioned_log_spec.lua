@@ -1,0 +1,58 @@
+local run = require "spec.support.run"
+
+local CONNECTOR = ("dofile %q"):format(require("lfs").currentdir() .. "/spec/support/partitioned_log.lua")
+-- Three messages in a row share a partition.
+local LOG = [[
+  mkdir topic; touch topic/{0..3} failed.jsonl
+  assign() { echo "$2 $((++generation))" 2>/dev/null >topic/next && mv topic/next topic/$1.owner 2>/dev/null; }
+  for p in {0..3}; do assign $p a; done
+  put() { awk -F'[:}]' '{ print >>("topic/" int(($2 - 1) / 3) % 4) }'; }
+  pending() { for p in {0..3}; do tail -c +$(($(cat topic/$p.offset 2>/dev/null) + 1)) topic/$p; done | wc -l; }
+  failures() { cat failed.jsonl; }
+]]
+
+describe("a partitioned log that the specs define", function()
+  require "spec.support.conformance"(it, assert, {
+    from = ('(function() %s; return "log:topic" end)()'):format(CONNECTOR),
+    failed = '"failed.jsonl"',
+    shell = function()
+      return LOG
+        .. [[
+          while sleep 0.03; do assign $((RANDOM % 4)) a; done &
+          away() { mv topic elsewhere; }
+          back() { mv elsewhere topic; }
+        ]]
+    end,
+  })
+
+  it("loses nothing and keeps each partition's order, while partitions move between members that are killed", function()
+    local app = CONNECTOR
+      .. [[; eddy.loop("l", { from = "log:topic", to = "out", failed = "failed.jsonl", concurrency = 4,
+      script = function(event)
+        eddy.sleep(event.n % 3)
+        return { eddy.event().partition, event.n }
+      end })]]
+    local script = require("spec.support.queues").SHELL
+      .. LOG
+      .. [[
+      RANDOM=1; members=(a b); numbers $(seq 3000) | put
+      join() { MEMBER=${members[$1]} start --data data$1; pids[$1]=$consumer; }
+      join 0; join 1
+      for round in {1..30}; do
+        sleep 0.02; assign $((RANDOM % 4)) ${members[RANDOM % 2]}
+        ((round % 3)) && continue
+        victim=$((RANDOM % 2)); { kill -9 ${pids[victim]}; wait ${pids[victim]}; } 2>/dev/null; join $victim
+      done
+      await '[ $(pending) = 0 ]'; failures]]
+    local result = run.app(app, { shell = script, keep = { "out", "log" } })
+    assert.same({ "", "" }, { result.stdout, result.files.log })
+    local firsts, count = {}, 0
+    for partition, n in result.files.out:gmatch "%[(%d),(%d+)%]" do
+      n = tonumber(n)
+      if n > (firsts[partition] or 0) then
+        firsts[partition], count = n, count + 1
+      end
+    end
+    assert.equal(3000, count)
+  end)
+end)
