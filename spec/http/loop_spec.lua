@@ -22,7 +22,7 @@ describe("an HTTP source", function()
       { flags = "--from http://:0/" }
     )
     assert.same({ n = "1", text = "a b&c" }, json.decode(table.remove(lines, 1)))
-    assert.same({ '{"a":"b=c"}', "7", '{"bad":"\239\191\189"}', "400" }, lines)
+    assert.same({ '{"a":"b=c"}', "7", '{"bad":"\\\\xff"}', "400" }, lines)
   end)
 
   it("runs no event of a request that `verify` does not pass, and gives the others their headers", function()
