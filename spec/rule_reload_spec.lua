@@ -12,7 +12,7 @@ local APP = [[
   local loop = eddy.loop("l", { from = eddy.source.list {}, scheduler = %q, script = { %s } })
   local function send(text)
     for is, t in text:gmatch "(%%a)@(%%d+)" do loop:push { is = is, k = 1, t = tonumber(t) } end
-    while loop.state ~= "started" or loop.pushed.count > 0 or loop.open > 0 do eddy.sleep(1) end
+    while not loop:is_started() or loop:count_pushed() > 0 or loop.sequencer.unfinished > 0 do eddy.sleep(1) end
     while loop.operator and loop.operator.bytes_under_way > 0 do eddy.sleep(1) end
   end
   eddy.main(function() %s end)]]
