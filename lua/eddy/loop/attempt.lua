@@ -177,7 +177,7 @@ function attempt.on_wait(waiter)
   local job = waiter.owner --[[@as eddy.Job]]
   local current = waiter.context --[[@as eddy.Attempt|false]]
   job:isolate()
-  if job.key and not job.holds_key then job.runner.keys:claim(job) end
+  if job.key and not job.holds_key and not job.plan.dealer then job.runner.keys:claim(job) end
   job.is_suspended = current ~= false
   if current and job.deadline then job.alarm = clock.timeout(job.deadline - clock.uptime(), time_out, job) end
   if current and not current.open then complete_early(job) end

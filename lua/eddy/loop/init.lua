@@ -159,11 +159,9 @@ function Loop:rate_of(interval_ms)
 end
 
 ---@param job eddy.Job
----@return false
 function Loop:gather(job)
   self.gatherer = self.gatherer or require("eddy.loop.gatherer").new(self.runner)
   self.gatherer:add(job)
-  return false
 end
 
 ---Opens the destinations before the source, so that no event is taken that could not be stored.
@@ -236,7 +234,8 @@ function Loop:update(fresh)
   if self.state == "new" and earlier.options.autostart == false and cell.is_main then self:launch() end
   if self.state == "new" or self.state == "opening" then return end
   self:attach_plan()
-  if earlier.read_key and self.plan.read_key and earlier.dealer ~= self.plan.dealer then self.is_moving_keys = true end
+  local has_moved = earlier.dealer ~= self.plan.dealer or (earlier.key_reader == nil) ~= (self.plan.key_reader == nil)
+  if earlier.options.key and self.plan.options.key and has_moved then self.is_moving_keys = true end
   if self.has_begun then self:open_source() end
   if self.state == "stopped" then self.inlet:pause() end
   self:update_spinning()

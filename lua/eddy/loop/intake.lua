@@ -78,6 +78,7 @@ function intake.take(loop)
   if plan.selection then plan.selection:apply(batch) end
   if hooks.taking.notify then hooks.taking.notify(loop, batch, batch.taken) end
   if hooks.taking.notify or plan.rate then count = 1 end
+  if plan.dealer then count = math.min(count, plan.dealer:portion(plan)) end
   if plan.takes_whole_batches and plan.dealer then
     plan.dealer:deal(plan, batch, count)
   elseif not (plan.takes_whole_batches and give_to_operator(loop, batch, count)) then

@@ -97,6 +97,12 @@ function Job:recycle()
   if self.runner.spare_jobs.count < MOST_SPARE then self.runner.spare_jobs:push(self) end
 end
 
+---@param slice eddy.Slice one that this job is through with
+function Job:release(slice)
+  if slice.admitted then return self.plan.dealer:deal_admitted(slice) end
+  self.runner.output:release(slice)
+end
+
 ---Gives the event in progress a slice of its own, so that later events can run meanwhile.
 function Job:isolate()
   local runner, earlier = self.runner, self.slice
@@ -106,7 +112,7 @@ function Job:isolate()
   self.slice = runner.output:open(self.plan, self.batch, self.index, 1)
   -- Its results so far are among the earlier events' lines.
   self.slice.has_results = self.has_results
-  runner.output:release(earlier)
+  self:release(earlier)
 end
 
 ---The loop's value for an option, else the default of the event's input.
@@ -219,8 +225,9 @@ function Job:complete()
   local slice, output = self.slice, self.runner.output
   if self.err then slice:fail(self.index, self.err) end
   self.is_complete, slice.attempt = true, self.attempt
-  if (self.members or self.plan.has_callbacks) and slice:is_undecided() then self:await_outcome() end
-  output:release(slice)
+  local has_followers = self.members or self.plan.has_callbacks and not slice.admitted
+  if has_followers and slice:is_undecided() then self:await_outcome() end
+  self:release(slice)
   if self.members and not slice.on_outcome then release_others(output, self.members, self.err) end
 end
 

@@ -27,8 +27,8 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field operator eddy.LoopOperator|false
 ---@field has_admission boolean events go through `map`, an operator or a key before a script
 ---@field keeps_order boolean no event may overtake another during that
----@field changes_events boolean the user's code may have changed an event by the end of that
----@field pass_on (fun(job: eddy.Job): eddy.Error|false)|false takes an admitted event over, in place of the scripts
+---@field gather fun(job: eddy.Job)|false takes an admitted event into a list of its `batch`
+---@field key_reader? ffi.cdata* with `dealer`, for a key that C can read
 ---@field rate eddy.Rate|false
 ---@field dealer eddy.Dealer|false if all of its scripts run on one scheduler's cells
 ---@field remote_lanes? eddy.Lanes those of a script that it calls on other cells, one event at a time
@@ -37,7 +37,8 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field sink eddy.Sink
 ---@field may_be_refused boolean its destination may refuse a result, which fails the event
 ---@field needs_lines boolean results go to the sink only as a finished slice's
----@field isolates boolean each event has a slice of its own
+---@field reports_each boolean each event's scripts must give an outcome of their own
+---@field isolates boolean so each event has a slice of its own on this cell
 local Plan = {}
 Plan.__index = Plan
 
@@ -66,7 +67,8 @@ function Plan.new(name, what, options)
     put_result = options.route and require("eddy.loop.routes").encoder(options) or encoder.put_line,
     accept = false,
     has_admission = false,
-    pass_on = false,
+    gather = false,
+    dealer = false,
     rate = false,
   }, Plan)
 end
@@ -80,7 +82,8 @@ function Plan.for_worker(kind, name, index)
   local what, declared = ('%s "%s"'):format(kind, name), declarations.find(kind, name)
   local own = declared and declared.plan
   local self = Plan.new(name, what, own and own.options or declared and declared.options or {})
-  self.map, self.has_callbacks, self.scripts = false, false, {}
+  self.map, self.has_callbacks, self.selects_in_lua, self.scripts, self.has_scripts = false, false, false, {}, true
+  self.has_admission, self.keeps_order = kind == "loop" and index == 0 and self.read_key ~= false, false
   for place, given in ipairs(own and own.options.script or { declared }) do
     if (index == 0 or index == place) and not script.is_operator(given) then
       self.scripts[#self.scripts + 1] = script.here(given, self.kind, place)
@@ -151,19 +154,17 @@ function Plan:attach(loop)
   self.loop, self.sink = loop, loop.outlets:results(options)
   self:attach_scripts(loop)
   self.may_be_refused = self.sink.may_refuse
-  self.needs_lines, self.isolates =
-    self.may_be_refused or options.route ~= nil, self.may_be_refused or self.has_callbacks
-  self.keeps_order = (self.read_key or self.operator or options.batch) and true or false
-  self.has_admission = self.keeps_order or self.map ~= false
-  self.changes_events = self.map ~= false or self.selects_in_lua or type(options.key) == "function"
+  self.needs_lines = self.may_be_refused or options.route ~= nil
+  self.reports_each = self.may_be_refused or self.has_callbacks
+  self.isolates = self.reports_each and not self.dealer
+  self.key_reader = self.dealer and options.key and require("eddy.loop.pool.split").key_reader(options.key) or nil
+  if self.key_reader then self.read_key = false end
+  self.keeps_order = (options.key or self.operator or options.batch) and true or false
+  self.has_admission = (self.map or self.read_key or self.operator or options.batch) and true or false
   self.rate = options.rate and loop:rate_of(options.rate) or false
-  if self.dealer then
-    self.pass_on = function(job) return self.dealer:take_admitted(job) end
-    self.takes_whole_batches = not (self.has_admission or self.selects_in_lua)
-  else
-    self.pass_on = options.batch and function(job) return loop:gather(job) end or false
-    self.takes_whole_batches = not (self.has_scripts or self.map or self.has_callbacks or self.selects_in_lua)
-  end
+  self.gather = options.batch and function(job) loop:gather(job) end or false
+  local has_steps = self.selects_in_lua or self.map or not self.dealer and (self.has_scripts or self.has_callbacks)
+  self.takes_whole_batches = not (has_steps or self.dealer and self.has_admission)
 end
 
 ---Raises if a destination that `earlier` does not have cannot be opened.

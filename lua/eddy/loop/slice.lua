@@ -24,10 +24,15 @@ local MOST_SPARE, SPARE_BYTES = 256, 64 * 1024
 ---@field parts table<integer, eddy.Slice>|false if other cells run it: the pieces that they have finished, by `first`
 ---@field began_ms number
 ---@field on_outcome fun(err: eddy.Error|false)|false for one event: called once nothing can fail it any more
+---@field measured integer on a worker: how much of `lines` belongs to the events before the one in progress
+---@field is_measured? boolean and the rest has moved to another slice
 ---@field unstored integer how many stores it waits for
 ---@field outcomes? table<integer, eddy.Outcome> for each of the `errors`
 ---@field is_lost? boolean a store has failed
 ---@field reply? string its results, for an input that answers with them
+---@field admitted? eddy.AdmittedEvents its events as the main cell has left them, for other cells to run
+---@field is_single? boolean with `admitted`: it was dealt with just one event
+---@field is_passed_over? boolean as a worker reports it: no script has run for its first event
 ---@field packed? string in place of the batch's: its one event as `map` has left it, for an operator
 ---@field value? any what its one event's script succeeded with, if a callback or a caller wants that
 local Slice = {}
@@ -56,6 +61,7 @@ function Slice.new(plan, batch, first, count)
     began_ms = 0,
     on_outcome = false,
     unstored = 0,
+    measured = 0,
   }, Slice)
 end
 

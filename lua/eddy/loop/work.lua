@@ -18,8 +18,8 @@ local MOST_LINE_BYTES = 512 * 1024
 -- Thousands of a queue's messages may wait for their keys. This far into a drain they go back, so that the scripts that
 -- are running have time to end. Not at once, since results of other keys that follow theirs may be final.
 local KEY_GRACE_MS = 10000
----Events that lack the key share this one, which keeps their order. No key of the user's is a userdata.
-local NO_KEY = require("eddy.value.codec").null
+---Events that lack the key share this one, which keeps their order.
+local NO_KEY = "\0none"
 ---Stands for the key `false`, which a job's field could not tell from none.
 local FALSE_KEY = "\0false"
 
@@ -33,6 +33,8 @@ end)
 ---@param job eddy.Job
 ---@return any
 local function key_of(job)
+  local given = job.batch.input.keys
+  if given then return given[job.index + 1] end
   local key = job.plan.read_key(job.event)
   if key == nil then
     job.lane_key = ""
@@ -63,6 +65,8 @@ local function admit(job)
     local err, mapped = attempt.run(job, plan.map, job.event)
     job.err = err
     if err then return false end
+    -- The results of the events before it have yet to come from other cells.
+    if job.emitted and plan.dealer then job:isolate() end
     job:accept(nil)
     job.event, job.is_mapped = mapped, true
     if mapped == nil then return false end
@@ -166,6 +170,7 @@ end
 local function conclude(job, calls_back)
   local runner, batch = job.runner, job.batch
   if not job.is_complete then job:complete() end
+  if job.slice.admitted then return end
   if calls_back and job.plan.has_callbacks and not job.slice.delay_ms and not job.slice.on_outcome then
     callbacks.call_each(job.plan, job.err, job.members or { job }, job.value, job.ended_at)
   end
@@ -202,12 +207,16 @@ end
 ---@return boolean is_passed_on the job is not this fiber's any more
 local function dispatch(job)
   local runner = job.runner
-  if job.plan.pass_on then
+  if job.plan.dealer then
+    local ok, err = xpcall(job.plan.dealer.admit, errors.capture, job)
+    job.err = not ok and errors.capture(err) or job.err
+    return false
+  end
+  if job.plan.gather then
     job:isolate()
-    local err = job.plan.pass_on(job)
-    job.err = err or job.err
-    if not err then job:recycle() end
-    return not err
+    job.plan.gather(job)
+    job:recycle()
+    return true
   end
   -- A key is claimed only if that matters: when it is held already, or once the event is isolated.
   if job.key and (job.is_isolated or runner.keys:is_held(job.key)) then
@@ -261,23 +270,8 @@ function work.run(runner, plan, batch, limit)
     job.index = batch:take(1)
     output:grow(job.slice, 1)
   end
-  output:release(job.slice)
+  job:release(job.slice)
   unbind(job)
-end
-
----Runs the batch's next event, which the main cell has admitted already.
----@param runner eddy.Runner
----@param plan eddy.Plan
----@param batch eddy.Batch
----@param key any false if it has none
----@param is_mapped boolean whether `event` is given, in place of the batch's
----@param event any
-function work.run_admitted(runner, plan, batch, key, is_mapped, event)
-  local job = Job.new(runner, plan, runner.output:open(plan, batch, batch:take(1), 1))
-  if not is_mapped then event = batch:build(job.index) end
-  job.event, job.is_mapped, job.key, job.is_isolated, job.has_results = event, is_mapped, key, true, false
-  if key and not runner.keys:claim(job) then return end
-  work.resume(job)
 end
 
 ---Runs a job that has been given its key, or whose list is complete.

@@ -138,17 +138,21 @@ function Batch.of_texts(input, texts, facts)
   return Batch.new(input, handle, facts)
 end
 
----What `view` needs in order to describe these events on another cell. It is a message.
----@param first integer
+---What `view` needs in order to describe some of its events on another cell.
+---@param first integer the view's index for the first of them
 ---@param count integer
+---@param index_of fun(view_index: integer): integer
 ---@return eddy.BatchFacts
-function Batch:facts_for_view(first, count)
-  local facts = { source = self.source, unit = self.unit, attempt = self.attempt, series = self.series, ids = self.ids }
+function Batch:facts_for_view(first, count, index_of)
+  local facts = { source = self.source, unit = self.unit, attempt = self.attempt, series = self.series }
   facts.runs_alone, facts.has_no_text, facts.received = self.runs_alone, self.has_no_text, self.received
-  if not self.details then return facts end
-  facts.payload = {}
-  for index = first, first + count - 1 do
-    facts.payload[index] = self.details(self, index)
+  local times = type(self.received) == "table" and self.received
+  facts.ids, facts.payload, facts.received = self.ids and {}, self.details and {}, times and {} or facts.received
+  for there = first, (self.ids or self.details or times) and first + count - 1 or -1 do
+    local index = index_of(there)
+    if self.ids then facts.ids[there + 1] = self.ids[index + 1] end
+    if self.details then facts.payload[there] = self.details(self, index) end
+    if times then facts.received[there + 1] = times[index + 1] end
   end
   return facts
 end
@@ -158,15 +162,16 @@ end
 ---@return table
 local function copied_details(self, index) return self.payload[index] end
 
----A part of another cell's batch, which that cell keeps alive until it is told how these events have ended.
+---Some events of another cell's batch. That cell settles them, and this one calls `forget`.
 ---@param input eddy.Input
----@param handle any `struct batch *`
+---@param handle any `struct batch *`, whose reference it takes over
 ---@param first integer
 ---@param count integer
 ---@param facts eddy.BatchFacts
 ---@return eddy.Batch
 function Batch.view(input, handle, first, count, facts)
   local self = Batch.new(input, handle, facts)
+  self.unsettled = count
   self.taken, self.count, self.details = first, first + count, facts.payload and copied_details
   return self
 end
@@ -184,7 +189,6 @@ function Batch:copy_for(input)
   return Batch.new(input, handle, self)
 end
 
----@private
 ---@param count integer how many more events nobody will ask about
 function Batch:forget(count)
   self.unsettled = self.unsettled - count
@@ -213,10 +217,6 @@ function Batch:put_back(count)
   self.taken = self.taken - count
   return true
 end
-
----For a view: passes over the events before this one, which other cells run.
----@param index integer
-function Batch:skip_to(index) self.taken = index end
 
 ---For a view: the events that have not begun fail with this error.
 ---@param err eddy.Error

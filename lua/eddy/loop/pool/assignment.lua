@@ -10,13 +10,12 @@ local declarations = require "eddy.runtime.declarations"
 local ffi = require "ffi"
 local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
-local C = require("eddy.base.host").bind "stream/batch"
 
 local WORKER = "eddy.loop.pool.worker"
 
 ---Is told how an assignment goes. None of its methods waits, and all but the first two are optional.
 ---@class eddy.AssignmentOwner
----@field on_slice fun(self: any, assignment: eddy.Assignment, slice: eddy.Slice, took_ms: number) these events are done
+---@field on_slice fun(self: any, assignment: eddy.Assignment, slice: eddy.Slice, took_ms: number, there: integer)
 ---@field on_end fun(self: any, assignment: eddy.Assignment) nothing more will be reported
 ---@field on_note? fun(self: any, assignment: eddy.Assignment, index: integer, progress: eddy.Progress)
 ---@field on_retry? fun(self: any, assignment: eddy.Assignment, index: integer, attempt: integer, err: eddy.Error)
@@ -28,11 +27,13 @@ local WORKER = "eddy.loop.pool.worker"
 ---@field permits? number the address of the `struct permits` that limit the loop's scripts
 ---@field wants_values? boolean what a script succeeds with is reported too
 ---@field isolates? boolean each event is reported by itself
----@field handle? number the batch's address; none for a call of an `eddy.script`
----@field first? integer
----@field count? integer
----@field facts? eddy.BatchFacts
----@field input? table the members of `eddy.Input` that are data
+---@field handle number the address of a `struct batch`, with a reference that the worker releases
+---@field first integer
+---@field count integer
+---@field picked? number the address of `count` numbers that, added to `first`, are the indexes of the events
+---@field sizes? number with `picked`: the address at which the worker writes the size of each event's results
+---@field facts eddy.BatchFacts
+---@field input table the members of `eddy.Input` that are data, and `keys` if the main cell has worked them out
 
 ---@class eddy.Assignment
 ---@field owner eddy.AssignmentOwner
@@ -41,8 +42,10 @@ local WORKER = "eddy.loop.pool.worker"
 ---@field plan? eddy.Plan
 ---@field batch? eddy.Batch
 ---@field pending integer how many more events, and notes that one has ended, will be reported
----@field handle? any
+---@field index_of fun(there: integer): integer the index in `batch` of what the worker knows by that one
 ---@field number? number
+---@field attempt_number? integer in place of the batch's
+---@field awaits_end? boolean the worker also reports when its one event's script has ended
 ---@field [string] any the owner's own
 local Assignment = {}
 Assignment.__index = Assignment
@@ -67,29 +70,21 @@ function Assignment.address_of(pointer)
   return tonumber(ffi.cast("uintptr_t", pointer)) --[[@as number]]
 end
 
----@param terms eddy.AssignmentTerms gains what describes the events
----@param batch eddy.Batch
----@param first integer
----@param count integer
-function Assignment.describe(terms, batch, first, count)
-  local input = batch.input
-  terms.handle, terms.first, terms.count = Assignment.address_of(batch.handle), first, count
-  terms.facts = batch:facts_for_view(first, count)
-  terms.input = { name = input.name, settles = input.settles, defaults = batch.defaults }
-end
-
----@param self eddy.Assignment with `owner`, `cell` and `pending`
----@param terms eddy.AssignmentTerms
----@param listed? string.buffer in place of all the events: for each its index, and its packed key and value
-function Assignment.send(self, terms, listed)
-  setmetatable(self, Assignment)
-  body:reset():encode(terms):put(listed or "")
-  local letter = mail.draft():encode(terms.permits or 0):encode(#body):put(body)
-  self.number, self.handle, under_way_count = under_way:add(self), self.batch and self.batch.handle, under_way_count + 1
-  -- Its events may be settled before the worker is through with them, as when a caller is cancelled.
-  if self.handle then C.batch_retain(self.handle) end
+---@param self eddy.Assignment with `owner`, `cell` and `index_of`
+---@param terms eddy.AssignmentTerms without `facts` if it has a `batch`
+function Assignment.send(self, terms)
+  local batch, input = self.batch, terms.input or {}
+  if batch then
+    input.name, input.settles, input.defaults = batch.input.name, batch.input.settles, input.defaults or batch.defaults
+    local facts = batch:facts_for_view(terms.picked and 0 or terms.first, terms.count, self.index_of)
+    facts.attempt, facts.runs_alone = self.attempt_number or facts.attempt, self.awaits_end or facts.runs_alone
+    terms.facts = facts
+  end
+  terms.input, self.pending = input, terms.count + (terms.facts.runs_alone and 1 or 0)
+  self.number, under_way_count = under_way:add(setmetatable(self, Assignment)), under_way_count + 1
   keepalive:set(true)
-  mail.post(self.cell, WORKER, letter:encode(self.number))
+  body:reset():encode(terms)
+  mail.post(self.cell, WORKER, mail.draft():encode(terms.permits or 0):encode(#body):put(body):encode(self.number))
 end
 
 ---Its scripts raise the error, and its events that have not begun fail with it.
@@ -101,9 +96,10 @@ function Assignment:cancel(err)
 end
 
 ---@param self eddy.Assignment
----@param first integer
+---@param there integer
 ---@param letter string.buffer
-local function read_slice(self, first, letter)
+local function read_slice(self, there, letter)
+  local first = self.index_of(there)
   local slice = Slice.new(self.plan, self.batch or NO_BATCH, first, letter:decode() --[[@as integer]])
   local took_ms, size = letter:decode(), letter:decode() ---@type any, any
   if size > 0 then
@@ -115,9 +111,10 @@ local function read_slice(self, first, letter)
     slice.attempt, slice.delay_ms = letter:decode(), letter:decode() ---@diagnostic disable-line: assign-type-mismatch
     slice:fail(first, message.unpack(letter))
   end
+  slice.is_passed_over = letter:decode() --[[@as boolean]]
   if letter:decode() then slice.value = message.unpack(letter) end
   self.pending = self.pending - slice.count
-  self.owner:on_slice(self, slice, took_ms)
+  self.owner:on_slice(self, slice, took_ms, there)
 end
 
 mail.read("eddy.loop.pool.assignment", function(letter)
@@ -128,16 +125,15 @@ mail.read("eddy.loop.pool.assignment", function(letter)
   elseif kind == Assignment.NOTE then
     local progress = letter:decode()
     if progress == "ended" then self.pending = self.pending - 1 end
-    if owner.on_note then owner:on_note(self, index, progress) end
+    if owner.on_note then owner:on_note(self, self.index_of(index), progress) end
   elseif kind == Assignment.RETRY then
-    owner:on_retry(self, index, letter:decode(), message.unpack(letter))
+    owner:on_retry(self, self.index_of(index), letter:decode(), message.unpack(letter))
   else
     owner:on_blocked(letter:decode())
   end
   if self.pending > 0 then return end
   under_way:remove(self.number)
   under_way_count = under_way_count - 1
-  if self.handle then C.batch_release(self.handle) end
   keepalive:set(under_way_count > 0)
   owner:on_end(self)
 end)

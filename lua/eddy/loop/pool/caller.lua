@@ -6,6 +6,7 @@ local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local message = require "eddy.value.message"
 local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "stream/batch"
 
 ---@class eddy.Caller: eddy.AssignmentOwner
 ---@field lanes eddy.Lanes
@@ -14,7 +15,12 @@ local wait = require "eddy.runtime.wait"
 local Caller = {}
 Caller.__index = Caller
 
-local listed = require("string.buffer").new()
+local CALL_FACTS = { unit = "call", has_no_text = true }
+local call_count = 0
+
+---@param index integer
+---@return integer
+local function same(index) return index end
 
 ---@param scheduler string
 ---@param heading string
@@ -28,18 +34,24 @@ end
 ---@param event any
 ---@param job? eddy.Job
 function Caller:send(call, event, job)
-  local terms = { heading = self.heading, wants_values = not job or job.plan.options.on_success ~= nil }
+  local packed, text = message.to_string(event), job and job.batch:raw(job.index) or ""
   local lane = job and job.key and self.lanes.scheduler:lane_of_key(job.lane_key) or self.lanes:least_loaded()
-  message.pack(listed:reset():encode(job and job.index or 0), false)
-  message.pack(listed:encode(true), event)
-  call.owner, call.cell, call.lane, call.pending = self, self.lanes.scheduler:lane(lane), lane, 1
+  call.owner, call.cell, call.lane, call.index_of = self, self.lanes.scheduler:lane(lane), lane, same
+  local handle = C.batch_new()
+  local added = C.batch_append(handle, text, #text, packed, #packed)
+  local terms = { heading = self.heading, handle = Assignment.address_of(handle), first = 0, count = 1 }
+  terms.wants_values = not job or job.plan.options.on_success ~= nil
   if job then
-    Assignment.describe(terms, job.batch, job.index, 1)
+    local index = job.index
+    added.line, added.position = job.batch.events[index].line, job.batch:position(index)
     -- The job holds its key until the script has really ended, which may be long after it has settled.
-    terms.facts.attempt, terms.facts.runs_alone, call.batch, call.pending = job.attempt, true, job.batch, 2
-    terms.input.defaults = { timeout = job:setting "timeout" }
+    call.batch, call.attempt_number, call.awaits_end = job.batch, job.attempt, true
+    call.index_of, terms.input = function() return index end, { defaults = { timeout = job:setting "timeout" } }
+  else
+    call_count = call_count + 1
+    added.line, terms.facts = call_count, CALL_FACTS
   end
-  Assignment.send(call, terms, listed)
+  Assignment.send(call, terms)
   self.lanes:add(lane, 1)
 end
 

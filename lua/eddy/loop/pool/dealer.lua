@@ -1,20 +1,21 @@
 -- Deals a loop's events to the cells of a scheduler, which run its scripts with their keys, retries and timeouts. What
 -- they report goes to the loop's sequencer, so the main cell handles slices of bytes and no single event.
 --
--- Only `map`, a `key` function and rules must see each event on the main cell first. Such events are listed for their
--- cell one by one, and the lists leave at the end of the turn.
+-- Without a key a slice goes whole to the cell with the least under way. With one it is split among the cells by key.
+local Admitted = require "eddy.loop.pool.admitted"
 local Assignment = require "eddy.loop.pool.assignment"
 local Lanes = require "eddy.loop.pool.lanes"
+local Split = require "eddy.loop.pool.split"
 local callbacks = require "eddy.loop.callbacks"
-local errors = require "eddy.base.errors"
+local clock = require "eddy.runtime.clock"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
-local message = require "eddy.value.message"
-local new_buffer = require("string.buffer").new
-local C = require("eddy.base.host").bind "cell/permits"
+local C = require("eddy.base.host").bind("cell/permits", "stream/batch", "stream/lanes")
 
 local MOST_PERMITS = 2 ^ 30
+-- How long results that need not keep their order wait for their neighbours, with which they are cheaper to hand on.
+local NEIGHBOURS_MS = 1
 
 ---@class eddy.Dealer: eddy.AssignmentOwner
 ---@field lanes eddy.Lanes
@@ -24,12 +25,9 @@ local MOST_PERMITS = 2 ^ 30
 ---@field private limit number of those
 ---@field private assignments table<eddy.Assignment, true> those under way
 ---@field private assignment_count integer
----@field private unsent table<integer, eddy.Assignment> by lane, the lists of this turn
----@field private lists table<integer, string.buffer> by lane
----@field private will_send boolean
 ---@field private calling_back integer callbacks that have not returned
 ---@field private has_asked boolean the cells have been asked to fail what is stuck, and none has reported since
-local Dealer = {}
+local Dealer = { admit = Admitted.take }
 Dealer.__index = Dealer
 
 ---@type table<eddy.Dealer, true>
@@ -47,9 +45,6 @@ function Dealer.new(loop, scheduler)
     blocked = 0,
     assignments = {},
     assignment_count = 0,
-    unsent = {},
-    lists = {},
-    will_send = false,
     calling_back = 0,
     has_asked = false,
   }, Dealer)
@@ -66,98 +61,92 @@ function Dealer:concurrency(plan) return plan.options.concurrency or self.lanes:
 function Dealer:has_room(plan)
   local concurrency = self:concurrency(plan)
   -- With one permit for each assignment, events begin in their order when the concurrency is 1.
-  if not plan.read_key and self.assignment_count >= concurrency then return false end
+  if not plan.options.key and self.assignment_count >= concurrency then return false end
   return self.lanes.under_way - self.blocked + self.calling_back < math.max(concurrency, self.lanes:window())
 end
 
+---@param plan eddy.Plan
+---@return integer # how many events to take at a time
+function Dealer:portion(plan)
+  local size = self.lanes:assignment_size()
+  return plan.options.key and size > 1 and size * self.lanes.scheduler.threads or size
+end
+
 ---@private
----@param assignment eddy.Assignment
----@param terms eddy.AssignmentTerms
----@param listed? string.buffer
-function Dealer:send(assignment, terms, listed)
-  local plan = assignment.plan --[[@as eddy.Plan]]
+---@param assignment eddy.Assignment with `whole`, `lane` and `index_of`
+---@param handle any `struct batch *`
+---@param terms eddy.AssignmentTerms with what says which events
+function Dealer:send(assignment, handle, terms)
+  local plan, batch = assignment.whole.plan, assignment.whole.batch
   local limit = math.min(self:concurrency(plan), MOST_PERMITS)
   if limit ~= self.limit then C.permits_set_limit(self.permits, limit) end
-  self.limit, assignment.pending = limit, assignment.pending + (assignment.batch.runs_alone and 1 or 0)
-  terms.heading, terms.permits = plan.heading, Assignment.address_of(self.permits)
-  terms.wants_values, terms.isolates = plan.options.on_success ~= nil, plan.isolates
-  Assignment.send(assignment, terms, listed)
-end
-
----@private
----@param plan eddy.Plan
----@param batch eddy.Batch
----@param lane integer
----@return eddy.Assignment
-function Dealer:begin(plan, batch, lane)
-  local cell = self.lanes.scheduler:lane(lane)
-  local assignment = { owner = self, cell = cell, lane = lane, plan = plan, batch = batch, pending = 0 }
+  assignment.owner, assignment.plan, assignment.batch = self, plan, batch
+  assignment.cell, self.limit = self.lanes.scheduler:lane(assignment.lane), limit
   self.assignments[assignment], self.assignment_count = true, self.assignment_count + 1
-  return assignment
+  self.lanes:add(assignment.lane, terms.count)
+  terms.heading, terms.permits, terms.handle =
+    plan.heading, Assignment.address_of(self.permits), Assignment.address_of(handle)
+  terms.wants_values, terms.isolates = plan.options.on_success ~= nil, plan.reports_each
+  C.batch_retain(handle)
+  Assignment.send(assignment, terms)
 end
 
----Takes some of the batch's next events, and sends them to the cell with the least under way.
+---@private
+---@param whole eddy.Slice
+---@param split eddy.Split
+---@param lane integer
+---@param handle any
+---@param first integer
+function Dealer:send_lane(whole, split, lane, handle, first)
+  local start, all_keys = split.starts[lane], whole.admitted and whole.admitted.keys
+  local terms = { first = first, count = split.starts[lane + 1] - start, input = { keys = all_keys and {} or nil } }
+  terms.picked, terms.sizes = Assignment.address_of(split.order + start), Assignment.address_of(split.sizes + start)
+  for there = 1, all_keys and terms.count or 0 do
+    terms.input.keys[there] = all_keys[split.order[start + there - 1] + 1]
+  end
+  local function index_of(there) return split:index_at(start + there) end
+  self:send({ whole = whole, lane = lane, index_of = index_of, split = split, start = start }, handle, terms)
+end
+
+---@private
+---@param whole eddy.Slice
+---@param handle any the `struct batch *` that holds its events
+---@param first integer where they begin there
+function Dealer:deal_slice(whole, handle, first)
+  local plan, scheduler, shift = whole.plan, self.lanes.scheduler, whole.first - first
+  if not plan.options.key then
+    local assignment =
+      { whole = whole, lane = self.lanes:least_loaded(), index_of = function(there) return there + shift end }
+    return self:send(assignment, handle, { first = first, count = whole.count })
+  end
+  -- One key always meets one cell, so a script can keep that key's state in a local.
+  local split = Split.new(whole, scheduler.lanes)
+  if plan.key_reader then C.lanes_choose(plan.key_reader, handle, first, whole.count, scheduler.lanes, split.lanes) end
+  for number = 1, plan.key_reader and 0 or whole.count do
+    split.lanes[number - 1] = scheduler:lane_of_key(whole.admitted.lane_keys[number])
+  end
+  split:sort(scheduler.lanes)
+  for lane = 0, scheduler.lanes - 1 do
+    if split.starts[lane] < split.starts[lane + 1] then self:send_lane(whole, split, lane, handle, first) end
+  end
+end
+
+---Takes the batch's next events.
 ---@param plan eddy.Plan
 ---@param batch eddy.Batch
----@param available integer
-function Dealer:deal(plan, batch, available)
-  local count, terms = math.min(available, self.lanes:assignment_size()), {}
-  local assignment, first = self:begin(plan, batch, self.lanes:least_loaded()), batch:take(count)
-  assignment.whole, assignment.pending = self.loop.sequencer:open(plan, batch, first, count), count
-  self.lanes:add(assignment.lane, count)
-  Assignment.describe(terms, batch, first, count)
-  self:send(assignment, terms)
+---@param count integer
+function Dealer:deal(plan, batch, count)
+  local whole = self.loop.sequencer:open(plan, batch, batch:take(count), count)
+  self:deal_slice(whole, batch.handle, whole.first)
 end
 
----@private
----@param lane integer
-function Dealer:send_list(lane)
-  local assignment, terms = self.unsent[lane], {}
-  self.unsent[lane] = nil
-  Assignment.describe(terms, assignment.batch, assignment.first, assignment.last + 1 - assignment.first)
-  self:send(assignment, terms, self.lists[lane])
-  self.lists[lane]:reset()
-end
-
----@private
-function Dealer:send_lists()
-  self.will_send = false
-  for lane = 0, self.lanes.scheduler.lanes - 1 do
-    if self.unsent[lane] then self:send_list(lane) end
-  end
-end
-
----@param self eddy.Dealer
----@param job eddy.Job
-local function list(self, job)
-  local lanes, plan = self.lanes, job.plan
-  -- One key always meets one cell, so a script can keep that key's state in a local.
-  local lane = job.key and lanes.scheduler:lane_of_key(job.lane_key) or lanes:least_loaded()
-  local key, event = message.to_string(job.key), plan.changes_events and message.to_string(job.event)
-  local assignment = self.unsent[lane]
-  if assignment and (assignment.batch ~= job.batch or assignment.plan ~= plan or assignment.last > job.index) then
-    self:send_list(lane)
-  end
-  if not self.unsent[lane] then
-    assignment = self:begin(plan, job.batch, lane)
-    assignment.first, assignment.slices, assignment.events = job.index, {}, plan.has_callbacks and {}
-    self.unsent[lane], self.lists[lane] = assignment, self.lists[lane] or new_buffer()
-  end
-  self.lists[lane]:encode(job.index):put(key):encode(event and true):put(event or "")
-  assignment.slices[job.index], assignment.last, assignment.pending = job.slice, job.index, assignment.pending + 1
-  if assignment.events then assignment.events[job.index] = job.event end
-  lanes:add(lane, 1)
-end
-
----Takes over an event that the main cell has admitted.
----@param job eddy.Job an isolated one
----@return eddy.Error|false err why it cannot go to another cell
-function Dealer:take_admitted(job)
-  local ok, err = xpcall(list, errors.capture, self, job)
-  if not ok then return errors.capture(err) end
-  if not self.will_send then fiber.spawn_internal(self.send_lists, self) end
-  self.will_send = true
-  return false
+---@param whole eddy.Slice one with `admitted`, which the runner on this cell is through with
+function Dealer:deal_admitted(whole)
+  local admitted = whole.admitted --[[@as eddy.AdmittedEvents]]
+  admitted:fill_up_to(whole.count)
+  whole.is_single = whole.count == 1
+  self:deal_slice(whole, admitted.handle, 0)
+  C.batch_release(admitted.handle)
 end
 
 ---@private
@@ -173,13 +162,14 @@ end
 ---@param slice eddy.Slice
 function Dealer:arrange_callback(assignment, slice)
   local plan, event, held = slice.plan, nil, slice.batch.events[slice.first]
-  if slice.delay_ms or held.is_skipped or slice.batch.input.is_revoked then return end
-  if assignment.events then
-    event = assignment.events[slice.first]
+  local admitted = assignment.whole.admitted
+  if slice.delay_ms or slice.batch.input.is_revoked then return end
+  if admitted then
+    event = admitted.events and admitted.events[slice.first]
   elseif plan.options.on_failure and not held.is_broken and (slice.errors or slice:is_undecided()) then
     event = slice.batch:build(slice.first)
   end
-  local outcome = { plan = plan, event = event, value = slice.value, ended_at = require("eddy.runtime.clock").now() }
+  local outcome = { plan = plan, event = event, value = slice.value, ended_at = clock.now() }
   local function call_back(err)
     outcome.err, self.calling_back = err, self.calling_back + 1
     fiber.spawn(self.call_back, self, outcome)
@@ -191,16 +181,38 @@ function Dealer:arrange_callback(assignment, slice)
   end
 end
 
-function Dealer:on_slice(assignment, part, took_ms)
-  local slice = assignment.slices and assignment.slices[part.first]:absorb(part) or part
+---@private
+---@param split eddy.Split
+---@param is_ordered boolean
+function Dealer:hand_on(split, is_ordered)
+  local sequencer = self.loop.sequencer
+  split:hand_on(sequencer, false)
+  if is_ordered or split.unfinished == 0 or split.alarm then return end
+  split.alarm = clock.alarm(NEIGHBOURS_MS, function()
+    split.alarm = false
+    split:hand_on(sequencer, true)
+    self.loop:wake()
+  end)
+end
+
+function Dealer:on_slice(assignment, part, took_ms, there)
+  local whole, split, sequencer = assignment.whole, assignment.split, self.loop.sequencer
   self.has_asked = false
   self.lanes:finish(assignment.lane, part.count, took_ms)
-  if slice.plan.has_callbacks then self:arrange_callback(assignment, slice) end
-  if assignment.whole then
-    self.loop.sequencer:finish_part(assignment.whole, slice)
+  if split and not (whole.is_single or part.errors or part.plan.reports_each) then
+    split:add(assignment.start + there, part)
   else
-    self.loop.sequencer:release(slice)
+    -- A slice of one event may have results, a failure or holds from the main cell.
+    local slice = whole.is_single and whole:absorb(part) or part
+    if slice.plan.has_callbacks and not part.is_passed_over then self:arrange_callback(assignment, slice) end
+    if split then split:exclude(assignment.start + there) end
+    if whole.is_single then
+      sequencer:release(whole)
+    else
+      sequencer:finish_part(whole, slice)
+    end
   end
+  if split then self:hand_on(split, whole.plan.ordered) end
   self.loop:wake()
 end
 
@@ -225,7 +237,6 @@ end
 
 ---@param err eddy.Error
 function Dealer:cancel_revoked(err)
-  self:send_lists()
   for assignment in pairs(self.assignments) do
     if assignment.batch.input.is_revoked then assignment:cancel(err) end
   end

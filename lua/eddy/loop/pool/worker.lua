@@ -16,14 +16,17 @@ local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local work = require "eddy.loop.work"
-local C = require("eddy.base.host").bind "cell/permits"
+local C = require("eddy.base.host").bind("cell/permits", "stream/batch", "stream/lanes")
 
 local KEPT_WAITING_BYTES = 1024 * 1024
+local BATCH, NUMBERS = ffi.typeof "struct batch *", ffi.typeof "int32_t *"
 
 ---The input of the events of one assignment.
 ---@class eddy.AssignedInput: eddy.Input
 ---@field from integer the cell that sent it
 ---@field number number that cell's for it
+---@field sizes? any gets the size of each event's results, if the sender has to interleave them with other cells'
+---@field keys? any[] by index + 1, if the sender has worked them out
 
 ---@class eddy.Worker: eddy.RunnerHost, eddy.SliceOutput
 ---@field package runner eddy.Runner
@@ -31,8 +34,7 @@ local KEPT_WAITING_BYTES = 1024 * 1024
 ---@field package has_grown boolean
 ---@field package batch eddy.Batch|false a view of the events of the assignment in progress
 ---@field private plan eddy.Plan
----@field private listed string.buffer those of its listed events that have not begun
----@field private is_listed boolean
+---@field private carried string|false
 ---@field private permits ffi.cdata*|false
 ---@field private token number
 ---@field private permit "none"|"asked"|"granted"
@@ -66,10 +68,28 @@ end
 function Worker:open(plan, batch, first, count)
   local slice = Slice.new(plan, batch, first, count)
   slice.began_ms = clock.real()
+  -- Results that the event has from its earlier scripts move with it out of the slice that it began in.
+  if self.carried then slice:own_lines():put(self.carried) end
+  self.carried = false
   return slice
 end
 
-function Worker:grow(slice, count) slice.count = slice.count + count end
+---@param slice eddy.Slice whose last event is over
+local function note_size(slice)
+  local size = slice.lines and #slice.lines or 0
+  slice.batch.input.sizes[slice.first + slice.count - 1], slice.measured = size - slice.measured, size
+end
+
+function Worker:grow(slice, count)
+  local lines = slice.lines
+  if slice.batch.input.sizes and count > 0 then
+    note_size(slice)
+  elseif slice.batch.input.sizes then
+    self.carried = lines and #lines > slice.measured and lines:tostring():sub(slice.measured + 1)
+    slice.is_measured = true
+  end
+  slice.count = slice.count + count
+end
 
 function Worker:lines_for(slice) return slice:own_lines() end
 
@@ -77,13 +97,20 @@ function Worker:release(slice)
   slice.holds = slice.holds - 1
   if slice.holds > 0 then return end
   local input, err, size = slice.batch.input, slice:error_of(slice.first), slice.lines and #slice.lines or 0
+  if slice.is_measured then
+    size = slice.measured
+  elseif input.sizes then
+    note_size(slice)
+  end
   local letter = report_for(input, Assignment.SLICE, slice.first)
   letter:encode(slice.count):encode(clock.real() - slice.began_ms):encode(size)
-  if size > 0 then letter:encode(slice.result_count):put(slice.lines) end
+  if size > 0 then letter:encode(slice.result_count):putcdata((slice.lines:ref()), size) end
   letter:encode(err and true)
   if err then message.pack(letter:encode(slice.attempt):encode(slice.delay_ms), mail.portable(err)) end
+  letter:encode(slice.batch.events[slice.first].is_skipped)
   post(input, letter:encode(slice.value ~= nil):put(slice.value or ""))
   slice:drop_lines()
+  slice.batch:forget(slice.count)
 end
 
 function Worker:count_blocked(slice, sign)
@@ -132,25 +159,21 @@ local function plan_for(terms)
   return plan
 end
 
----A call of an `eddy.script` has no batch of its own, so it is a view of this one.
-local one_call, call_count = Batch.of_values({ name = "" }, { true }, 1), 0
-
 ---@private
 function Worker:begin_assignment()
   local waiting = self.waiting
-  local from, number, size = waiting:decode(), waiting:decode(), waiting:decode() ---@type any, any, any
-  local terms = self.listed:reset():putcdata((waiting:ref()), size):decode() --[[@as eddy.AssignmentTerms]]
-  waiting:skip(size)
+  local from, number, terms = waiting:decode(), waiting:decode(), waiting:decode() ---@type any, any, any
   if self.has_grown and #waiting == 0 then waiting:free() end
-  self.plan, self.is_listed, self.has_grown = plan_for(terms), #self.listed > 0, self.has_grown and #waiting > 0
-  local input = terms.input or { name = self.plan.name }
-  input.from, input.number, input.note = from, number, note
-  if terms.handle then
-    self.batch = Batch.view(input, ffi.cast("struct batch *", terms.handle), terms.first, terms.count, terms.facts)
-  else
-    call_count = call_count + 1
-    self.batch = Batch.view(input, one_call.handle, 0, 1, { unit = "call", ids = { call_count }, has_no_text = true })
+  self.plan, self.has_grown = plan_for(terms), self.has_grown and #waiting > 0
+  local input, handle, first = terms.input, ffi.cast(BATCH, terms.handle), terms.first
+  input.name, input.from, input.number, input.note = input.name or self.plan.name, from, number, note
+  if terms.picked then
+    local shared = handle
+    handle, first = C.lanes_pick(shared, first, ffi.cast(NUMBERS, terms.picked), terms.count), 0
+    input.sizes = ffi.cast(NUMBERS, terms.sizes)
+    C.batch_release(shared)
   end
+  self.batch = Batch.view(input, handle, first, terms.count, terms.facts)
   if waiting_from[from][number] then self.batch:cancel(waiting_from[from][number]) end
   waiting_from[from][number] = nil
 end
@@ -161,16 +184,8 @@ function Worker:has_begun() return self.batch and self.batch.taken < self.batch.
 function Worker:run_next()
   if not self:has_begun() and #self.waiting == 0 then return false end
   if not self:has_begun() then self:begin_assignment() end
-  local batch, listed = self.batch, self.listed
-  ---@cast batch eddy.Batch
-  if not self.is_listed then
-    work.run(self.runner, self.plan, batch, batch.count)
-    return true
-  end
-  batch:skip_to(listed:decode() --[[@as integer]])
-  local key, is_packed, event = message.unpack(listed), listed:decode(), nil
-  if is_packed then event = message.unpack(listed) end
-  work.run_admitted(self.runner, self.plan, batch, key, is_packed --[[@as boolean]], event)
+  local batch = self.batch --[[@as eddy.Batch]]
+  work.run(self.runner, self.plan, batch, batch.count)
   return true
 end
 
@@ -198,7 +213,7 @@ function Worker.on_idle() end
 ---@param address number of its permits; 0 if it has none
 ---@return eddy.Worker
 local function new_worker(address)
-  local self = { waiting = new_buffer(), listed = new_buffer(), has_grown = false, batch = false, permit = "none" }
+  local self = { waiting = new_buffer(), has_grown = false, carried = false, batch = false, permit = "none" }
   self.output, self.permits = self, address > 0 and ffi.cast("struct permits *", address)
   self.runner = Runner.new(setmetatable(self, Worker))
   self.token = cell.listen(function()
@@ -212,7 +227,7 @@ mail.read("eddy.loop.pool.worker", function(letter, from)
   local address, size = letter:decode(), letter:decode() ---@type any, any
   local self, start = workers[address] or new_worker(address), letter:ref()
   local number = letter:skip(size):decode()
-  self.waiting:encode(from):encode(number):encode(size):putcdata(start, size)
+  self.waiting:encode(from):encode(number):putcdata(start, size)
   workers[address], self.has_grown = self, self.has_grown or #self.waiting > KEPT_WAITING_BYTES
   waiting_from[from] = waiting_from[from] or {}
   waiting_from[from][number] = false

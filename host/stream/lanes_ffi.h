@@ -1,0 +1,15 @@
+// Splits a batch's events among lanes, so that equal keys meet in one lane. One thread at a time for each reader.
+struct key_reader;
+
+// `paths` are the dotted paths of a key's fields.
+struct key_reader *key_reader_new(const char **paths, int32_t count);
+void key_reader_free(struct key_reader *reader);
+
+// Sets the lane of each of `count` events from `first`. Events that have no usable key share one lane.
+void lanes_choose(struct key_reader *reader, const struct batch *batch, int32_t first, int32_t count,
+                  int32_t lane_count, int32_t *lanes);
+// Lists the numbers from 0 below `count` in `order`, lane by lane and rising within a lane. `starts` gets where each
+// lane begins there, and one more for the end.
+void lanes_sort(const int32_t *lanes, int32_t count, int32_t lane_count, int32_t *order, int32_t *starts);
+// A new batch of copies of the events `first + picked[0]` and so on.
+struct batch *lanes_pick(const struct batch *batch, int32_t first, const int32_t *picked, int32_t count);
