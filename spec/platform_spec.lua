@@ -49,6 +49,25 @@ describe("the host", function()
     assert.same(result.lines[1] and { "0" } or {}, result.lines)
   end)
 
+  it("writes out open files as it exits, and waits for no thread that is blocked in a read", function()
+    local result = run.app(
+      [[local Reader = eddy.actor("Reader", { scheduler = "io", otherwise = function()
+        local pipe = io.open("pipe", "r+")
+        io.open("reading", "w"):close()
+        pipe:read()
+      end })
+      eddy.main(function()
+        Reader:spawn():tell()
+        while not eddy.fs.exists "reading" do eddy.sleep(5) end
+        file = io.open("unflushed", "w")
+        file:write "kept"
+        os.exit(7)
+      end)]],
+      { shell = "mkfifo pipe; eddy run app.lua", keep = { "unflushed" }, seconds = 20 }
+    )
+    assert.same({ 7, "kept" }, { result.status, result.files.unflushed })
+  end)
+
   unless_sanitized("keeps its data on a kernel with 64 KiB pages", function()
     local lines = run.output(
       [[eddy.main(function()

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "cell/runtime.h"
 #include "cell/state.h"
 #include "rule/native.h"
@@ -132,7 +133,9 @@ void app_exit(struct app *app) {
   store_finish(app->store);
   app->control.summarize(app->control.self, error != EPIPE);
   control_socket_close();
-  exit(app_status(app));
+  // This waits for libuv's thread pool, so that no write to a file is left half done.
+  uv_library_shutdown();
+  thread_exit_process(app_status(app));
 }
 
 struct app *app_new(const struct invocation *invocation, const char *data_folder, bool virtual_clock) {

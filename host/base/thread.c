@@ -1,9 +1,14 @@
 #include "base/thread.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -17,10 +22,19 @@ pthread_t thread_start(const char *name, void *(*run)(void *), void *argument) {
   if (error) {
     log_say(LOG_ERROR, "cannot start a thread for %s: %s; raise ulimit -v or ulimit -u, or use fewer --threads", name,
             strerror(error));
-    _exit(EXIT_FAILURE);
+    thread_exit_process(EXIT_FAILURE);
   }
   pthread_setname_np(thread, name);
   return thread;
+}
+
+void thread_exit_process(int status) {
+  // Unlike fflush, this does not wait for a thread that is blocked in a read.
+  fcloseall();
+#ifdef __SANITIZE_ADDRESS__
+  __lsan_do_leak_check();
+#endif
+  _exit(status);
 }
 
 void thread_init_brief_lock(pthread_mutex_t *lock) {

@@ -59,7 +59,7 @@ static _Thread_local struct cell *running;
 static void require_success(int status) {
   if (status == 0) return;
   log_say(LOG_ERROR, "cannot make an event loop: %s", uv_strerror(status));
-  exit(EXIT_FAILURE);
+  thread_exit_process(EXIT_FAILURE);
 }
 
 static void send_wakeup(void *wakeup) {
@@ -276,7 +276,7 @@ static void call_lua(lua_State *lua, int arguments) {
   if (status == 0) return;
   if (status == LUA_ERRMEM) memory_run_out();
   log_say(LOG_ERROR, "internal error: %s", lua_isstring(lua, -1) ? lua_tostring(lua, -1) : "no message");
-  exit(EXIT_FAILURE);
+  thread_exit_process(EXIT_FAILURE);
 }
 
 static void run_lua(struct cell *cell) {

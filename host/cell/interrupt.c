@@ -94,6 +94,8 @@ static void unhook(struct interrupt *interrupt, lua_State *lua) {
 // Leaves the answer on the stack, and tells whether it is true.
 static bool consult(lua_State *lua, enum interruption cause, double limit_ms) {
   lua_getfield(lua, LUA_REGISTRYINDEX, "eddy.interrupt");
+  // The cell has only just begun to load its library.
+  if (lua_isnil(lua, -1)) return false;
   lua_pushinteger(lua, cause);
   lua_pushnumber(lua, limit_ms);
   lua_call(lua, 2, 1);

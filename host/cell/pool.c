@@ -55,7 +55,7 @@ struct pool {
 static int checked(int result) {
   if (result >= 0) return result;
   log_say(LOG_ERROR, "cannot run a scheduler: %s", strerror(errno));
-  exit(EXIT_FAILURE);
+  thread_exit_process(EXIT_FAILURE);
 }
 
 static void watch(struct pool *pool, int operation, int descriptor, uint32_t mode, void *about) {

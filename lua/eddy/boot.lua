@@ -7,6 +7,7 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local invocation = require "eddy.runtime.invocation"
 local lifecycle = require "eddy.runtime.lifecycle"
+local memory = require "eddy.runtime.memory"
 local C = require("eddy.base.host").bind()
 
 require("eddy.base.collector").tune()
@@ -16,9 +17,9 @@ require("eddy.runtime.standard_library").install()
 require("eddy.base.integer_text").install()
 if cell.is_virtual then rawset(_G, "pairs", require "eddy.base.sorted_pairs") end
 
-local is_interactive = invocation.command == "test" or invocation.command == "repl"
-local local_state = is_interactive and "eddy.store.memory_state" or "eddy.store.embedded_state"
-require("eddy.store.state").use(invocation.value "cluster" and "eddy.cluster.state_backend" or local_state)
+require("eddy.store.state").use(
+  invocation.value "cluster" and "eddy.cluster.state_backend" or "eddy.store.embedded_state"
+)
 
 cell.listen(function(size, payload)
   local receive = require("eddy.runtime.mail").receive
@@ -26,7 +27,8 @@ cell.listen(function(size, payload)
   receive(size, payload)
 end, C.TOKEN_MAIL)
 cell.listen(function(client, request) require "eddy.inspect"(client, request) end, C.TOKEN_CONTROL)
-cell.listen(function() require("eddy.runtime.memory").collect() end, C.TOKEN_COLLECT)
+cell.listen(memory.collect, C.TOKEN_COLLECT)
+require("eddy.runtime.watchdog").judge_memory_with(memory.judge)
 
 errors.describe_tables_with(function(value) return require("eddy.json").encode(value) end)
 fiber.report_crashes_to(function(err)

@@ -7,6 +7,7 @@ local mode = {}
 function mode.become_interactive()
   declarations.make_immediate()
   require("eddy.runtime.scheduler").keep_to_one_cell()
+  require("eddy.store.state").use "eddy.store.memory_state"
 end
 
 return mode

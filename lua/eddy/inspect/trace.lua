@@ -88,17 +88,6 @@ function Tracer:listen(hook, listener) self:on_detach(hook:listen(listener)) end
 ---@param undo fun()
 function Tracer:on_detach(undo) self.undos[#self.undos + 1] = undo end
 
----@param holder table
----@param name any
----@param wrap fun(original: function): function|false
-function Tracer:wrap(holder, name, wrap)
-  local own, wrapper = rawget(holder, name), wrap(holder[name])
-  holder[name] = wrapper
-  self:on_detach(function()
-    if rawget(holder, name) == wrapper then holder[name] = own end
-  end)
-end
-
 function Tracer:detach()
   while #self.undos > 0 do
     table.remove(self.undos)()

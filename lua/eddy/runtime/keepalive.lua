@@ -1,5 +1,6 @@
 -- Handles that keep the process alive. A run ends once no cell holds one, and no fiber or strong timer is left.
 local cell = require "eddy.runtime.cell"
+local C = require("eddy.base.host").bind()
 
 ---@alias eddy.KeepaliveReason
 ---| "work" # work is in progress, and a drain waits for it
@@ -14,11 +15,15 @@ local cell = require "eddy.runtime.cell"
 local Keepalive = {}
 Keepalive.__index = Keepalive
 
-local load = cell.load
+local load = C.cell_load(cell.handle)
 
 ---@param reason eddy.KeepaliveReason
 ---@return eddy.Keepalive # not held yet
 function Keepalive.new(reason) return setmetatable({ reason = reason, is_held = false, count = 0 }, Keepalive) end
+
+---@param reason eddy.KeepaliveReason
+---@return integer # how many handles this cell holds for that reason
+function Keepalive.count_held(reason) return load[reason] end
 
 ---Takes or releases the handle. Setting it to what it already is does nothing.
 ---@param is_held boolean

@@ -56,12 +56,19 @@ local function runaway_error(limit_ms)
   return err
 end
 
+-- An interrupt may come in the middle of a `require`. If it loaded a module itself, that could be loaded twice.
+---@type (fun(): eddy.Error?)?
+local judge_memory
+
+---@param judge fun(): eddy.Error? gives what a handler that has passed the memory limit is to fail with
+function watchdog.judge_memory_with(judge) judge_memory = judge end
+
 ---@param cause integer
 ---@param limit_ms number
 ---@return eddy.Error?
 debug.getregistry()["eddy.interrupt"] = function(cause, limit_ms)
   if cause == C.INTERRUPT_RUNAWAY then return runaway_error(limit_ms) end
-  if cause == C.INTERRUPT_MEMORY then return require("eddy.runtime.memory").judge() end
+  if cause == C.INTERRUPT_MEMORY and judge_memory then return judge_memory() end
 end
 
 ---Starts to apply `--time-limit`.

@@ -1,4 +1,5 @@
 -- `testing.feed`: a real loop between a list and two destinations in memory.
+local Keepalive = require "eddy.runtime.keepalive"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local destination = require "eddy.stream.destinations"
@@ -46,10 +47,10 @@ return function(script, events, given)
     options[name] = value
   end
   -- Scripts, call-outs and writes in progress all count here.
-  local work_before = cell.load.work
+  local work_before = Keepalive.count_held "work"
   local loop = require("eddy.loop").declare("feed", options, true)
   idle.await(WHAT)
-  while loop:has_source() or cell.load.work > work_before do
+  while loop:has_source() or Keepalive.count_held "work" > work_before do
     let_time_pass()
     idle.await(WHAT)
   end
