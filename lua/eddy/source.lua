@@ -33,6 +33,12 @@ end
 ---@return eddy.Source
 function source.timer(interval) return make("eddy.connectors.timer.source", interval) end
 
+---Gives `{ time }` for each time that is due. One that was missed while the app was down comes at the start.
+---@param schedule string such as "0 2 * * *"
+---@param given? { zone?: string } default UTC
+---@return eddy.Source
+function source.cron(schedule, given) return make("eddy.connectors.cron.source", schedule, given) end
+
 ---Gives a copy of each of `events`, and ends.
 ---@param events any[]
 ---@return eddy.Source
