@@ -45,21 +45,21 @@ end
 
 ---@alias eddy.Copier fun(source: any, depth: integer, root: any): any
 
----@param keys string[] in the order that `next` gives them
+---@param keys string[]
 ---@param copy_value eddy.Copier
----@return eddy.Copier # gives nil for a table that has not just these keys, in this order
-function generate.copier(keys, copy_value)
+---@param otherwise? eddy.Copier for a table that lacks one of the keys
+---@return eddy.Copier # takes a table with that many keys, and gives nil if no copier has those keys
+function generate.copier(keys, copy_value, otherwise)
   local source = [[
-    local next, copy = ...
+    local get, type, copy, otherwise = ...
     return function(source, depth, root)
-      local key, last %s
-      if next(source, last) == nil then return { %s } end
+      %s
+      return { %s }
     end]]
-  source = source:format(
-    for_each(keys, "local vN key, vN = next(source, last) last = KEY if key ~= last then return end", "\n"),
-    for_each(keys, "[KEY] = copy(vN, depth, root)", ",")
-  )
-  return assert(load(source, "=[eddy]copier"))(require("eddy.base.globals").next_entry, copy_value)
+  local read =
+    'local vN = get(source, KEY) if type(vN) == "nil" then return otherwise and otherwise(source, depth, root) end'
+  source = source:format(for_each(keys, read, "\n"), for_each(keys, "[KEY] = copy(vN, depth, root)", ","))
+  return assert(load(source, "=[eddy]copier"))(rawget, type, copy_value, otherwise)
 end
 
 return generate

@@ -1,6 +1,7 @@
 -- Messages are values. `copy` serves within a cell; `pack` and `unpack` between cells and for what is stored. Both
 -- ways give the same: shapes, arrays and errors stay what they are, and other metatables are left behind.
 local codec = require "eddy.value.codec"
+local count_keys = require "table.nkeys"
 local errors = require "eddy.base.errors"
 local integer = require "eddy.value.integer"
 local new_table = require "table.new"
@@ -49,12 +50,12 @@ function message.from_string(packed) return message.unpack(lent:set(packed)) end
 ---@type eddy.Copier
 local copy_value
 
----By the first key that `next` gives.
----@type table<string, eddy.Copier>
+---For tables with that many keys. Each tries the one that was made before it, if the keys are not its own.
+---@type table<integer, eddy.Copier>
 local copiers = {}
 local copier_count, until_sample = 0, COPIES_PER_SAMPLE
 
----@param source table
+---@param source table one that no copier takes
 local function add_copier(source)
   local keys = {}
   until_sample = COPIES_PER_SAMPLE
@@ -62,8 +63,8 @@ local function add_copier(source)
     if type(key) ~= "string" or #key > 64 or #keys == MOST_COPIER_KEYS then return end
     keys[#keys + 1] = key
   end
-  if copiers[keys[1]] then return end
-  copiers[keys[1]], copier_count = require("eddy.value.generate").copier(keys, copy_value), copier_count + 1
+  copiers[#keys] = require("eddy.value.generate").copier(keys, copy_value, copiers[#keys])
+  copier_count = copier_count + 1
   if copier_count == MOST_COPIERS then until_sample = math.huge end
 end
 
@@ -80,24 +81,30 @@ local function copy_by_loop(source, depth, root)
 end
 
 ---A loop would end the sender's trace, so short lists go without one.
----@type eddy.Copier
-local function copy_short_list(source, depth, root)
-  local key = next_entry(source, 1)
-  if key == nil then return { (copy_value(source[1], depth, root)) } end
-  if not rawequal(key, 2) then return nil end
-  key = next_entry(source, 2)
-  if key == nil then return { copy_value(source[1], depth, root), (copy_value(source[2], depth, root)) } end
-  if not rawequal(key, 3) or next_entry(source, 3) ~= nil then return nil end
+---@param source table
+---@param count integer its keys, of which 1 is one
+---@param depth integer
+---@param root any
+---@return table?
+local function copy_short_list(source, count, depth, root)
+  if count == 1 then return { (copy_value(source[1], depth, root)) } end
+  if count > 3 or rawget(source, 2) == nil then return nil end
+  if count == 2 then return { copy_value(source[1], depth, root), (copy_value(source[2], depth, root)) } end
+  if rawget(source, 3) == nil then return nil end
   local first, second = copy_value(source[1], depth, root), copy_value(source[2], depth, root)
   return { first, second, (copy_value(source[3], depth, root)) }
 end
 
 ---@type eddy.Copier
 local function copy_members(source, depth, root)
-  local first = next_entry(source)
-  if first == nil then return {} end
-  local copier = rawequal(first, 1) and copy_short_list or copiers[first]
-  return copier and copier(source, depth, root) or copy_by_loop(source, depth, root)
+  local count, copy = count_keys(source), nil
+  if count == 0 then return {} end
+  if rawget(source, 1) ~= nil then
+    copy = copy_short_list(source, count, depth, root)
+  elseif copiers[count] then
+    copy = copiers[count](source, depth, root)
+  end
+  return copy or copy_by_loop(source, depth, root)
 end
 
 function copy_value(value, depth, root)
