@@ -36,6 +36,7 @@ struct restart_policy {
   int32_t most;
   double within_ms;
   double backoff_ms;
+  bool slows_down; // past `most`, it restarts more slowly rather than give up at once
 };
 
 struct actor_plan {

@@ -267,6 +267,40 @@ describe("a restart policy", function()
     end
   )
 
+  it(
+    "outlasts, by default, a dependency that is down for ten seconds",
+    function()
+      placed(
+        [[
+      local Db = actor("Db", { supervisor = {}, init = function() assert(eddy.now() >= 10000) end,
+        otherwise = function() return "up" end })
+      eddy.main(function() local db = Db:spawn(); eddy.sleep "1m"; print(db:ask()) end)]],
+        { "up" },
+        "is restarted"
+      )
+    end
+  )
+
+  it("gives up, by default, after three quick restarts and twelve slow ones", function()
+    local body = [[for _ = 1, 16 do a:tell "fail" end; a:join(); print(eddy.now())]]
+    placed(worker("supervisor = {}", body), { "30300" }, "after 15 restarts in a row")
+  end)
+
+  it("restarts siblings that fail together once", function()
+    local source = [[
+      local inits = 0
+      local Child = eddy.actor("Child", { init = function() inits = inits + 1 end,
+        on = { fail = function() error "x" end, ping = function() end } })
+      local Parent = eddy.actor("Parent", { supervisor = { restart = "one_for_all" },
+        otherwise = function() for _ = 1, 2000 do Child:spawn() end end })
+      eddy.main(function()
+        local parent = Parent:spawn(); parent:ask(); eddy.sleep(1)
+        for _, child in ipairs(parent:children()) do child:tell "fail" end
+        eddy.sleep(1); print(inits)
+      end)]]
+    assert.same({ "4000" }, require("spec.support.run").app(source, { flags = "--clock virtual" }).lines)
+  end)
+
   it("forgets restarts outside its window", function()
     local body = 'for _ = 1, 5 do a:tell "fail"; eddy.sleep "2s" end; print(a:alive())'
     placed(worker('supervisor = { max = 1, within = "1s" }', body), { "true" }, "is restarted")

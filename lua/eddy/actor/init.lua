@@ -32,7 +32,7 @@ function actor.parent()
   if not ref then return nil end
   local slot = C.tree_parent_slot(handle, ref)
   if slot > 0 then return registry.refs[slot] end
-  return C.tree_parent(handle, ref) > 0 and refs.found(0) or nil
+  return refs.parent_of(ref)
 end
 
 ---@param path string such as "/a/b"

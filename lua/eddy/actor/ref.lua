@@ -125,6 +125,10 @@ function refs.found(offset)
   return ref
 end
 
+---@param ref eddy.Ref
+---@return eddy.Ref?
+function refs.parent_of(ref) return C.tree_parent(handle, ref) > 0 and refs.found(0) or nil end
+
 ---@param count integer how many the last search found
 ---@return eddy.Ref[]
 function refs.all_found(count)

@@ -15,7 +15,7 @@ local settings = {}
 
 ---@class eddy.RestartPolicy
 ---@field restart? "one_for_one"|"one_for_all"|"rest_for_one"
----@field max? integer default 3
+---@field max? integer by default 3 quick restarts, and then slower ones
 ---@field within? eddy.Duration default 5 s
 ---@field backoff? eddy.Duration before the first restart; it doubles
 
@@ -81,7 +81,7 @@ local function check_supervisor(value)
   if type(value) ~= "table" then return nil, "a function or a table" end
   local policy = options.check("supervisor", value, POLICY)
   local strategy, most = STRATEGIES[policy.restart or "one_for_one"], math.min(policy.max or 3, 2 ^ 31 - 1)
-  return ffi.new("struct restart_policy", strategy, most, policy.within or 5000, policy.backoff or 0)
+  return ffi.new("struct restart_policy", strategy, most, policy.within or 5000, policy.backoff or 0, not policy.max)
 end
 
 settings.name = options.satisfying(

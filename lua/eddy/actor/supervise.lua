@@ -1,13 +1,11 @@
 -- What happens after an error: who decides, and carrying the decision out. It all runs in the failed actor's turn, on
 -- its cell, which has every supervisor's code.
 local asks = require "eddy.actor.asks"
-local clock = require "eddy.runtime.clock"
 local dead_letters = require "eddy.actor.dead_letters"
 local duration = require "eddy.base.duration"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local handlers = require "eddy.actor.handlers"
 local life = require "eddy.actor.life"
@@ -15,17 +13,18 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
 local refs = require "eddy.actor.ref"
 local registry = require "eddy.actor.registry"
+local restarts = require "eddy.actor.restarts"
 local runner = require "eddy.actor.runner"
 local values = require "eddy.actor.values"
 local watchdog = require "eddy.runtime.watchdog"
 
-local C, handle = registry.C, registry.handle
+local C, handle, parent_of = registry.C, registry.handle, refs.parent_of
 
 ---What a supervisor has decided. With no field set, the actor goes on to its next message.
 ---@class eddy.Decision
 ---@field pause_ms? number
 ---@field restart_ms? number
----@field group? eddy.Ref[] all who restart together, oldest first
+---@field group? eddy.RestartGroup
 ---@field retry? boolean
 ---@field stop? boolean
 ---@field kill? boolean
@@ -82,10 +81,6 @@ local function report(turn, outcome, err, level)
   if not lifecycle.caused(err) then require("eddy.runtime.report").error(subject, err, level) end
 end
 
----@param ref eddy.Ref
----@return eddy.Ref?
-local function parent_of(ref) return C.tree_parent(handle, ref) > 0 and refs.found(0) or nil end
-
 ---@param turn eddy.Turn
 ---@param supervisor function
 ---@param err eddy.Error
@@ -101,38 +96,19 @@ local function consult(turn, supervisor, err, message)
   return { escalate = true }
 end
 
----The actors that restart with this one. An actor's own policy covers its children if it has any, and otherwise its
----siblings of the same behaviour.
----@param ref eddy.Ref
----@param strategy integer
----@param is_inherited boolean
----@return eddy.Ref[]?
-local function group_of(ref, strategy, is_inherited)
-  local parent = strategy ~= C.RESTART_ONE_FOR_ONE and parent_of(ref)
-  if not parent or not is_inherited and C.tree_children(handle, ref, 0) > 0 then return nil end
-  local behaviour = is_inherited and 0 or C.mailbox_behaviour(handle, ref)
-  local group, reached = {}, strategy == C.RESTART_ONE_FOR_ALL
-  for _, sibling in ipairs(refs.all_found(C.tree_children(handle, parent, behaviour))) do
-    reached = reached or rawequal(sibling, ref)
-    if reached then group[#group + 1] = sibling end
-  end
-  return group
-end
-
 ---@param turn eddy.Turn
 ---@param policy any a `struct restart_policy`
 ---@param is_inherited boolean
 ---@param err eddy.Error
 ---@return eddy.Decision
 local function follow(turn, policy, is_inherited, err)
-  local delay_ms = C.supervision_count_restart(handle, turn.actor, policy, clock.steady())
-  if delay_ms < 0 then
-    local restarts, span = errors.count(policy.most, "restart"), duration.format(policy.within_ms)
-    report(turn, ("failed after %s within %s"):format(restarts, span), err)
+  local delay_ms, excess = restarts.count(turn.actor, policy)
+  if not delay_ms then
+    report(turn, "failed after " .. excess, err)
     return { escalate = true, is_logged = true }
   end
   report(turn, "failed and is restarted", err, "warn")
-  return { restart_ms = delay_ms, group = group_of(turn.actor, policy.strategy, is_inherited) }
+  return { restart_ms = delay_ms, group = restarts.group_of(turn.actor, policy.strategy, is_inherited) }
 end
 
 ---A context cannot fail, so an error that is escalated to it goes to its supervisor function.
@@ -206,14 +182,6 @@ local function retry(turn)
   return runner.deliver(turn, envelope)
 end
 
----@param group eddy.Ref[]
----@param delay_ms number
-local function restart_in_order(group, delay_ms)
-  for _, member in ipairs(group) do
-    life.restart(member, delay_ms)
-  end
-end
-
 ---@type fun(turn: eddy.Turn, err: eddy.Error, phase: string, message?: any[])
 local supervise
 
@@ -275,9 +243,7 @@ local function carry_out(turn, decision, err)
     return kill_once(ref, err)
   end
   if decision.group then
-    -- The group restarts oldest first, after this turn. The actor is paused until its own restart.
-    C.mailbox_mark(handle, ref, C.STATE_PAUSED, 0)
-    fiber.spawn(restart_in_order, decision.group, delay_ms)
+    restarts.restart_group(decision.group, ref, delay_ms)
   elseif decision.restart_ms then
     life.restart(ref, delay_ms)
   elseif decision.pause_ms then
