@@ -185,6 +185,59 @@ describe("a durable actor", function()
     assert.matches('~.*behaviour "Plain"', result.lines[3])
   end)
 
+  it("refuses a reload that would make it plain, and stores its actors at one that makes it durable", function()
+    local source = [[
+      local Kept = eddy.actor("Kept", { durable = %s,
+        otherwise = function(self, n) self.n = self.n or n; return self.n end })
+      eddy.main(function()
+        Kept:get(1):ask(7); reload(); Kept:get(1):stop(); print(Kept:get(1):ask(8)); reload()
+      end)]]
+    local result = require "spec.support.reloading" { source:format(false), source:format(true), source:format(false) }
+    assert.equal("7", result.lines[2])
+    assert.matches('^refused: .*behaviour "Kept" can stop being durable only at a restart', result.lines[3])
+  end)
+
+  it("stores nothing for an ask that changes nothing", function()
+    local output = runs {
+      [[for key = 1, 3 do Account:get(key):ask("get", "total") end; a:ask("set", "x", { p = 1, q = 2, r = 3, s = 4 })]],
+      [[local function ask_store(query) return eddy.process.run { "sqlite3", "eddy-data/eddy.db", query }.stdout end
+        local before = ask_store "SELECT hex(value) FROM state"
+        a:ask("get", "x")
+        print(ask_store "SELECT count(*) FROM state" + 0, ask_store "SELECT hex(value) FROM state" == before)]],
+    }
+    assert.equal("init 1, init 2, init 3, init a, 1\ttrue", output)
+  end)
+
+  it("lets no ask time out while the store is locked, on any cell", function()
+    for _, scheduler in ipairs { "main", "pool" } do
+      local body = [[a:ask("add", 1)
+        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; sleep 1.5) | sqlite3 eddy-data/eddy.db >locked"
+        eddy.task(eddy.process.run, { "sh", "-c", lock })
+        repeat eddy.sleep(20) until io.open "locked" and io.open("locked"):read(1)
+        local began = eddy.clock()
+        print(a:with { timeout = 700 }:ask("add", 1), eddy.clock() - began > 700)]]
+      local options = ("scheduler = %q,"):format(scheduler)
+      assert.equal("init a, 2\ttrue", (runs({ body }, { options = options, flags = "--threads 2" })))
+    end
+  end)
+
+  it("lets no ask time out while its timers are loaded, and fires many that are overdue in order", function()
+    local source = [[
+      local Clock = eddy.actor("Clock", { durable = true, init = function(self) self.next = 1 end, on = {
+        set = function() for n = 1, 30000 do eddy.self():tell_after(1000 + math.floor(n / 7), "ring", n) end end,
+        ring = function(self, n) assert(n == self.next); self.next = n + 1 end,
+        next = function(self) return self.next end } })
+      eddy.main(function(is_first)
+        local clock = Clock:get(1)
+        if is_first then clock:ask "set"; os.execute "kill -9 $PPID" end
+        print(pcall(Clock:get(2).ask, Clock:get(2), "next"))
+        while clock:ask "next" <= 30000 do eddy.sleep(10) end
+      end)]]
+    local result =
+      run.app(source, { shell = "eddy run app.lua --clock virtual -- first; eddy run app.lua 2>&1; echo $?" })
+    assert.same({ "true\t1", "0" }, result.lines)
+  end)
+
   it("gets back a varied ref with its variations", function()
     local output = runs { [[a:ask("vary", Account:get "b")]], [[print(a:ask "use")]] }
     assert.matches("ask on /Account/b timed out after 50ms$", output)

@@ -75,11 +75,18 @@ function activation.find(ref)
 end
 
 ---@param behaviour eddy.Behaviour
+---@return eddy.Scheduler|false # the one that places its actors by key, unless they are on the main cell
+function activation.scheduler_of(behaviour)
+  local scheduler = behaviour:plan_under(behaviour.parent or ROOT).scheduler
+  return scheduler and scheduler.kind ~= "immediate" and scheduler
+end
+
+---@param behaviour eddy.Behaviour
 ---@param key any
 ---@return integer cell_id where its actor for that key lives
 function activation.cell_of(behaviour, key)
-  local scheduler = behaviour:plan_under(behaviour.parent or ROOT).scheduler
-  return scheduler and scheduler.kind ~= "immediate" and scheduler:place_key(key) or 0
+  local scheduler = activation.scheduler_of(behaviour)
+  return scheduler and scheduler:place_key(key) or 0
 end
 
 ---As `find`, and starts an actor by key that is not alive.

@@ -1,13 +1,16 @@
 -- A wait for an answer: to a message, a `join`, or a request for mailbox space. An ask is settled once, and a late
 -- answer is dropped. The cell that answers another cell's ask holds a proxy for it, with a ticket that is never reused.
 local Slots = require "eddy.base.slots"
+local Waitlist = require "eddy.actor.waitlist"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
+local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
 local refs = require "eddy.actor.ref"
+local registry = require "eddy.actor.registry"
 local values = require "eddy.actor.values"
 local mail_codec = require "eddy.actor.mail_codec"
 
@@ -27,7 +30,8 @@ local copy, copy_rest = values.copy, values.copy_rest
 ---@field waiter eddy.Fiber|false
 ---@field future eddy.Future|false
 ---@field ticket number|false if it crosses cells
----@field asker_cell integer|false on a proxy
+---@field asker_cell? integer on a proxy
+---@field event eddy.EventTag|false if a script has sent it for an event
 ---@field failure eddy.Error|false
 ---@field timer? eddy.StoredTimer the one that sent it
 ---@field count integer
@@ -65,13 +69,18 @@ function asks.new(what, target, timeout_ms)
     waiter = false,
     future = false,
     ticket = false,
-    asker_cell = false,
+    event = false,
     failure = false,
     count = 0,
     first = false,
     all = false,
   }
 end
+
+---@param ask? eddy.Ask
+---@return boolean # whether it only reports that a script's `tell` was handled
+local function is_tell(ask) return ask and ask.event and ask.event.is_tell or false end
+asks.is_tell = is_tell
 
 ---@param ask eddy.Ask
 local function close(ask)
@@ -84,15 +93,22 @@ end
 ---@param ask eddy.Ask one that was answered, and whose answer has been handed on
 local function recycle(ask)
   if ask.shared or spare_count == MOST_SPARE then return end
-  ask.waiter, ask.future, ask.first, ask.all = false, false, false, false
+  ask.waiter, ask.future, ask.first, ask.all, ask.event = false, false, false, false, false
   spare_count = spare_count + 1
   spare[spare_count] = ask
+end
+
+---@param ask eddy.Ask the settled ask of a `tell`
+local function release_event(ask)
+  -- An actor that the end of the run has killed has not failed the event, which is to be delivered again.
+  ask.event.release(ask.failure and (lifecycle.reached.release and lifecycle.cancellation() or ask.failure) or nil)
 end
 
 ---@param ask eddy.Ask
 ---@param count integer
 local function succeed(ask, count, a, b, c, d)
   close(ask)
+  if ask.event and ask.event.release then return release_event(ask) end
   if ask.future then
     future.succeed(ask.future, values.spread(count, a, b, c, d))
     return recycle(ask)
@@ -119,6 +135,9 @@ end
 ---@param count integer
 function asks.answer(ask, count, a, b, c, d)
   if ask.done then return end
+  if is_tell(ask) then
+    count, a, b, c, d = 0, nil, nil, nil, nil
+  end
   if not ask.asker_cell then return succeed(ask, count, copy(a), copy(b), copy(c), copy_rest(count, d)) end
   send_back(ask, true, count, a, b, c, d)
 end
@@ -130,6 +149,7 @@ function asks.fail(ask, err)
   if ask.asker_cell then return send_back(ask, false, 1, err) end
   close(ask)
   ask.failure = err
+  if ask.event and ask.event.release then release_event(ask) end
   if ask.future then future.fail(ask.future, err) end
   if ask.waiter then fiber.fail(ask.waiter, err) end
 end
@@ -177,7 +197,7 @@ end
 ---@return eddy.Ask proxy
 function asks.import(asker_cell, ticket, deadline)
   ---@diagnostic disable-next-line: missing-fields
-  return { asker_cell = asker_cell, ticket = ticket, deadline = deadline, done = false, deferred = false }
+  return { asker_cell = asker_cell, ticket = ticket, deadline = deadline, done = false, deferred = false, event = false }
 end
 
 ---@param ask eddy.Ask
@@ -188,6 +208,25 @@ function asks.has_expired(ask) return ask.deadline and clock.uptime() >= ask.dea
 ---@param ask eddy.Ask
 ---@return boolean
 function asks.has_lapsed(ask) return ask.done or asks.has_expired(ask) end
+
+---Leaves the ask open when its handler returns, until it is answered or the actor ends.
+---@param ask eddy.Ask
+---@param ref eddy.Ref the actor
+function asks.defer(ask, ref)
+  local extras = registry.extras_of(ref)
+  extras.deferred = extras.deferred or Waitlist.new(asks.has_lapsed)
+  if not ask.deferred then extras.deferred:append(ask) end
+  ask.deferred, ask.shared = true, true
+end
+
+---Makes a script's event wait for its `tell`, which has just been sent.
+---@param ask eddy.Ask
+---@param context eddy.Attempt
+function asks.hold_event(ask, context)
+  if ask.done and not ask.failure then return end
+  ask.event.release = context:hold()
+  if ask.done and ask.event.release then release_event(ask) end
+end
 
 ---Waits until the ask is settled, and gives the answer or raises.
 ---@param ask eddy.Ask

@@ -183,6 +183,10 @@ end
 ---@param live? eddy.Behaviour
 function Behaviour:prepare(live)
   if not live then return end
+  if live.declared.durable and not self.declared.durable then
+    local why = "its stored state would fall behind, and a later durable version would go back to it"
+    errors.raise("invalid", "%s can stop being durable only at a restart: %s", self.what, why)
+  end
   check_scheduler(self, live)
   check_parent(self, live)
 end
@@ -200,7 +204,7 @@ end
 
 ---@param fresh eddy.Behaviour
 function Behaviour:update(fresh)
-  local has_new_idle = fresh.idle ~= self.idle
+  local has_new_idle, becomes_durable = fresh.idle ~= self.idle, fresh.declared.durable and not self.declared.durable
   fresh.behaviour, fresh.by_key, self.name, self.parent = self, self.by_key, nil, nil
   for name, value in pairs(fresh) do
     self[name] = value
@@ -208,7 +212,7 @@ function Behaviour:update(fresh)
   handlers.build(self)
   publish(self)
   if cell.is_main then self:launch() end
-  if self.upgrade then life.upgrade(self) end
+  if self.declared.upgrade or becomes_durable then life.upgrade(self) end
   if has_new_idle then life.renew_idle(self) end
   -- Plans hold what actors inherit from a context.
   for _, other in pairs(self.inherited and registry.behaviours or NOTHING) do

@@ -110,6 +110,12 @@ function dead_letters.add(reason, to, sender, ask, count, a, b, c, d)
   if ask and not ask.done then asks.fail(ask, dead_letters.error(reason, to, a)) end
 end
 
+---Call it before a message is dropped by its mailbox's own choice, which does not fail the event that told it.
+---@param ask? eddy.Ask
+function dead_letters.excuse(ask)
+  if ask and asks.is_tell(ask) then asks.answer(ask, 0) end
+end
+
 ---Makes a dead letter of an envelope that has left its mailbox, and discards the envelope.
 ---@param reason eddy.DeadReason
 ---@param to eddy.Ref

@@ -1,5 +1,4 @@
 -- `eddy.defer`
-local Waitlist = require "eddy.actor.waitlist"
 local asks = require "eddy.actor.asks"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
@@ -12,19 +11,23 @@ local BATCH = 32
 
 ---@class eddy.Deferral
 ---@field ask eddy.Ask
----@field saved eddy.Saved|false
+---@field durable eddy.DurableActor|false
 ---@field success fun(...: any)
 ---@field failure fun(err: any)
 
 ---@return eddy.Deferral
 local function new_deferral()
-  local self = { ask = false, saved = false, success = false, failure = false } ---@type any
+  local self = { ask = false, durable = false, success = false, failure = false } ---@type any
   function self.success(...)
-    local saved = self.saved --[[@as eddy.Saved|false]]
-    if saved then return saved:answer(self.ask, ...) end
+    if self.durable then return self.durable:answer(self.ask, values.keep(values.of(...)), false) end
     asks.answer(self.ask, values.of(...))
   end
-  function self.failure(err) asks.fail(self.ask, values.copy(mail.portable(errors.capture(err)))) end
+  function self.failure(err)
+    err = values.copy(mail.portable(errors.capture(err)))
+    local has_receipt = self.ask.event and self.ask.event.receipt
+    if has_receipt then return self.durable:answer(self.ask, err, true) end
+    asks.fail(self.ask, err)
+  end
   return self
 end
 
@@ -51,14 +54,11 @@ return function()
   end
   ---@cast turn -nil
   local ask = envelopes.ask(turn.envelope)
-  if not ask then return ignore, ignore end
-  local extras = registry.extras_of(turn.actor)
-  extras.deferred = extras.deferred or Waitlist.new(asks.has_lapsed)
-  if not ask.deferred then extras.deferred:append(ask) end
-  ask.deferred, ask.shared = true, true
+  if not ask or asks.is_tell(ask) then return ignore, ignore end
+  asks.defer(ask, turn.actor)
   if unused_count == 0 then make_deferrals() end
   local deferral = unused[unused_count] --[[@as eddy.Deferral]]
   unused[unused_count], unused_count = false, unused_count - 1
-  deferral.ask, deferral.saved = ask, extras.saved or false
+  deferral.ask, deferral.durable = ask, registry.extras_of(turn.actor).durable or false
   return deferral.success, deferral.failure
 end

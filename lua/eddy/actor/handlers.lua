@@ -48,9 +48,11 @@ function handlers.build(behaviour)
     behaviour.on[name] = build(handler, name)
   end
   behaviour.init = durable and durable.init(declared.init) or declared.init or false
-  for _, name in ipairs { "on_error", "upgrade" } do
-    behaviour[name] = declared[name] and (durable and durable.callback(declared[name]) or declared[name]) or false
-  end
+  behaviour.on_error = declared.on_error and durable and durable.callback(declared.on_error)
+    or declared.on_error
+    or false
+  -- The actors of a behaviour that a reload has made durable are stored by this, even if it declares no `upgrade`.
+  behaviour.upgrade = durable and durable.callback(declared.upgrade or type) or declared.upgrade or false
 end
 
 ---Tells the listener of each message that the behaviour's actors on this cell handle.

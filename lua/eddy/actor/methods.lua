@@ -3,6 +3,7 @@ local asks = require "eddy.actor.asks"
 local activation = require "eddy.actor.activation"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
+local events = require "eddy.actor.events"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
@@ -23,7 +24,7 @@ local running_actor, running_turn = turns.caller, turns.current
 local prepare, any_ready, can_run_inline, run_inline =
   fiber.prepare, fiber.any_ready, runner.can_run_inline, runner.run_inline
 local is_next, new_ask, await = C.mailbox_is_next, asks.new, asks.await
-local ASK_TIMEOUT_MS = 5000
+local event_context, ASK_TIMEOUT_MS = events.context, 5000
 
 ---@class eddy.Ref
 local Ref = refs.methods
@@ -46,8 +47,21 @@ end
 ---@param ref eddy.Ref
 ---@param sender? eddy.Ref
 ---@param count integer
-local function tell(ref, sender, count, a, b, c, d)
+local function tell_plainly(ref, sender, count, a, b, c, d)
   if send(ref, sender, nil, count, a, b, c, d) and dispatch.dispatcher == 0 then wake() end
+end
+
+---@param ref eddy.Ref
+---@param sender? eddy.Ref
+---@param count integer
+local function tell(ref, sender, count, a, b, c, d)
+  local context = dispatch.slot == 0 and event_context()
+  local tag = context and events.tag(context, ref, a, true)
+  if not tag then return tell_plainly(ref, sender, count, a, b, c, d) end
+  local ask = new_ask("tell", ref, false)
+  ask.event, ask.shared = tag, true
+  if send(ref, sender, ask, count, a, b, c, d) then wake() end
+  asks.hold_event(ask, context --[[@as eddy.Attempt]])
 end
 
 ---Raises if the actor, through the asks that it and others on this cell wait in, waits for the turn itself.
@@ -88,6 +102,8 @@ end
 ---@return any ...
 local function ask_and_wait(ref, sender, timeout_ms, count, a, b, c, d)
   local ask, turn = begin_wait(ref, "ask", timeout_ms)
+  local context = not turn and event_context()
+  if context then ask.event = events.tag(context, ref, a, false) end
   if send(ref, sender, ask, count, a, b, c, d) then
     -- The actor would run next in any case, so no order changes.
     if not any_ready() and can_run_inline() and is_next(handle, ref) then
@@ -106,7 +122,8 @@ end
 ---@return eddy.Future
 local function request(ref, sender, timeout_ms, count, a, b, c, d)
   local ask, result = new_ask("request", ref, timeout_ms), future.pending()
-  ask.future = result
+  local context = event_context()
+  ask.future, ask.event = result, context and events.tag(context, ref, a, false)
   if send(ref, sender, ask, count, a, b, c, d) then wake() end
   asks.arm(ask)
   return result
@@ -121,8 +138,8 @@ local function tell_after(ref, sender, delay, ...)
   local delay_ms, kept = duration.check(delay, "tell_after"), values.keep(values_of(...))
   local setter = turns.actor()
   local extras = setter and registry.extras[setter.slot]
-  if extras and extras.saved then return extras.saved:tell_after(ref, sender, delay_ms, kept) end
-  return timer.after(delay_ms, function() tell(ref, sender, values.restore(kept)) end)
+  if extras and extras.durable then return extras.durable:tell_after(ref, sender, delay_ms, kept) end
+  return timer.after(delay_ms, function() tell_plainly(ref, sender, values.restore(kept)) end)
 end
 
 ---Sends copies of the values. It waits only while the mailbox is full.

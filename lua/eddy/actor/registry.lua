@@ -14,6 +14,7 @@ local handle = C.actor_registry_new(tree, cell.handle, require("eddy.runtime.wat
 ---@field system_tasks? eddy.Deque of `fun(turn: eddy.Turn)`, which go before its messages
 ---@field retry? integer the envelope to handle again
 ---@field failed_inits? integer
+---@field slow_restarts? { count: integer, restarted_ms: number }
 ---@field pause? eddy.Alarm
 ---@field pause_keepalive? eddy.Keepalive held while a drain must wait for the pause
 ---@field idle? eddy.Alarm
@@ -26,7 +27,7 @@ local handle = C.actor_registry_new(tree, cell.handle, require("eddy.runtime.wat
 ---@field watchers? eddy.Waitlist of refs
 ---@field kind? eddy.HandlerKind if it has a time limit of its own
 ---@field reason? "killed"|"failed"
----@field saved? eddy.Saved if it is durable
+---@field durable? eddy.DurableActor if it is durable
 
 local registry = {
   C = C,

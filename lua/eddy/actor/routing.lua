@@ -1,11 +1,15 @@
 -- What a router (eddy.actor.router) may do with this process's actors. None of these functions asks the router again.
 local asks = require "eddy.actor.asks"
 local activation = require "eddy.actor.activation"
+local errors = require "eddy.base.errors"
 local future = require "eddy.runtime.future"
 local life = require "eddy.actor.life"
 local sending = require "eddy.actor.send"
 local registry = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
+
+-- An event does not wait for ever on a process that has died with its `tell`.
+local LONGEST_TELL_MS = 300000
 
 local routing = {
   declare_helper = require("eddy.actor.behaviour").declare_helper,
@@ -46,7 +50,10 @@ end
 ---@param ask? eddy.Ask
 ---@param ... any the count and the values, as eddy.actor.values holds them
 function routing.deliver(ref, sender, ask, ...)
-  if sending.send_locally(ref, sender, ask, ...) then runner.wake() end
+  local ok, outcome = xpcall(sending.send_locally, errors.capture, ref, sender, ask, ...)
+  if not ok and not ask then error(outcome) end
+  if ok and outcome then runner.wake() end
+  if ask and not ok then asks.fail(ask, errors.capture(outcome)) end
   if ask then asks.arm(ask) end
 end
 
@@ -54,9 +61,11 @@ end
 ---@param ask eddy.Ask
 ---@return any terms a message value, for `import_ask` in the other process
 function routing.export_ask(ask)
+  local tag, timeout_ms = ask.event, ask.timeout_ms
+  if tag and tag.is_tell then ask.timeout_ms = LONGEST_TELL_MS end
   ask.shared = true
   asks.arm(ask)
-  return ask.timeout_ms
+  return tag and { timeout_ms, tag.is_tell, tag.stream, tag.position, tag.id } or timeout_ms
 end
 
 ---@param ref eddy.Ref
@@ -65,6 +74,9 @@ end
 ---@return eddy.Future # its outcome
 function routing.import_ask(ref, terms)
   local ask, outcome = asks.new("ask", ref, terms), future.pending()
+  if type(terms) == "table" then
+    ask.timeout_ms, ask.event = terms[1], { is_tell = terms[2], stream = terms[3], position = terms[4], id = terms[5] }
+  end
   ask.future = outcome
   return ask, outcome
 end
@@ -74,11 +86,13 @@ end
 ---@return boolean? is_closed that partition has left this process, and its next owner will send the message
 function routing.timer_of(ask)
   local timer = ask and ask.timer
-  if timer then return timer.buffer.partition.number, timer.buffer.failure ~= false end
+  if timer then return timer.buffer.number, timer.buffer.failure ~= false end
 end
 
 ---On the main cell.
----@param _ string what another process has given to its router's `broadcast`
-function routing.receive_broadcast(_) end
+---@param text string what another process has given to its router's `broadcast`
+function routing.receive_broadcast(text)
+  require("eddy.actor.durable.settlements").forget(require("eddy.value.message").from_string(text))
+end
 
 return routing

@@ -39,6 +39,10 @@ local BYTES_A_REVIEW, LEAST_BACKLOG = 256 * 1024, 16
 
 local sending = {}
 
+---@param ask? eddy.Ask
+---@return boolean # whether the sender learns of a failure by its ask, rather than by an error from the send
+local function expects_answer(ask) return ask ~= nil and not asks.is_tell(ask) end
+
 ---@param ref eddy.Ref
 ---@param entry integer an `enum mailbox_entry`
 ---@param sender? eddy.Ref
@@ -87,7 +91,9 @@ local function unblock(blocked, reason)
   else
     enter(ref, C.ENTRY_FORCED, unpack(blocked, 1, 7))
   end
-  if reason == "full" and not ask then return asks.fail(space_request, dead_letters.error(reason, ref, blocked[4])) end
+  if reason == "full" and not expects_answer(ask) then
+    return asks.fail(space_request, dead_letters.error(reason, ref, blocked[4]))
+  end
   asks.answer(space_request, 0)
 end
 
@@ -161,6 +167,7 @@ local function drop_oldest(ref)
   local envelope = extras and extras.sorter and extras.sorter:evict() or C.mailbox_evict(handle, ref, false)
   if envelope == 0 then return end
   C.mailbox_free_space(handle, ref, envelope)
+  dead_letters.excuse(envelopes.ask(envelope))
   dead_letters.add_envelope("full", ref, envelope)
 end
 
@@ -194,10 +201,10 @@ local function overflow(ref, sender, ask, count, a, b, c, d)
     if ask then asks.arm(ask) end
     return asks.new(WAIT_FOR_SPACE, ref, false)
   end
-  add_dead_letter("full", ref, sender, ask, count, copy(a), copy(b), copy(c), copy(d))
-  if not ask and policy ~= C.OVERFLOW_DROP_NEWEST then
-    error(errors.place(dead_letters.error("full", ref, a), (coroutine.running())))
-  end
+  local raises = not expects_answer(ask) and policy ~= C.OVERFLOW_DROP_NEWEST
+  if not raises then dead_letters.excuse(ask) end
+  add_dead_letter("full", ref, sender, not raises and ask or nil, count, copy(a), copy(b), copy(c), copy(d))
+  if raises then error(errors.place(dead_letters.error("full", ref, a), (coroutine.running()))) end
 end
 
 ---@param ref eddy.Ref
@@ -220,6 +227,7 @@ end
 ffi.cdef [[
 struct __attribute__((packed)) message_header {
   double reserved_in, ticket, deadline, space_request; int32_t count;
+  bool has_tag;
 };]]
 local HEADER, HEADER_SIZE = ffi.typeof "struct message_header *", ffi.sizeof "struct message_header" --[[@as integer]]
 
@@ -242,10 +250,10 @@ end
 ---@param deadline number
 ---@param first any the message's first value
 local function await_space(space_request, ask, deadline, first)
-  if not ask then
+  if not expects_answer(ask) then
     space_request.alarm =
       timeout_at(deadline + REPLY_GRACE_MS, presume_full, { space_request = space_request, first = first })
-  elseif ask.deadline then
+  elseif ask and ask.deadline then
     space_request.alarm = timeout_at(deadline, withdraw_request, space_request)
   end
   asks.await(space_request)
@@ -279,11 +287,13 @@ local function send_to_cell(ref, sender, ask, count, a, b, c, d)
   end
   write(letter, ref)
   write(letter, sender)
+  local tag = ask and ask.event
+  if tag then write_values(letter, 4, tag.is_tell, tag.stream, tag.position, tag.id) end
   local mark = cast(HEADER, (letter:ref())) --[[@as any]]
   mark.count, mark.reserved_in = count, outcome == C.MAILBOX_RESERVED and id_of(ref) or 0
   mark.ticket, mark.space_request = ask and asks.export(ask) or 0, space_request and asks.export(space_request) or 0
-  local deadline = ask and ask.deadline or space_request and not ask and space_deadline() or math.huge
-  mark.deadline = deadline
+  local deadline = ask and ask.deadline or space_request and not expects_answer(ask) and space_deadline() or math.huge
+  mark.deadline, mark.has_tag = deadline, tag and true or false
   mail.post(ref.cell, ROUTE, letter)
   if space_request then await_space(space_request, ask, deadline, a) end
   return true
@@ -302,14 +312,19 @@ end
 mail.read(ROUTE, function(letter, from)
   local mark = cast(HEADER, (letter:ref())) --[[@as any]]
   local count, reserved_in = mark.count, mark.reserved_in
-  local ask = mark.ticket > 0 and asks.import(from, mark.ticket, mark.deadline) or nil
-  local space_request = mark.space_request > 0 and asks.import(from, mark.space_request, not ask and mark.deadline)
-    or nil
+  local ticket, request_ticket, deadline, has_tag = mark.ticket, mark.space_request, mark.deadline, mark.has_tag
   local a, b, c, d = read_values(letter:skip(HEADER_SIZE), count)
   local ref = read(letter)
   local sender = read(letter)
+  local ask = ticket > 0 and asks.import(from, ticket, deadline) or nil
+  if ask and has_tag then
+    local is_tell, stream, position, id = read_values(letter, 4)
+    ask.event, ask.deadline =
+      { is_tell = is_tell, stream = stream, position = position, id = id }, not is_tell and deadline
+  end
+  local space_request = request_ticket > 0 and asks.import(from, request_ticket, not expects_answer(ask) and deadline)
   if space_request and asks.has_expired(space_request) then
-    add_dead_letter("full", ref, sender, nil, count, a, b, c, d)
+    add_dead_letter("full", ref, sender, ask, count, a, b, c, d)
     return asks.fail(space_request, dead_letters.error("full", ref, a))
   end
   if ref.slot == 0 then activation.activate(ref) end

@@ -138,6 +138,7 @@ end
 ---@param envelope integer
 local function drop(ref, reason, envelope)
   sending.free_space(ref, envelope)
+  if reason == "full" then dead_letters.excuse(envelopes.ask(envelope)) end
   dead_letters.add_envelope(reason, ref, envelope)
 end
 

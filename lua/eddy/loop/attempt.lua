@@ -60,8 +60,17 @@ function Attempt:attempt_table()
 end
 
 ---Keeps the event from being settled after its script has ended.
----@return fun(err?: eddy.Error)? release call it once; an error fails the event. Nil if the attempt has settled
-function Attempt:hold() return self.open and self.job:hold() or nil end
+---@return fun(err?: eddy.Error)? release call it once; an error fails the attempt. Nil if the attempt has settled
+function Attempt:hold()
+  if not self.open then return nil end
+  local notes, release = self:attempt_table(), self.job:hold()
+  return function(err)
+    -- An attempt that is still running fails when it ends, and one that has failed is not failed again.
+    local has_succeeded = not notes.failure and not (self.open and self.notes == notes)
+    notes.failure = notes.failure or err
+    release(has_succeeded and err or nil)
+  end
+end
 
 ---@param self eddy.Attempt
 ---@param what string
@@ -95,6 +104,7 @@ local function settle(self, err)
   self.open, job.failure = false, err
   if err then
     job.emitted = false
+    if self.notes then self.notes.failure = err end
     -- A tail call such as `return failure(...)` leaves no frame of the script's.
     if not err.where and job.script.where then
       err.where, err.traceback = job.script.where, job.script.where
@@ -110,6 +120,7 @@ end
 ---@param value any
 local function succeed(self, value)
   if not self.open then return report_late(self, "a call of success") end
+  if self.notes and self.notes.failure then return settle(self, self.notes.failure) end
   local job = self.job --[[@as eddy.Job]]
   local ok, err = xpcall(job.accept, capture, job, value)
   if ok and value ~= nil then job.value = value end
@@ -232,7 +243,7 @@ function attempt.run(job, script, event)
     settle(self, capture(current.cancelled))
   elseif self.open and not ok then
     settle(self, capture(value))
-  elseif self.open and script.is_map then
+  elseif self.open and script.is_map and not (self.notes and self.notes.failure) then
     self.open = false
   elseif self.open then
     succeed(self, value)

@@ -1,47 +1,90 @@
 -- A loop's `batch`: gathers admitted events into lists, one for each key, and makes each list one job.
+local Deque = require "eddy.base.deque"
 local Job = require "eddy.loop.job"
 local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
+local future = require "eddy.runtime.future"
 local json = require "eddy.json"
+local lifecycle = require "eddy.runtime.lifecycle"
+
+-- How long a list that comes again waits for its next member, which a broker may deliver only when a lease has run out.
+local MEMBER_WAIT_MS = 60000
 
 ---@class eddy.GatheredEvent
 ---@field slice eddy.Slice
 ---@field event any
+---@field plan eddy.Plan
+---@field key any
+---@field lane_key any
+---@field journal eddy.ListJournal|false
+---@field tag? eddy.EventTag the journal's
 
 ---@class eddy.Gathering
 ---@field [integer] eddy.GatheredEvent
 ---@field gatherer eddy.Gatherer
----@field plan eddy.Plan
----@field key any
----@field lane_key any
+---@field journal eddy.ListJournal|false
 ---@field number integer how many were begun before it
 ---@field alarm eddy.Alarm|false
 
+---A list that had begun before a crash, while its members come back.
+---@class eddy.Regathering
+---@field gatherer eddy.Gatherer
+---@field list string
+---@field members table<integer, eddy.GatheredEvent> by place
+---@field missing integer
+---@field alarm eddy.Alarm|false
+
 ---@class eddy.Gatherer
----@field private runner eddy.Runner
+---@field package runner eddy.Runner
 ---@field private open table<any, eddy.Gathering> by key
+---@field private returning table<string, eddy.Regathering> by list
+---@field package unsorted eddy.Deque of events whose journal, or an earlier one's, is being read
 ---@field private begun integer
 local Gatherer = {}
 Gatherer.__index = Gatherer
 
 ---@param runner eddy.Runner
 ---@return eddy.Gatherer
-function Gatherer.new(runner) return setmetatable({ runner = runner, open = {}, begun = 0 }, Gatherer) end
+function Gatherer.new(runner)
+  return setmetatable({ runner = runner, open = {}, returning = {}, unsorted = Deque.new(), begun = 0 }, Gatherer)
+end
 
----@package
+---@private
 ---@param gathering eddy.Gathering
-function Gatherer:close(gathering)
-  local runner, events = self.runner, json.array()
-  if gathering.alarm then clock.clear(gathering.alarm) end
-  self.open[gathering.key] = nil
-  local job = Job.new(runner, gathering.plan, gathering[1].slice)
+function Gatherer:run(gathering)
+  local runner, events, first = self.runner, json.array(), gathering[1]
+  local job = Job.new(runner, first.plan, first.slice)
   for number, member in ipairs(gathering) do
     events[number], job.attempt =
       member.event == nil and json.null or member.event, math.max(job.attempt, member.slice.attempt)
   end
   job.event, job.members, job.is_mapped, job.is_isolated, job.has_results = events, gathering, true, true, false
-  job.key, job.lane_key = gathering.key, gathering.lane_key
+  job.key, job.lane_key = first.key, first.lane_key
   if not job.key or runner.keys:claim(job) then runner.ready:push(job) end
   runner:wake()
+end
+
+---@private
+---@param members eddy.GatheredEvent[]
+---@param err? eddy.Error
+function Gatherer:finish_without_running(members, err)
+  for _, member in ipairs(members) do
+    if err then member.slice:fail(member.slice.first, err) end
+    self.runner.output:release(member.slice)
+  end
+  self.runner:wake()
+end
+
+---@package
+---@param gathering eddy.Gathering
+function Gatherer:close(gathering)
+  if gathering.alarm then clock.clear(gathering.alarm) end
+  self.open[gathering[1].key] = nil
+  if not gathering.journal then return self:run(gathering) end
+  gathering.journal:record(gathering, function(err)
+    if err then return self:finish_without_running(gathering, lifecycle.cancellation()) end
+    self:run(gathering)
+  end)
 end
 
 ---@param gathering eddy.Gathering
@@ -50,22 +93,93 @@ local function on_wait_over(gathering)
   gathering.gatherer:close(gathering)
 end
 
----@param job eddy.Job an isolated one, which is over after this
-function Gatherer:add(job)
-  local limits, gathering = job.plan.options.batch, self.open[job.key]
-  if gathering and gathering.plan ~= job.plan then self:close(gathering) end
-  if not self.open[job.key] then
-    gathering =
-      { gatherer = self, plan = job.plan, key = job.key, lane_key = job.lane_key, number = self.begun, alarm = false }
-    gathering.alarm, self.open[job.key], self.begun =
+---@private
+---@param member eddy.GatheredEvent
+function Gatherer:gather(member)
+  local limits, gathering = member.plan.options.batch, self.open[member.key]
+  if gathering and (gathering[1].plan ~= member.plan or gathering.journal ~= member.journal) then
+    self:close(gathering)
+  end
+  if not self.open[member.key] then
+    gathering = { gatherer = self, journal = member.journal, number = self.begun, alarm = false }
+    gathering.alarm, self.open[member.key], self.begun =
       clock.alarm(limits.wait, on_wait_over, gathering), gathering, self.begun + 1
   end
-  gathering[#gathering + 1] = { slice = job.slice, event = job.event }
+  gathering[#gathering + 1] = member
   if #gathering == limits.size then self:close(gathering) end
+end
+
+---Ends the wait for a list's members. If some never came, the others are gathered as new events.
+---@package
+---@param list eddy.Regathering
+function Gatherer:end_return(list)
+  if list.alarm then clock.clear(list.alarm) end
+  self.returning[list.list] = nil
+  local members = {}
+  for place = 1, table.maxn(list.members) do
+    members[#members + 1] = list.members[place]
+  end
+  members.journal = members[1].journal
+  if list.missing == 0 then return self:run(members) end
+  if lifecycle.reached.drain then return self:finish_without_running(members, lifecycle.cancellation()) end
+  members.journal:record_outcome(members, errors.bare("failed", "the list is incomplete"))
+  for _, member in ipairs(members) do
+    self:gather(member)
+  end
+end
+
+---@param list eddy.Regathering
+local function on_members_overdue(list)
+  list.alarm = false
+  list.gatherer:end_return(list)
+end
+
+---@package
+---@param member eddy.GatheredEvent
+function Gatherer:sort_in(member)
+  if not member.journal then return self:gather(member) end
+  local membership, has_succeeded = member.journal:find(member)
+  if has_succeeded then return self:finish_without_running { member } end
+  -- An event that is to run alone gets no company from its input.
+  if not membership or member.slice.batch.runs_alone and membership.size > 1 then return self:gather(member) end
+  local list = self.returning[membership.list]
+    or { gatherer = self, list = membership.list, members = {}, missing = membership.size, alarm = false }
+  self.returning[list.list], list.members[membership.place], list.missing = list, member, list.missing - 1
+  if list.missing == 0 then return self:end_return(list) end
+  if list.alarm then clock.clear(list.alarm) end
+  list.alarm = clock.timeout(MEMBER_WAIT_MS, on_members_overdue, list)
+end
+
+---@param _ any
+---@param self eddy.Gatherer
+local function sort_unsorted(_, self)
+  while self.unsorted.count > 0 do
+    local journal = self.unsorted:peek().journal
+    if journal and not future.outcome(journal.opened) then return future.watch(journal.opened, sort_unsorted, self) end
+    self:sort_in(self.unsorted:pop())
+  end
+  self.runner:wake()
+end
+
+---@param job eddy.Job an isolated one, which is over after this
+function Gatherer:add(job)
+  local journal = job.batch.input.settles and require("eddy.loop.list_journal").of(job.batch) or false
+  self.unsorted:push {
+    slice = job.slice,
+    event = job.event,
+    plan = job.plan,
+    key = job.key,
+    lane_key = job.lane_key,
+    journal = journal,
+  }
+  if self.unsorted.count == 1 then sort_unsorted(nil, self) end
 end
 
 ---Closes every list, oldest first, since no event could join it before it has run.
 function Gatherer:flush()
+  for _, list in pairs(lifecycle.reached.drain and self.returning or {}) do
+    self:end_return(list)
+  end
   local gatherings = {}
   for _, gathering in pairs(self.open) do
     gatherings[#gatherings + 1] = gathering

@@ -8,6 +8,7 @@ local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
 local new_buffer = require("string.buffer").new
 
+local DEFAULT_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 3600000
 local MOST_EMITTED_BYTES = 1024 * 1024 * 1024
 local MOST_SPARE, KEPT_BYTES = 1024, 4096
 
@@ -22,7 +23,7 @@ local MOST_SPARE, KEPT_BYTES = 1024, 4096
 ---@field index integer of the event in progress; the fields below are about that event
 ---@field event any
 ---@field is_mapped boolean `event` is not what the batch holds
----@field members eddy.GatheredEvent[]|false if `event` is the list of a `batch`
+---@field members eddy.Gathering|false if `event` is the list of a `batch`
 ---@field key any false if it has none
 ---@field lane_key any the key as the user gave it, which chooses its cell
 ---@field holds_key boolean
@@ -132,6 +133,19 @@ function Job:may_retry(err)
   return self.attempt < (self:setting "attempts" or 1)
 end
 
+---Whether a failed event can wait in its input while others go on. Not if later events of its key must wait for it, or
+---if something that has succeeded would be done again.
+---@return boolean
+function Job:may_defer()
+  local is_alone = not self.key and not self.members and #self.plan.options.script == 1
+  return self.batch.input.settles == "lease" and is_alone and not self.has_results
+end
+
+---@return number # the pause after this attempt, if it fails
+function Job:backoff_ms()
+  return clock.backoff(self:setting "backoff" or DEFAULT_BACKOFF_MS, self.attempt, LONGEST_BACKOFF_MS)
+end
+
 ---@return eddy.EventInfo
 function Job:describe()
   local info = self.info and require("eddy.value.message").copy(self.info) or self.batch:describe(self.index)
@@ -197,7 +211,7 @@ end
 
 ---A list's results are with its first event, and the others share that event's outcome.
 ---@param output eddy.SliceOutput
----@param members eddy.GatheredEvent[]
+---@param members eddy.Gathering
 ---@param err eddy.Error|false
 local function release_others(output, members, err)
   for number = 2, #members do
@@ -210,11 +224,13 @@ end
 
 ---Leaves the callbacks, and the other events of a list, until the slice's outcome is final.
 ---@private
-function Job:await_outcome()
+---@param holds_others boolean
+function Job:await_outcome(holds_others)
   local plan, output, value, ended_at = self.plan, self.runner.output, self.value, self.ended_at or clock.now()
   local members = self.members or { { event = self.event } }
   function self.slice.on_outcome(err)
-    release_others(output, members, err)
+    if members.journal then members.journal:record_outcome(members, err) end
+    if holds_others then release_others(output, members, err) end
     if plan.has_callbacks then fiber.spawn(function() callbacks.call_each(plan, err, members, value, ended_at) end) end
   end
 end
@@ -225,20 +241,25 @@ function Job:complete()
   local slice, output = self.slice, self.runner.output
   if self.err then slice:fail(self.index, self.err) end
   self.is_complete, slice.attempt = true, self.attempt
-  local has_followers = self.members or self.plan.has_callbacks and not slice.admitted
-  if has_followers and slice:is_undecided() then self:await_outcome() end
+  local is_undecided = (self.members or self.plan.has_callbacks and not slice.admitted) and slice:is_undecided()
+  if is_undecided or self.members and self.members.journal then self:await_outcome(is_undecided) end
+  if slice.holds > 1 and output.note_held then output:note_held(slice) end
   self:release(slice)
-  if self.members and not slice.on_outcome then release_others(output, self.members, self.err) end
+  if self.members and not is_undecided then release_others(output, self.members, self.err) end
 end
 
 ---Keeps the event from being settled, without keeping its fiber or its permit.
----@return fun(err?: eddy.Error) release call it once; an error fails the event
+---@return fun(err?: eddy.Error) release call it once; an error fails the attempt, which has ended well by then
 function Job:hold()
   self:isolate()
-  local slice, runner = self.slice, self.runner
+  local slice, runner, attempt = self.slice, self.runner, self.attempt
+  -- By then later events have run, so another attempt is possible only by way of the input.
+  local delay_ms = self:may_defer() and attempt < (self:setting "attempts" or 1) and self:backoff_ms()
   slice.holds = slice.holds + 1
   return function(err)
-    if err then
+    if err and not slice.errors then
+      slice.delay_ms, slice.result_count = not (err.permanent or lifecycle.caused(err)) and delay_ms, 0
+      if slice.delay_ms then runner.output:note_retry(slice, attempt, err) end
       slice:fail(slice.first, err)
       slice:drop_lines()
     end

@@ -11,6 +11,7 @@ local hooks = require "eddy.loop.hooks"
 ---@field lines_for fun(self: any, slice: eddy.Slice): string.buffer where its results are to be appended
 ---@field release fun(self: any, slice: eddy.Slice) gives up one of its `holds`
 ---@field count_blocked fun(self: any, slice: eddy.Slice, sign: 1|-1) it has begun, or ceased, to wait for its key
+---@field note_held? fun(self: any, slice: eddy.Slice) it now waits only for the actors that its scripts told
 ---@field note_retry fun(self: any, slice: eddy.Slice, attempt: integer, err: eddy.Error)
 
 ---@class eddy.Sequencer: eddy.SliceOutput

@@ -12,7 +12,6 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
 local wait = require "eddy.runtime.wait"
 
-local DEFAULT_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 3600000
 -- A job ends once its results reach this size, so that the loop can see whether its sink is full.
 local MOST_LINE_BYTES = 512 * 1024
 -- Thousands of a queue's messages may wait for their keys. This far into a drain they go back, so that the scripts that
@@ -102,15 +101,6 @@ local function try(job, script, keeps_event)
   return not ok and errors.capture(event) or (attempt.run(job, script, event))
 end
 
----Whether a failed event can wait in its input while others go on. Not if later events of its key must wait for it, or
----if something that has succeeded would be done again.
----@param job eddy.Job
----@return boolean
-local function may_defer(job)
-  local is_alone = not job.key and not job.members and #job.plan.options.script == 1
-  return job.batch.input.settles == "lease" and is_alone and not job.has_results
-end
-
 ---@param job eddy.Job
 ---@param script eddy.Script
 ---@param first_err eddy.Error
@@ -120,9 +110,9 @@ local function retry(job, script, first_err)
   job:isolate()
   local function pause(err)
     if job.is_complete or not job:may_retry(err) then return false end
-    local delay_ms = clock.backoff(job:setting "backoff" or DEFAULT_BACKOFF_MS, job.attempt, LONGEST_BACKOFF_MS)
+    local delay_ms = job:backoff_ms()
     job.runner.output:note_retry(job.slice, job.attempt, err)
-    job.slice.delay_ms = may_defer(job) and delay_ms
+    job.slice.delay_ms = job:may_defer() and delay_ms
     if job.slice.delay_ms then return false end
     if input.note and #job.plan.scripts == 1 then input:note(job.batch, job.index, 1, "retried") end
     local has_slept, cancelled = pcall(wait.sleep, delay_ms, "a retry")

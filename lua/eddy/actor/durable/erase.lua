@@ -8,13 +8,13 @@ local turns = require "eddy.actor.turn"
 return function()
   local turn = turns.current()
   local extras = turn and turn.actor and registry.extras[turn.actor.slot]
-  local saved = extras and extras.saved
-  if not (saved and saved.is_changing) then
+  local durable = extras and extras.durable
+  if not (durable and durable.is_changing) then
     errors.raise(
       "invalid",
       "eddy.erase works only in a durable actor's handler, and not in its on_stop, tasks or timers"
     )
   end
-  ---@cast saved eddy.Saved
-  saved:erase()
+  ---@cast durable eddy.DurableActor
+  durable:erase()
 end

@@ -1,14 +1,18 @@
 -- The `tell_after` timers of durable actors. Each is a value of its own in its actor's partition, and lives on its
 -- actor's cell, whether or not the actor is running.
 --
--- One that goes to a durable actor is sent as an ask, and is removed once that is settled, so no crash loses it. An
--- actor removes one that it sent itself in the commit that holds the message's effect, so no crash repeats it either.
+-- A timer's message to a durable actor is sent as an ask, and the timer is removed once that is settled, so no crash
+-- loses it. An actor removes a timer that it set for itself in the commit that holds the message's effect, so no crash
+-- repeats it either.
+local Deque = require "eddy.base.deque"
+local GroupCommit = require "eddy.runtime.group_commit"
 local address = require "eddy.actor.address"
 local asks = require "eddy.actor.asks"
 local activation = require "eddy.actor.activation"
 local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
+local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local guard = require "eddy.runtime.guard"
@@ -16,15 +20,27 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
 local sending = require "eddy.actor.send"
 local refs = require "eddy.actor.ref"
+local registry = require "eddy.actor.registry"
 local runner = require "eddy.actor.runner"
+local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
+local watchdog = require "eddy.runtime.watchdog"
 
+ffi.cdef "double strtod(const char *text, char **end);"
+
+-- Each timer that is sent may start an actor, which holds a coroutine until the store has answered.
+local MOST_SENT_AT_ONCE = 2048
+
+---Eight fields, since one more would double its size.
 ---@class eddy.StoredTimer
 ---@field key string
 ---@field buffer eddy.WriteBuffer
----@field terms { due: number, order: integer, to: eddy.Ref, sender: eddy.Ref?, message: any }
+---@field packed string `{ due, order, to, sender, message }`
+---@field due number
 ---@field alarm eddy.Alarm|false
 ---@field is_live boolean it has neither fired nor been cancelled
+---@field older eddy.StoredTimer|false the timers that one actor has set form a list
+---@field newer eddy.StoredTimer|false
 
 ---What the user holds. It can be kept in `self`.
 ---@class eddy.TimerHandle
@@ -36,81 +52,115 @@ local timers = {
   ---Their keys lie between these.
   FIRST_KEY = "t",
   LAST_KEY = "u",
-  ---Stores the removal of one that was cancelled.
-  ---@type fun(timer: eddy.StoredTimer)
-  on_cancel = function(_) end,
 }
 
 ---@type table<string, eddy.StoredTimer>
 local known = {}
----The same, by the address of the actor that set them.
----@type table<string, { count: integer, [string]: eddy.StoredTimer }>
-local by_owner = {}
+---By the address of the actor that set them. Only `cancel_all` needs it, so the first call of that builds it.
+---@type table<string, eddy.StoredTimer>|false
+local newest_by_owner = false
 local count = 0
 
 ---@param key string a timer's
 ---@return string address
-local function owner_of(key) return key:match "^.(%Z*)" end
+local function owner_of(key) return key:sub(2, key:find("\0", 1, true) - 1) end
 
----@param key string
----@param timer? eddy.StoredTimer nil forgets it
-local function know(key, timer)
-  local owner = owner_of(key)
-  local own = by_owner[owner] or { count = 0 }
-  own.count = own.count + (timer and 1 or 0) - (own[key] and 1 or 0)
-  known[key], own[key], by_owner[owner] = timer, timer, own.count > 0 and own or nil
+---@param timer eddy.StoredTimer
+local function list_under_owner(timer)
+  local owner = owner_of(timer.key)
+  timer.older, newest_by_owner[owner] = newest_by_owner[owner] or false, timer
+  if timer.older then timer.older.newer = timer end
 end
 
----@param owner string an actor's address
----@return eddy.StoredTimer[] # those that it has set, and that can still be cancelled
-function timers.live_of(owner)
-  local live = {}
-  for key in pairs(by_owner[owner] or {}) do
-    if known[key] and known[key].is_live then live[#live + 1] = known[key] end
-  end
-  return live
+---@param key string
+---@param buffer eddy.WriteBuffer
+---@param packed string
+---@param due number
+---@return eddy.StoredTimer
+local function add(key, buffer, packed, due)
+  known[key] = {
+    key = key,
+    buffer = buffer,
+    packed = packed,
+    due = due,
+    alarm = false,
+    is_live = true,
+    older = false,
+    newer = false,
+  }
+  if newest_by_owner then list_under_owner(known[key]) end
+  return known[key]
 end
 
 ---@param timer eddy.StoredTimer
-function timers.disarm(timer)
+local function disarm(timer)
   if timer.alarm then clock.clear(timer.alarm) end
   timer.alarm, timer.is_live = false, false
 end
 
 ---@param timer eddy.StoredTimer
-function timers.remove(timer)
-  if known[timer.key] ~= timer then return end
-  know(timer.key, nil)
-  timer.buffer:put(timer.key, nil)
+---@return boolean was_known
+local function forget(timer)
+  if known[timer.key] ~= timer then return false end
+  known[timer.key] = nil
+  if timer.older then timer.older.newer = timer.newer end
+  if timer.newer then
+    timer.newer.older = timer.older
+  elseif newest_by_owner then
+    newest_by_owner[owner_of(timer.key)] = timer.older or nil
+  end
+  return true
+end
+
+---@param timer eddy.StoredTimer
+local function remove(timer)
+  if forget(timer) then timer.buffer:put(timer.key, nil) end
 end
 
 ---@param timer eddy.StoredTimer
 local function send(timer)
-  local terms, ask = timer.terms, nil
+  local terms, ask = message.from_string(timer.packed), nil
   local behaviour = activation.behaviour_and_key(terms.to)
   if behaviour and behaviour.declared.durable then
     ask = asks.new("tell_after", terms.to, false)
-    ask.future, ask.timer = future.pending(), timer
+    ask.future, ask.timer, ask.shared = future.pending(), timer, true
     future.watch(ask.future, function(answer)
-      if future.outcome(answer) or not lifecycle.reached.drain then timers.remove(timer) end
+      if future.outcome(answer) or not lifecycle.reached.drain then remove(timer) end
     end)
   end
   if sending.send(terms.to, terms.sender, ask, values.restore(terms.message)) then runner.wake() end
-  if not ask then timers.remove(timer) end
+  if not ask then remove(timer) end
 end
+
+---@param timer eddy.StoredTimer
+local function send_guarded(timer) guard.call("a timer failed", send, timer) end
+
+local due_timers = Deque.new()
+
+local due_sender = GroupCommit.new(function()
+  local sent = 0
+  while due_timers.count > 0 and not lifecycle.reached.drain do
+    local timer = due_timers:pop()
+    if known[timer.key] == timer then fiber.spawn(send_guarded, timer) end
+    sent = sent + 1
+    -- A read takes as long as those that the actors are about to make.
+    if sent % MOST_SENT_AT_ONCE == 0 then pcall(timer.buffer.get, timer.buffer, timers.LAST_KEY) end
+  end
+end)
 
 ---@param timer eddy.StoredTimer
 local function ring(timer)
   timer.alarm, timer.is_live = false, false
-  if not lifecycle.reached.drain then fiber.spawn(function() guard.call("a timer failed", send, timer) end) end
+  due_timers:push(timer)
+  due_sender:request()
 end
 
 ---@param timer eddy.StoredTimer
-function timers.arm(timer)
-  timer.alarm, timer.is_live = clock.alarm(math.max(timer.terms.due - clock.now(), 0), ring, timer), true
+local function arm(timer)
+  timer.alarm, timer.is_live = clock.alarm(math.max(timer.due - clock.now(), 0), ring, timer), true
 end
 
----One that does nothing until it is added.
+---A timer that does nothing until it is given to `commit`.
 ---@param owner string the address of the actor that sets it
 ---@param buffer eddy.WriteBuffer
 ---@param terms table
@@ -118,52 +168,108 @@ end
 ---@return eddy.TimerHandle
 function timers.new(owner, buffer, terms)
   count = count + 1
-  local key = ("%s%s\0%.17g %d"):format(timers.FIRST_KEY, owner, cell.run, count)
+  local key = ("%s%s\0%.17g@%.17g %d"):format(timers.FIRST_KEY, owner, cell.run, terms.due, count)
   terms.order = count
-  know(key, { key = key, buffer = buffer, terms = terms, alarm = false, is_live = true })
-  return known[key], setmetatable({ key = key }, Handle)
+  return add(key, buffer, message.to_string(terms), terms.due), setmetatable({ key = key }, Handle)
 end
 
----Stores and starts it, unless it has been cancelled already.
----@param timer eddy.StoredTimer
-function timers.add(timer)
-  if not timer.is_live then return end
-  timer.buffer:put(timer.key, message.to_string(timer.terms))
-  timers.arm(timer)
+---Stores what a function of an actor has done with timers.
+---@param added eddy.StoredTimer[]|false
+---@param ended table<eddy.StoredTimer, boolean>|false true for each that was running until it was cancelled
+function timers.commit(added, ended)
+  for _, timer in ipairs(added or {}) do
+    if timer.is_live then
+      timer.buffer:put(timer.key, timer.packed)
+      arm(timer)
+    end
+  end
+  for timer in pairs(ended or {}) do
+    remove(timer)
+  end
 end
 
----@param timer eddy.StoredTimer one that was never added
-function timers.discard(timer) know(timer.key, nil) end
+---Undoes that instead.
+---@param added eddy.StoredTimer[]|false
+---@param ended table<eddy.StoredTimer, boolean>|false
+function timers.roll_back(added, ended)
+  for _, timer in ipairs(added or {}) do
+    forget(timer)
+  end
+  for timer, was_running in pairs(ended or {}) do
+    if was_running then arm(timer) end
+  end
+end
+
+---@param timer eddy.StoredTimer a live one
+local function cancel(timer)
+  local ref = turns.actor()
+  local actor = ref and registry.extras[ref.slot] and registry.extras[ref.slot].durable
+  if not (actor and actor:take_cancellation(timer)) then remove(timer) end
+  disarm(timer)
+end
+
+---@param owner string an actor's address
+function timers.cancel_all(owner)
+  if not newest_by_owner then
+    newest_by_owner = {}
+    for _, timer in pairs(known) do
+      list_under_owner(timer)
+    end
+  end
+  local timer = newest_by_owner[owner]
+  while timer do
+    if timer.is_live then cancel(timer) end
+    timer = timer.older
+  end
+end
 
 ---@param key string a timer's
----@return any # that of its actor
+---@return any # the key of its actor
 function timers.owner_key(key) return (select(2, address.parse(owner_of(key)))) end
+
+local number_end = ffi.new "char *[1]"
+
+---A key repeats these two, since unpacking a million timers would slow the start. Keys of format 1 do not.
+---@param key string
+---@param packed string
+---@return number due
+---@return number order
+local function read_schedule(key, packed)
+  local at = key:find("@", key:find("\0", 1, true), true)
+  if at then return ffi.C.strtod(ffi.cast("const char *", key) + at, number_end), ffi.C.strtod(number_end[0], nil) end
+  local terms = message.from_string(packed)
+  return terms.due, terms.order
+end
 
 ---Starts timers that were stored. Those that are overdue fire now, in the order in which they came due.
 ---@param buffer eddy.WriteBuffer
 ---@param stored table<string, string>
 function timers.restore(buffer, stored)
-  local found = {}
+  local by_due, offset = {}, clock.steady() - clock.now()
   for key, packed in pairs(stored) do
-    know(key, { key = key, buffer = buffer, terms = message.from_string(packed), alarm = false, is_live = true })
-    found[#found + 1] = known[key]
+    local due, order = read_schedule(key, packed)
+    local timer, same = add(key, buffer, packed, due), by_due[due] or {}
+    -- The field is borrowed for the sort, so that a million timers need no second table each.
+    same[#same + 1], by_due[due], timer.alarm = timer, same, order
+    watchdog.note_progress()
   end
-  table.sort(found, function(one, other)
-    if one.terms.due ~= other.terms.due then return one.terms.due < other.terms.due end
-    return one.terms.order < other.terms.order
-  end)
-  for _, timer in ipairs(found) do
-    timers.arm(timer)
+  -- Alarms ring by deadline, and equal ones in the order set, so only timers that are due together need sorting.
+  local function is_earlier(one, other) return one.alarm < other.alarm end
+  for due, same in pairs(by_due) do
+    table.sort(same, is_earlier)
+    for _, timer in ipairs(same) do
+      timer.alarm = clock.alarm_at(due + offset, ring, timer)
+    end
   end
 end
 
----Leaves the buffer's timers to its next owner.
+---Leaves the timers of a partition to its next owner.
 ---@param buffer eddy.WriteBuffer
-function timers.forget(buffer)
-  for key, timer in pairs(known) do
+function timers.forget_all(buffer)
+  for _, timer in pairs(known) do
     if timer.buffer == buffer then
-      timers.disarm(timer)
-      know(key, nil)
+      disarm(timer)
+      forget(timer)
     end
   end
 end
@@ -178,7 +284,7 @@ function Handle:cancel()
     errors.raise("invalid", "a timer of %s can be cancelled only on that actor's cell", refs.describe(owner))
   end
   if not timer.is_live then return false end
-  timers.on_cancel(timer)
+  cancel(timer)
   return true
 end
 

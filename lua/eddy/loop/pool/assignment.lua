@@ -20,6 +20,7 @@ local WORKER = "eddy.loop.pool.worker"
 ---@field on_note? fun(self: any, assignment: eddy.Assignment, index: integer, progress: eddy.Progress)
 ---@field on_retry? fun(self: any, assignment: eddy.Assignment, index: integer, attempt: integer, err: eddy.Error)
 ---@field on_blocked? fun(self: any, sign: 1|-1) an event has begun, or ceased, to wait for its key
+---@field on_held? fun(self: any, assignment: eddy.Assignment, index: integer) an event now waits only for actors
 
 ---What the worker needs besides the events. It crosses with `buffer:encode`.
 ---@class eddy.AssignmentTerms
@@ -51,7 +52,7 @@ local Assignment = {}
 Assignment.__index = Assignment
 
 ---What a worker reports.
-Assignment.SLICE, Assignment.NOTE, Assignment.RETRY, Assignment.BLOCKED = 1, 2, 3, 4
+Assignment.SLICE, Assignment.NOTE, Assignment.RETRY, Assignment.BLOCKED, Assignment.HELD = 1, 2, 3, 4, 5
 
 local under_way, under_way_count, keepalive = Slots.new(), 0, Keepalive.new "work"
 local body = require("string.buffer").new()
@@ -128,6 +129,8 @@ mail.read("eddy.loop.pool.assignment", function(letter)
     if owner.on_note then owner:on_note(self, self.index_of(index), progress) end
   elseif kind == Assignment.RETRY then
     owner:on_retry(self, self.index_of(index), letter:decode(), message.unpack(letter))
+  elseif kind == Assignment.HELD then
+    owner:on_held(self, self.index_of(index))
   else
     owner:on_blocked(letter:decode())
   end

@@ -19,12 +19,13 @@ local NEIGHBOURS_MS = 1
 
 ---@class eddy.Dealer: eddy.AssignmentOwner
 ---@field lanes eddy.Lanes
----@field blocked integer events under way that wait for their key
+---@field blocked integer events under way that wait for their key, or for actors
 ---@field private loop eddy.Loop
 ---@field private permits ffi.cdata*
 ---@field private limit number of those
 ---@field private assignments table<eddy.Assignment, true> those under way
 ---@field private assignment_count integer
+---@field private held_count integer assignments that have nothing left to run, and wait only for actors
 ---@field private calling_back integer callbacks that have not returned
 ---@field private has_asked boolean the cells have been asked to fail what is stuck, and none has reported since
 local Dealer = { admit = Admitted.take }
@@ -45,6 +46,7 @@ function Dealer.new(loop, scheduler)
     blocked = 0,
     assignments = {},
     assignment_count = 0,
+    held_count = 0,
     calling_back = 0,
     has_asked = false,
   }, Dealer)
@@ -61,7 +63,7 @@ function Dealer:concurrency(plan) return plan.options.concurrency or self.lanes:
 function Dealer:has_room(plan)
   local concurrency = self:concurrency(plan)
   -- With one permit for each assignment, events begin in their order when the concurrency is 1.
-  if not plan.options.key and self.assignment_count >= concurrency then return false end
+  if not plan.options.key and self.assignment_count - self.held_count >= concurrency then return false end
   return self.lanes.under_way - self.blocked + self.calling_back < math.max(concurrency, self.lanes:window())
 end
 
@@ -182,6 +184,23 @@ function Dealer:arrange_callback(assignment, slice)
 end
 
 ---@private
+---@param assignment eddy.Assignment
+---@param index integer
+---@param is_held boolean
+function Dealer:set_held(assignment, index, is_held)
+  local held = assignment.held or { count = 0, is_all = false }
+  local change, was_all = (is_held and 1 or 0) - (held[index] and 1 or 0), held.is_all
+  assignment.held, held[index], held.count, self.blocked = held, is_held, held.count + change, self.blocked + change
+  held.is_all = held.count > 0 and held.count == assignment.pending
+  self.held_count = self.held_count + (held.is_all and 1 or 0) - (was_all and 1 or 0)
+end
+
+function Dealer:on_held(assignment, index)
+  self:set_held(assignment, index, true)
+  self.loop:wake()
+end
+
+---@private
 ---@param split eddy.Split
 ---@param is_ordered boolean
 function Dealer:hand_on(split, is_ordered)
@@ -197,6 +216,7 @@ end
 
 function Dealer:on_slice(assignment, part, took_ms, there)
   local whole, split, sequencer = assignment.whole, assignment.split, self.loop.sequencer
+  if assignment.held then self:set_held(assignment, part.first, false) end
   self.has_asked = false
   self.lanes:finish(assignment.lane, part.count, took_ms)
   if split and not (whole.is_single or part.errors or part.plan.reports_each) then

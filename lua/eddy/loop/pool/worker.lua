@@ -118,6 +118,8 @@ function Worker:count_blocked(slice, sign)
   post(slice.batch.input, report_for(slice.batch.input, Assignment.BLOCKED, slice.first):encode(sign))
 end
 
+function Worker:note_held(slice) post(slice.batch.input, report_for(slice.batch.input, Assignment.HELD, slice.first)) end
+
 function Worker:note_retry(slice, number, err)
   local letter = report_for(slice.batch.input, Assignment.RETRY, slice.first):encode(number)
   message.pack(letter, mail.portable(err))
