@@ -49,7 +49,7 @@ static void ignore_sample(void *data, lua_State *lua, int samples, int state) {
 // While another cell holds the profiler, asking for it only switches the checks on. Stopping it would switch them off.
 static void compile_checks(lua_State *lua) {
   static lua_State *bystander;
-  if (!bystander) bystander = luaL_newstate();
+  if (!bystander) bystander = memory_checked(luaL_newstate());
   luaJIT_profile_start(bystander, NO_SAMPLES, ignore_sample, NULL);
   luaJIT_profile_start(lua, "l", ignore_sample, NULL);
   luaJIT_profile_stop(bystander);

@@ -123,7 +123,8 @@ function Plan:sole_scheduler()
     if name and name ~= (found or name) then return nil end
     found = found or name or nil
   end
-  return not (options.rate or options.batch) and found ~= "main" and found or nil
+  -- The main cell times each script on "io", whose cell may be blocked.
+  return not (options.rate or options.batch) and found ~= "main" and found ~= "io" and found or nil
 end
 
 ---@private
@@ -138,7 +139,9 @@ function Plan:attach_scripts(loop)
       has_operator = true
     elseif not self.dealer and name then
       local heading = require("eddy.loop.pool.assignment").heading("loop", self.name, index)
-      self.scripts[#self.scripts + 1] = require("eddy.loop.pool.caller").new(name, heading):as_script(self.kind)
+      local timeout_ms = type(given) == "table" and given.options and given.options.timeout or nil
+      self.scripts[#self.scripts + 1] =
+        require("eddy.loop.pool.caller").new(name, heading, timeout_ms):as_script(self.kind)
       self.remote_lanes = self.scripts[#self.scripts].lanes
     elseif not self.dealer then
       self.scripts[#self.scripts + 1] = script.here(given, self.kind, index)

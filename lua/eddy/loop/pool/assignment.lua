@@ -27,6 +27,7 @@ local WORKER = "eddy.loop.pool.worker"
 ---@field heading string from `Assignment.heading`
 ---@field permits? number the address of the `struct permits` that limit the loop's scripts
 ---@field wants_values? boolean what a script succeeds with is reported too
+---@field reports_start? boolean the note that an event is "taken" is reported too
 ---@field isolates? boolean each event is reported by itself
 ---@field handle number the address of a `struct batch`, with a reference that the worker releases
 ---@field first integer

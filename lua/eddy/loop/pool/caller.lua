@@ -2,6 +2,9 @@
 -- scripts of a loop that has to pace, gather or sequence them on the main cell.
 local Assignment = require "eddy.loop.pool.assignment"
 local Lanes = require "eddy.loop.pool.lanes"
+local clock = require "eddy.runtime.clock"
+local duration = require "eddy.base.duration"
+local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local message = require "eddy.value.message"
@@ -12,11 +15,15 @@ local C = require("eddy.base.host").bind "stream/batch"
 ---@field lanes eddy.Lanes
 ---@field has_ended eddy.Signal told when a call has
 ---@field private heading string
+---@field private timeout_ms? number the script's own
 local Caller = {}
 Caller.__index = Caller
 
 local CALL_FACTS = { unit = "call", has_no_text = true }
 local call_count = 0
+
+-- A cell that is not blocked reports a timeout itself, with the script's line. The caller leaves it this long to do so.
+local GRACE_MS = 50
 
 ---@param index integer
 ---@return integer
@@ -24,9 +31,11 @@ local function same(index) return index end
 
 ---@param scheduler string
 ---@param heading string
+---@param timeout_ms? number the script's own
 ---@return eddy.Caller
-function Caller.new(scheduler, heading)
-  return setmetatable({ lanes = Lanes.new(scheduler), heading = heading, has_ended = wait.signal() }, Caller)
+function Caller.new(scheduler, heading, timeout_ms)
+  local self = { lanes = Lanes.new(scheduler), heading = heading, timeout_ms = timeout_ms, has_ended = wait.signal() }
+  return setmetatable(self, Caller)
 end
 
 ---Raises, and sends nothing, if the event is no message.
@@ -51,6 +60,9 @@ function Caller:send(call, event, job)
     call_count = call_count + 1
     added.line, terms.facts = call_count, CALL_FACTS
   end
+  -- A cell that is in a blocking call cannot time its script out, so the caller does, from when the script starts.
+  call.timeout_ms = self.lanes.scheduler.kind == "io" and (self.timeout_ms or job and job:setting "timeout")
+  terms.reports_start = call.timeout_ms and true
   Assignment.send(call, terms)
   self.lanes:add(lane, 1)
 end
@@ -63,7 +75,21 @@ function Caller.cancel(call, waiter)
   call:cancel(waiter.cancelled --[[@as eddy.Error]])
 end
 
+---@param call eddy.Assignment
+local function time_out(call)
+  local err = errors.bare("timeout", "the script timed out after " .. duration.format(call.timeout_ms))
+  if call.waiter then fiber.fail(call.waiter, err) end
+  if call.future then future.fail(call.future, err) end
+  call.alarm, call.waiter, call.attempt = nil, nil, nil
+  call:cancel(err)
+end
+
+function Caller.on_note(_, call, _, progress)
+  if progress == "taken" then call.alarm = clock.timeout(call.timeout_ms + GRACE_MS, time_out, call) end
+end
+
 function Caller:on_slice(call, outcome, took_ms)
+  if call.alarm then clock.clear(call.alarm) end
   local err, waiter = outcome:error_of(outcome.first), call.waiter
   self.lanes:finish(call.lane, 1, took_ms)
   if call.attempt then return call.attempt:settle_as(outcome) end

@@ -19,7 +19,8 @@ local PooledScript = {}
 PooledScript.__index = PooledScript
 
 function PooledScript:validate()
-  self.caller = Caller.new(self.options.scheduler or "pool", Assignment.heading("script", self.name, 0))
+  self.caller =
+    Caller.new(self.options.scheduler or "pool", Assignment.heading("script", self.name, 0), self.options.timeout)
 end
 
 ---@param fresh eddy.PooledScript

@@ -25,6 +25,7 @@ local BATCH, NUMBERS = ffi.typeof "struct batch *", ffi.typeof "int32_t *"
 ---@class eddy.AssignedInput: eddy.Input
 ---@field from integer the cell that sent it
 ---@field number number that cell's for it
+---@field reports_start? boolean
 ---@field sizes? any gets the size of each event's results, if the sender has to interleave them with other cells'
 ---@field keys? any[] by index + 1, if the sender has worked them out
 
@@ -126,11 +127,13 @@ function Worker:note_retry(slice, number, err)
   post(slice.batch.input, letter)
 end
 
----@param input eddy.Input
+---@param input eddy.AssignedInput
 ---@param index integer
 ---@param progress eddy.Progress
 local function note(input, _, index, _, progress)
-  if progress ~= "taken" then post(input, report_for(input, Assignment.NOTE, index):encode(progress)) end
+  if progress ~= "taken" or input.reports_start then
+    post(input, report_for(input, Assignment.NOTE, index):encode(progress))
+  end
 end
 
 ---By heading. Those of the code before the last reload are kept, for the events that began under it.
@@ -169,6 +172,7 @@ function Worker:begin_assignment()
   self.plan, self.has_grown = plan_for(terms), self.has_grown and #waiting > 0
   local input, handle, first = terms.input, ffi.cast(BATCH, terms.handle), terms.first
   input.name, input.from, input.number, input.note = input.name or self.plan.name, from, number, note
+  input.reports_start = terms.reports_start
   if terms.picked then
     local shared = handle
     handle, first = C.lanes_pick(shared, first, ffi.cast(NUMBERS, terms.picked), terms.count), 0
