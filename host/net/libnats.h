@@ -25,6 +25,7 @@
   EACH(natsOptions_SetErrorHandler);                                                                                   \
   EACH(natsConnection_Connect);                                                                                        \
   EACH(natsConnection_Close);                                                                                          \
+  EACH(natsConnection_Destroy);                                                                                        \
   EACH(natsConnection_Status);                                                                                         \
   EACH(natsConnection_GetLastError);                                                                                   \
   EACH(natsConnection_GetMaxPayload);                                                                                  \
@@ -39,6 +40,8 @@
   EACH(natsMsg_GetReply);                                                                                              \
   EACH(natsMsg_GetData);                                                                                               \
   EACH(natsMsg_GetDataLength);                                                                                         \
+  EACH(natsMsgHeader_Keys);                                                                                            \
+  EACH(natsMsgHeader_Values);                                                                                          \
   EACH(natsMsgHeader_Get);                                                                                             \
   EACH(natsMsgHeader_Set)
 

@@ -20,6 +20,7 @@ struct nats_link {
   double token;
   natsOptions *options;
   natsConnection *connection;
+  bool needs_tls;
   char fault[FAULT_BYTES];
   pthread_mutex_t lock; // of `arrivals`
   struct bytes arrivals, taken;
@@ -81,16 +82,37 @@ static natsStatus make_options(struct nats_link *link, const struct nats_setting
   return status ? status : set_identity(nats, link->options, given);
 }
 
+static enum nats_news news_of(const struct nats_link *link, natsStatus status) {
+  const char *fault = link->fault;
+  switch (status) {
+  case NATS_OK:
+    return NATS_LINK_CONNECTED;
+  case NATS_PROTOCOL_ERROR:
+    return link->needs_tls ? NATS_LINK_BROKEN_OFF : NATS_LINK_UNREACHABLE;
+  case NATS_SSL_ERROR:
+    return NATS_LINK_BROKEN_OFF;
+  case NATS_ERR:
+    // A server that has too many connections, or too many new ones, says so in words alone.
+    return strstr(fault, "connections exceeded") || strstr(fault, "throttling") ? NATS_LINK_UNREACHABLE
+                                                                                : NATS_LINK_REFUSED;
+  case NATS_NO_SERVER:
+  case NATS_IO_ERROR:
+  case NATS_TIMEOUT:
+  case NATS_SYS_ERROR:
+  case NATS_CONNECTION_CLOSED:
+    return NATS_LINK_UNREACHABLE;
+  default:
+    return NATS_LINK_REFUSED;
+  }
+}
+
 // On the thread that had the status, since nats.c keeps its texts by thread.
 static void finish_connecting(struct nats_link *link, natsStatus status) {
   const char *detail = status ? link->nats->nats_GetLastError(NULL) : "";
   (void)snprintf(link->fault, sizeof link->fault, "%s", detail ? detail : link->nats->natsStatus_GetText(status));
   link->nats->natsOptions_Destroy(link->options);
   link->options = NULL;
-  bool may_pass = status == NATS_NO_SERVER || status == NATS_IO_ERROR || status == NATS_TIMEOUT ||
-                  status == NATS_SYS_ERROR || status == NATS_CONNECTION_CLOSED;
-  enum nats_news failure = may_pass ? NATS_LINK_UNREACHABLE : NATS_LINK_REFUSED;
-  cell_post(link->cell, link->token, status ? failure : NATS_LINK_CONNECTED, NULL);
+  cell_post(link->cell, link->token, news_of(link, status), NULL);
 }
 
 static void *connect_link(void *argument) {
@@ -104,6 +126,9 @@ static void *connect_link(void *argument) {
 }
 
 void nats_link_connect(struct nats_link *link, const struct nats_settings *settings) {
+  link->nats->natsConnection_Destroy(link->connection);
+  link->connection = NULL;
+  link->needs_tls = settings->needs_tls;
   natsStatus status = make_options(link, settings);
   if (status)
     finish_connecting(link, status);
@@ -137,6 +162,25 @@ enum nats_outcome nats_link_publish(struct nats_link *link, const char *subject,
   return status ? NATS_LINK_DOWN : NATS_LINK_SENT;
 }
 
+static void append_headers(const struct libnats *nats, natsMsg *message, struct bytes *text) {
+  const char **names = NULL;
+  int name_count = 0;
+  if (nats->natsMsgHeader_Keys(message, &names, &name_count) != NATS_OK) return;
+  for (int name = 0; name < name_count; name++) {
+    const char **values = NULL;
+    int value_count = 0;
+    if (nats->natsMsgHeader_Values(message, names[name], &values, &value_count) != NATS_OK) continue;
+    for (int value = 0; value < value_count; value++) {
+      bytes_append(text, names[name], strlen(names[name]));
+      bytes_append(text, ": ", 2);
+      bytes_append(text, values[value], strlen(values[value]));
+      bytes_append(text, "\r\n", 2);
+    }
+    free((void *)values);
+  }
+  free((void *)names);
+}
+
 static void on_message(natsConnection *connection, natsSubscription *handle, natsMsg *message, void *argument) {
   (void)connection, (void)handle;
   const struct nats_subscription *subscription = argument;
@@ -150,14 +194,17 @@ static void on_message(natsConnection *connection, natsSubscription *handle, nat
   if (!reply && arrival.body_size == 0 && nats->natsMsgHeader_Get(message, "Status", &status) == NATS_OK)
     arrival.status = (int32_t)strtol(status, NULL, 10);
   pthread_mutex_lock(&link->lock);
-  bool is_first = link->arrivals.size == 0;
+  size_t start = link->arrivals.size;
   bytes_append(&link->arrivals, &arrival, sizeof arrival);
   bytes_append(&link->arrivals, subject, arrival.subject_size);
   if (reply) bytes_append(&link->arrivals, reply, arrival.reply_size);
   if (arrival.body_size) bytes_append(&link->arrivals, nats->natsMsg_GetData(message), arrival.body_size);
+  size_t headers_start = link->arrivals.size;
+  append_headers(nats, message, &link->arrivals);
+  ((struct nats_arrival *)(link->arrivals.data + start))->headers_size = (int32_t)(link->arrivals.size - headers_start);
   pthread_mutex_unlock(&link->lock);
   nats->natsMsg_Destroy(message);
-  if (is_first) cell_post(link->cell, link->token, NATS_LINK_ARRIVALS, NULL);
+  if (start == 0) cell_post(link->cell, link->token, NATS_LINK_ARRIVALS, NULL);
 }
 
 struct nats_subscription *nats_link_subscribe(struct nats_link *link, const char *subject, int32_t number) {

@@ -18,22 +18,24 @@ enum nats_news {
   NATS_LINK_ARRIVALS,
   NATS_LINK_CONNECTED,   // from now on it reconnects by itself
   NATS_LINK_UNREACHABLE, // it may be told to connect again
-  NATS_LINK_REFUSED,     // for its credentials, certificates or settings
+  NATS_LINK_REFUSED,     // for its credentials or settings
+  NATS_LINK_BROKEN_OFF,  // in a TLS handshake, by a server that is stopping or because of a certificate
   NATS_LINK_INTERRUPTED, // what was under way may be lost
 };
 
 enum nats_outcome { NATS_LINK_SENT, NATS_LINK_DOWN, NATS_LINK_CLOSED, NATS_LINK_TOO_LARGE };
 
-// The subject, the reply subject and the body follow it, with no padding.
+// The subject, the reply subject, the body and the headers follow it, with no padding. Each header is a line
+// "NAME: VALUE".
 struct __attribute__((packed)) nats_arrival {
   int32_t subscription;
   int32_t status; // the server's, such as 503; 0 for an ordinary message
-  int32_t subject_size, reply_size, body_size;
+  int32_t subject_size, reply_size, body_size, headers_size;
 };
 
 // NULL if nats.c is not installed.
 struct nats_link *nats_link_new(struct cell *cell, double token);
-// One notice tells how it ends.
+// One notice tells how it ends. After NATS_LINK_CLOSED, call it again once all subscriptions have been ended.
 void nats_link_connect(struct nats_link *link, const struct nats_settings *settings);
 // Why it last failed; may be empty.
 const char *nats_link_fault(struct nats_link *link);

@@ -8,7 +8,8 @@ describe("a partition's log", function()
       local settings = require "eddy.cluster.settings"
       eddy.main(function()
         local jetstream, is_stored = JetStream.new(settings.url, "the spec", "release"), false
-        jetstream:make_stream { name = settings.state.stream, subjects = { settings.state.prefix .. ">" } }
+        local config = { name = settings.state.stream, subjects = { settings.state.prefix .. ">" } }
+        require("eddy.connectors.nats.streams").make(jetstream, config)
         local function claim()
           local log = StateLog.new(jetstream, 0, function() return true end, error)
           log:claim()

@@ -51,4 +51,15 @@ function Deque:peek()
   if self.count > 0 then return self.items[self.head + 1] end
 end
 
+---The deque must not change meanwhile.
+---@return fun(): integer?, any # each item from the first on, with its place from 1
+function Deque:each()
+  local place = 0
+  return function()
+    if place == self.count then return nil end
+    place = place + 1
+    return place, self.items[band(self.head + place - 1, self.mask) + 1]
+  end
+end
+
 return Deque

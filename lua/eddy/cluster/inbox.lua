@@ -1,224 +1,305 @@
--- One partition's events for one loop, while this process owns it: reading them in order, and storing how far they are
--- settled. The next owner goes on from there.
+-- One partition's events for one loop, while this process owns it: an input that settles by offset. It reads the
+-- partition's subject in order, and stores how far the events are settled. The next owner goes on from there.
+local Batch = require "eddy.stream.batch"
 local Deque = require "eddy.base.deque"
-local ownership = require "eddy.cluster.ownership"
-local bytes = require "eddy.base.bytes"
-local clock = require "eddy.runtime.clock"
-local errors = require "eddy.base.errors"
+local Offset = require "eddy.stream.offset"
+local Position = require "eddy.cluster.inbox_position"
+local Upstreams = require "eddy.cluster.upstreams"
+local contract = require "eddy.stream.contract"
+local format = require "eddy.cluster.inbox_format"
+local future = require "eddy.runtime.future"
 local json = require "eddy.json"
-local lifecycle = require "eddy.runtime.lifecycle"
-local outbox = require "eddy.cluster.outbox"
+local ownership = require "eddy.cluster.ownership"
 local settings = require "eddy.cluster.settings"
 local store = require "eddy.store.state"
 local work = require("eddy.runtime.service").work
 
-local STREAM, KEY = settings.inboxes.stream, "position"
-local SOURCE, ID, SERIES = outbox.SOURCE, outbox.ID, outbox.SERIES
+local READY, EMPTY, LOADING, STALLED = contract.READY, contract.EMPTY, contract.LOADING, contract.STALLED
+local STREAM, MOST_LINES = settings.inboxes.stream, format.MOST_LINES
 -- A crash repeats what was settled within this time.
 local CHECKPOINT_MS = 200
-local READ_AHEAD, BATCHES_A_PURGE = 256, 64
+local READ_AHEAD, MESSAGES_A_PURGE = 256, 64
+-- Events that wait for their key delay a handover, so few are let in: this many for each script that may run.
+local WAITING_A_SCRIPT = 8
 
----How far an inbox is settled.
----@class eddy.InboxPosition
----@field sequence integer of a message
----@field line integer how many of its lines
----@field marks table<string, { series: string, id: integer }> the last event of each source that numbers them
-
----@class eddy.InboxTicket
----@field inbox eddy.Inbox
----@field text string
----@field fields any[]
+---@class eddy.ReadMessage
+---@field entry? eddy.InboxEntry nil for a repeat
 ---@field sequence integer
----@field line integer
----@field is_last boolean in its message
----@field is_settled boolean
+---@field pass integer the one that read it
 
----@class eddy.Inbox
----@field number integer
----@field unread eddy.Deque tickets that the loop has not had
----@field out integer how many it has
----@field is_open boolean it gives events
----@field is_listed boolean among those that the feed takes turns between
----@field origins table<string, eddy.InboxOrigin> by source
----@field private feed eddy.PartitionFeed
+---@class eddy.Inbox: eddy.Input, eddy.Log
+---@field partition integer
+---@field upstreams? eddy.Upstream[] if the loop has an operator
+---@field private feeders? eddy.Upstreams
+---@field private given? eddy.Batch the last that `poll` has offered
+---@field is_closed boolean its last position is stored, or has been refused
+---@field private source eddy.InboxSource
 ---@field private subject string
 ---@field private state eddy.StatePartition
 ---@field private position eddy.InboxPosition
----@field private marks table as in the position, for what has been read
----@field private unsettled eddy.Deque tickets that have been read, in order
----@field private read_to integer
+---@field private tracker eddy.OffsetTracker
+---@field private unstored eddy.Deque of `eddy.ReadMessage`
+---@field private pass integer counts the times that it has begun to read the subject from its start
+---@field private interruptions integer the link's, when this pass began
+---@field private read_to integer a sequence
 ---@field private done_to integer the messages up to this sequence are of no more use
----@field private unpurged integer
+---@field private unpurged integer how many those are
+---@field private doubted? string the message that has caused this pass, by its sender and serial
+---@field private is_fresh boolean its first pass has not yet reached the end of the subject
 ---@field private may_have boolean
 ---@field private is_reading boolean
----@field private is_closed? boolean
----@field private alarm eddy.Alarm|false
-local Inbox = {}
-Inbox.__index = Inbox
+---@field private is_open boolean
+local Inbox = { settles = "offset", live = true }
 
----@param feed eddy.PartitionFeed
----@param number integer
----@return eddy.Inbox
-function Inbox.open(feed, number)
-  local state = store.open(feed.space, number)
-  local stored = state:get(KEY) or '{"sequence":1,"line":0,"marks":{}}'
-  local position = json.decode(stored)
-  return setmetatable({
-    feed = feed,
-    number = number,
-    subject = feed.prefix .. number,
-    state = state,
-    position = position,
-    marks = json.decode(stored).marks,
-    unread = Deque.new(),
-    unsettled = Deque.new(),
-    out = 0,
-    origins = {},
-    read_to = position.sequence - 1,
-    done_to = 0,
-    unpurged = 0,
-    may_have = true,
-    is_reading = false,
-    is_open = true,
-    is_listed = false,
-    alarm = false,
-  }, Inbox)
+-- `is_revoked` is looked up each time, so that a process which has been frozen drops its results before it hears more.
+function Inbox.__index(self, name)
+  if name ~= "is_revoked" then return Inbox[name] end
+  return self.tracker.is_revoked or not ownership.holds(self.partition)
 end
 
----Whoever reads a shared source after a takeover sends again what had no acknowledgement.
----@param marks table
----@param fields any[]
----@return boolean is_new
-local function mark(marks, fields)
-  local series, id, last = fields[SERIES], fields[ID], marks[fields[SOURCE]]
-  if not series then return true end
-  if last and last.series == series then
-    if id <= last.id then return false end
-    last.id = id
-  else
-    marks[fields[SOURCE]] = { series = series, id = id }
+---Sequences are only a way through the subject. Whenever they are in doubt it is read again, and repeats are dropped.
+---@private
+function Inbox:rewind()
+  self.pass, self.interruptions = self.pass + 1, self.source.jetstream.link.interruptions
+  self.read_to, self.done_to, self.unpurged, self.may_have = 0, 0, 0, true
+end
+
+---@param batch eddy.Batch
+---@param index integer
+---@return table
+local function details_of(batch, index)
+  local details = json.decode(batch.payload.events[index + 1].details)
+  details.id = nil
+  return details
+end
+
+---@param batch eddy.Batch
+---@param index integer
+---@return number
+local function mark_of(batch, index) return batch.events[index].position end
+
+---@private
+---@param message eddy.InboxMessage
+---@param read eddy.ReadMessage
+---@param lines integer[] events that share an origin
+function Inbox:append(message, read, lines)
+  local events, texts, ids, received, has_numbers = {}, {}, {}, {}, true
+  for index, line in ipairs(lines) do
+    local event = message.events[line]
+    events[index], texts[index], ids[index], received[index] = event, event.text, event.id, event.received
+    has_numbers = has_numbers and type(event.id) == "number"
   end
-  return true
+  local origin = events[1].origin
+  local batch = Batch.of_texts(self, texts, {
+    source = origin.source,
+    unit = origin.unit,
+    defaults = origin.defaults,
+    series = message.sender,
+    ids = not has_numbers and ids or nil,
+    received = received,
+    details = details_of,
+    mark = mark_of,
+    payload = {
+      read = read,
+      events = events,
+      origin = origin,
+      serial = message.serial,
+      is_last = lines[#lines] == #message.events,
+    },
+  })
+  for index, line in ipairs(lines) do
+    local event = batch.events[index - 1]
+    event.line, event.position = has_numbers and ids[index] or 0, message.serial * MOST_LINES + line
+  end
+  self.tracker:append(batch)
 end
 
 ---@private
----@param message eddy.StoredMessage
-function Inbox:receive(message)
-  local settled = message.sequence == self.position.sequence and self.position.line or 0
-  local lines = bytes.split_lines(message.body)
-  for line, text in ipairs(lines) do
-    local fields = json.decode(text)
-    local is_old = line <= settled or not mark(self.marks, fields)
-    local ticket = {
-      inbox = self,
-      text = text,
-      fields = fields,
-      sequence = message.sequence,
-      line = line,
-      is_last = line == #lines,
-      is_settled = is_old,
-    }
-    if line > settled then self.unsettled:push(ticket) end
-    if not is_old then self.unread:push(ticket) end
+---@param stored eddy.StoredMessage
+function Inbox:receive(stored)
+  local message = format.read(stored)
+  local missing, name = self.position:count_missing(message), message.sender .. " " .. message.serial
+  -- Messages that should come before it may lie at sequences that a server has given out again.
+  if missing ~= 0 and self.read_to > 0 and self.doubted ~= name and not self.is_fresh then
+    self.doubted = name
+    return self:rewind()
+  elseif missing and missing > 0 then
+    local text = "NATS has lost messages of %s that it had confirmed; their events are missing"
+    require("eddy.runtime.log").error(text:format(self.subject), { messages = missing })
   end
-  if #lines <= settled then
-    self.done_to, self.unpurged = message.sequence, self.unpurged + 1
+  local lines, entry = self.position:admit(message)
+  local read, run = { entry = entry, sequence = stored.sequence, pass = self.pass }, {}
+  self.read_to = stored.sequence
+  self.unstored:push(read)
+  for index, line in ipairs(lines) do
+    local following = message.events[lines[index + 1]]
+    run[#run + 1] = line
+    if not following or following.origin ~= message.events[line].origin then
+      self:append(message, read, run)
+      run = {}
+    end
   end
-  self.read_to = message.sequence
-  self:advance()
+  if lines[#lines] ~= #message.events then
+    self.tracker:skip_to { read = read, offset = entry and entry.last_offset }
+  end
 end
 
 ---@private
 function Inbox:read()
-  while self.is_open and self.may_have and self.unread.count < READ_AHEAD do
+  local jetstream = self.source.jetstream
+  while self.is_open and self.may_have and self.tracker:count_untaken() < READ_AHEAD do
     self.may_have = false
-    local message = self.feed.jetstream:get_after(STREAM, self.subject, self.read_to)
-    if message and self.is_open then
+    local stored = jetstream:get_after(STREAM, self.subject, self.read_to)
+    if self.interruptions ~= jetstream.link.interruptions then
+      self:rewind()
+    elseif stored and self.is_open then
       self.may_have = true
-      self:receive(message)
-      self.feed:offer(self)
+      self:receive(stored)
+    else
+      self.is_fresh = false
     end
   end
-end
-
----@private
-function Inbox:read_safely()
-  local ok, err = xpcall(self.read, errors.capture, self)
   self.is_reading = false
-  if not ok then self.feed:fail(errors.capture(err)) end
+  self.tracker:set_status(self.may_have and LOADING or EMPTY)
 end
 
 ---@param has_news? boolean
 function Inbox:refill(has_news)
   self.may_have = self.may_have or has_news or false
-  if self.is_reading or not self.may_have or self.unread.count >= READ_AHEAD then return end
+  if self.is_reading or not self.may_have or not self.is_open then return end
   self.is_reading = true
-  work(self.read_safely, self)
+  self.tracker:set_status(LOADING)
+  work(self.read, self, function(_, err) self.source:fail(err) end)
 end
 
----Removes the messages that no owner will need.
----@param least integer unless there are fewer
-function Inbox:purge(least)
-  local done_to = self.done_to
-  if self.unpurged < least or self.alarm then return end
-  self.unpurged = 0
-  self.state:when_committed(function(err)
-    if not err then self.feed.jetstream:purge(STREAM, self.subject, done_to + 1) end
-  end)
-end
-
----@private
-function Inbox:checkpoint()
-  self.alarm = false
-  self.state:put(KEY, json.encode(self.position))
-  self:purge(BATCHES_A_PURGE)
-end
-
----@private
-function Inbox:advance()
-  local unsettled, position = self.unsettled, self.position
-  while unsettled.count > 0 and unsettled:peek().is_settled do
-    local ticket = unsettled:pop()
-    position.sequence, position.line = ticket.sequence, ticket.line
-    mark(position.marks, ticket.fields)
-    if ticket.is_last then
-      self.done_to, self.unpurged = ticket.sequence, self.unpurged + 1
-    end
-    self.alarm = self.alarm or clock.alarm(lifecycle.reached.drain and 0 or CHECKPOINT_MS, self.checkpoint, self)
+function Inbox:on_consumed()
+  local batch = self.given --[[@as eddy.Batch]]
+  -- Another batch of the same message may follow.
+  if self.feeders then
+    self.feeders:note_taken(batch.series, batch.payload.serial - (batch.payload.is_last and 0 or 1))
   end
+  self:refill()
 end
 
----@param ticket eddy.InboxTicket
----@param is_settled boolean false leaves it, and all after it, to the next owner
-function Inbox:settle(ticket, is_settled)
-  self.out, ticket.is_settled = self.out - 1, is_settled
-  self:advance()
-  if not self.is_open then self.feed.changed:notify() end
+---@return eddy.PollStatus, eddy.Batch?, integer?
+function Inbox:poll()
+  local status, batch, count = self.tracker:poll()
+  if status == contract.ENDED then return status end
+  if self.is_revoked or status == EMPTY and not self.source:is_current() then status = STALLED end
+  self.given = batch
+  if self.feeders then self.feeders:update(status == READY and LOADING or status) end
+  if status ~= READY then return status end
+  ---@cast batch eddy.Batch
+  if self.feeders then batch:come_from(self.feeders:find(batch.payload.origin.input, batch.payload.origin.live)) end
+  local intake = self.source.intake
+  if intake.count_waiting() > WAITING_A_SCRIPT * intake.concurrency then return LOADING end
+  return READY, batch, count
 end
 
----@return boolean
-function Inbox:is_idle()
-  return self.is_open and self.out + self.unread.count == 0 and not (self.is_reading or self.may_have)
+function Inbox:settle(...) self.tracker:settle(...) end
+
+---@param callback fun()
+function Inbox:when_stored(callback) self.tracker:when_stored(callback) end
+
+function Inbox.position_after(_, batch, index)
+  return { read = batch.payload.read, offset = batch.events[index].position }
 end
 
----@return boolean # whether the partition may be another's by now
-function Inbox:is_revoked() return self.is_closed or not ownership.holds(self.number) end
+---An inbox has no place for failures of its own, and the loop has logged this one.
+function Inbox.poison() end
 
-function Inbox:flush()
-  if not self.alarm then return end
-  clock.clear(self.alarm)
-  self:checkpoint()
+---Asks for the messages that no owner will need to be removed.
+---@private
+function Inbox:purge()
+  if self.interruptions ~= self.source.jetstream.link.interruptions then return end
+  self.source.jetstream:purge(STREAM, self.subject, self.done_to + 1)
+  self.unpurged = 0
 end
 
----The events that are still out are the next owner's from now on.
-function Inbox:revoke()
-  self:flush()
+---@param position { read: eddy.ReadMessage, offset?: number }
+function Inbox:store(position)
+  local done, last = 0, nil
+  while last ~= position.read do
+    local read = self.unstored:peek()
+    local entry = read.entry
+    if entry then self.position:store(entry, read == position.read and position.offset or entry.last_offset) end
+    if read == position.read and entry and position.offset < entry.last_offset then break end
+    done, last = done + 1, self.unstored:pop()
+  end
+  local committed = future.pending()
+  self.state:when_committed(function(err) future.succeed(committed, err) end)
+  local err = committed:await()
+  if err then
+    -- The partition is about to be dropped, and what is not stored is the next owner's.
+    self.tracker:revoke()
+    error(err)
+  end
+  if not last or last.pass ~= self.pass then return end
+  self.done_to, self.unpurged = last.sequence, self.unpurged + done
+  if self.unpurged >= MESSAGES_A_PURGE or not self.is_open then self:purge() end
+end
+
+function Inbox:on_closed()
   self.is_closed = true
+  self.source.changed:notify()
 end
 
+---For the source's regular look at the stream.
+---@param has_messages boolean whether the subject has any, read or not
+function Inbox:check(has_messages)
+  local is_idle = self.is_open and self.unstored.count == 0 and not self.is_reading and not self.may_have
+  if is_idle and self.unpurged > 0 then
+    self:purge()
+  elseif
+    is_idle and has_messages or self.interruptions ~= self.source.jetstream.link.interruptions and not self.is_reading
+  then
+    -- The news of a message was lost, or a request to remove some, or their sequences are in use again.
+    self:rewind()
+  end
+  self:refill(has_messages)
+end
+
+---Gives no more events. Those that were taken still count, until `revoke`.
 function Inbox:close()
-  self:flush()
+  self.is_open = false
+  self.tracker:close()
+end
+
+---The events that are not settled are the next owner's from now on.
+function Inbox:revoke() self.tracker:revoke() end
+
+---After `revoke`.
+function Inbox:release()
+  while not self.is_closed do
+    self.source.changed:wait "a handover"
+  end
   self.state:close()
+end
+
+---@param source eddy.InboxSource
+---@param number integer
+---@return eddy.Inbox
+function Inbox.open(source, number)
+  local state = store.open(source.space, number)
+  local self = setmetatable({
+    name = "partition " .. number,
+    partition = number,
+    source = source,
+    subject = source.prefix .. number,
+    state = state,
+    position = Position.load(state),
+    unstored = Deque.new(),
+    pass = 0,
+    is_fresh = true,
+    is_reading = false,
+    is_open = true,
+    is_closed = false,
+  }, Inbox)
+  self.tracker = Offset.new(source.intake, self, { name = self.name, store_delay_ms = CHECKPOINT_MS })
+  self.feeders = source.reports and Upstreams.new(source.reports, number)
+  self.upstreams = self.feeders and self.feeders.list
+  self:rewind()
+  return self
 end
 
 return Inbox

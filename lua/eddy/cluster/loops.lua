@@ -1,21 +1,24 @@
 -- Under `--cluster`, a loop with a key or a rule becomes two:
 --
 --   from ──> its intake: map, key ──> the partition's inbox ──> the loop, in its owner ──> to
+local Forwarder = require "eddy.cluster.forwarder"
+local Reporter = require "eddy.cluster.input_reporter"
+local bytes = require "eddy.base.bytes"
+local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
+local destinations = require "eddy.stream.destinations"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local field = require "eddy.value.field"
-local json = require "eddy.json"
-local outbox = require "eddy.cluster.outbox"
+local format = require "eddy.cluster.inbox_format"
+local hash = require "eddy.base.hash"
 local store = require "eddy.store.state"
 
-local loops = {}
+-- As JSON, an event takes at most this many times its packed size, and the rest of its line at most so many bytes.
+local MOST_GROWTH, MOST_OVERHEAD_BYTES = 8, 128 * 1024
 
----Sources' names, fit for JSON.
----@type table<string, string>
-local readable = setmetatable({}, {
-  __index = function(known, name) return rawset(known, name, require("eddy.base.bytes").readable(name))[name] end,
-})
+local loops = {}
 
 ---Where a partitioned loop keeps its events, in words.
 ---@type table<eddy.LoopSettings, string>
@@ -44,22 +47,77 @@ local function partition_key(name, options)
     end
 end
 
+---@param name string the loop's
+---@param batch eddy.Batch
+---@return eddy.InboxOrigin
+local function origin_of(name, batch)
+  local input = batch.input
+  return {
+    source = bytes.readable(batch.source),
+    input = Reporter.of(name):name_of(input),
+    unit = batch.unit,
+    defaults = batch.defaults,
+    live = input.live,
+    series = input.is_shared and batch.series or nil,
+  }
+end
+
+---@param batch eddy.Batch
+---@param index integer
+---@param received? number
+---@return number # the same each time that the event is delivered, and never 0
+local function mark_of(batch, index, received)
+  local position = batch.input.settles == "offset" and batch.events[index].position or 0
+  local text = ("%s %s %s %d %d %s"):format(
+    batch.source,
+    batch.series,
+    batch:id(index),
+    position,
+    received or 0,
+    batch:raw(index)
+  )
+  return tonumber(hash.of_text(text) % 2 ^ 52) + 1
+end
+
+---@param name string the loop's
 ---@param key_of fun(event: any): any
----@return fun(event: any): table line
-local function addresser(key_of)
+---@param is_mapped boolean
+---@return fun(event: any): table line the intake's script
+local function addresser(name, key_of, is_mapped)
+  local last_batch, origin
   return function(event)
-    local batch, index = fiber.current.context:event()
+    local partition, batch, index = store.partition_of(key_of(event)), fiber.current.context:event()
+    if batch ~= last_batch then
+      last_batch, origin = batch, origin_of(name, batch)
+    end
+    local received = type(batch.received) == "table" and batch.received[index + 1] or batch.received
+    local mark = not origin.series and contract.is_durable(batch.input) and mark_of(batch, index, received) or 0
+    local details = batch.details and batch:details(index)
+    local line = format.line(partition, origin, batch:id(index), mark, received or clock.now(), details, event)
+    local size = is_mapped and math.huge or select(2, batch:packed(index, 1))
+    Forwarder.of(name):check_size(line, MOST_GROWTH * size + MOST_OVERHEAD_BYTES)
+    return line
+  end
+end
+
+---@param name string the loop's
+---@param results eddy.Target for what `map` emits
+---@return eddy.Target
+local function inboxes(name, results)
+  local function pass_on(line)
+    local sink, waiter = destinations.keep_open(results), fiber.prepare "a result"
+    sink.buffer:put(line, "\n")
+    sink:when_stored(true, fiber.wake, waiter)
+    fiber.suspend(waiter)
+  end
+  local function open()
+    local forwarder = Forwarder.of(name)
     return {
-      outbox.TAG,
-      store.partition_of(key_of(event)),
-      readable[batch.source],
-      batch:id(index),
-      batch.series or false,
-      batch.unit or false,
-      batch.input.defaults and batch.input.defaults.failed or false,
-      event == nil and json.null or event,
+      store = function(_, lines) forwarder:forward(lines:get(), pass_on) end,
+      outage = forwarder.jetstream.outage,
     }
   end
+  return { name = "cluster\n" .. name .. "\n" .. results.name, open = open }
 end
 
 ---@param name string
@@ -70,7 +128,7 @@ local function intake_name(name) return name .. "/intake" end
 ---@return boolean
 local function is_input_over(name)
   local intake = declarations.find("loop", intake_name(name))
-  return intake ~= nil and intake:is_spent()
+  return intake ~= nil and intake:is_spent() and #intake.plan.sink.buffer == 0
 end
 
 ---@param name string
@@ -89,8 +147,9 @@ function loops.declare(name, options, declare)
     fields = options.fields,
     -- One that fails is then tried again in place, and not after later ones.
     key = key_of,
-    script = { addresser(key_of) },
-    to = outbox.target(name, options.to),
+    script = { addresser(name, key_of, options.map ~= nil) },
+    to = inboxes(name, options.to),
+    on_poll = function(input, status) Reporter.of(name):note(input, status) end,
     failed = options.failed,
     on_failure = options.on_failure,
     readers = options.readers,
@@ -101,7 +160,7 @@ function loops.declare(name, options, declare)
   })
   options.intake, options.map, options.autostart, options.where, options.fields = intake, nil, nil, nil, nil
   options.new_operator = function(port) return require("eddy.cluster.stations").new(port) end
-  options.from = require("eddy.cluster.feed").source(name, function() return is_input_over(name) end)
+  options.from = require("eddy.cluster.inbox_source").declare(name, function() return is_input_over(name) end)
   return declare(name, options)
 end
 

@@ -14,10 +14,11 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local log = require "eddy.runtime.log"
 local settings = require "eddy.cluster.settings"
 local store = require "eddy.store.state"
+local streams = require "eddy.connectors.nats.streams"
 local work = require("eddy.runtime.service").work
 
 local PARTITIONS, LEASE_MS = store.PARTITIONS, settings.lease_ms
-local RENEWALS_A_LEASE, TICK_MS, SOON_MS, MOST_BATCHES = 8, 100, 10, 16384
+local RENEWALS_A_LEASE, TICK_MS, SOON_MS, MOST_BATCHES, FORMAT = 8, 100, 10, 16384, 2
 
 ---@class eddy.OwnedPartition
 ---@field state "loading"|"held"|"dropping"|"dropped"
@@ -30,7 +31,9 @@ local RENEWALS_A_LEASE, TICK_MS, SOON_MS, MOST_BATCHES = 8, 100, 10, 16384
 ---@field leases eddy.LeaseTable
 ---@field id string
 ---@field epoch integer goes up each time that its lease lapses
----@field outage eddy.Outage of its renewals
+---@field outage eddy.Outage of the lease table
+---@field verified integer|false the link's `interruptions` when its partitions' logs were last found whole
+---@field renewal_fault string? why the last renewal has failed
 ---@field spaces string
 ---@field valid_until number|false by the real clock; false while it has no lease
 ---@field partitions table<integer, eddy.OwnedPartition>
@@ -68,7 +71,7 @@ end
 ---@return string? cause
 function Member:renew()
   local sent_at, epoch = clock.real(), self.epoch
-  local cause = self.leases:announce(self.id, { life = epoch, lease = LEASE_MS, spaces = self.spaces })
+  local cause = self.leases:announce(self.id, { life = epoch, lease = LEASE_MS, spaces = self.spaces, format = FORMAT })
   -- Others may have seen the lease lapse, even if this renewal came through.
   self:check_lease()
   if cause or epoch ~= self.epoch then return cause end
@@ -101,7 +104,7 @@ function Member:acquire(number)
   end)
 end
 
----@param number integer the main cell has let go of it
+---@param number integer the main cell has dropped it
 function Member:dropped(number) self.partitions[number].state = "dropped" end
 
 ---@param number integer
@@ -192,38 +195,64 @@ end
 ---@return number
 function Member:heartbeat()
   self:check_lease()
-  local cause = self:renew()
-  if cause then
-    self.outage:note(cause)
-  else
-    self.outage:finish()
+  -- A new epoch frees this process's partitions, so first their state has to be safe.
+  if not self.valid_until and self.verified ~= self.jetstream.link.interruptions then return TICK_MS end
+  self.renewal_fault = self:renew()
+  return (self.renewal_fault or not self.valid_until) and TICK_MS or LEASE_MS / RENEWALS_A_LEASE
+end
+
+---@private
+---@return string? cause
+function Member:verify_logs()
+  local interruptions = self.jetstream.link.interruptions
+  for number = 0, self.verified ~= interruptions and PARTITIONS - 1 or -1 do
+    local cause = self.partitions[number] and self.partitions[number].log:try_verify(self.leases.jetstream)
+    if cause then return cause end
   end
-  return (cause or not self.valid_until) and TICK_MS or LEASE_MS / RENEWALS_A_LEASE
+  self.verified = interruptions
 end
 
 ---@private
 ---@return number
 function Member:tick()
-  local cause = self.leases:refresh()
+  local cause = self:verify_logs() or self.leases:refresh()
   self:check_lease()
-  local has_proposed = not cause and self.valid_until and not self.is_over and self:balance()
-  return has_proposed and SOON_MS or TICK_MS
+  if cause or self.renewal_fault then
+    self.outage:note(cause or self.renewal_fault --[[@as string]])
+  else
+    self.outage:finish()
+  end
+  local is_current = not cause and self.verified == self.jetstream.link.interruptions
+  return is_current and self.valid_until and not self.is_over and self:balance() and SOON_MS or TICK_MS
+end
+
+---Processes of format 1 cannot read what this one would store, so it stands by until the last of them has gone.
+---@private
+---@return string? cause
+function Member:try_outlast_format_1()
+  local cause = self.leases:refresh()
+  for _, id in ipairs(cause and {} or self.leases:living()) do
+    if not self.leases.members[id].format then return "processes of an older version are still running in it" end
+  end
+  return cause
 end
 
 ---@package
 function Member:join()
-  local jetstream = JetStream.new(settings.url, "the cluster", "drain", self.outage)
+  local jetstream = JetStream.new(settings.url, "the cluster", "drain", { outage = self.outage })
   local inboxes, state = settings.inboxes, settings.state
-  jetstream:make_stream { name = state.stream, subjects = { state.prefix .. ">" } }
-  jetstream:make_stream {
+  streams.make(jetstream, { name = state.stream, subjects = { state.prefix .. ">" } })
+  streams.make(jetstream, {
     name = inboxes.stream,
     subjects = { inboxes.prefix .. ">" },
     max_msgs_per_subject = MOST_BATCHES,
     discard = "new",
     discard_new_per_subject = true,
-  }
-  jetstream:make_stream(LeaseTable.CONFIG)
+  })
+  streams.make(jetstream, LeaseTable.CONFIG)
+  jetstream:persist(function() return self:try_outlast_format_1() end)
   self.tell "joined"
+  self.verified = jetstream.link.interruptions
   self:run_repeatedly(self.heartbeat)
   self:run_repeatedly(self.tick)
 end
@@ -231,22 +260,26 @@ end
 ---All is committed by now, so one entry frees every partition.
 ---@package
 function Member:leave()
+  self.is_over = true
   -- A forced shutdown does not wait for servers that may be silent.
-  self.is_over, self.leases.jetstream.is_routine = true, lifecycle.reached.release
-  if self.valid_until then pcall(self.leases.announce, self.leases, self.id, { life = self.epoch, lease = 0 }) end
+  local jetstream = JetStream.new(settings.url, "the cluster", "release", { is_routine = lifecycle.reached.release })
+  if self.valid_until then
+    pcall(self.leases.announce, self.leases, self.id, { life = self.epoch, lease = 0, format = FORMAT }, jetstream)
+  end
 end
 
 ---@param tell eddy.Tell
 ---@return eddy.ClusterMember
 function Member.new(tell)
-  local jetstream = JetStream.new(settings.url, "the cluster's state", "release")
+  local jetstream = JetStream.new(settings.url, "the cluster's state", "release", { is_own = true })
   local self = setmetatable({
     tell = tell,
     jetstream = jetstream,
-    leases = LeaseTable.new(JetStream.new(settings.url, jetstream.name, "drain")),
+    leases = LeaseTable.new(JetStream.new(settings.url, jetstream.name, "drain", { is_routine = true })),
     id = jetstream.link.id,
     epoch = 1,
-    outage = require("eddy.runtime.outage").new "the cluster",
+    outage = require("eddy.runtime.outage").new("the cluster", { is_own = true, longest_pause_ms = 4 * TICK_MS }),
+    verified = false,
     spaces = "",
     valid_until = false,
     partitions = {},

@@ -1,9 +1,12 @@
 -- Carries the calls of channels to the subscribers and feeds of other processes, through a stream. On the main cell.
 --
---   a message = the sender's link, then { count, channel, method, arguments... } for each call
+--   a message = the sender's link, a serial, then { count, channel, method, arguments... } for each call
+--
+-- Each message has a checksum (eddy.cluster.checksum).
 local Deque = require "eddy.base.deque"
 local GroupCommit = require "eddy.runtime.group_commit"
 local JetStream = require "eddy.connectors.nats.jetstream"
+local checksum = require "eddy.cluster.checksum"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
@@ -13,6 +16,7 @@ local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local packing = require "eddy.cluster.packing"
 local settings = require "eddy.cluster.settings"
+local streams = require "eddy.connectors.nats.streams"
 local wait = require "eddy.runtime.wait"
 local work = require("eddy.runtime.service").work
 
@@ -27,6 +31,11 @@ local reads, writes
 ---The last sequence that this process has read; nil until it has joined.
 ---@type integer?
 local cursor
+---When that message was stored, and the link's `interruptions` when the cursor was last known to be right.
+local cursor_time, verified = 0, 0
+---The serial of this process's last message, and of the last from each other process.
+---@type integer, table<string, integer>
+local last_serial, serials = 0, {}
 
 ---@param run function
 local function run_or_abort(run)
@@ -55,22 +64,37 @@ local function receive(stored)
   if stored.sequence > cursor + 1 then
     require("eddy.runtime.log").error "this process was out of touch for too long: its subscribers have missed calls"
   end
-  cursor = stored.sequence
-  local calls = new_buffer():set(stored.body)
-  if calls:decode() == reads.link.id then return end
+  cursor, cursor_time = stored.sequence, math.max(cursor_time, stored.time)
+  local content = checksum.open(stored)
+  if not content then
+    return require("eddy.runtime.report").error("calls were skipped", checksum.damage(STREAM, stored))
+  end
+  local calls = new_buffer():set(content)
+  local from, serial = calls:decode(), calls:decode()
+  if from == reads.link.id or serial <= (serials[from] or 0) then return end
+  serials[from] = serial
   while #calls > 0 do
     local call = message.unpack(calls)
     guard.call("a call from another process was not delivered", deliver, unpack(call, 2, call[1] + 1))
   end
 end
 
+---A server that has crashed may give its last sequences out again.
+local function verify_cursor()
+  verified = reads.link.interruptions
+  local last = math.min(cursor --[[@as integer]], reads:info("STREAM.INFO." .. STREAM).state.last_seq)
+  cursor = (reads:find_first_after(STREAM, SUBJECT, cursor_time, last) or last + 1) - 1
+end
+
 local function read_all()
   while not lifecycle.reached.drain and not lifecycle.reached.stop do
+    if verified ~= reads.link.interruptions then verify_cursor() end
     local messages, is_all = reads:read(STREAM, SUBJECT, cursor --[[@as integer]], WINDOW)
-    for _, stored in ipairs(messages) do
+    local is_verified = verified == reads.link.interruptions
+    for _, stored in ipairs(is_verified and messages or {}) do
       receive(stored)
     end
-    if is_all then return end
+    if is_all and is_verified then return end
   end
 end
 
@@ -87,12 +111,13 @@ local function send_all()
     changed:wait "joining the cluster"
   end
   while queue.count > 0 do
-    local body = new_buffer():encode(writes.link.id)
+    last_serial = last_serial + 1
+    local body = new_buffer():encode(writes.link.id):encode(last_serial)
     for _, call in ipairs(packing.take_batch(queue)) do
       body, queued_bytes = body:put(call.packed), queued_bytes - #call.packed
     end
     changed:notify()
-    writes:send { subject = SUBJECT, body = body:tostring(), id = writes.link:unique() }
+    writes:send { subject = SUBJECT, body = checksum.seal(body:tostring()) }
     writes.link:publish(NEWS, "")
   end
 end
@@ -115,13 +140,14 @@ end
 function remote_calls.launch()
   if reads then return end
   reads = JetStream.new(settings.url, "the cluster's channels", "drain")
-  writes = JetStream.new(settings.url, reads.name, "release", reads.outage)
+  writes = JetStream.new(settings.url, reads.name, "release", { outage = reads.outage })
   work(run_or_abort, function()
-    reads:make_stream { name = STREAM, subjects = { SUBJECT }, max_age = KEPT_NS }
+    streams.make(reads, { name = STREAM, subjects = { SUBJECT }, max_age = KEPT_NS })
     reads.link:subscribe(NEWS, function()
       if cursor then reading:request() end
     end)
-    cursor = reads:call("STREAM.INFO." .. STREAM).state.last_seq
+    local state = reads:info("STREAM.INFO." .. STREAM).state
+    cursor, cursor_time, verified = state.last_seq, JetStream.read_time(state.last_ts), reads.link.interruptions
     require("eddy.runtime.log").info(("cluster %s carries this process's channels"):format(settings.app))
     changed:notify()
     poll()

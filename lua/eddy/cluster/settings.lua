@@ -2,7 +2,7 @@
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local invocation = require "eddy.runtime.invocation"
-local leased = require "eddy.stream.legacy_lease"
+local lease = require "eddy.stream.lease"
 local names = require "eddy.connectors.nats.names"
 local options = require "eddy.base.options"
 
@@ -14,7 +14,7 @@ local url, query = assert(invocation.value "cluster"):match "^([^?]*)%??(.*)$"
 local given = require("eddy.base.address").parse_options(query)
 given.name = given.name and tostring(given.name)
 local checked =
-  options.check("--cluster", given, { name = options.name, lease = leased.SCHEMA.lease, handover = options.duration })
+  options.check("--cluster", given, { name = options.name, lease = lease.SCHEMA.lease, handover = options.duration })
 if cell.is_virtual then errors.raise("invalid", "--cluster needs the real clock") end
 
 local app = names.word(checked.name or invocation.subject:match "([^/]-)%.lua$" or invocation.subject:match "[^/]*$")

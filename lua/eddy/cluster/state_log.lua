@@ -1,18 +1,23 @@
 -- The state of one partition, on the service cell: all of it in memory, and as a log on one subject in JetStream.
 --
---   record = format, "S"napshot or "C"hanges or "+" (continued), "." if last or "+", the writer, bytes
+--   record = "S"napshot or "C"hanges or "+" (continued), "." if last or "+", the writer, " ", the sequence of the
+--            record before it, "\n", bytes; all with a checksum (eddy.cluster.checksum)
 --   bytes  = space, key, value or false, ...
 --
+-- A record of format 1 begins with "1", and has neither the sequence nor the checksum.
+--
 -- A record is stored only if it follows the last one that its writer knows. So once a new owner has added its first,
--- every write of the former one is refused. A commit counts only if its last record is there.
+-- every write of the former one is refused. A commit counts only if its last record is there. If a crash of NATS takes
+-- the end of the log, the owner writes the state again from memory.
 local GroupCommit = require "eddy.runtime.group_commit"
 local JetStream = require "eddy.connectors.nats.jetstream"
+local checksum = require "eddy.cluster.checksum"
 local errors = require "eddy.base.errors"
 local new_buffer = require("string.buffer").new
 local settings = require "eddy.cluster.settings"
 local store = require "eddy.store.state"
 
-local FORMAT, STREAM, HEAD_BYTES = "1", settings.state.stream, 64
+local STREAM, HEAD_BYTES = settings.state.stream, 64 + checksum.BYTES
 -- A log is replaced by a snapshot once it has grown by the size of the state; a record counts for at least this much,
 -- since the next owner needs a round trip for each.
 local RECORD_COST, LEAST_GROWTH = 4096, 1024 * 1024
@@ -28,6 +33,11 @@ local RECORD_COST, LEAST_GROWTH = 4096, 1024 * 1024
 ---@field private on_refused fun()
 ---@field private sequence integer of the last record
 ---@field private parts? { is_snapshot: boolean, [integer]: string } of a commit that is partly read
+---@field private damage? eddy.Error in what has been read since the last snapshot
+---@field private loaded { sequence: integer, time: number } the last record of earlier owners
+---@field private interruptions? integer the link's, when that record was last known to be there
+---@field private is_claimed? boolean
+---@field private is_doubtful? boolean the next round is to look whether the log has lost its end
 ---@field private size integer of the keys and values
 ---@field private growth integer since the last snapshot
 ---@field private changes string.buffer
@@ -59,6 +69,7 @@ function StateLog.new(jetstream, number, is_valid, on_refused)
     on_refused = on_refused,
     spaces = {},
     sequence = 0,
+    loaded = { sequence = 0, time = 0 },
     size = 0,
     growth = 0,
     changes = new_buffer(),
@@ -82,65 +93,96 @@ function StateLog:apply(bytes)
   end
 end
 
----One try at reading on to the end of the log.
+---@param message eddy.StoredMessage
+---@return { kind: string, is_last: boolean, writer: string, after?: integer, bytes: string }? # nil if it is damaged
+local function parse(message)
+  local kind, ending, writer, bytes = message.body:match "^1([SC+])([.+])([^\n ]*)\n(.*)"
+  local after
+  if not kind then
+    kind, ending, writer, after, bytes = (checksum.open(message) or ""):match "^([SC+])([.+])(%S*) (%d+)\n(.*)"
+  end
+  return kind and { kind = kind, is_last = ending == ".", writer = writer, after = tonumber(after), bytes = bytes }
+end
+
+---@private
+---@param message eddy.StoredMessage the next in the log
+function StateLog:load(message)
+  local record = parse(message)
+  if not record or record.after and record.after ~= self.sequence then
+    self.parts = nil
+    self.damage = self.damage or checksum.damage(STREAM, message, record and "follows one that is missing")
+  end
+  self.sequence, self.growth = message.sequence, self.growth + math.max(#message.body, RECORD_COST)
+  self.loaded = { sequence = message.sequence, time = message.time }
+  if not record then return end
+  if record.kind ~= "+" then self.parts = { is_snapshot = record.kind == "S" } end
+  local parts = self.parts
+  if parts then parts[#parts + 1] = record.bytes end
+  if not parts or not record.is_last then return end
+  -- What comes before a snapshot is removed, and may have gaps.
+  if parts.is_snapshot then
+    self.spaces, self.size, self.growth, self.damage = {}, 0, 0, nil
+  end
+  self:apply(table.concat(parts))
+  self.parts = nil
+end
+
+---One try at reading on to the end of the log. Raises if it is damaged. After an interruption it first reads the
+---last record again, and starts afresh if that is gone.
 ---@private
 ---@return string? cause
 function StateLog:catch_up()
   while self.is_valid() do
-    local cause, records = self.jetstream:try_read(STREAM, self.subject, self.sequence, 1)
-    local record = records[1]
-    if not record then return cause end
-    local format, kind, ending, start = record.body:match "^(%d+)([SC+])([.+])[^\n]*\n()"
-    if format ~= FORMAT then
-      error(errors.bare("io", ("the state in %s has a format that this version cannot read"):format(self.subject)))
-    end
-    if kind ~= "+" then self.parts = { is_snapshot = kind == "S" } end
-    local parts = self.parts
-    if parts then parts[#parts + 1] = record.body:sub(start) end
-    self.sequence, self.growth = record.sequence, self.growth + math.max(#record.body, RECORD_COST)
-    if parts and ending == "." then
-      if parts.is_snapshot then
-        self.spaces, self.size, self.growth = {}, 0, 0
-      end
-      self:apply(table.concat(parts))
-      self.parts = nil
+    local interruptions = self.jetstream.link.interruptions
+    local is_doubtful = self.sequence > 0 and interruptions ~= self.interruptions
+    local cause, messages = self.jetstream:try_read(STREAM, self.subject, self.sequence - (is_doubtful and 1 or 0), 1)
+    local message = messages[1]
+    if cause then return cause end
+    self.interruptions = interruptions
+    if is_doubtful and not (message and message.sequence == self.sequence and message.time == self.loaded.time) then
+      self.spaces, self.size, self.growth, self.sequence, self.parts, self.damage = {}, 0, 0, 0, nil, nil
+    elseif not is_doubtful and interruptions == self.jetstream.link.interruptions then
+      if not message then return self.damage and error(self.damage) end
+      self:load(message)
     end
   end
 end
 
 ---@private
 ---@param record string
----@return boolean was_stored false if another has written since
-function StateLog:append(record)
-  local request = JetStream.swap(self.subject, self.sequence, record)
-  local answer = self.jetstream:persist(function()
-    if not self.is_valid() then error(StateLog.refusal(self.number)) end
-    return self.jetstream:try(request, { [JetStream.CODES.WRONG_SEQUENCE] = true })
-  end)
-  if not answer.error and not answer.duplicate then
+---@param is_repair? boolean it restores what this owner had stored, and so needs no lease
+---@return boolean was_stored false if the log no longer ends where this owner knows it to
+function StateLog:append(record, is_repair)
+  local variant = 0
+  return self.jetstream:persist(function()
+    if not is_repair and not self.is_valid() then error(StateLog.refusal(self.number)) end
+    local request = JetStream.swap(self.subject, self.sequence, record, variant)
+    local cause, answer = self.jetstream:try(request, { [JetStream.CODES.WRONG_SEQUENCE] = true })
+    if cause then return cause end
+    if answer.error or answer.duplicate then
+      -- The next record may be a try of this very one whose answer was lost.
+      local fault, found = self.jetstream:try_read(STREAM, self.subject, self.sequence, 1)
+      variant = variant + ((fault or found[1]) and 0 or 1)
+      if fault or not found[1] and not answer.error then return fault or "JetStream has not confirmed a write" end
+      if not found[1] or found[1].body ~= record then return nil, false end
+      answer.seq = found[1].sequence
+    end
     self.sequence = answer.seq
-    return true
-  end
-  -- The other may be a try of this very record whose answer was lost.
-  local other = self.jetstream:get_after(STREAM, self.subject, self.sequence)
-  if not other or other.body ~= record then return false end
-  self.sequence = other.sequence
-  return true
+    return nil, true
+  end)
 end
 
 ---@private
 ---@param kind "S"|"C"
 ---@param bytes string.buffer is emptied
----@return integer? # the sequence of its first record; nil if another has written since
-function StateLog:write(kind, bytes)
+---@param is_repair? boolean
+---@return integer? # the sequence of its first record; nil if `append` has failed
+function StateLog:write(kind, bytes, is_repair)
   local first
   repeat
     local part = bytes:get(self.jetstream.link.most_bytes - HEAD_BYTES)
-    if
-      not self:append(FORMAT .. (first and "+" or kind) .. (#bytes > 0 and "+" or ".") .. self.writer .. "\n" .. part)
-    then
-      return nil
-    end
+    local head = ("%s%s%s %d\n"):format(first and "+" or kind, #bytes > 0 and "+" or ".", self.writer, self.sequence)
+    if not self:append(checksum.seal(head .. part), is_repair) then return nil end
     first, self.growth = first or self.sequence, self.growth + math.max(#part, RECORD_COST)
   until #bytes == 0
   return first
@@ -150,10 +192,10 @@ end
 function StateLog:claim()
   self.jetstream:persist(function()
     local cause = self:catch_up()
-    if cause then return cause end
-    return not self:write("C", new_buffer()) and ("another process still writes partition %d"):format(self.number)
-      or nil
+    if cause or self:write("C", new_buffer()) then return cause end
+    return ("another process still writes partition %d"):format(self.number)
   end)
+  self.is_claimed = true
   if not self.failure then StateLog.claimed[self.number] = self end
 end
 
@@ -163,27 +205,63 @@ function StateLog:revoke()
 end
 
 ---@private
----@return string.buffer
-function StateLog:snapshot()
+---@param is_repair? boolean
+---@return boolean was_stored
+function StateLog:write_snapshot(is_repair)
   local bytes = new_buffer()
   for space, values in pairs(self.spaces) do
     for key, value in pairs(values) do
       bytes:encode(space):encode(key):encode(value)
     end
   end
-  return bytes
+  local first = self:write("S", bytes, is_repair)
+  if not first then return false end
+  self.growth = 0
+  self.jetstream:purge(STREAM, self.subject, first)
+  return true
+end
+
+---One try.
+---@private
+---@param jetstream eddy.JetStream
+---@return string? cause
+---@return integer? sequence where the log ends, if that is earlier than it should be and no later owner has written
+function StateLog:try_find_loss(jetstream)
+  local known, loaded = self.sequence, self.loaded
+  local cause, last = jetstream:try_last(STREAM, self.subject)
+  if cause or not last then return cause, 0 end
+  local is_inherited = last.sequence <= loaded.sequence and last.time <= loaded.time
+  local is_known = last.sequence < known and (is_inherited or (parse(last) or {}).writer == self.writer)
+  return nil, is_known and last.sequence or nil
+end
+
+---Writes the state again for as long as the log is found to have lost its end.
+---@private
+---@return boolean is_repaired false if it has lost nothing, or another owner has written to it
+function StateLog:repair()
+  local sequence = self.jetstream:persist(function() return self:try_find_loss(self.jetstream) end)
+  if not sequence then return false end
+  local text = "NATS has lost the last writes of partition %d, as in a crash; this process writes them again"
+  require("eddy.runtime.log").warn(text:format(self.number))
+  local known = self.sequence
+  self.sequence = sequence
+  if self:write_snapshot(true) then return true end
+  self.sequence = math.max(known, self.sequence)
+  return self:repair()
 end
 
 ---@private
 function StateLog:commit()
-  local changes, is_snapshot = self.changes, self.growth > self.size + LEAST_GROWTH
-  if #changes == 0 or self.failure then return end
-  self.changes = new_buffer()
-  local first = self:write(is_snapshot and "S" or "C", is_snapshot and self:snapshot() or changes)
-  if not first then error(StateLog.refusal(self.number)) end
-  if not is_snapshot then return end
-  self.growth = 0
-  self.jetstream:purge(STREAM, self.subject, first)
+  local changes, is_doubtful = self.changes, self.is_doubtful
+  self.changes, self.is_doubtful = new_buffer(), false
+  if #changes == 0 or self.failure then return is_doubtful and self:repair() end
+  local is_stored
+  if self.growth > self.size + LEAST_GROWTH then
+    is_stored = self:write_snapshot()
+  else
+    is_stored = self:write("C", changes)
+  end
+  if not is_stored and not self:repair() then error(StateLog.refusal(self.number)) end
 end
 
 ---@private
@@ -207,6 +285,18 @@ function StateLog:add(changes, callback)
   self.changes:put(changes)
   self.callbacks[#self.callbacks + 1] = callback
   self.commits:request()
+end
+
+---One try at making sure that JetStream still has all that was committed. It works after `revoke` too.
+---@param jetstream eddy.JetStream for the read
+---@return string? cause
+function StateLog:try_verify(jetstream)
+  if not self.is_claimed then return nil end
+  local cause, sequence = self:try_find_loss(jetstream)
+  if cause or not sequence then return cause end
+  self.is_doubtful = true
+  self.commits:request()
+  return "a partition's state is being written again"
 end
 
 return StateLog

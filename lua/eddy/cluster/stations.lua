@@ -72,7 +72,7 @@ end
 function Stations:take_up(numbers)
   for _, number in ipairs(numbers) do
     local function is_silent()
-      local feed = require("eddy.cluster.feed").of_loop[self.loop.name]
+      local feed = require("eddy.cluster.inbox_source").of_loop[self.loop.name]
       return feed and feed:is_silent(number)
     end
     local function is_held() return ownership.holds(number) end

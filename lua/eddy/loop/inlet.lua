@@ -82,7 +82,6 @@ end
 function Inlet:describe_to(intake)
   local loop, options = self.loop, self.loop.plan.options
   intake.name, intake.readers, intake.spin = options.reads_for or loop.name, options.readers, options.spin
-  intake.is_exclusive = options.reads_for ~= nil
   intake.concurrency, intake.attempts = loop:concurrency(), options.attempts
   intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
   intake.count_waiting = function() return loop:count_waiting() end
@@ -135,10 +134,6 @@ function Inlet:open_leaf(source, leaf)
       self:lose(errors.capture(reader))
       return ENDED
     end
-    if reader.poll and #inputs.parts == 0 then
-      inputs:add(require "eddy.stream.legacy"(reader, source.name))
-      inputs:finish()
-    end
     leaf = { identity = identities[source], source = source, intake = intake, reader = reader, inputs = inputs }
   end
   self.leaves[#self.leaves + 1], all_leaves[leaf] = leaf, true
@@ -173,11 +168,21 @@ end
 ---@return eddy.PollStatus, eddy.Batch?, integer?
 function Inlet:poll()
   local operator, pushed = self.loop.operator, self.loop.pushed
-  if not (operator and operator.note) then return (self.merge or ENDED):poll() end
+  if not (operator and operator.note) then return (self.merge or ENDED):poll(self.loop.plan.options.on_poll) end
   self.time_merge = self.time_merge or require("eddy.stream.time.merge").new(operator)
   if pushed then operator:note(pushed.input, contract.EMPTY) end
   if not self.merge then return contract.ENDED end
   return self.time_merge:poll(self.merge, self.leaves)
+end
+
+---@return eddy.Input[] # those that have not ended
+function Inlet:inputs()
+  local found = {}
+  for _, leaf in ipairs(self.leaves) do
+    local parts = leaf.is_closed and {} or leaf.inputs.parts
+    table.move(parts, 1, #parts, #found + 1, found)
+  end
+  return found
 end
 
 function Inlet:resume()

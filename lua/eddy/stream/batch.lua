@@ -200,6 +200,9 @@ end
 ---@param name string
 function Batch:belong_to(name) self.loop = name end
 
+---@param upstream eddy.Upstream
+function Batch:come_from(upstream) self.upstream = upstream end
+
 ---@param count integer
 ---@return integer first
 function Batch:take(count)

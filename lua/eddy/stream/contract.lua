@@ -13,11 +13,11 @@ local contract = {
 ---A batch follows, and how many of its events may be taken now: at least one, from `batch.taken` on.
 contract.READY = 1
 ---The input is read to its end, and has just said so. Until it calls `wake`, its reader keeps the process alive.
-contract.EMPTY = 3
+contract.EMPTY = 2
 ---As EMPTY, but an answer is on its way, so an input that comes later in a merge waits for it.
-contract.LOADING = 4
+contract.LOADING = 3
 ---It can give nothing now, and cannot tell whether it has more: it is down, locked, or at a limit of its own.
-contract.STALLED = 6
+contract.STALLED = 4
 contract.ENDED = 5
 
 ---What the user declared.
@@ -44,7 +44,6 @@ contract.ENDED = 5
 ---@field attempts? integer if the loop sets them
 ---@field spin? boolean
 ---@field needs_order boolean the loop has a key or an operator, so a redelivery must not change the order
----@field is_exclusive? boolean of the processes that share the source only one may read it
 ---@field selection? eddy.Selection the loop's `where` and `fields`, for a reader that can apply them as it parses
 ---@field add_input fun(input: eddy.Input) at any time, also during `open`
 ---@field finish fun() no more inputs will be added, so the source ends when those that it has do
@@ -88,6 +87,8 @@ contract.ENDED = 5
 ---@field upstreams? eddy.Upstream[] the inputs whose events it passes on, which count for event time in its place
 ---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
 ---@field partition? integer the one that its events' state belongs to, if partitions move between processes
+---@field is_shared? boolean every process that runs the loop has this same input, and one at a time reads it
+---@field is_standby? boolean with `is_shared`: another process reads it now
 ---@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect
 
 local sources = setmetatable({}, { __mode = "k" })
@@ -140,8 +141,5 @@ function contract.mark(id, text)
   end
   return id % 2 ^ 32 * 2 ^ 20 + tonumber(hash.of_text(text) % 2 ^ 20)
 end
-
----For the sources that stream/legacy.lua adapts.
-contract.BROKEN = 2
 
 return contract

@@ -15,6 +15,7 @@ local CHECK_EVERY, RENEW_AFTER = 1 / 8, 1 / 4
 
 ---@class eddy.LeasedMessage
 ---@field id any
+---@field position? number never the same for two messages; default: a hash of the id
 ---@field text string
 ---@field deliveries integer as the queue counts them, this one included
 ---@field excused? integer how many of the earlier ones may never have reached a consumer
@@ -124,6 +125,7 @@ function Holder:receive(count)
       self.leases[message.id], message.renewed_at = message, now
       fresh[#fresh + 1] = {
         id = message.id,
+        position = message.position,
         text = message.text,
         deliveries = message.deliveries,
         excused = message.excused,

@@ -9,6 +9,7 @@ local MOST_REMEMBERED = 65536
 ---@class eddy.RemoteQueue
 ---@field client string the module of an `eddy.LeaseClient`
 ---@field settings table for its `new`
+---@field may_lose_acknowledgements? boolean as for an input
 ---@field most_fetched integer
 ---@field most_unconfirmed integer
 ---@field pause_ms fun(misses: integer): number how long to wait after that many fetches in a row have come up short
@@ -36,6 +37,7 @@ function Broker.start(tracker, queue)
     given_back = {},
     given_back_count = 0,
   }, Broker)
+  tracker.may_lose_acknowledgements = queue.may_lose_acknowledgements
   self.tell = service.start(
     "eddy.stream.lease_holder",
     self,
@@ -91,8 +93,8 @@ function Broker:deliver(messages, attempt, interrupted)
     mark = mark_of,
     payload = messages,
   })
-  for index, id in ipairs(ids) do
-    batch.events[index - 1].position = type(id) == "number" and id or mark_of(batch, index - 1)
+  for index = 1, #ids do
+    batch.events[index - 1].position = messages[index].position or mark_of(batch, index - 1)
   end
   self.tracker:receive(batch, interrupted)
 end

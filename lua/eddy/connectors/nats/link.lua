@@ -15,9 +15,11 @@ local ARRIVAL, ARRIVAL_BYTES = ffi.typeof "const struct nats_arrival *", ffi.siz
 local PATIENCE_MS, NO_RESPONDERS, HEADER_BYTES = 2000, 503, 256
 -- A forced shutdown gives up on a process that stands still for 1.5 s, so an answer is then waited for less.
 local LAST_PATIENCE_MS = 500
+-- A TLS handshake that is broken off so often in a row has a bad certificate, and not a server that is stopping.
+local MOST_BROKEN_HANDSHAKES = 4
 
 ---Runs outside any handler. `status` is the server's, or 0 for an ordinary message.
----@alias eddy.NatsReceiver fun(body: string, subject: string, reply: string, status: integer)
+---@alias eddy.NatsReceiver fun(body: string, subject: string, reply: string, status: integer, headers: string)
 
 ---@class eddy.NatsRequest
 ---@field subject string
@@ -26,6 +28,7 @@ local LAST_PATIENCE_MS = 500
 ---@field after? string JetStream stores it only if this is the sequence of its subject's last message
 ---@field is_unanswered? boolean it asks for no answer
 ---@field answer? string set once it has one
+---@field has_no_responder? boolean set if nobody listens on its subject
 ---@field ticket? number
 ---@field round? eddy.NatsRound
 
@@ -40,13 +43,14 @@ local LAST_PATIENCE_MS = 500
 ---@field id string no other link has it
 ---@field name string its servers, for messages
 ---@field most_bytes integer of a body, leaving room for headers; known once it has connected
+---@field interruptions integer goes up whenever a server may have restarted, and so may have lost its last writes
+---@field private broken_handshakes integer in a row
 ---@field private listeners table<eddy.Signal, boolean> those in `await`
 ---@field private url string
 ---@field private handle ffi.cdata*
 ---@field package state "new"|"connecting"|"connected"|"refused"
 ---@field private changed eddy.Signal
----@field private receivers table<integer, eddy.NatsReceiver>
----@field private subscriptions table<integer, ffi.cdata*>
+---@field private subscriptions table<integer, { subject: string, receive: eddy.NatsReceiver, handle?: ffi.cdata* }>
 ---@field private serial integer
 ---@field private requests eddy.Slots
 ---@field package rounds table<eddy.NatsRound, boolean>
@@ -76,11 +80,16 @@ function Link:take_arrivals()
     local subject = at + ARRIVAL_BYTES
     local reply = subject + arrival.subject_size
     local body = reply + arrival.reply_size
-    local receive = self.receivers[arrival.subscription]
-    at = body + arrival.body_size
-    if receive then
-      local text = ffi.string(body, arrival.body_size)
-      receive(text, ffi.string(subject, arrival.subject_size), ffi.string(reply, arrival.reply_size), arrival.status)
+    local headers, subscription = body + arrival.body_size, self.subscriptions[arrival.subscription]
+    at = headers + arrival.headers_size
+    if subscription then
+      subscription.receive(
+        ffi.string(body, arrival.body_size),
+        ffi.string(subject, arrival.subject_size),
+        ffi.string(reply, arrival.reply_size),
+        arrival.status,
+        ffi.string(headers, arrival.headers_size)
+      )
     end
   end
 end
@@ -93,7 +102,8 @@ function Link:take_answer(body, subject, status)
   local request = self.requests:remove(tonumber(subject:sub(#self.inbox + 1)) or 0)
   if not request then return end
   local round = request.round
-  if status == NO_RESPONDERS then
+  request.has_no_responder = status == NO_RESPONDERS
+  if status ~= 0 then
     round.cause = "JetStream does not answer; it may be off, or choosing a leader"
   else
     request.answer = body
@@ -109,22 +119,29 @@ function Link:wake_listeners()
   end
 end
 
+function Link:note_interruption() self.interruptions = self.interruptions + 1 end
+
 ---@package
 ---@param news integer an `enum nats_news`
 function Link:hear(news)
   if news == C.NATS_LINK_ARRIVALS then return self:take_arrivals() end
   if news == C.NATS_LINK_INTERRUPTED then
+    self:note_interruption()
     for round in pairs(self.rounds) do
       finish(round, "the connection to " .. self.name .. " was lost")
     end
     return self:wake_listeners()
   end
   in_flight:add(-1)
-  self.state = news == C.NATS_LINK_CONNECTED and "connected" or news == C.NATS_LINK_REFUSED and "refused" or "new"
+  self.broken_handshakes = news == C.NATS_LINK_BROKEN_OFF and self.broken_handshakes + 1 or 0
+  local is_refused = news == C.NATS_LINK_REFUSED or self.broken_handshakes == MOST_BROKEN_HANDSHAKES
+  self.state = news == C.NATS_LINK_CONNECTED and "connected" or is_refused and "refused" or "new"
   self.changed:notify()
   if self.state ~= "connected" then return end
   self.most_bytes = C.nats_link_most_bytes(self.handle) - HEADER_BYTES
-  self:subscribe(self.inbox .. "*", function(body, subject, _, status) self:take_answer(body, subject, status) end)
+  for number, subscription in pairs(self.subscriptions) do
+    subscription.handle = C.nats_link_subscribe(self.handle, subscription.subject, number)
+  end
 end
 
 ---@param url string
@@ -139,7 +156,8 @@ function Link.to(url)
     inbox = "_INBOX." .. id .. ".",
     state = "new",
     changed = wait.signal(),
-    receivers = {},
+    interruptions = 0,
+    broken_handshakes = 0,
     subscriptions = {},
     serial = 0,
     requests = Slots.new(),
@@ -147,6 +165,7 @@ function Link.to(url)
     listeners = {},
   }, Link)
   self.handle = C.nats_link_new(cell.handle, cell.listen(function(news) self:hear(news) end))
+  self:subscribe(self.inbox .. "*", function(body, subject, _, status) self:take_answer(body, subject, status) end)
   links[url] = self
   return self
 end
@@ -181,23 +200,25 @@ function Link:connect()
   return self.state ~= "connected" and self:explain "cannot reach %s" or nil
 end
 
----Only once it has connected.
+---@param subscription table
+local function unsubscribe(subscription)
+  if subscription.handle ~= nil then C.nats_link_unsubscribe(subscription.handle) end
+  subscription.handle = nil
+end
+
+---The subscription begins once the link has connected, and outlasts reconnections.
 ---@param subject string
 ---@param receive eddy.NatsReceiver
 ---@return fun() unsubscribe
 function Link:subscribe(subject, receive)
   self.serial = self.serial + 1
-  local number = self.serial
-  self.receivers[number], self.subscriptions[number] = receive, C.nats_link_subscribe(self.handle, subject, number)
-  return function() self:unsubscribe(number) end
-end
-
----@private
----@param number integer
-function Link:unsubscribe(number)
-  local subscription = self.subscriptions[number]
-  if subscription ~= nil then C.nats_link_unsubscribe(subscription) end
-  self.receivers[number], self.subscriptions[number] = nil, nil
+  local number, subscription = self.serial, { subject = subject, receive = receive }
+  self.subscriptions[number] = subscription
+  if self.state == "connected" then subscription.handle = C.nats_link_subscribe(self.handle, subject, number) end
+  return function()
+    self.subscriptions[number] = nil
+    unsubscribe(subscription)
+  end
 end
 
 ---Sends a message that may be lost.
@@ -244,6 +265,16 @@ function Link:send(requests, round)
   return C.NATS_LINK_SENT
 end
 
+---nats.c does not reconnect after an error from the server, such as "maximum connections exceeded".
+---@private
+---@return string cause
+function Link:start_again()
+  local cause = self:explain "%s has closed the connection"
+  self:close()
+  self.state = "new"
+  return cause
+end
+
 ---Sends the requests in order, and waits for their answers. Raises if no try could ever succeed.
 ---@param requests eddy.NatsRequest[] at least one asks for an answer
 ---@param is_routine? boolean the process may end meanwhile
@@ -269,7 +300,7 @@ function Link:exchange(requests, is_routine)
     self.requests:remove(requests[index].ticket or 0)
   end
   if not ok then error(err) end
-  if outcome == C.NATS_LINK_CLOSED then error(errors.bare("io", self:explain "%s has closed the connection")) end
+  if outcome == C.NATS_LINK_CLOSED then return self:start_again() end
   if outcome == C.NATS_LINK_TOO_LARGE then errors.raise("full", "%s takes no message so large", self.name) end
   if outcome == C.NATS_LINK_DOWN then return "the connection to " .. self.name .. " was lost" end
   return round.cause or round.left > 0 and self:explain "%s does not answer" or nil
@@ -277,8 +308,8 @@ end
 
 ---@package
 function Link:close()
-  for number in pairs(self.subscriptions) do
-    self:unsubscribe(number)
+  for _, subscription in pairs(self.subscriptions) do
+    unsubscribe(subscription)
   end
   if self.state == "connected" then C.nats_link_close(self.handle) end
 end

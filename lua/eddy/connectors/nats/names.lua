@@ -22,6 +22,33 @@ end
 ---@return string? # what comes before its first wildcard, if it has one
 function names.before_wildcard(subject) return ("." .. subject .. "."):match "^%.?(.-)%.[*>]%." end
 
+---@param subject string
+---@param filter string
+---@return boolean # whether the filter matches every subject that `subject` matches
+local function is_covered(subject, filter)
+  local next_token = subject:gmatch "[^.]+"
+  for wanted in filter:gmatch "[^.]+" do
+    local token = next_token()
+    if wanted == ">" then return token ~= nil end
+    if not token or token == ">" or wanted ~= "*" and wanted ~= token then return false end
+  end
+  return next_token() == nil
+end
+
+---Whether `subject` asks for no more than a stream with those subjects holds. A wildcard over several of the stream's
+---subjects counts too, since someone has listed them by hand.
+---@param subject string
+---@param filters string[]
+---@return boolean
+function names.is_within(subject, filters)
+  local matches = 0
+  for _, filter in ipairs(filters) do
+    if is_covered(subject, filter) then return true end
+    matches = matches + (is_covered(filter, subject) and 1 or 0)
+  end
+  return matches > 1
+end
+
 ---Raises unless `subject` is one.
 ---@param subject string
 ---@return string address

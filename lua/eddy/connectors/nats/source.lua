@@ -1,38 +1,40 @@
--- `nats:SUBJECT` as a source: the broker for a durable JetStream consumer, which leaves the requests to a keeper.
-local Kept = require "eddy.stream.remote_broker"
+-- `nats:SUBJECT` as a source. A loop that needs its events in order reads it as a log; any other leases its messages,
+-- and shares them with the other processes that run it.
 local cell = require "eddy.runtime.cell"
-local json = require "eddy.json"
-local leased = require "eddy.stream.legacy_lease"
+local contract = require "eddy.stream.contract"
+local lease = require "eddy.stream.lease"
 local names = require "eddy.connectors.nats.names"
 local options = require "eddy.base.options"
 local server = require "eddy.connectors.nats.server"
 
 local VIRTUAL_PAUSE_MS = 2000
 
----@class eddy.NatsBroker: eddy.KeptBroker
-local Broker = Kept.extend()
-Broker.most_fetched, Broker.most_unconfirmed = 2048, 8192
-
----@param delivery eddy.Delivery
----@return any
-function Broker.original(delivery) return json.decode(delivery.text) end
+---@class eddy.NatsSourceSettings
+---@field url string
+---@field subject string
+---@field poison string a subject
+---@field drains boolean
+---@field consumer eddy.WantedConsumer
 
 ---A fetch that follows an empty one waits at the server, except under the virtual clock, which that would hold still.
-function Broker:watch()
-  if cell.is_virtual then return self.feed:stir_after(VIRTUAL_PAUSE_MS) end
-  self.feed:stir()
-end
+---@return number
+local function pause_ms() return cell.is_virtual and VIRTUAL_PAUSE_MS or 0 end
 
-function Broker:close()
-  self.feed:cancel_stir()
-  Kept.close(self)
+---@param intake eddy.Intake
+---@param settings eddy.NatsSourceSettings
+---@return eddy.Reader
+local function open_leased(intake, settings)
+  local queue = { client = "eddy.connectors.nats.lease_client", settings = settings, pause_ms = pause_ms }
+  queue.most_fetched, queue.most_unconfirmed, queue.may_lose_acknowledgements = 2048, 8192, true
+  local function connect(tracker) return require("eddy.stream.remote_lease").start(tracker, queue) end
+  return lease.open(intake, "nats:" .. settings.subject, "nats:" .. settings.poison, settings.drains, connect)
 end
 
 ---@param subject string
 ---@return string # a subject that `subject` does not match
 local function poison_of(subject)
   local stem = names.before_wildcard(subject) or subject
-  return (stem == "" and "eddy" or stem) .. leased.POISON_SUFFIX
+  return (stem == "" and "eddy" or stem) .. lease.POISON_SUFFIX
 end
 
 ---@param subject string
@@ -40,24 +42,15 @@ end
 ---@return eddy.Source
 local function new(subject, given)
   local address = names.address(subject)
-  local checked = options.check(address, given, leased.SCHEMA)
-  local url, poison = server.of_addresses(address), poison_of(subject)
-  return leased.source(address, "nats:" .. poison, checked.drain, function(feed)
-    local broker = Kept.start(
-      Broker,
-      feed,
-      feed.intake.is_exclusive and "eddy.cluster.reader" or "eddy.connectors.nats.lease_holder",
-      {
-        url = url,
-        subject = subject,
-        poison = poison,
-        drains = checked.drain or false,
-        consumer = { name = feed.intake.name, lease_ms = checked.lease, default_lease_ms = leased.DEFAULT_LEASE_MS },
-      }
-    )
-    broker.keeps_order = feed.intake.is_exclusive
-    return broker
-  end)
+  local checked = options.check(address, given, lease.SCHEMA)
+  local url, poison, drains = server.of_addresses(address), poison_of(subject), checked.drain or false
+  local function open(_, intake)
+    local consumer = { name = intake.name, lease_ms = checked.lease, default_lease_ms = lease.DEFAULT_MS }
+    local settings = { url = url, subject = subject, poison = poison, drains = drains, consumer = consumer }
+    if not intake.needs_order then return open_leased(intake, settings) end
+    return require("eddy.connectors.nats.ordered_source").open(intake, settings, lease.defaults("nats:" .. poison))
+  end
+  return contract.source { name = address, durable = true, live = not drains, open = open }
 end
 
 return { new = new }

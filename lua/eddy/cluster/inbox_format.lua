@@ -1,0 +1,142 @@
+-- How events are stored in an inbox.
+--
+--   message = SENDER SERIAL COUNT, and then a line for each event; all with a checksum (eddy.cluster.checksum)
+--   line    = ["eddy:",PARTITION,ID,MARK,RECEIVED,{details},"eddy:",{origin},"eddy:",EVENT]
+--
+-- A sender numbers its messages to each partition from 1. COUNT is how many events it has sent to all partitions.
+-- The tags let a reader split a line without parsing it. A message of format 1 has only lines, which are
+--
+--   ["eddy:",PARTITION,SOURCE,ID,SERIES,UNIT,POISON,EVENT]
+local bytes = require "eddy.base.bytes"
+local checksum = require "eddy.cluster.checksum"
+local json = require "eddy.json"
+local message = require "eddy.value.message"
+local names = require "eddy.connectors.nats.names"
+local settings = require "eddy.cluster.settings"
+
+local TAG = "eddy:"
+local START, NUMBERS, SEPARATOR = '["eddy:",', '^%["eddy:",%d+,(%d+),(%d+),(%d+),()', '},"eddy:",'
+
+local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES, OLD_SENDER = "format 1" }
+
+---What the events of one input have in common.
+---@class eddy.InboxOrigin
+---@field source string
+---@field input string tells the input from all others that feed the loop
+---@field unit? string
+---@field defaults? table the input's
+---@field live? boolean
+---@field series? string set if all processes share the input: its ids then rise, for as long as the series lasts
+
+---@class eddy.InboxEvent
+---@field text string
+---@field id any
+---@field mark number the same if the event is sent again; 0 if it cannot be, or if its origin has a series
+---@field received number
+---@field details string as JSON
+---@field origin eddy.InboxOrigin the same table for neighbours that share it
+
+---@class eddy.InboxMessage
+---@field sender string
+---@field serial integer
+---@field count number
+---@field events eddy.InboxEvent[]
+
+---@param loop string its name
+---@return string prefix of its inboxes' subjects
+---@return string news the subject on which the numbers of those that have new messages are sent
+function format.subjects(loop)
+  return settings.inboxes.prefix .. names.word(loop) .. ".", settings.live_prefix .. "bell." .. names.word(loop)
+end
+
+local NO_DETAILS = {}
+
+---@param partition integer
+---@param origin eddy.InboxOrigin
+---@param id any
+---@param mark number
+---@param received number
+---@param details? table
+---@param event any
+---@return table # gives the line when it is encoded
+function format.line(partition, origin, id, mark, received, details, event)
+  if type(id) ~= "number" or id % 1 ~= 0 or id < 0 or id > 2 ^ 53 then
+    details = details and message.copy(details) or {}
+    details.id, id = id, 0
+  end
+  return {
+    TAG,
+    partition,
+    id,
+    mark,
+    math.floor(received),
+    details or NO_DETAILS,
+    TAG,
+    origin,
+    TAG,
+    event == nil and json.null or event,
+  }
+end
+
+---@param line string
+---@return integer? # nil if `format.line` has not made it
+function format.partition_of(line)
+  return line:sub(1, #START) == START and tonumber(line:sub(#START + 1, line:find(",", #START + 1, true) - 1)) or nil
+end
+
+---@param sender string
+---@param serial integer
+---@param count number
+---@param lines string[]
+---@return string
+function format.write(sender, serial, count, lines)
+  return checksum.seal(("%s %d %d\n"):format(sender, serial, count) .. table.concat(lines, "\n"))
+end
+
+---@param stored eddy.StoredMessage
+---@return eddy.InboxMessage
+local function read_format_1(stored)
+  local events, origin = {}, {}
+  for index, line in ipairs(bytes.split_lines(stored.body)) do
+    local _, _, source, id, series, unit, poison, event = unpack(json.decode(line), 1, 8)
+    series = series and series:sub(1, 19) or nil
+    if origin.source ~= source or origin.series ~= series then
+      local defaults = poison and require("eddy.stream.lease").defaults(poison) or nil
+      origin =
+        { source = source, input = source, series = series, unit = unit or nil, defaults = defaults, live = true }
+    end
+    local text = json.encode(event == nil and json.null or event)
+    events[index] = { text = text, id = id, mark = 0, received = stored.time, details = "{}", origin = origin }
+  end
+  return { sender = format.OLD_SENDER, serial = stored.sequence, count = 0, events = events }
+end
+
+---Raises if it is damaged.
+---@param stored eddy.StoredMessage
+---@return eddy.InboxMessage
+function format.read(stored)
+  if stored.body:sub(1, #START) == START then return read_format_1(stored) end
+  local content = checksum.open(stored) or error(checksum.damage(settings.inboxes.stream, stored))
+  local sender, serial, count, start = content:match "^(%S+) (%d+) (%d+)\n()"
+  local events, origin_text, origin = {}, nil, nil
+  for index, line in ipairs(bytes.split_lines(content:sub(start))) do
+    local id, mark, received, details_start = line:match(NUMBERS)
+    local details_end, before_origin = line:find(SEPARATOR, details_start, true)
+    local origin_end, before_event = line:find(SEPARATOR, before_origin, true)
+    local details, text = line:sub(details_start, details_end), line:sub(before_origin + 1, origin_end)
+    if text ~= origin_text then
+      origin_text, origin = text, json.decode(text)
+    end
+    events[index] = {
+      text = line:sub(before_event + 1, -2),
+      id = id == "0" and json.decode(details).id or id + 0,
+      mark = mark + 0,
+      received = received + 0,
+      details = details,
+      origin = origin,
+    }
+  end
+  return { sender = sender, serial = serial + 0, count = count + 0, events = events }
+end
+
+return format
