@@ -270,7 +270,7 @@ static void poll_io(struct cell *cell, bool may_sleep) {
   uv_timer_stop(&cell->alarm);
 }
 
-// Users' errors end in their own handlers, so one that arrives here is a fault of eddy's.
+// Users' errors are caught in their own handlers, so an error that arrives here is a fault of eddy's.
 static void call_lua(lua_State *lua, int arguments) {
   int status = lua_pcall(lua, arguments, 1, 0);
   if (status == 0) return;

@@ -103,7 +103,8 @@ static struct slot *take_or_steal(struct pool *pool, int own) {
 
 static void *work(void *argument);
 
-// Has one more thread look at the queues, unless one is looking already. That one does the same if it leaves any.
+// Wakes or starts a thread to look at the queues, unless one is looking already. That thread wakes another if it
+// leaves cells queued.
 static void wake_thread(struct pool *pool) {
   if (pool->searching > 0) return;
   if (pool->sleeping > 0) {

@@ -71,6 +71,16 @@ describe("an HTTPS server", function()
     end)
   end
 
+  it("renews the certificate of a source too", function()
+    local lines = served.shell(
+      ('eddy.loop("l", { from = eddy.source.http("https://:0/", { %s }), script = tostring })'):format(TLS),
+      [[subject() { curl -sv $url -d 1 2>&1 | grep -o 'subject: CN=.*'; }
+      subject; cp renewed.pem server.pem; cp renewed.key server.key; eddy reload >/dev/null; subject]],
+      { before = BEFORE }
+    )
+    assert.same({ "subject: CN=server", "subject: CN=renewed" }, lines)
+  end)
+
   it("does not load with a wrong certificate or key, which it names", function()
     local result = run.app(
       [[eddy.http.server("web", { listen = 0, routes = {}, tls = { cert = eddy.args[1], key = eddy.args[2] } })]],

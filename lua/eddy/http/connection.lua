@@ -26,7 +26,7 @@ local METHODS = setmetatable({}, {
 ---@field socket eddy.Socket
 ---@field incoming any `struct exchange_request`; good until the response has been written
 ---@field extra_lines string header lines to add to this response
----@field upgraded eddy.SocketOwner|false who has the socket since a 101
+---@field upgraded eddy.SocketOwner|false the owner of the socket after a 101 response
 ---@field deferred boolean the response will come from `respond_late`, which saves the handler a wait
 ---@field streaming boolean a response has begun and not ended
 ---@field working eddy.Keepalive held during a request; a handler that may never end releases it
@@ -206,7 +206,7 @@ function Connection:take_request()
   }, Request)
 end
 
----The virtual clock stands still for a client, unless its request is in the hands of this very process.
+---The virtual clock stands still for a client, unless this same process is handling its request.
 ---@private
 ---@param is_handled boolean
 function Connection:tell_own_client(is_handled)

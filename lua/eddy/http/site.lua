@@ -12,7 +12,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local response = require "eddy.http.response"
 local url = require "eddy.http.url"
 
----Where mounts differ, the largest value that one of them sets counts.
+---Where mounts differ, the largest value that any mount sets is used.
 local DEFAULTS = {
   max_body = 16 * 1024 * 1024,
   max_buffered = 256 * 1024 * 1024,
@@ -127,7 +127,7 @@ function Site.mount(mount, listens)
     }, Site)
   local mounts = self:mounts_without(function(other) return other.what == mount.what end)
   mounts[#mounts + 1] = mount
-  -- An app's have been checked together, but a spec declares them one by one.
+  -- An app's mounts have been checked together at its load, but a spec declares them one by one.
   if declarations.immediate then claims.check(mounts) end
   self:arrange(mounts)
   if listens and not self.listener then

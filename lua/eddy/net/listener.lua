@@ -60,7 +60,7 @@ local function connect_cells()
 end
 if not cell.is_main then connect_cells() end
 
----From any cell: a connection of that listener is gone.
+---From any cell: tells the listener with this id that one of its connections has closed.
 ---@param id integer
 function Listener.release(id)
   if cell.is_main then return count_gone(id) end
@@ -135,7 +135,7 @@ end
 
 ---Takes the port for a later `open`, so that a reload which needs one that is taken can still be refused.
 ---@param place eddy.Endpoint
----@param can_share? boolean one on which this process serves HTTP will do
+---@param can_share? boolean a port on which this process already serves HTTP will do
 function Listener.reserve(place, can_share)
   for _, other in pairs(open) do
     if can_share and other.scheme:find "^http" and other.key == endpoint.format(place) then return end

@@ -52,7 +52,7 @@ lifecycle.on("release", function()
   end
 end)
 
----Wakes whoever waits on it.
+---Wakes the fibers that are in `wait`.
 function Socket:notify()
   if self.changed then self.changed:notify() end
 end

@@ -23,7 +23,7 @@ function clock.restart() virtual_start = C.cell_time_ms(handle) end
 ---@return number
 function clock.real() return (C.clock_monotonic_ms()) end
 
----@alias eddy.Alarm integer reused once it has rung or been cleared: forget it then
+---@alias eddy.Alarm integer its number is reused once it has rung or been cleared, so do not keep it after that
 
 ---@type table<eddy.Alarm, function|false>, table<eddy.Alarm, any>
 local callbacks, arguments = {}, {}

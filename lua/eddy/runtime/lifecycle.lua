@@ -21,7 +21,7 @@ local C = require("eddy.base.host").bind()
 
 local PHASES = { "drain", "release", "stop", "abandon", "close", "exit" }
 local DRAIN, RELEASE, STOP = 1, 2, 3
--- In a drain, a short sleep in `eddy.main` or a task may finish; one that only keeps the app alive does not hold it up.
+-- In a drain, a short sleep in `eddy.main` or a task may finish; a longer sleep does not delay the end.
 local GRACE_MS = 1000
 
 local lifecycle = {

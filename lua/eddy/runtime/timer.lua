@@ -26,7 +26,7 @@ local ring
 ---@param self eddy.Timer
 local function fire(self)
   local callback = self.callback
-  -- Repeating timers are intake. One that a handler in progress started is part of that handler's work.
+  -- A drain stops repeating timers, unless the handler that started the timer is still in progress.
   local is_intake = self.interval and (not self.context or self.context.outlives_work)
   if not callback or is_intake and lifecycle.reached.drain then return end
   if not self.interval then self.callback = false end

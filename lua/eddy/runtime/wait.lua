@@ -53,7 +53,8 @@ function wait.limited(self, timeout_ms, abort, argument, set_alarm)
   return value
 end
 
----Wakes all who wait for something to change. Each then looks for itself, so no wake-up is lost to a cancellation.
+---A condition variable. `notify` wakes every waiter, and each checks its condition again, so a cancelled waiter
+---cannot swallow a wake-up.
 ---@class eddy.Signal
 ---@field private first eddy.Fiber|false most signals have one waiter, which then needs no tables
 ---@field private waiters (eddy.Fiber|false)[] those after it

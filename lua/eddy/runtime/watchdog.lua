@@ -1,7 +1,7 @@
 -- The Lua side of the time and memory limits.
 --
--- Whoever runs several handlers on one fiber calls `begin` before each. A runaway's error is raised again and again
--- until `errors.capture` has seen it.
+-- A dispatcher that runs several handlers on one fiber calls `begin` before each. A runaway's error is raised again
+-- and again until `errors.capture` has seen it.
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local invocation = require "eddy.runtime.invocation"
