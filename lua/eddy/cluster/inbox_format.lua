@@ -26,7 +26,7 @@ local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES, OLD_SENDER
 ---@field unit? string
 ---@field defaults? table the input's
 ---@field live? boolean
----@field series? string set if all processes share the input: its ids then rise, for as long as the series lasts
+---@field series? string set if all processes share the input. Within it, each event has a higher id or a later time
 
 ---@class eddy.InboxEvent
 ---@field text string

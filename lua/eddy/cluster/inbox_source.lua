@@ -137,10 +137,11 @@ function Source:close()
 end
 
 ---@param name string the loop's
+---@param has_operator boolean
 ---@param is_input_over fun(): boolean whether this process will send no more events
 ---@param intake eddy.Intake
 ---@return eddy.InboxSource
-function Source.open(name, is_input_over, intake)
+function Source.open(name, has_operator, is_input_over, intake)
   local prefix, news = format.subjects(name)
   local self = setmetatable({
     space = "inbox " .. name,
@@ -164,8 +165,10 @@ function Source.open(name, is_input_over, intake)
       if inbox then inbox:refill(true) end
     end
   end)
-  self.reports = Upstreams.listen(self.jetstream.link, name, self.forwarder.sender, intake.wake)
-  Reporter.of(name):start()
+  if has_operator then
+    self.reports = Upstreams.listen(self.jetstream.link, name, self.forwarder.sender, intake.wake)
+    Reporter.of(name):start()
+  end
   Source.of_loop[name] = self
   assignment.manage(self)
   self:update_serving()
@@ -174,13 +177,14 @@ function Source.open(name, is_input_over, intake)
 end
 
 ---@param name string the loop's
+---@param has_operator boolean
 ---@param is_input_over fun(): boolean
 ---@return eddy.Source
-function Source.declare(name, is_input_over)
-  local function open(_, intake) return Source.open(name, is_input_over, intake) end
+function Source.declare(name, has_operator, is_input_over)
+  local function open(_, intake) return Source.open(name, has_operator, is_input_over, intake) end
   return contract.source {
     name = "cluster",
-    recipe = { "cluster", name },
+    recipe = { "cluster", name, has_operator },
     durable = true,
     live = true,
     is_partitioned = true,

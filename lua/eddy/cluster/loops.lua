@@ -58,7 +58,7 @@ local function origin_of(name, batch)
     unit = batch.unit,
     defaults = batch.defaults,
     live = input.live,
-    series = input.is_shared and batch.series or nil,
+    series = input.is_shared and batch.series:match "^%S*" or nil,
   }
 end
 
@@ -131,6 +131,15 @@ local function is_input_over(name)
   return intake ~= nil and intake:is_spent() and #intake.plan.sink.buffer == 0
 end
 
+---@param options eddy.LoopSettings
+---@return boolean
+local function has_operator(options)
+  for _, script in ipairs(options.script) do
+    if type(script) == "table" and script.key_of then return true end
+  end
+  return false
+end
+
 ---@param name string
 ---@param options eddy.LoopSettings
 ---@param declare fun(name: string, options: eddy.LoopSettings): eddy.Loop
@@ -144,7 +153,8 @@ function loops.declare(name, options, declare)
     reads_for = name,
     map = options.map,
     where = options.where,
-    fields = options.fields,
+    -- With no `map` the whole event travels, for `raw` and `failed`.
+    fields = options.map and options.fields,
     -- One that fails is then tried again in place, and not after later ones.
     key = key_of,
     script = { addresser(name, key_of, options.map ~= nil) },
@@ -158,9 +168,14 @@ function loops.declare(name, options, declare)
     attempts = options.attempts,
     autostart = options.autostart,
   })
-  options.intake, options.map, options.autostart, options.where, options.fields = intake, nil, nil, nil, nil
+  options.fields = not options.map and options.fields or nil
+  options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
   options.new_operator = function(port) return require("eddy.cluster.stations").new(port) end
-  options.from = require("eddy.cluster.inbox_source").declare(name, function() return is_input_over(name) end)
+  options.from = require("eddy.cluster.inbox_source").declare(
+    name,
+    has_operator(options),
+    function() return is_input_over(name) end
+  )
   return declare(name, options)
 end
 

@@ -90,7 +90,7 @@ function Client:try_check(jetstream)
 end
 
 ---@param info table a consumer's
----@return string # differs once the consumer has been made again
+---@return string # differs once the consumer has been made again. Its first word stays if it has only been rewound
 local function series_of(info)
   local description = info.config.description or ""
   if description:sub(1, #DESCRIPTION) == DESCRIPTION then return description:sub(#DESCRIPTION + 1) end
@@ -185,7 +185,9 @@ function Client:try_prepare()
   -- The events in hand are settled under the position that they were read from.
   if cause or (self.tail.lost_from or not self.series) and self.unacknowledged.count > 0 then return cause, false end
   if self.tail.lost_from then
-    self.tail:recover(DESCRIPTION .. link:unique())
+    local info = consumer:info()
+    local lineage = info.config and series_of(info):match "^%S*" or link:unique()
+    self.tail:recover(DESCRIPTION .. lineage .. " " .. link:unique(), self.series and self.stored or nil)
     self.series = false
     return self:try_prepare()
   end

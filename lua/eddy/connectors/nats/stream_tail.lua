@@ -71,10 +71,11 @@ end
 
 ---Says what has happened, and has the consumer go on from the loss, or from what it has not acknowledged before that.
 ---@param description? string for the new consumer
-function StreamTail:recover(description)
+---@param settled? integer how far the messages are known to be settled, if the consumer may have forgotten that
+function StreamTail:recover(description, settled)
   local consumer = self.consumer
-  local info = consumer:info()
-  local sequence = math.min(self.lost_from --[[@as integer]], info.ack_floor and info.ack_floor.stream_seq + 1 or 1)
+  local floor = consumer:info().ack_floor or { stream_seq = 0 }
+  local sequence = math.min(self.lost_from --[[@as integer]], math.max(floor.stream_seq, settled or 0) + 1)
   local text = "%s: NATS has lost the end of stream %s, as in a crash; reading goes on from message %d"
   require("eddy.runtime.log").warn(text:format(consumer.jetstream.name, consumer.stream, sequence))
   consumer:rewind(sequence, description)
