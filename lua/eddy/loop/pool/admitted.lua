@@ -3,6 +3,9 @@
 local message = require "eddy.value.message"
 local C = require("eddy.base.host").bind "stream/batch"
 
+-- Tables are built for several events at once, so even one that is passed over needs a packed value.
+local NOTHING = message.to_string(nil)
+
 ---@class eddy.AdmittedEvents
 ---@field handle any `struct batch *`
 ---@field keys any[]|false by number + 1, if the key is a function
@@ -22,7 +25,7 @@ end
 ---@param count integer
 function Admitted:fill_up_to(count)
   while self.handle.count < count do
-    C.batch_append(self.handle, "", 0, "", 0).is_skipped = true
+    C.batch_append(self.handle, "", 0, NOTHING, #NOTHING).is_skipped = true
     if self.keys then
       self.keys[self.handle.count], self.lane_keys[self.handle.count] = false, ""
     end
