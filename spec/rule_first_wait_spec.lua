@@ -8,7 +8,9 @@ local random = math.random
 
 local function pick(list) return list[random(#list)] end
 
-local function rule_of(run) return cep.rule("r", { key = "k", time = "t", on = { start = true }, run = run }) end
+local function rule_of(run)
+  return cep.rule("r", { key = "k", time = "t", lateness = 0, advance_after = 0, on = { start = true }, run = run })
+end
 
 local function dormant_in(rule)
   local count = 0

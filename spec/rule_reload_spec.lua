@@ -6,6 +6,7 @@ local APP = [[
   local cep = require "eddy.cep"
   local function rule(name, tag, given)
     given.time, given.on, given.key, given.durable = "t", { is = "a" }, "k", %s
+    given.lateness = given.lateness or 0
     given.run = function(a) return name .. tag .. a.t .. ":" .. #cep.collect({ is = "b" }, 100) end
     return cep.rule(name, given)
   end
@@ -13,7 +14,9 @@ local APP = [[
   local function send(text)
     for is, t in text:gmatch "(%%a)@(%%d+)" do loop:push { is = is, k = 1, t = tonumber(t) } end
     while not loop:is_started() or loop:count_pushed() > 0 or loop.sequencer.unfinished > 0 do eddy.sleep(1) end
-    while loop.operator and loop.operator.bytes_under_way > 0 do eddy.sleep(1) end
+    for _, timeline in ipairs(loop.operator and loop.operator.sets[0].timelines or {}) do
+      while timeline.scheduler and timeline.operator:is_busy() do eddy.sleep(1) end
+    end
   end
   eddy.main(function() %s end)]]
 
@@ -130,7 +133,7 @@ describe("many reloads", function()
             return collectgarbage "count"
           end
           local kilobytes = after(40)
-          print(after(200) - kilobytes < 150, #loop.operator.timelines < 4)
+          print(after(200) - kilobytes < 150, #loop.operator.sets[0].timelines < 4)
         end)]]
       local result = run.app(source, { flags = "--clock virtual --threads 1 -- " .. scheduler })
       assert.same({ "true\ttrue" }, result.lines)

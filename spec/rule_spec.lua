@@ -1,6 +1,5 @@
 local json = require "eddy.json"
 local run = require "spec.support.run"
-local time = require "eddy.rule.time"
 
 local PRELUDE = 'local cep = require "eddy.cep"; '
 
@@ -44,24 +43,6 @@ end
 local NOW = "on = {}, run = function() return cep.now() end"
 
 describe("a rule's time", function()
-  it("is read from RFC 3339", function()
-    for text, expected in pairs {
-      ["1970-01-01T00:00:00Z"] = 0,
-      ["2024-02-29t23:59:59.25z"] = 1709251199250,
-      ["2026-03-01 13:30:00+01:30"] = 1772366400000,
-      ["1969-12-31T19:00:00.0005-0500"] = 0.5,
-      ["2016-12-31T23:59:60Z"] = 1483228800000,
-    } do
-      assert.equal(expected, time.parse(text), text)
-    end
-    for _, text in ipairs { "", "2026-03-01", "2023-02-29T00:00:00Z", "2026-13-01T00:00:00Z", "2026-03-01T24:00:00Z" } do
-      assert.is_nil(time.parse(text), text)
-    end
-    for _, ending in ipairs { "", ".Z", "Zx", "+01", "+24:00", "+01:00 " } do
-      assert.is_nil(time.parse("2026-03-01T12:00:00" .. ending), ending)
-    end
-  end)
-
   it("is read in its unit, by a path or a function", function()
     assert.same({ "1700000000123" }, rule('time = "a.t", unit = "s", ' .. NOW, { '{"a":{"t":1700000000.123}}' }).lines)
     assert.same({ "1700000000123.5" }, rule('time = "t", unit = "ns", ' .. NOW, { '{"t":1700000000123500000}' }).lines)
@@ -70,18 +51,18 @@ describe("a rule's time", function()
   end)
 
   it("fails one event if it is missing, unreadable or late", function()
-    local times = { 5000, json.null, "noon", 1700000000, 1.7e15, "2026-03-01T12:00:00", 3500, 5000 }
+    local times = { 5000, json.null, "noon", 1700000000, 1.7e15, "03/01/2026", 3500, 5000 }
     local events = {}
     for index, value in ipairs(times) do
       events[index] = { at = value }
     end
-    local result = rule('time = "at", ' .. NOW, events)
+    local result = rule('time = "at", lateness = 0, ' .. NOW, events)
     assert.same({ 0, { "5000", "5000" } }, { result.status, result.lines })
     assert_failure(result.failures[1], "invalid", 2, '"at" is missing')
     assert_failure(result.failures[2], "invalid", 3, '"at" is "noon"')
     assert_failure(result.failures[3], "invalid", 4, 'unit = "s"')
     assert_failure(result.failures[4], "invalid", 5, 'unit = "us"')
-    assert_failure(result.failures[5], "invalid", 6, "time zone")
+    assert_failure(result.failures[5], "invalid", 6, "time_format")
     assert_failure(result.failures[6], "late", 7, 'lateness = "1500ms"')
     assert.same({ at = 3500 }, result.failures[6].event)
   end)
@@ -108,7 +89,7 @@ describe("a rule's time", function()
     it("goes on during a live source's silence, and is set again by the next event, on " .. scheduler, function()
       local events =
         { { after = 0, t = 100, go = true }, { after = 20000, t = 101, go = true }, { after = 1, t = 102, x = 1 } }
-      local result = live(events, placed .. 'time = "t", ' .. WAIT, 60)
+      local result = live(events, placed .. 'time = "t", lateness = 0, advance_after = "5s", ' .. WAIT, 60)
       assert.same({ { '["timeout",8000]', '["matched",20001]' }, "" }, { result.lines, result.stderr })
     end)
   end
@@ -116,7 +97,10 @@ describe("a rule's time", function()
   it("waits for advance_after, and releases what is being sorted", function()
     local events = { { after = 0, t = 0, go = true } }
     assert.same({ '["timeout",30000]' }, live(events, 'time = "t", advance_after = "30s", ' .. WAIT, 60).lines)
-    assert.same({ '["timeout",10000]' }, live(events, 'time = "t", lateness = "2s", ' .. WAIT, 60).lines)
+    assert.same(
+      { '["timeout",10000]' },
+      live(events, 'time = "t", lateness = "2s", advance_after = "5s", ' .. WAIT, 60).lines
+    )
     assert.same({}, live(events, 'time = "t", advance_after = false, ' .. WAIT, 60).lines)
   end)
 
@@ -442,9 +426,9 @@ describe("a rule", function()
 
   it("does not look at every rule for each report from another cell", function()
     local lines = run.output [[
-      local Timeline, looks, rules = require "eddy.rule.timeline", 0, {}
-      local look = Timeline.time_to_tick
-      function Timeline.time_to_tick(...) looks = looks + 1; return look(...) end
+      local Timeline, looks, rules = require "eddy.stream.operator.timeline", 0, {}
+      local look = Timeline.has_work
+      function Timeline.has_work(...) looks = looks + 1; return look(...) end
       for n = 1, 100 do
         rules[n] = require("eddy.cep").rule("r" .. n, { key = function() return 1 end, on = {}, run = function() end })
       end

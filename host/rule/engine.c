@@ -6,13 +6,24 @@
 #include "base/counter.h"
 #include "base/memory.h"
 #include "cell/budget.h"
+#include "rule/prefetch.h"
 
-enum { MOST_HELD = 65536, MOST_STALLS = 10000 };
+enum { MOST_STALLS = 10000 };
 
-void engine_init(struct engine *engine, int32_t rule_count) {
+void engine_init(struct engine *engine, int32_t rule_count, struct shard shard) {
   engine->rules = memory_new(rule_count * sizeof *engine->rules);
   engine->rule_count = rule_count;
+  engine->input = (struct input){.shard = shard, .key_field = FIELD_NONE};
   engine->latest = engine->horizon = engine->now = -INFINITY;
+}
+
+void engine_review_keys(struct engine *engine) {
+  int field = engine->rules->key_field;
+  for (const struct rule_state *rule = engine->rules; rule < engine->rules + engine->rule_count; rule++) {
+    if (rule->key_source != KEY_FIELD || rule->key_field != field) field = FIELD_NONE;
+  }
+  if (field != engine->input.key_field) engine->has_key_hash = false;
+  input_set_key_field(&engine->input, field);
 }
 
 // Compares numbers too, as a new event may have the address of the last.
@@ -33,10 +44,13 @@ static void begin_offering(struct engine *engine, struct key_state *key_state) {
 
 static void find_key_state(struct engine *engine) {
   struct dispatch *dispatch = &engine->dispatch;
-  bool is_nan = dispatch->key.kind == SCALAR_NUMBER && isnan(dispatch->key.number);
-  if (is_nan || dispatch->key.kind == SCALAR_OTHER) dispatch->key.kind = SCALAR_MISSING;
-  struct key_state *key_state =
-      dispatch->key.kind == SCALAR_MISSING ? NULL : key_state_find(dispatch->rule, &dispatch->key);
+  dispatch->key = key_or_missing(dispatch->key);
+  dispatch->key_hash = engine->has_key_hash ? engine->key_hash : scalar_hash(&dispatch->key);
+  if (!engine->has_key_hash && !shard_owns(engine->input.shard, &dispatch->key)) {
+    dispatch->stage = DISPATCH_END;
+    return;
+  }
+  struct key_state *key_state = key_state_find(dispatch->rule, &dispatch->key, dispatch->key_hash);
   dispatch->stage = DISPATCH_ON;
   if (key_state && key_state->hold) {
     engine_set_aside(engine, key_state->hold, engine_own_event(engine), 0);
@@ -67,8 +81,7 @@ static enum action offer_next(struct engine *engine, struct step *step) {
     return ACTION_TEST;
   }
   if (!wait_take_event(instance->wait, &engine->fields, step->event)) return ACTION_NONE;
-  if (instance->record)
-    record_add(engine->journal, instance->record, ENTRY_EVENT, step->event->item.due, step->event->packed);
+  record_add(instance->record, ENTRY_EVENT, step->event->item.due, step->event->packed);
   if (instance->wait->outcome != OUTCOME_NONE) {
     prefetch_instance_contents(instance);
     return ACTION_RESUME;
@@ -90,10 +103,11 @@ static enum action start(struct engine *engine, struct step *step) {
     counter_add(rule->total_live, -1);
     return ACTION_FULL;
   }
-  if (!dispatch->key_state) dispatch->key_state = key_state_new(rule, &dispatch->key);
+  if (!dispatch->key_state) dispatch->key_state = key_state_new(rule, &dispatch->key, dispatch->key_hash);
   step->instance = engine_add(engine, dispatch->key_state, ++engine->serial, dispatch->event->item.due);
   if (engine->journal)
-    step->instance->record = record_new(engine->journal, RECORD_INSTANCE, dispatch->event, engine->serial);
+    step->instance->record =
+        record_new(engine->journal, rule->number, RECORD_INSTANCE, dispatch->event, engine->serial);
   return ACTION_START;
 }
 
@@ -158,8 +172,7 @@ static enum action expire(struct engine *engine, struct instance *instance, stru
   instance->stalls = is_after_end || instance->item.due <= instance->now ? instance->stalls + 1 : 0;
   step->instance = instance;
   if (instance->stalls > MOST_STALLS) return ACTION_STALLED;
-  if (instance->record)
-    record_add(engine->journal, instance->record, ENTRY_DEADLINE, instance->item.due, (struct span){0});
+  record_add(instance->record, ENTRY_DEADLINE, instance->item.due, (struct span){0});
   wait_take_deadline(instance->wait);
   if (instance->wait->outcome != OUTCOME_NONE) return ACTION_RESUME;
   engine_schedule(engine, instance);
@@ -172,7 +185,7 @@ static enum action catch_up(struct engine *engine, struct hold *hold, struct ste
     bytes_free(&engine->dispatch.found);
     engine->dispatch = hold->interrupted;
     hold->interrupted = (struct dispatch){0};
-    record_end(engine->journal, hold->interrupted_record);
+    record_end(hold->interrupted_record);
     hold->interrupted_record = NULL;
     return ACTION_NONE;
   }
@@ -208,97 +221,20 @@ static void move_back(struct engine *engine, double time) {
   engine->now = time;
 }
 
-void engine_sort(struct engine *engine, struct event *event) {
-  deadline_queue_add(&engine->sorting, &event->item);
-  // What a retired rule is given, the one that has taken its place records.
-  if (engine->journal && !engine->rules->is_retired)
-    event->record = record_new(engine->journal, RECORD_SORTED, event, 0);
+void engine_feed(struct engine *engine, const struct timed_events *events) {
+  engine->input.events = *events;
+  engine->input.scanned = 0;
 }
 
-static void observe_time(struct engine *engine, double time) {
-  if (time > engine->latest) engine->latest = time;
-  engine->horizon = engine->lateness_ms > 0 ? engine->latest - engine->lateness_ms : time;
-}
-
-void engine_accept(struct engine *engine, double time) {
-  struct event *event = engine->untimed;
-  engine->untimed = NULL;
-  event->item.due = time;
-  observe_time(engine, time);
-  // A reload may have taken the lateness away.
-  if (engine->lateness_ms > 0 || engine->sorting.count > 0) {
-    engine_sort(engine, event_retain(event));
-    event_release(event);
-  } else {
-    engine->next = event;
-  }
-}
-
-void engine_reject(struct engine *engine) {
-  event_release(engine->untimed);
-  engine->untimed = NULL;
-}
-
-void engine_pass_over(struct engine *engine, double time) {
-  engine_reject(engine);
-  observe_time(engine, time);
-}
-
-// Reads a time that is a plain number of milliseconds and is not late. Lua reads all others.
-static enum action read_time(struct engine *engine, struct step *step) {
-  step->event = engine->untimed;
-  if (engine->time_field == FIELD_NONE) return ACTION_TIME;
-  engine_look_at(engine, engine->untimed);
-  const struct scalar *value = fields_value(&engine->fields, engine->time_field);
-  double time = value->kind == SCALAR_NUMBER ? value->number : NAN;
-  bool is_usual = (time >= 0 && time < 1e9) || (time > 1e10 && time < 1e14);
-  bool fits = time >= engine->latest - engine->lateness_ms && engine->sorting.count < ENGINE_MOST_SORTED;
-  if (engine->lateness_ms > 0 && budget_is_far_passed()) return ACTION_TIME;
-  if (!engine->has_plain_unit || !is_usual || !fits) return ACTION_TIME;
-  engine_accept(engine, time);
-  return ACTION_NONE;
-}
-
-void engine_feed_batch(struct engine *engine, const struct batch *batch, int32_t from, int32_t to, int32_t source) {
-  engine->batch = batch;
-  engine->next_input = from;
-  engine->end_of_input = to;
-  engine->source = source;
-}
-
-void engine_feed(struct engine *engine, struct event *event) {
-  event->item.number = ++engine->serial;
-  engine->untimed = event_retain(event);
-}
-
-int32_t engine_cut_input(struct engine *engine) {
-  int32_t count = engine->end_of_input - engine->next_input;
-  engine->end_of_input = engine->next_input;
-  return count;
-}
-
-static void borrow_next_input(struct engine *engine) {
-  prefetch_events(&engine->prefetch, engine->rules, &engine->fields, engine->batch, engine->next_input);
-  const struct batch_event *input = &engine->batch->events[engine->next_input++];
-  engine->borrowed.item.number = ++engine->serial;
-  engine->borrowed.packed.data = engine->batch->packed + input->packed_start;
-  engine->borrowed.packed.size = input[1].packed_start - input->packed_start;
-  engine->borrowed.line = input->line;
-  engine->borrowed.source = engine->source;
-  engine->untimed = &engine->borrowed;
-}
-
-static enum action route(struct engine *engine, struct event *event, struct step *step) {
-  step->event = engine->current = event;
+static void route(struct engine *engine) {
+  engine->current = &engine->borrowed;
   engine->routed_to = 0;
-  if (engine->forwards) return ACTION_FORWARD;
   if (engine->rule_count > 1) {
-    engine_look_at(engine, event);
+    engine_look_at(engine, engine->current);
     index_find(&engine->router, &engine->fields, &engine->routed);
   } else if (engine->routed.size == 0) {
     bytes_append(&engine->routed, &(struct candidate){0, engine->rules}, sizeof(struct candidate));
   }
-  return ACTION_NONE;
 }
 
 static void begin_next_dispatch(struct engine *engine) {
@@ -312,10 +248,19 @@ static void begin_next_dispatch(struct engine *engine) {
   engine->dispatch.stage = DISPATCH_KEY;
 }
 
+static void take_input(struct engine *engine) {
+  engine->has_next = input_take(&engine->input, engine->rules, &engine->fields, &engine->borrowed, &engine->key_hash);
+  if (!engine->has_next) return;
+  engine->has_key_hash = engine->input.key_field != FIELD_NONE;
+  engine->borrowed.item.number = ++engine->serial;
+  engine->horizon = engine->borrowed.item.due;
+  if (engine->horizon > engine->latest) engine->latest = engine->horizon;
+}
+
 // Moves the time on by one deadline or one event. Sets `is_done` if it has come to the horizon.
 static enum action advance_once(struct engine *engine, struct step *step, bool *is_done) {
-  double sorted = engine->sorting.count > 0 ? deadline_queue_next_due(&engine->sorting) : INFINITY;
-  double time = sorted < engine->horizon ? sorted : engine->horizon;
+  if (!engine->has_next) take_input(engine);
+  double time = engine->horizon;
   if (time < engine->now) move_back(engine, time);
   struct instance *due = deadline_queue_take_due(&engine->deadlines, time);
   if (due) prefetch_deadlines(&engine->deadlines);
@@ -326,12 +271,9 @@ static enum action advance_once(struct engine *engine, struct step *step, bool *
     return ACTION_NONE;
   }
   engine->now = time;
-  struct event *event = engine->next ? engine->next : deadline_queue_take_due(&engine->sorting, time);
-  engine->next = NULL;
-  if (event && event->record) record_end(engine->journal, event->record);
-  if (event) return route(engine, event, step);
-  *is_done = engine->next_input == engine->end_of_input;
-  if (!*is_done) borrow_next_input(engine);
+  *is_done = !engine->has_next;
+  if (engine->has_next) route(engine);
+  engine->has_next = false;
   return ACTION_NONE;
 }
 
@@ -344,9 +286,7 @@ enum action engine_step(struct engine *engine, struct step *step) {
       begin_next_dispatch(engine);
     } else if (engine->ready_holds.head) {
       action = catch_up(engine, HOLD_OF(engine->ready_holds.head, ready), step);
-    } else if (engine->untimed) {
-      action = read_time(engine, step);
-    } else if (engine->held >= MOST_HELD && !engine->journal) {
+    } else if (engine->held >= ENGINE_MOST_HELD && !engine->journal) {
       action = ACTION_BLOCKED;
     } else {
       action = advance_once(engine, step, &is_done);
@@ -365,11 +305,6 @@ void engine_free(struct engine *engine) {
     engine_empty(engine, hold);
     engine_release_hold(engine, hold);
   }
-  while (engine->sorting.count > 0) {
-    event_release(deadline_queue_take_due(&engine->sorting, INFINITY));
-  }
-  event_release(engine->untimed);
-  event_release(engine->next);
   event_release(engine->current);
   for (int32_t number = 0; number < engine->rule_count; number++) {
     index_remove(&engine->router, &engine->rules[number].interests);

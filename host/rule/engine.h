@@ -1,15 +1,15 @@
 // Runs the rules of one cell that share a clock. It takes events in order, offers each to the instances of its key, and
 // fires their deadlines. It never calls Lua: engine_step runs until Lua has work to do, and returns that as an action.
 //
-//   input ──> its time ──> (sorted within `lateness`) ──> deadlines up to then ──> a dispatch for each rule
+//   an event, in order of time ──> deadlines up to its time ──> a dispatch for each rule
 //
 // A *dispatch* offers one event to one key's instances, and may then start a new instance. While an instance is calling
 // out, its key is *held*: the rest of the dispatch, the key's later events and its deadlines are set aside. When the
 // call is over they are processed in order, exactly as if the call had taken no time.
 #pragma once
 
+#include "rule/input.h"
 #include "rule/journal.h"
-#include "rule/prefetch.h"
 
 // What an action is about. It is valid until the next step.
 struct step {
@@ -34,6 +34,7 @@ struct dispatch {
   struct rule_state *rule;
   struct event *event; // retained, unless it is borrowed
   struct scalar key;
+  uint64_t key_hash;
   struct key_state *key_state;
   struct bytes found; // the instances to offer the event to
   size_t offered;
@@ -58,27 +59,19 @@ struct hold {
 
 #define HOLD_OF(item, member) ((struct hold *)((char *)(item)-offsetof(struct hold, member)))
 
-// A zeroed one is ready once engine_init has been called and its settings and rules are filled in.
+// A zeroed one is ready once engine_init has been called and its rules are filled in.
 struct engine {
-  double lateness_ms;
-  int time_field;      // FIELD_NONE leaves the time to Lua
-  bool has_plain_unit; // any number is milliseconds
-  bool forwards;       // its instances live on other cells
   struct rule_state *rules;
   int32_t rule_count;
   struct index router; // if there are several
 
   struct fields fields;
-  uint64_t looked_at;        // the number of the event that `fields` gives the values of
-  const struct batch *batch; // the input, from `next_input` to before `end_of_input`
-  int32_t next_input;
-  int32_t end_of_input;
-  int32_t source;
-  struct prefetch prefetch;
+  uint64_t looked_at; // the number of the event that `fields` gives the values of
+  struct input input;
   struct event borrowed;
-  struct event *untimed;
-  struct event *next; // with no lateness, the event that waits for earlier deadlines to fire
-  struct deadline_queue sorting;
+  uint64_t key_hash; // of the input's `key_field` in that event
+  bool has_key_hash;
+  bool has_next; // that event is waiting for earlier deadlines to fire
   struct event *current;
   struct bytes routed; // the rules that the current event may concern
   size_t routed_to;
@@ -99,25 +92,17 @@ struct engine {
   struct journal *journal; // NULL unless its rule is durable
 };
 
-enum { ENGINE_MOST_SORTED = 5000000, ENGINE_KEPT_BYTES = 64 * 1024 };
+enum { ENGINE_MOST_HELD = 65536, ENGINE_KEPT_BYTES = 64 * 1024 };
 
-void engine_init(struct engine *engine, int32_t rule_count);
+void engine_init(struct engine *engine, int32_t rule_count, struct shard shard);
 void engine_free(struct engine *engine);
 
-// Feed more input only after engine_step has returned ACTION_NONE. A batch must stay valid until then.
-void engine_feed_batch(struct engine *engine, const struct batch *batch, int32_t from, int32_t to, int32_t source);
-// The event is copied.
-void engine_feed(struct engine *engine, struct event *event);
-// Gives up the events of the batch that have not been begun, and gives how many those are.
-int32_t engine_cut_input(struct engine *engine);
+// Feed more input only after engine_step has returned ACTION_NONE. What `events` points to must stay valid until then.
+void engine_feed(struct engine *engine, const struct timed_events *events);
 enum action engine_step(struct engine *engine, struct step *step);
+// Call it after a rule's key has been set.
+void engine_review_keys(struct engine *engine);
 
-void engine_accept(struct engine *engine, double time);
-// Takes over the caller's reference to the event.
-void engine_sort(struct engine *engine, struct event *event);
-void engine_reject(struct engine *engine);
-// As engine_reject, but the time moves on to the event's.
-void engine_pass_over(struct engine *engine, double time);
 // The key's bytes must last until another is set.
 void engine_set_key(struct engine *engine, struct scalar key);
 void engine_skip_rule(struct engine *engine);

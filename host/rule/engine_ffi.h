@@ -4,7 +4,6 @@ enum overlap { OVERLAP_ALLOWED, OVERLAP_OLDEST, OVERLAP_NEWEST };
 // What engine_step asks its caller to do. The words in backquotes are the fields of `struct step`.
 enum action {
   ACTION_NONE,     // no work remains until more input arrives
-  ACTION_TIME,     // call engine_accept or engine_reject for the `event`
   ACTION_KEY,      // call engine_set_key or engine_skip_rule for the `event` and the `rule`
   ACTION_ON,       // call engine_skip_rule unless the `event` matches the `rule`'s `on`
   ACTION_ROOM,     // call engine_skip_rule if the memory limit leaves no room for the `event` to start an instance
@@ -14,7 +13,6 @@ enum action {
   ACTION_PASSED,   // the `instance`, whose rule is traced, has passed over the `event`
   ACTION_REPLACED, // remove the `instance`, since a newer one is about to start
   ACTION_GROWTH,   // remove the `instance`, whose trace has grown, if the memory limit leaves no room for that
-  ACTION_FORWARD,  // send the `event` to the cell of its key
   ACTION_RETURNED, // from rule/step.c: an instance has raised an error or is calling out
   ACTION_RAN,      // from rule/step.c: it has done as many actions as it was allowed
   ACTION_BLOCKED,  // too many keys and events are held; step again once a call-out is over

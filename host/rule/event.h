@@ -9,7 +9,6 @@ struct event {
   struct deadline_item item; // `due` is its time, and `number` its place in the input
   struct span packed;        // no data if it only marks how far the time went
   struct span packed_id;     // no data if `line` is its id
-  struct record *record;     // while it is being sorted, if there is a journal
   double line;
   int32_t source;      // Lua's number for it
   uint32_t references; // 0 if it and its bytes are only borrowed

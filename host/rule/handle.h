@@ -10,7 +10,8 @@
 struct handle {
   struct engine engine;
   struct compiler compiler;
-  bool is_timed_by_arrival;
+  struct bytes loaded; // see rule/recovery.c, as for the next
+  struct bytes recovering;
   bool has_yielded;               // the instance that was resumed last has parked or ended
   const struct event *last_event; // the event that the last action was about
   uint64_t last_shared;           // the number of the event that Lua last got to test
@@ -48,6 +49,17 @@ int handle_key_of(lua_State *lua);
 // (slot) says why the current event fails the acting member that it comes nearest to. Gives a field's path, words for
 // the comparison, and each value wanted in the way that handle_key_of does. Gives nothing if no test fails.
 int handle_explain(lua_State *lua);
+
+// Defined in rule/recovery.c. `find_key(rule, event)` gives a packed key. The engine must not step meanwhile.
+
+// (rule, id, chunks, find_key) gives whether this engine now answers for the stored log, or nothing if it is damaged.
+int handle_load_log(lua_State *lua);
+// Call it once every log is loaded.
+int handle_sort_loaded(lua_State *lua);
+// (first_waits, find_key) restores some records, and gives whether more remain. Or it stops at one that needs Lua, and
+// gives: its rule; the slot to replay it in or, if it has no key now, whether it is an instance; its event, source
+// and id; and its entries.
+int handle_recover(lua_State *lua);
 
 // Defined in rule/step.c. A function that pushes values returns their count.
 

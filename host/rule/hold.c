@@ -17,7 +17,7 @@ struct event *engine_own_event(struct engine *engine) {
 static struct record *record_dispatch(struct journal *journal, const struct dispatch *dispatch) {
   if (!journal || dispatch->stage != DISPATCH_OFFER || dispatch->key_state->was_exclusive) return NULL;
   const struct instance *caller = ((struct candidate *)dispatch->found.data)[dispatch->offered - 1].item;
-  return record_new(journal, RECORD_HELD, dispatch->event, caller->item.number);
+  return record_new(journal, dispatch->rule->number, RECORD_HELD, dispatch->event, caller->item.number);
 }
 
 void engine_begin_call(struct engine *engine, struct key_state *key_state) {
@@ -47,7 +47,7 @@ void engine_set_aside(struct engine *engine, struct hold *hold, struct event *ev
   bytes_append(&hold->backlog, &kept, sizeof(void *));
   engine->held++;
   if (!engine->journal || !event->packed.data) return;
-  struct record *record = record_new(engine->journal, RECORD_HELD, event, seen_to);
+  struct record *record = record_new(engine->journal, hold->key_state->rule->number, RECORD_HELD, event, seen_to);
   *(hold->first_record ? &hold->last_record->next_held : &hold->first_record) = record;
   hold->last_record = record;
 }
@@ -58,9 +58,9 @@ struct event *hold_first(const struct hold *hold) {
 
 uint64_t engine_take_first(struct engine *engine, struct hold *hold) {
   struct record *record = hold_first(hold)->packed.data ? hold->first_record : NULL;
-  uint64_t seen_to = record ? (uint64_t)record_head(record->data.data).number : 0;
+  uint64_t seen_to = record ? (uint64_t)record_head(record).number : 0;
   if (record) hold->first_record = record->next_held;
-  record_end(engine->journal, record);
+  record_end(record);
   engine->held--;
   if (hold->before_retirement > 0) hold->before_retirement--;
   hold->taken += sizeof(void *);
@@ -85,7 +85,7 @@ void engine_retire(struct engine *engine, struct rule_state *rule) {
 }
 
 void engine_empty(struct engine *engine, struct hold *hold) {
-  record_end(engine->journal, hold->interrupted_record);
+  record_end(hold->interrupted_record);
   event_release(hold->interrupted.event);
   bytes_free(&hold->interrupted.found);
   hold->interrupted_record = NULL;

@@ -1,6 +1,7 @@
 // Adds, schedules and removes an engine's instances. See rule/engine.h.
 #include <math.h>
 
+#include "base/counter.h"
 #include "cell/heap.h"
 #include "rule/engine.h"
 
@@ -66,6 +67,8 @@ struct instance *engine_add(struct engine *engine, struct key_state *key_state, 
   give_slot(engine, instance);
   key_state_add(key_state, instance);
   key_state->is_exclusive = key_state->rule->overlap == OVERLAP_OLDEST;
+  if (!key_state->rule->has_started) counter_add(key_state->rule->total_live + 1, 1);
+  key_state->rule->has_started = true;
   ++*key_state->rule->starts;
   ++*key_state->rule->live;
   return instance;
@@ -87,7 +90,7 @@ bool engine_start_dormant(struct engine *engine, const struct step *step) {
 }
 
 void engine_remove(struct engine *engine, struct instance *instance) {
-  if (instance->record) record_end(engine->journal, instance->record);
+  record_end(instance->record);
   engine_end_wait(instance);
   key_state_remove(instance);
   free_slot(engine, instance->slot);

@@ -1,10 +1,10 @@
-// What it takes to rebuild a durable rule's engine: a record for each live instance, and each event that has yet to be
+// What it takes to rebuild a durable engine: a record for each live instance, and for each event that has yet to be
 // offered to its key. An instance's record is its starting event, then its later events, deadlines and calls.
 //
-//   records that changed ──journal_cut──> chunks for the log of their part ──> lua/eddy/rule/durable/rule_store.lua
+//   records that changed ──journal_next_change──> chunks for their log ──> lua/eddy/rule/durable/journal.lua
 //
-// A record that begins and ends between two cuts is never written. Its part is the one that its event came with: Lua
-// gives each source JOURNAL_PARTS numbers in a row. An engine with a journal has one rule.
+// A log has a few thousand records of one rule that began at about the same time. They tend to end together, which
+// leaves little to copy when the log is replaced. A record that begins and ends between two commits is never written.
 #pragma once
 
 #include <stdbool.h>
@@ -13,25 +13,36 @@
 
 #include "rule/journal_ffi.h"
 
+struct ring {
+  struct ring *before;
+  struct ring *after;
+};
+
 struct record {
-  struct record *before; // in its part's ring of changed or of unchanged ones
-  struct record *after;
+  struct ring ring; // among its log's changed or unchanged records
   struct record *next_held;
+  struct log *log;
   struct bytes data;
   size_t logged; // how much of it the log has
   double id;
-  int32_t part;
 };
 
-struct journal *journal_new(void);
+struct journal *journal_new(int32_t rule_count);
 void journal_free(struct journal *journal);
-static inline int32_t journal_part_of(const struct event *event) {
-  return (event->source - 1) % JOURNAL_PARTS;
-}
 
-struct record *record_new(struct journal *journal, enum record_kind kind, const struct event *event, uint64_t number);
-struct record *record_copy(struct journal *journal, struct span stored, int32_t source);
+// Rules are numbered from 1.
+struct record *record_new(struct journal *journal, int32_t rule, enum record_kind kind, const struct event *event,
+                          uint64_t number);
 // These two do nothing for NULL.
-void record_add(struct journal *journal, struct record *record, enum entry_kind kind, double time, struct span text);
-void record_end(struct journal *journal, struct record *record);
-struct record_head record_head(const char *data);
+void record_add(struct record *record, enum entry_kind kind, double time, struct span text);
+void record_end(struct record *record);
+struct record_head record_head(const struct record *record);
+// The record's event, which borrows its bytes. Sets `entries` to what follows it.
+struct event record_event(const struct record *record, struct span *entries);
+
+// Reads a stored log, and appends a pointer to each of its records to `records`. NULL if the log is damaged.
+struct log *log_load(struct journal *journal, int32_t rule, double id, struct span chunks, struct bytes *records);
+// Frees the log and its records, and leaves what is stored of it to another shard.
+void log_disown(struct log *log);
+// Moves the record to the log that its rule is filling.
+void record_move(struct record *record);

@@ -2,9 +2,7 @@
 struct journal;
 struct engine;
 
-enum { JOURNAL_PARTS = 64 };
-
-// A part's log is chunks. Each adds `size` bytes to a record, or with a size of 0 removes it.
+// A log is chunks. Each adds `size` bytes to a record, or with a size of 0 removes it.
 struct __attribute__((packed)) chunk_head {
   double record;
   uint32_t size;
@@ -12,7 +10,7 @@ struct __attribute__((packed)) chunk_head {
 
 enum record_kind {
   RECORD_INSTANCE,
-  RECORD_SORTED, // an event within `lateness`
+  RECORD_SORTED, // an event within `lateness`; only in format 1
   RECORD_HELD,   // an event whose key is held for a call-out
 };
 
@@ -40,31 +38,25 @@ struct __attribute__((packed)) entry_head {
   int32_t kind;
 };
 
-// The engine frees it. From now on it does not block, however much it holds.
-struct journal *journal_open(struct engine *engine);
+struct log_change {
+  double log; // its id
+  int32_t rule;
+  bool replaces; // the chunks are the whole log, rather than an addition; with none, the log is gone
+  const char *chunks;
+  size_t size;
+};
 
-// Only when the engine's last step gave ACTION_NONE. Gives what the part's log has gained since the last cut, or with
-// `whole`, a log to replace it with. The bytes are good until the next call.
-const char *journal_cut(struct journal *journal, int32_t number, bool whole, size_t *size);
-// The size of a log that held just its present records.
-double journal_live_bytes(const struct journal *journal, int32_t part);
-// How many keys and events are held for call-outs.
-double journal_held(const struct engine *engine);
+// The engine frees it. From now on the engine does not block, however much it holds.
+struct journal *journal_open(struct engine *engine);
+// An id for a log, which is above `used` and above every id that any cell has had.
+double journal_new_id(double used);
+// The next log that has changed since it was last given, or NULL. It is valid until the next call. Call this only when
+// the engine's last step gave ACTION_NONE.
+const struct log_change *journal_next_change(struct journal *journal);
 void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, const char *text, size_t size);
 
-// Recovery, in which the engine must not step. Held events come first, in order, and then instances, oldest first.
-// A record is given whole, with the number that its source has now; a key is packed.
-void recover_clock(struct engine *engine, double latest);
-void recover_held_event(struct engine *engine, const char *record, int32_t source, const char *key, size_t key_size);
-// Gives its slot. Lua then runs it.
-int32_t recover_instance(struct engine *engine, const char *record, size_t size, int32_t source, const char *key,
-                         size_t key_size);
-// These act on its wait without adding to its record. The first gives the deadline that it fired, or NaN if none is
-// due by then.
+// For a replay: these act on an instance's wait without adding to its record. The first gives the deadline that it
+// fired, or NaN if none is due by then.
 double recover_deadline(struct engine *engine, int32_t slot, double time);
 enum recovered_event { EVENT_SKIPPED, EVENT_TAKEN, EVENT_TO_TEST };
 enum recovered_event recover_event(struct engine *engine, int32_t slot, double time, const char *packed, size_t size);
-// If the instance is in the part, ends its record and gives true. Lua then ends it.
-bool forget_instance(struct engine *engine, int32_t slot, int32_t part);
-// Discards the part's events that are being sorted or are held.
-void forget_events(struct engine *engine, int32_t part);

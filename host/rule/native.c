@@ -20,28 +20,24 @@ static void *pointer_at(lua_State *lua, int index) {
 static int free_handle(lua_State *lua) {
   engine_free(engine_of(lua));
   compiler_free(&handle_of(lua)->compiler);
+  bytes_free(&handle_of(lua)->loaded);
+  bytes_free(&handle_of(lua)->recovering);
   return 0;
 }
 
-// (rule_count, lateness_ms, has_plain_unit, forwards, vocabulary, time) where the time is as set_rule's key.
-// The vocabulary lists the metatables of groups, leaves and matchers, and then the tests of present, one_of,
-// ne, lt, le, gt, ge.
+// (rule_count, shard, shard_count, vocabulary) where the vocabulary lists the metatables of groups and of leaves, and
+// then what pattern_learn_matchers takes.
 static int new_handle(lua_State *lua) {
   struct handle *handle = memset(lua_newuserdata(lua, sizeof *handle), 0, sizeof *handle);
   struct compiler *compiler = &handle->compiler;
-  engine_init(&handle->engine, (int32_t)luaL_checkinteger(lua, 1));
-  handle->engine.lateness_ms = lua_tonumber(lua, 2);
-  handle->engine.has_plain_unit = lua_toboolean(lua, 3);
-  handle->engine.forwards = lua_toboolean(lua, 4);
+  struct shard shard = {(int32_t)lua_tointeger(lua, 2), (int32_t)lua_tointeger(lua, 3)};
+  engine_init(&handle->engine, (int32_t)luaL_checkinteger(lua, 1), shard);
   const void **metatables[] = {&compiler->group_metatable, &compiler->leaf_metatable};
   for (int number = 0; number < 2; number++, lua_pop(lua, 1)) {
-    lua_rawgeti(lua, 5, number + 1);
+    lua_rawgeti(lua, 4, number + 1);
     *metatables[number] = lua_topointer(lua, -1);
   }
-  pattern_learn_matchers(&compiler->patterns, lua, 5, 3);
-  handle->is_timed_by_arrival = lua_isnil(lua, 6);
-  lua_pushvalue(lua, 6);
-  handle->engine.time_field = pattern_pop_path(lua, &handle->engine.fields);
+  pattern_learn_matchers(&compiler->patterns, lua, 4, 3);
   lua_createtable(lua, 0, 1);
   lua_pushcfunction(lua, free_handle);
   lua_setfield(lua, -2, "__gc");
@@ -66,6 +62,7 @@ static int set_rule(lua_State *lua) {
   lua_pushvalue(lua, 7);
   rule->key_field = pattern_pop_key(lua, &engine->fields);
   rule->key_source = rule->key_field != FIELD_NONE ? KEY_FIELD : lua_isnil(lua, 7) ? KEY_NONE : KEY_FROM_LUA;
+  engine_review_keys(engine);
   wait_free(rule->on);
   rule->on = NULL;
   rule->on = compile_wait(&handle_of(lua)->compiler, &engine->fields, lua, 3);
@@ -77,57 +74,30 @@ static int set_rule(lua_State *lua) {
   return 0;
 }
 
-// (source, batch, from, to)
-static int feed_batch(lua_State *lua) {
-  engine_feed_batch(engine_of(lua), pointer_at(lua, 3), (int32_t)lua_tointeger(lua, 4), (int32_t)lua_tointeger(lua, 5),
-                    (int32_t)lua_tointeger(lua, 2));
-  return 0;
-}
-
-// (source, packed, id, time) where the id is a number or is packed, and the time is nil if it has yet to be read.
+// (events) where that is a `const struct timed_events *`.
 static int feed(lua_State *lua) {
-  struct event event = {.source = (int32_t)lua_tointeger(lua, 2), .packed = string_at(lua, 3)};
-  if (lua_type(lua, 4) == LUA_TNUMBER) {
-    event.line = lua_tonumber(lua, 4);
-  } else {
-    event.packed_id = string_at(lua, 4);
-  }
-  engine_feed(engine_of(lua), &event);
-  if (lua_isnumber(lua, 5)) engine_accept(engine_of(lua), lua_tonumber(lua, 5));
+  engine_feed(engine_of(lua), pointer_at(lua, 2));
   return 0;
 }
 
-static int cut_input(lua_State *lua) {
-  lua_pushinteger(lua, engine_cut_input(engine_of(lua)));
-  return 1;
+static int abandon_input(lua_State *lua) {
+  struct input *input = &engine_of(lua)->input;
+  input->scanned = input->events.count;
+  input->tail = input->head;
+  return 0;
 }
 
 // (time) where infinity is the end of input.
 static int advance(lua_State *lua) {
-  engine_of(lua)->horizon = lua_tonumber(lua, 2);
+  engine_of(lua)->horizon = fmax(engine_of(lua)->horizon, lua_tonumber(lua, 2));
   return 0;
 }
 
-// Gives the latest time, the next at which anything is due, how many events are being sorted, and the present.
+// Gives the next deadline, and whether too many keys and events are held for call-outs.
 static int status(lua_State *lua) {
-  const struct engine *engine = engine_of(lua);
-  lua_pushnumber(lua, engine->latest);
-  lua_pushnumber(lua, fmin(deadline_queue_next_due(&engine->deadlines), deadline_queue_next_due(&engine->sorting)));
-  lua_pushnumber(lua, (double)engine->sorting.count);
-  lua_pushnumber(lua, engine->now);
-  return 4;
-}
-
-// (time, is_refused) where no time rejects the event too.
-static int set_time(lua_State *lua) {
-  if (lua_toboolean(lua, 3)) {
-    engine_pass_over(engine_of(lua), lua_tonumber(lua, 2));
-  } else if (lua_isnumber(lua, 2)) {
-    engine_accept(engine_of(lua), lua_tonumber(lua, 2));
-  } else {
-    engine_reject(engine_of(lua));
-  }
-  return 0;
+  lua_pushnumber(lua, deadline_queue_next_due(&engine_of(lua)->deadlines));
+  lua_pushboolean(lua, engine_of(lua)->held >= ENGINE_MOST_HELD);
+  return 2;
 }
 
 // (packed_key)
@@ -248,7 +218,7 @@ static int test_event(lua_State *lua) {
   // One that is being replayed has no source.
   const struct event *event = instance->offered;
   if (event->source > 0 && (is_taken || lua_toboolean(lua, -1))) {
-    record_add(engine->journal, instance->record, ENTRY_EVENT, event->item.due, event->packed);
+    record_add(instance->record, ENTRY_EVENT, event->item.due, event->packed);
   }
   event_release(instance->offered);
   instance->offered = NULL;
@@ -326,14 +296,15 @@ static int bind(lua_State *lua) {
       {"set_first_wait", handle_set_first_wait},
       {"next_dormant", handle_next_dormant},
       {"starting_event", starting_event},
-      {"feed_batch", feed_batch},
+      {"load_log", handle_load_log},
+      {"sort_loaded", handle_sort_loaded},
+      {"recover", handle_recover},
       {"feed", feed},
-      {"cut_input", cut_input},
+      {"abandon_input", abandon_input},
       {"advance", advance},
       {"status", status},
       {"step", handle_step},
       {"refuse_event", handle_refuse_event},
-      {"set_time", set_time},
       {"set_key", set_key},
       {"skip_rule", skip_rule},
       {"begin_wait", begin_wait},

@@ -1,7 +1,7 @@
 #include "rule/prefetch.h"
 
 // Fewer keys than this stay in the caches.
-enum { FEWEST_KEYS = 64, LINE_BYTES = 64, WAIT_LINES = 8, EVENT_LINES = 4, INSTANCE_LINES = 3, STACK_LINES = 11 };
+enum { FEWEST_KEYS = 1024, LINE_BYTES = 64, WAIT_LINES = 8, EVENT_LINES = 4, INSTANCE_LINES = 3, STACK_LINES = 11 };
 
 static void fetch(const void *block, size_t lines) {
   for (size_t line = 0; block && line < lines; line++) {
@@ -11,38 +11,29 @@ static void fetch(const void *block, size_t lines) {
   __asm__ volatile("");
 }
 
-// The first entry in the bucket of the event's key, which is usually that key's state.
-static const struct key_state *first_key_state(const struct prefetch *prefetch, const struct rule_state *rule,
-                                               int32_t place) {
-  return (struct key_state *)hash_table_find(&rule->keys, prefetch->hashes[place % PREFETCH_EVENTS]);
+// Another thread wrote the batch.
+void prefetch_batch(const struct batch *batch, int32_t index) {
+  if (index + 14 < batch->count) fetch(&batch->events[index + 14], 1);
+  if (index + 6 < batch->count) fetch(batch->packed + batch->events[index + 6].packed_start, EVENT_LINES);
 }
 
-static bool is_expected(const struct prefetch *prefetch, const struct key_state *key_state, int32_t place) {
-  return key_state->link.hash == prefetch->hashes[place % PREFETCH_EVENTS];
+void prefetch_bucket(const struct rule_state *rule, uint64_t hash) {
+  if (rule->keys.count >= FEWEST_KEYS) fetch(&rule->keys.buckets[hash & (rule->keys.bucket_count - 1)], 1);
 }
 
-// Each step reads only what the one before has asked for, a few events earlier.
-void prefetch_events(struct prefetch *prefetch, const struct rule_state *rule, struct fields *fields,
-                     const struct batch *batch, int32_t place) {
-  // Another thread wrote the batch.
-  if (place + 24 < batch->count) fetch(&batch->events[place + 24], 1);
-  if (place + 16 < batch->count) fetch(batch->packed + batch->events[place + 16].packed_start, EVENT_LINES);
-  if (rule->keys.count < FEWEST_KEYS || rule->key_source != KEY_FIELD) return;
-  if (place + 10 < batch->count) {
-    const struct batch_event *event = &batch->events[place + 10];
-    struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-    struct scalar key = fields_peek(fields, rule->key_field, packed);
-    uint64_t hash = prefetch->hashes[(place + 10) % PREFETCH_EVENTS] = scalar_hash(&key);
-    fetch(&rule->keys.buckets[hash & (rule->keys.bucket_count - 1)], 1);
-  }
-  fetch(first_key_state(prefetch, rule, place + 8), 2);
-  const struct key_state *key_state = first_key_state(prefetch, rule, place + 6);
-  if (key_state)
-    fetch(is_expected(prefetch, key_state, place + 6) ? (void *)key_state->oldest : key_state->link.next, 2);
+// Each step reads only what the one before has asked for, a few events earlier. A bucket's first entry is usually the
+// key's own.
+void prefetch_keys(const struct rule_state *rule, const uint64_t *hashes, uint32_t mask, uint32_t head) {
+  if (rule->keys.count < FEWEST_KEYS) return;
+  fetch(hash_table_find(&rule->keys, hashes[(head + 8) & mask]), 2);
+  uint64_t hash = hashes[(head + 6) & mask];
+  const struct key_state *key_state = (struct key_state *)hash_table_find(&rule->keys, hash);
+  if (key_state) fetch(key_state->link.hash == hash ? (void *)key_state->oldest : key_state->link.next, 2);
   // A step further along the key's instances each time.
   for (int ahead = 4; ahead > 0; ahead--) {
-    key_state = first_key_state(prefetch, rule, place + ahead);
-    if (!key_state || key_state->index || !is_expected(prefetch, key_state, place + ahead)) continue;
+    hash = hashes[(head + ahead) & mask];
+    key_state = (struct key_state *)hash_table_find(&rule->keys, hash);
+    if (!key_state || key_state->index || key_state->link.hash != hash) continue;
     const struct instance *instance = key_state->oldest;
     for (int passed = ahead; instance && passed < 4; passed++) {
       instance = instance->younger;

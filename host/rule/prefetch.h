@@ -6,16 +6,15 @@
 #include "rule/rule_state.h"
 #include "stream/batch.h"
 
-enum { PREFETCH_EVENTS = 16 };
+// How many events ahead the first prefetch is made.
+enum { PREFETCH_EVENTS = 11 };
 
-// The hashes of the keys of the events to come, by their places in the batch. A zeroed one is ready.
-struct prefetch {
-  uint64_t hashes[PREFETCH_EVENTS];
-};
-
-// The event at `place` is about to be taken.
-void prefetch_events(struct prefetch *prefetch, const struct rule_state *rule, struct fields *fields,
-                     const struct batch *batch, int32_t place);
+// The events of the batch that follow the one at `index`.
+void prefetch_batch(const struct batch *batch, int32_t index);
+// The bucket of a key that is PREFETCH_EVENTS events ahead.
+void prefetch_bucket(const struct rule_state *rule, uint64_t hash);
+// The state of the keys of the next events. Their hashes are in a ring, from `head & mask` on.
+void prefetch_keys(const struct rule_state *rule, const uint64_t *hashes, uint32_t mask, uint32_t head);
 // For an instance that may soon be resumed: the first fetches its Lua objects, and the second what those point to.
 void prefetch_instance(const struct instance *instance);
 void prefetch_instance_contents(const struct instance *instance);

@@ -1,58 +1,101 @@
-// Connects an engine to its journal, and restores an engine from the journal's records. See rule/journal_ffi.h.
+// Connects an engine to its journal, and restores an engine from the journal's records.
+//
+//   handle_load_log, for each stored log ──> `recovering`, sorted ──> handle_recover ──> held events, then instances
+//
+// An instance whose record fits its rule's first wait comes back dormant. Lua replays the others.
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/counter.h"
-#include "rule/engine.h"
+#include "rule/handle.h"
+#include "value/build.h"
+
+enum { RECOVERED_AT_ONCE = 4096 };
+
+struct recovering {
+  struct record *record;
+  double rank;
+  int32_t rule;
+  int32_t kind;
+};
 
 struct journal *journal_open(struct engine *engine) {
-  return engine->journal = journal_new();
-}
-
-double journal_held(const struct engine *engine) {
-  return (double)engine->held;
+  return engine->journal = journal_new(engine->rule_count);
 }
 
 void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, const char *text, size_t size) {
-  record_add(engine->journal, engine_instance(engine, slot)->record, kind, 0, (struct span){text, size});
+  record_add(engine_instance(engine, slot)->record, kind, 0, (struct span){text, size});
 }
 
-void recover_clock(struct engine *engine, double latest) {
-  if (latest <= engine->latest) return;
-  engine->latest = latest;
-  engine->horizon = fmax(engine->horizon, latest - engine->lateness_ms);
-  engine->now = fmax(engine->now, engine->horizon);
+// The key by the rule as it is now. It is valid until the next call. `find_key` is the function's stack index.
+static struct scalar key_of(lua_State *lua, int find_key, const struct rule_state *rule, struct event *event) {
+  struct engine *engine = engine_of(lua);
+  event->item.number = ++engine->serial;
+  engine_look_at(engine, event);
+  if (rule->key_source == KEY_NONE) return (struct scalar){.kind = SCALAR_TRUE};
+  if (rule->key_source == KEY_FIELD) return key_or_missing(*fields_value(&engine->fields, rule->key_field));
+  lua_settop(lua, find_key);
+  lua_pushvalue(lua, find_key);
+  lua_pushinteger(lua, rule->number);
+  lua_call(lua, 1 + handle_push_event(lua, event), 1);
+  struct span packed;
+  packed.data = lua_tolstring(lua, -1, &packed.size);
+  engine_look_at(engine, event);
+  return key_or_missing(scalar_of_packed(packed));
 }
 
-static struct key_state *key_state_of(struct engine *engine, const char *key, size_t key_size) {
-  struct scalar value = scalar_of_packed((struct span){key, key_size});
-  struct key_state *key_state = key_state_find(engine->rules, &value);
-  return key_state ? key_state : key_state_new(engine->rules, &value);
+// Each shard reads every log. A log that has only its keys becomes its own, and one with none of them is left alone.
+// Every shard that has keys in a mixed log moves those records out and removes the log, all in the same commit.
+int handle_load_log(lua_State *lua) {
+  struct handle *handle = handle_of(lua);
+  struct engine *engine = &handle->engine;
+  const struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
+  struct span chunks;
+  chunks.data = luaL_checklstring(lua, 4, &chunks.size);
+  handle->loaded.size = 0;
+  struct log *log = log_load(engine->journal, rule->number, lua_tonumber(lua, 3), chunks, &handle->loaded);
+  if (!log) return 0;
+  struct record **records = (struct record **)handle->loaded.data;
+  size_t count = handle->loaded.size / sizeof(void *);
+  size_t own = 0;
+  for (size_t number = 0; number < count; number++) {
+    struct span entries;
+    struct event event = record_event(records[number], &entries);
+    struct scalar key = engine->input.shard.count > 1 ? key_of(lua, 5, rule, &event) : (struct scalar){0};
+    if (!shard_owns(engine->input.shard, &key)) {
+      record_end(records[number]);
+      continue;
+    }
+    struct record_head head = record_head(records[number]);
+    // A held event that some instances have seen was first in its line, though its record was made later.
+    double rank = head.kind == RECORD_INSTANCE ? head.number : head.number > 0 ? 0 : records[number]->id;
+    struct recovering each = {records[number], rank, rule->number, head.kind};
+    bytes_append(&handle->recovering, &each, sizeof each);
+    if (engine->serial < (uint64_t)head.number) engine->serial = (uint64_t)head.number;
+    records[own++] = records[number];
+  }
+  for (size_t number = 0; own < count && number < own; number++) {
+    record_move(records[number]);
+  }
+  if (own == 0 && count > 0) log_disown(log);
+  lua_pushboolean(lua, own > 0 || count == 0);
+  return 1;
 }
 
-void recover_held_event(struct engine *engine, const char *record, int32_t source, const char *key, size_t key_size) {
-  struct record_head head = record_head(record);
-  struct event event = {
-      .item = {.due = head.time, .number = ++engine->serial},
-      .packed = {record + sizeof head, head.event_size},
-      .packed_id = {head.id_size > 0 ? record + sizeof head + head.event_size : NULL, head.id_size},
-      .line = head.line,
-      .source = source,
-  };
-  struct key_state *key_state = key_state_of(engine, key, key_size);
-  engine_begin_call(engine, key_state);
-  engine_end_call(engine, key_state);
-  engine_set_aside(engine, key_state->hold, &event, (uint64_t)head.number);
-  if (engine->serial < (uint64_t)head.number) engine->serial = (uint64_t)head.number;
+// They are taken from the end: held events first, and each kind by rank.
+static int in_reverse(const void *one, const void *other) {
+  const struct recovering *first = one;
+  const struct recovering *second = other;
+  if (first->kind != second->kind) return first->kind - second->kind;
+  return (first->rank < second->rank) - (first->rank > second->rank);
 }
 
-int32_t recover_instance(struct engine *engine, const char *record, size_t size, int32_t source, const char *key,
-                         size_t key_size) {
-  struct record_head head = record_head(record);
-  if (engine->serial < (uint64_t)head.number) engine->serial = (uint64_t)head.number;
-  counter_add(engine->rules->total_live, 1);
-  struct instance *instance = engine_add(engine, key_state_of(engine, key, key_size), (uint64_t)head.number, head.time);
-  instance->record = record_copy(engine->journal, (struct span){record, size}, source);
-  return instance->slot;
+int handle_sort_loaded(lua_State *lua) {
+  struct bytes *list = &handle_of(lua)->recovering;
+  size_t count = list->size / sizeof(struct recovering);
+  if (count > 0) qsort(list->data, count, sizeof(struct recovering), in_reverse);
+  bytes_free(&handle_of(lua)->loaded);
+  return 0;
 }
 
 double recover_deadline(struct engine *engine, int32_t slot, double time) {
@@ -77,34 +120,73 @@ enum recovered_event recover_event(struct engine *engine, int32_t slot, double t
   return is_taken ? EVENT_TAKEN : EVENT_SKIPPED;
 }
 
-static bool is_in_part(const struct record *record, int32_t part) {
-  return record && record->part == part;
-}
-
-bool forget_instance(struct engine *engine, int32_t slot, int32_t part) {
-  struct instance *instance = engine_instance(engine, slot);
-  if (!is_in_part(instance->record, part)) return false;
-  record_end(engine->journal, instance->record);
-  instance->record = NULL;
+// Gives a dormant instance's wait the entries. False if one of them does not fit, or ends the wait.
+static bool replay_dormant(struct engine *engine, struct instance *instance, struct span entries) {
+  struct entry_head head;
+  struct span text;
+  while (entries.size > 0) {
+    if (!packed_take(&entries, &head, sizeof head) || !packed_take_span(&entries, head.size, &text)) return false;
+    double due = recover_deadline(engine, instance->slot, head.time);
+    bool fits = head.kind == ENTRY_DEADLINE && due == head.time;
+    if (head.kind == ENTRY_EVENT && isnan(due)) {
+      fits = recover_event(engine, instance->slot, head.time, text.data, text.size) == EVENT_TAKEN;
+    }
+    if (!fits || instance->wait->outcome != OUTCOME_NONE) return false;
+  }
+  engine_schedule(engine, instance);
   return true;
 }
 
-void forget_events(struct engine *engine, int32_t part) {
-  struct deadline_queue kept = {0};
-  for (struct event *event; (event = deadline_queue_take_due(&engine->sorting, INFINITY));) {
-    if (journal_part_of(event) != part) {
-      deadline_queue_add(&kept, &event->item);
-      continue;
-    }
-    record_end(engine->journal, event->record);
-    event_release(event);
+enum { ARGUMENT_FIRST_WAITS = 2, ARGUMENT_FIND_KEY };
+
+// Returns how many values it has pushed for Lua, which is none if the record needs nothing more.
+static int recover_one(lua_State *lua, struct recovering each) {
+  struct engine *engine = engine_of(lua);
+  struct rule_state *rule = &engine->rules[each.rule - 1];
+  struct span entries;
+  struct event event = record_event(each.record, &entries);
+  struct scalar key = key_of(lua, ARGUMENT_FIND_KEY, rule, &event);
+  uint64_t number = (uint64_t)record_head(each.record).number;
+  if (key.kind == SCALAR_MISSING || each.kind == RECORD_SORTED) {
+    lua_pushinteger(lua, each.rule);
+    lua_pushboolean(lua, each.kind == RECORD_INSTANCE);
+    int count = each.kind == RECORD_SORTED ? 0 : 2 + handle_push_event(lua, &event);
+    record_end(each.record);
+    return count;
   }
-  while (kept.count > 0) {
-    deadline_queue_add(&engine->sorting, deadline_queue_take_due(&kept, INFINITY));
+  struct key_state *key_state = key_state_find(rule, &key, scalar_hash(&key));
+  if (!key_state) key_state = key_state_new(rule, &key, scalar_hash(&key));
+  if (each.kind == RECORD_HELD) {
+    engine_begin_call(engine, key_state);
+    engine_end_call(engine, key_state);
+    engine_set_aside(engine, key_state->hold, &event, number);
+    record_end(each.record);
+    return 0;
   }
-  bytes_free(&kept.heap);
-  for (struct deadline_item *item = engine->holds.head; item; item = item->later) {
-    struct hold *hold = HOLD_OF(item, held);
-    if (is_in_part(hold->first_record, part) || is_in_part(hold->interrupted_record, part)) engine_empty(engine, hold);
+  counter_add(rule->total_live, 1);
+  struct instance *instance = engine_add(engine, key_state, number, event.item.due);
+  instance->record = each.record;
+  if (rule->first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, rule->first_wait) &&
+      engine_start_dormant(engine, &(struct step){rule, instance, &event})) {
+    if (entries.size == 0 || replay_dormant(engine, instance, entries)) return 0;
+    engine_end_wait(instance);
   }
+  lua_pushinteger(lua, each.rule);
+  lua_pushinteger(lua, instance->slot);
+  handle_push_event(lua, &event);
+  lua_pushlstring(lua, entries.data, entries.size);
+  return 6;
+}
+
+int handle_recover(lua_State *lua) {
+  struct bytes *list = &handle_of(lua)->recovering;
+  for (int done = 0; done < RECOVERED_AT_ONCE && list->size > 0; done++) {
+    list->size -= sizeof(struct recovering);
+    lua_settop(lua, ARGUMENT_FIND_KEY);
+    int count = recover_one(lua, *(struct recovering *)(list->data + list->size));
+    if (count > 0) return count;
+  }
+  lua_pushboolean(lua, list->size > 0);
+  if (list->size == 0) bytes_free(list);
+  return 1;
 }

@@ -10,9 +10,7 @@ enum { MOST_UNINDEXED = 32, LEAST_INDEXED = 8 };
 // A field's values set bits in a word, and it takes some 130 to set this many.
 enum { MOST_VALUE_BITS = 56, MOST_INTERESTS = 4096 };
 
-struct key_state *key_state_find(const struct rule_state *rule, const struct scalar *key) {
-  if (rule->keys.count == 0) return NULL;
-  uint64_t hash = scalar_hash(key);
+struct key_state *key_state_find(const struct rule_state *rule, const struct scalar *key, uint64_t hash) {
   for (struct hash_link *link = hash_table_find(&rule->keys, hash); link; link = link->next) {
     if (link->hash == hash && scalar_equals(&((struct key_state *)link)->key, key)) return (struct key_state *)link;
   }
@@ -23,9 +21,9 @@ static size_t text_size(const struct scalar *key) {
   return key->kind == SCALAR_STRING ? key->text.size : 0;
 }
 
-struct key_state *key_state_new(struct rule_state *rule, const struct scalar *key) {
+struct key_state *key_state_new(struct rule_state *rule, const struct scalar *key, uint64_t hash) {
   struct key_state *key_state = heap_block_new(sizeof *key_state + text_size(key));
-  *key_state = (struct key_state){.link.hash = scalar_hash(key), .rule = rule, .key = *key};
+  *key_state = (struct key_state){.link.hash = hash, .rule = rule, .key = *key};
   if (key->kind == SCALAR_STRING) key_state->key.text.data = memcpy(key_state + 1, key->text.data, key->text.size);
   hash_table_add(&rule->keys, &key_state->link);
   return key_state;

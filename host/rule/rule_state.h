@@ -1,6 +1,8 @@
 // The state of one rule on one cell: its keys, and under each key its live instances, oldest first.
 #pragma once
 
+#include <math.h>
+
 #include "rule/first_wait.h"
 #include "rule/index.h"
 
@@ -15,10 +17,11 @@ struct rule_state {
   enum key_source key_source;
   int key_field;
   enum overlap overlap;
+  bool has_started;
   bool is_traced;
   bool is_retired; // only a dispatch that `predates_retirement` may start an instance
   double most_instances;
-  int32_t *total_live; // the rule's live instances on all cells; Lua owns it
+  int32_t *total_live; // an eddy.OperatorMember's `counts`, whose first is the live instances on all cells
   double *starts;      // this cell's part of the rule's metrics, as is the next
   double *live;
   struct hash_table keys;
@@ -67,9 +70,15 @@ struct instance {
   int32_t stalls; // deadlines in a row during which no time passed, or that came after the input's end
 };
 
-// NULL if the key has none.
-struct key_state *key_state_find(const struct rule_state *rule, const struct scalar *key);
-struct key_state *key_state_new(struct rule_state *rule, const struct scalar *key);
+// A table and NaN are no keys.
+static inline struct scalar key_or_missing(struct scalar key) {
+  if (key.kind == SCALAR_OTHER || (key.kind == SCALAR_NUMBER && isnan(key.number))) key.kind = SCALAR_MISSING;
+  return key;
+}
+
+// NULL if the key has no state. `hash` is its scalar_hash.
+struct key_state *key_state_find(const struct rule_state *rule, const struct scalar *key, uint64_t hash);
+struct key_state *key_state_new(struct rule_state *rule, const struct scalar *key, uint64_t hash);
 // It must have no instance and no hold.
 void key_state_free(struct key_state *key_state);
 

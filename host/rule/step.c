@@ -60,41 +60,9 @@ static int push_shared_event(lua_State *lua, const struct event *event) {
   return 1;
 }
 
-// Pushes true and the field's value if that is quickly had, and otherwise false and the shared event.
-static int push_field_or_event(lua_State *lua, const struct event *event, int field) {
-  struct engine *engine = engine_of(lua);
-  engine_look_at(engine, event);
-  const struct scalar *value = field == FIELD_NONE ? NULL : fields_value(&engine->fields, field);
-  bool is_number = value && value->kind == SCALAR_NUMBER && fabs(value->number) < (double)LARGEST_EXACT_INTEGER;
-  bool is_string = value && value->kind == SCALAR_STRING;
-  lua_pushboolean(lua, is_number || is_string);
-  if (is_number) lua_pushnumber(lua, value->number);
-  if (is_string) lua_pushlstring(lua, value->text.data, value->text.size);
-  return 1 + (is_number || is_string ? 1 : push_shared_event(lua, event));
-}
-
-static int push_forwarded(lua_State *lua, const struct event *event) {
-  const struct rule_state *rule = engine_of(lua)->rules;
-  if (rule->key_source == KEY_NONE) {
-    lua_pushboolean(lua, true);
-    lua_pushboolean(lua, true);
-  } else {
-    push_field_or_event(lua, event, rule->key_field);
-  }
-  lua_pushlstring(lua, event->packed.data, event->packed.size);
-  lua_pushnumber(lua, event->item.due);
-  return 4 + push_place(lua, event);
-}
-
 static int push_details(lua_State *lua, enum action action, const struct step *step) {
   struct engine *engine = engine_of(lua);
   if (action == ACTION_NONE || action == ACTION_BLOCKED) return 0;
-  if (action == ACTION_FORWARD) return push_forwarded(lua, step->event);
-  if (action == ACTION_TIME) {
-    lua_pushnumber(lua, engine->latest);
-    lua_pushboolean(lua, engine->sorting.count >= ENGINE_MOST_SORTED);
-    return handle_of(lua)->is_timed_by_arrival ? 2 : 2 + push_field_or_event(lua, step->event, engine->time_field);
-  }
   if (action == ACTION_STALLED || action == ACTION_REPLACED) {
     lua_pushinteger(lua, step->instance->slot);
     lua_pushboolean(lua, engine->horizon == INFINITY && step->instance->item.due > step->instance->now);

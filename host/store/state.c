@@ -62,6 +62,23 @@ const struct store_answer *store_list(struct store_transaction *transaction, con
   return &request->answer;
 }
 
+static void list_spaces(struct database *database, struct lease_table *leases, struct request *request) {
+  static const char names[] = "WITH RECURSIVE names (name) AS (SELECT min(space) FROM state UNION ALL "
+                              "SELECT (SELECT min(space) FROM state WHERE space > name) FROM names WHERE name NOTNULL) "
+                              "SELECT name FROM names WHERE name NOTNULL";
+  (void)leases;
+  sqlite3_stmt *rows = database_query(database, names, "");
+  while (database_next(database, rows)) {
+    struct store_row row = {.offset = request->text.size, .key_size = (size_t)sqlite3_column_bytes(rows, 0)};
+    bytes_append(&request->text, sqlite3_column_blob(rows, 0), row.key_size);
+    request_add_row(request, row);
+  }
+}
+
+const struct store_answer *store_spaces(struct store_transaction *transaction) {
+  return &transaction_add(transaction, list_spaces, DATABASE_READ, "")->answer;
+}
+
 static void claim(struct database *database, struct lease_table *leases, struct request *request) {
   database_check_structure(database);
   int error = lease_table_claim(leases, request->name);

@@ -88,6 +88,8 @@ void store_put(struct store_transaction *transaction, const char *space, const c
 // The keys of the space from `first` to `last`, in order. A NULL `last` sets no bound.
 const struct store_answer *store_list(struct store_transaction *transaction, const char *space, const char *first,
                                       size_t first_size, const char *last, size_t last_size);
+// A row for each space that has a value, with its name as the key.
+const struct store_answer *store_spaces(struct store_transaction *transaction);
 // Makes the name this process's until it ends, unless it is another's.
 const struct store_answer *store_claim(struct store_transaction *transaction, const char *name);
 // Removes every message and key. For a temporary store, between tests.

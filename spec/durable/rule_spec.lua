@@ -18,7 +18,7 @@ local PRELUDE = [[
   local cep = require "eddy.cep"
   local function rule(given)
     given.key, given.time, given.on = "k", "t", given.on or { is = "a" }
-    given.advance_after = false
+    given.advance_after, given.lateness = false, given.lateness or 0
     return cep.rule("r", given)
   end
 ]]
@@ -302,7 +302,7 @@ describe("a durable rule", function()
     local script = [[<a1@1> start --from queue:in; await '[ $(total in) = 0 ]'; <b1@2> finish; echo $?]]
     local told = story(pair(), script)
     assert.equal("1\n", told.stdout)
-    assert.matches('another process keeps the state of rule "r" of loop "app"', told.log)
+    assert.matches('another process keeps the state of loop "app"', told.log)
   end)
 
   it("lets partitions go and takes them up again while it runs", function()
@@ -314,10 +314,12 @@ describe("a durable rule", function()
       eddy.main(function()
         for t, is in ipairs { "a", "a", "c", "b", "c", "c", "b" } do loop:push { is = is, k = 2 - t % 2, t = t } end
         repeat eddy.sleep(20) until io.open "calling"
-        local keeper = loop.operator.timelines[1].keeper
-        keeper:drop { 0, 1 }
-        print(loop.operator.timelines[1].watches[1].census[0])
-        keeper:take_up { 0, 1 }
+        local counts = loop.operator.sets[0].timelines[1].members[1].spec.live_count
+        loop.operator:drop { 0 }
+        eddy.sleep(1)
+        print(counts[0])
+        loop.operator:take_up { 0 }
+        loop.operator:on_input_end(false)
       end)]]
     local told =
       story(source, "for where in main pool; do eddy run app.lua -- $where 2>>log; rm -r eddy-data calling; done")
@@ -334,11 +336,11 @@ describe("a durable rule", function()
           answer, success = eddy.future()
           loop:push { is = "a", k = 1, t = 1 }
           repeat eddy.sleep(1) until is_calling
-          local timeline = loop.operator.timelines[1]
-          local function forget() timeline.engine.ledger:forget { 0 } end
+          local timeline = loop.operator.sets[0].timelines[1]
+          local function forget() timeline.operator:close() end
           success(); FORGETTING
           eddy.sleep(1)
-          print(timeline.watches[1].census[0], timeline.engine.count)
+          print(timeline.members[1].spec.live_count[0], timeline.operator.count)
         end)]]
       local told = story(source:gsub("FORGETTING", forgetting), "eddy run app.lua --clock virtual 2>>log")
       assert.same({ "", "0\t0\n", "" }, { told.results, told.stdout, told.log })

@@ -36,7 +36,7 @@ local CURRENT_MS = 2 * POLL_MS
 ---@field private is_done boolean nothing is left for any process, so it lets this one end
 ---@field private is_paused boolean
 ---@field private is_closed boolean
-local Source = { tier = assignment.TIERS.LOOPS, of_loop = {} }
+local Source = { tier = assignment.TIERS.LOOPS }
 Source.__index = Source
 
 ---@param numbers integer[]
@@ -85,8 +85,6 @@ function Source:fail(err) lifecycle.abort(self.what .. ": its inboxes cannot be 
 
 ---@return boolean # whether the servers have answered just now
 function Source:is_current() return clock.real() - self.polled_at < CURRENT_MS and not self.jetstream.outage:is_on() end
-
-function Source:is_silent(number) return self.inboxes[number] and self.inboxes[number]:poll() == contract.EMPTY end
 
 ---@private
 function Source:update_serving() self.serving:set(not (self.is_done or self.is_paused or self.is_closed)) end
@@ -169,7 +167,6 @@ function Source.open(name, has_operator, is_input_over, intake)
     self.reports = Upstreams.listen(self.jetstream.link, name, self.forwarder.sender, intake.wake)
     Reporter.of(name):start()
   end
-  Source.of_loop[name] = self
   assignment.manage(self)
   self:update_serving()
   self:poll_soon()

@@ -170,7 +170,6 @@ function loops.declare(name, options, declare)
   })
   options.fields = not options.map and options.fields or nil
   options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
-  options.new_operator = function(port) return require("eddy.cluster.stations").new(port) end
   options.from = require("eddy.cluster.inbox_source").declare(
     name,
     has_operator(options),

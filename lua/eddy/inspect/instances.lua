@@ -44,7 +44,7 @@ function instances.find(rule, key, limit)
     end
     for slot, rule_state, first_wait in engine:dormant() do
       if #found == limit then return found end
-      local row = add(engine, slot, engine.watches[rule_state])
+      local row = add(engine, slot, engine.rule_states[rule_state])
       if row then
         row.at, row.event = engine.first_waits[first_wait].where, (native.starting_event(engine.handle, slot))
       end

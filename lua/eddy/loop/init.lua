@@ -139,7 +139,7 @@ end
 ---@return T
 function Loop:operator_from(new)
   self.port = self.port or require("eddy.loop.operator_port").new(self)
-  self.operator = self.operator or (self.plan.options.new_operator or new)(self.port)
+  self.operator = self.operator or new(self.port)
   return self.operator
 end
 

@@ -168,7 +168,7 @@ end
 ---@return eddy.PollStatus, eddy.Batch?, integer?
 function Inlet:poll()
   local operator, pushed = self.loop.operator, self.loop.pushed
-  if not (operator and operator.note) then return (self.merge or ENDED):poll(self.loop.plan.options.on_poll) end
+  if not operator then return (self.merge or ENDED):poll(self.loop.plan.options.on_poll) end
   self.time_merge = self.time_merge or require("eddy.stream.time.merge").new(operator)
   if pushed then operator:note(pushed.input, contract.EMPTY) end
   if not self.merge then return contract.ENDED end

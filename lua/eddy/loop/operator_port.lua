@@ -1,6 +1,5 @@
 -- All that an operator may do with its loop. None of these methods waits.
 local callbacks = require "eddy.loop.callbacks"
-local contract = require "eddy.stream.contract"
 local fiber = require "eddy.runtime.fiber"
 
 ---@class eddy.OperatorPort
@@ -75,24 +74,6 @@ function Port:hold_intake()
   end
 end
 
----Whether every input was read to its end, and said so, when the loop last wanted an event.
----@return boolean
-function Port:is_silent() return self.loop.last_poll == contract.EMPTY end
-
----Whether the loop would take no more of this slice's batch, after a stop, a push or a reload, and can leave the rest.
----@param slice eddy.Slice
----@return boolean
-function Port:should_cut(slice)
-  local loop, input = self.loop, slice.batch.input
-  return (loop.runner.is_interrupted or loop.plan ~= slice.plan) and not input.settles and not input.note
-end
-
----Gives the slice's last events back, as `should_cut` has asked.
----@param slice eddy.Slice
----@param count integer
-function Port:cut(slice, count)
-  self.loop.sequencer:grow(slice, -count)
-  if not slice.batch:put_back(count) then slice.batch:settle(slice.first + slice.count, count, "released") end
-end
+function Port:wake() self.loop:wake() end
 
 return Port

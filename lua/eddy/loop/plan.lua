@@ -130,13 +130,13 @@ end
 ---@private
 ---@param loop eddy.Loop
 function Plan:attach_scripts(loop)
-  local scheduler, has_operator = self:sole_scheduler(), false
+  -- The instances of rules that a reload has removed still get the events.
+  local scheduler = not loop.operator and self:sole_scheduler()
   self.scripts, self.dealer = {}, scheduler and loop:dealer_for(scheduler) or false
   for index, given in ipairs(self.options.script) do
     local name = script.scheduler_of(given, self.options)
     if script.is_operator(given) then
       given:attach(loop)
-      has_operator = true
     elseif not self.dealer and name then
       local heading = require("eddy.loop.pool.assignment").heading("loop", self.name, index)
       local timeout_ms = type(given) == "table" and given.options and given.options.timeout or nil
@@ -147,7 +147,7 @@ function Plan:attach_scripts(loop)
       self.scripts[#self.scripts + 1] = script.here(given, self.kind, index)
     end
   end
-  self.operator, self.has_scripts = has_operator and loop.operator, self.dealer ~= false or #self.scripts > 0
+  self.operator, self.has_scripts = loop.operator, self.dealer ~= false or #self.scripts > 0
   if self.dealer then self.heading = require("eddy.loop.pool.assignment").heading("loop", self.name, 0) end
 end
 

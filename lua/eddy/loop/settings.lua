@@ -50,7 +50,6 @@ local settings = {}
 ---@field batch? { size: integer, wait: number }
 ---@field rate? number the time between two starts
 ---@field is_quiet? boolean failures are expected, and not logged
----@field new_operator? fun(port: eddy.OperatorPort): eddy.LoopOperator in a cluster, in place of the usual one
 ---@field on_poll? fun(input: eddy.Input, status: eddy.PollStatus) is told how each input answers
 ---@field intake? eddy.Loop in a cluster, the one that reads the user's source in its place
 ---@field reads_for? string the name of the loop whose intake it is

@@ -46,12 +46,11 @@ end
 ---@return any events
 ---@return integer[]? captures
 local function park(self)
-  local replay = self.engine.ledger and self.start.replay
+  local replay = self.engine.journal and self.start.replay
   if replay then
     local outcome, events, captures = replay:resume_wait(self)
     if outcome ~= nil then return outcome, events, captures end
   end
-  self.engine.sink:after_action()
   self.is_parked = true
   local outcome, events, captures = native.park(self.engine.handle, self.slot, self.thread, WAIT)
   self.is_parked = false
@@ -183,8 +182,7 @@ local function wait_for(what, given, limit_ms)
   if current.cancelled or fiber.shutdown_error or current.barriers > 0 then fiber.prepare(what) end
   if instance.woken == self then return end_first_wait(self) end
   local engine = self.engine
-  local signal = not (engine.ledger and self.start.replay) and WAIT
-  engine.sink:after_action()
+  local signal = not (engine.journal and self.start.replay) and WAIT
   self.is_parked, pending_member, given = true, given, nil -- luacheck: ignore 311
   local outcome, events, culprit =
     begin_wait(engine.handle, self.slot, limit_ms, self.thread, signal, hand_over(), self, self.start, self.success)

@@ -17,7 +17,7 @@ local function count_traces(rule, change)
   local count = (hooks.traced[rule] or 0) + change
   hooks.traced[rule] = count > 0 and count or nil
   for engine in pairs(rule.engines) do
-    engine:refresh()
+    engine:refresh(rule)
   end
 end
 

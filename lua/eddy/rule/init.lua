@@ -8,37 +8,22 @@ local options = require "eddy.base.options"
 local pattern = require "eddy.value.pattern"
 local script = require "eddy.loop.script"
 local series = require("eddy.metrics.registry").series
+local timings = require "eddy.stream.time.settings"
 local watchdog = require "eddy.runtime.watchdog"
 
----@class eddy.RuleOptions
+---@class eddy.RuleOptions: eddy.TimeOptions
 ---@field on eddy.Pattern the events that start an instance
 ---@field run fun(event: any, success: fun(value: any), failure: fun(err: any)): any
 ---@field key? eddy.KeyField an instance sees only its key's events; default: one key for all
----@field time? eddy.Field gives a number or an RFC 3339 string; default: the time of arrival
----@field unit? "ms"|"s"|"us"|"ns" of a time that is a number
----@field lateness? eddy.Duration events within this span are sorted; default 0
----@field advance_after? eddy.Duration|false the silence after which a live source's time goes on; default "5s"
 ---@field overlap? boolean|"newest" false makes every instance exclusive; with "newest" a start ends the key's others
 ---@field durable? boolean whether live instances survive a restart; default: whether the source is durable
 ---@field max_instances? integer default 1,000,000
 ---@field scheduler? string|eddy.Scheduler whose cells the keys are spread over; default: the loop's
 ---@field time_limit? eddy.Duration|false how long an instance may compute without waiting; default: `--time-limit`
 
----How a rule reads time, with durations in milliseconds.
----@class eddy.Timing
----@field time? eddy.Field
----@field unit? string
----@field lateness number
----@field advance_after number|false
----@field read? fun(event: any): any, eddy.Error?
-
 ---The options, checked, with their defaults and with durations in milliseconds.
----@class eddy.Rule: eddy.RuleOptions, eddy.Attachable, eddy.Declaration
----@field name string
----@field what string names it in messages
----@field timing eddy.Timing
----@field lateness? number
----@field advance_after? number|false
+---@class eddy.Rule: eddy.RuleOptions, eddy.OperatorSpec, eddy.Declaration
+---@field subject string a format that names an instance by the place of its starting event
 ---@field time_limit? number|false
 ---@field kind eddy.HandlerKind
 ---@field engines table<eddy.Engine, boolean> those of this cell that run it
@@ -47,7 +32,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field max_instances integer
 ---@field scheduler? string
 ---@field script eddy.Script
----@field private opening? eddy.Opening|false
+---@field private first_wait? eddy.FirstWait|false
 ---@field starts fun(event: any): boolean, eddy.Error?
 ---@field key_of fun(event: any): any, eddy.Error? nil if the event has no usable key
 local Rule = {}
@@ -57,10 +42,6 @@ local SCHEMA = {
   on = pattern.check,
   run = options.callable,
   key = field.check_key_option,
-  time = field.check,
-  unit = options.one_of("ms", "s", "us", "ns"),
-  lateness = options.duration,
-  advance_after = options.or_false(options.duration),
   overlap = options.satisfying(
     'true, false or "newest"',
     function(how) return type(how) == "boolean" or how == "newest" end
@@ -70,6 +51,10 @@ local SCHEMA = {
   max_instances = options.count,
   scheduler = function(value) return require("eddy.runtime.scheduler").check(value) end,
 }
+
+for name, check in pairs(timings.SCHEMA) do
+  SCHEMA[name] = check
+end
 
 ---The user's function as one that gives its error rather than raising it. It may not wait: all keys would have to.
 ---@param what string names the rule
@@ -117,10 +102,10 @@ function Rule:key_error(event)
 end
 
 ---Not for the top level, where the upvalues of `run` may have yet to be set.
----@return eddy.Opening|false
-function Rule:find_opening()
-  if self.opening == nil then self.opening = require "eddy.rule.first_wait"(self.script) end
-  return self.opening
+---@return eddy.FirstWait|false
+function Rule:find_first_wait()
+  if self.first_wait == nil then self.first_wait = require "eddy.rule.first_wait"(self.script) end
+  return self.first_wait
 end
 
 function Rule:validate()
@@ -137,12 +122,31 @@ function Rule:update(fresh)
   end
   self.engines = engines
   for engine in pairs(engines) do
-    engine:refresh()
+    engine:refresh(self)
   end
 end
 
 ---@param loop eddy.Loop
-function Rule:attach(loop) loop:operator_from(require("eddy.rule.rule_set").new):add(self) end
+function Rule:attach(loop) require("eddy.stream.operator").attach(self, loop) end
+
+---@param rule eddy.Rule
+---@return string[] # the dotted paths in its `on`, `key` and `time`
+local function expected_fields(rule)
+  local paths = {}
+  local function add(prefix, fields)
+    for name, expected in pairs(type(fields) == "table" and not pattern.is_matcher(fields) and fields or {}) do
+      local count = #paths
+      if type(name) == "string" then add(prefix .. name .. ".", expected) end
+      if type(name) == "string" and #paths == count then paths[count + 1] = prefix .. name end
+    end
+  end
+  add("", rule.on)
+  table.sort(paths)
+  for _, path in ipairs { rule.time or false, unpack(type(rule.key) == "table" and rule.key or { rule.key }) } do
+    if type(path) == "string" then paths[#paths + 1] = path end
+  end
+  return paths
+end
 
 ---Declares a script that a matching event starts, and that can wait for later events.
 ---@param name string
@@ -153,20 +157,12 @@ local function declare(name, given)
   local self = setmetatable(options.check(what, given, SCHEMA), Rule) --[[@as eddy.Rule]]
   if not self.run then errors.raise("invalid", "%s needs run, a function", what) end
   if not self.on then errors.raise("invalid", "%s needs on, the pattern that starts it; {} matches any event", what) end
-  if not self.time and (self.unit or self.lateness) then
-    errors.raise("invalid", "%s: %s needs time, the field that holds it", what, self.unit and "unit" or "lateness")
-  end
   self.name, self.what, self.script = name, what, script.of_function(self.run)
   self.overlap, self.max_instances = self.overlap == nil or self.overlap, self.max_instances or 1000000
   self.kind, self.engines = watchdog.kind(what, self.time_limit), setmetatable({}, { __mode = "k" })
   self.starts_count, self.live_count = series("rule_starts_total", name), series("rule_instances", name)
-  self.timing = {
-    time = self.time,
-    unit = self.unit,
-    lateness = self.lateness or 0,
-    advance_after = self.advance_after ~= false and (self.advance_after or 5000),
-    read = self.time and reader(what, self.time),
-  }
+  self.timing = timings.new(what, self, self.time and reader(what, self.time))
+  self.module, self.subject = "eddy.rule.engine", what:gsub("%%", "%%%%") .. ": the instance that %s started"
   self.on = pattern.snapshot(self.on)
   local fields = type(self.on) == "table" and self.on or {}
   for field_name, expected in
@@ -174,6 +170,7 @@ local function declare(name, given)
   do
     member.refuse_in_field(field_name, expected)
   end
+  self.expected_fields = expected_fields(self)
   self.starts, self.key_of = contained(what, pattern.compile(self.on)), key_reader(what, self.key)
   return declarations.add("rule", name, self)
 end

@@ -123,7 +123,7 @@ end
 function instance.unregister(self, is_dropped)
   local engine = self.engine
   if progress.notify then progress.notify(self.start, "ends") end
-  if engine.ledger and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
+  if engine.journal and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
   engine.instances[self.slot], engine.count = nil, engine.count - 1
   if engine.count == 0 and engine.peak > MOST_SPARE then
     engine.instances, engine.peak = {}, 0
@@ -205,7 +205,6 @@ local function rest(self)
   if fiber.current ~= shared_fiber or fiber.shutdown_error then return yield(DONE) end
   local engine = self.engine
   instance.unregister(self)
-  engine.sink:after_action()
   keep_spare(self)
   return recycle(engine.handle, self.slot)
 end
@@ -216,7 +215,7 @@ end
 local function serve(self)
   local engine, slot, number, event, source, id, origin, holds, outcome, trace = yield()
   while true do
-    local rule_state = engine.watches[number]
+    local rule_state = engine.rule_states[number]
     instance.woken = outcome and self or false
     local call, success, failure =
       open(self, engine, slot, rule_state, event, source, id, (outcome and origin or rule_state.rule).script)
@@ -321,25 +320,43 @@ end
 ---@return any ...
 function instance.step(engine, most)
   local outer = fiber.make_current(shared_fiber)
-  local action, left, first, second, third, fourth, fifth, sixth =
-    step(engine.handle, engine, starter, most, engine.first_waits)
+  local action, left, first, second, third, fourth = step(engine.handle, engine, starter, most, engine.first_waits)
   fiber.make_current(outer)
-  return action, left, first, second, third, fourth, fifth, sixth
+  return action, left, first, second, third, fourth
 end
 
 ---Runs a recovered one up to where it was.
 ---@param engine eddy.Engine
 ---@param slot integer
+---@param number integer its rule's
 ---@param event any
 ---@param source integer
 ---@param id any
 ---@param replay eddy.Replay
-function instance.recover(engine, slot, event, source, id, replay)
+function instance.recover(engine, slot, number, event, source, id, replay)
   local outer = fiber.make_current(shared_fiber)
-  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, 1, event, source, id, replay)
+  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, number, event, source, id, replay)
   fiber.make_current(outer)
   local has_yielded = ok and (value == nil or shared_fiber.owner.is_parked)
   if not has_yielded then instance.on_returned(ok, value) end
+end
+
+---Ends the instances of an engine that is closed, with no result. Their records stay.
+---@param engine eddy.Engine
+function instance.drop_all(engine)
+  local why = lifecycle.ending_error("cancelled", "its key has moved to another process")
+  for _, waiter in ipairs(engine.count > 0 and fiber.waiting() or {}) do
+    local start = waiter.context --[[@as eddy.Start]]
+    local owner = start and start.instance
+    if owner and owner.engine == engine and owner.start == start then fiber.cancel(waiter, why) end
+  end
+  for _, self in pairs(engine.instances) do
+    self.start:close()
+    -- One that is calling out is removed once it is back.
+    self.start.is_forgotten = true
+    if self.runner then fiber.cancel(self.runner, why) end
+    if not self.runner then instance.remove(self, true) end
+  end
 end
 
 ---@param what string the call that the user made
@@ -354,7 +371,7 @@ lifecycle.on("unstick", function()
   local any = false
   for _, waiter in ipairs(fiber.waiting()) do
     -- A shutdown has stopped what a durable one waits for, and the next run goes on with it.
-    if waiter.on_return == on_return and not (lifecycle.reached.drain and waiter.owner.engine.ledger) then
+    if waiter.on_return == on_return and not (lifecycle.reached.drain and waiter.owner.engine.journal) then
       fiber.cancel(waiter, errors.bare("deadlock", lifecycle.explain_deadlock(waiter)))
       any = true
     end

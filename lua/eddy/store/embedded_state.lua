@@ -43,5 +43,12 @@ return {
     if not claimed[space] then claim(space) end
     return setmetatable({ name = ("%s/%d"):format(space, number), failure = false }, Partition)
   end,
+  spaces = function()
+    local spaces = {}
+    for name in pairs(database.spaces()) do
+      spaces[name:match "^(.*)/%d+$" or name] = true
+    end
+    return spaces
+  end,
   manage = function(holder) holder:take_up(store.all_partitions()) end,
 }

@@ -177,4 +177,8 @@ function store.list(space, first, last)
   return store.read(ask, copy_values)
 end
 
+---Waits as `commit` does.
+---@return table<string, string> # has the name of each space as a key
+function store.spaces() return store.read(C.store_spaces, copy_values) end
+
 return store

@@ -31,6 +31,7 @@ local hash = require "eddy.base.hash"
 
 ---@class eddy.StateBackend
 ---@field open fun(space: string, number: integer): eddy.StatePartition waits; raises if another process owns it
+---@field spaces? fun(): table<string, true>
 ---@field manage fun(holder: eddy.StateHolder) waits until the holder has its first share, and may move it later
 
 local state = {
@@ -57,6 +58,13 @@ function state.open(space, number) return require(backend).open(space, number) e
 ---Call it once for a space, on the main cell.
 ---@param holder eddy.StateHolder
 function state.manage(holder) require(backend).manage(holder) end
+
+---Waits.
+---@return table<string, true>? # the spaces that have any value; nil if the backend cannot tell
+function state.spaces()
+  local list = require(backend).spaces
+  return list and list()
+end
 
 ---@return integer[] numbers
 function state.all_partitions()

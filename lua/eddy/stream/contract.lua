@@ -26,6 +26,7 @@ contract.ENDED = 5
 ---@field open? fun(self: any, intake: eddy.Intake): eddy.Reader may raise
 ---@field durable? boolean an event that is not acknowledged comes again after a crash
 ---@field live? boolean events arrive in real time
+---@field is_partitioned? boolean each input has a `partition`, whose state moves between processes
 ---@field is_sequential? boolean a script gets each of its inputs whole, in the order added, rather than in turns
 ---@field path? string the file that it reads; "-" for standard input
 ---@field format? string how it reads that file

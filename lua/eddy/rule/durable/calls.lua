@@ -49,7 +49,7 @@ end
 local function running_instance()
   local running = fiber.current
   local start = running and running.context --[[@as eddy.Start]]
-  if not (running and start and start.rule_state and start.rule_state.is_durable) or busy[running] then return nil end
+  if not (running and start and start.rule_state and start.rule_state.journal) or busy[running] then return nil end
   if running.owner and running.owner.start == start then return running.owner, false, start end
   if is_live(start.instance, start) then return start.instance, true, start end
   return nil, true, start.replay and start
@@ -86,7 +86,7 @@ local function note(call, kind, text)
   local instance = call.instance
   if not (instance and is_live(instance, call.start)) then return end
   C.journal_note(instance.engine.handle, instance.slot, kind, text, #text)
-  instance.engine.ledger.on_change()
+  instance.engine.output:on_change()
 end
 
 ---@param call eddy.RecordedCall
@@ -169,8 +169,8 @@ local function once_stored(call, act, ...)
   local raised
   outcome, raised = make(call, act, ...)
   if fiber.can_wait() and is_live(call.instance, call.start) then
-    local ledger = call.instance.engine.ledger --[[@as eddy.Journal]]
-    local unseen, err = outcome_of(pcall(ledger.await_commit, ledger))
+    local journal = call.instance.engine.journal --[[@as eddy.Journal]]
+    local unseen, err = outcome_of(pcall(journal.await_commit, journal))
     if err and not is_transient(err) then
       note(call, C.ENTRY_VOID, call.label)
       record(call, unseen)
@@ -348,7 +348,7 @@ function calls.note_given(start, label)
   if not instance or instance.start ~= start then return end
   local text = is_aside and Replay.ASIDE .. NOTES[label] or NOTES[label]
   C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_CALL, text, #text)
-  if is_aside then instance.engine.ledger.on_change() end
+  if is_aside then instance.engine.output:on_change() end
 end
 
 ---@return boolean

@@ -1,74 +1,75 @@
--- The journal of one engine (host/rule/journal.h), on that engine's cell: cuts it, and brings instances back from it.
+-- The journal of one engine (host/rule/journal.h), as rows of the store:
+--
+--   "rule/logs/" an id                  the name of the rule whose log that is
+--   "rule/log/" an id "/" a number      a piece of the log
 local Replay = require "eddy.rule.durable.replay"
 local calls = require "eddy.rule.durable.calls"
+local cell = require "eddy.runtime.cell"
+local codec = require "eddy.value.codec"
+local errors = require "eddy.base.errors"
 local ffi = require "ffi"
-local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local instance = require "eddy.rule.instance"
-local lifecycle = require "eddy.runtime.lifecycle"
 local native = require "eddy.rule.native"
-local records = require "eddy.rule.durable.records"
-local C = require("eddy.base.host").bind("rule/journal", "base/counter")
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind "rule/journal"
 
----What a cut gives.
----@class eddy.JournalCut
----@field logs table<integer, string> by partition, for those that have changed or are to be replaced
----@field live_bytes table<integer, number> by partition, for those that have records
----@field held integer
-
----A record, with what the engine needs to know of it now.
----@class eddy.Recovered
----@field record string
----@field source integer
----@field key string packed
+local INDEX, NAME_KEY, PIECE_KEY = "rule/logs/", "rule/logs/%012d", "rule/log/%012d/%09d"
+local MOST_PIECE_BYTES = 256 * 1024
 
 ---@class eddy.Journal
----@field on_change fun() has a checkpoint made soon
 ---@field private engine eddy.Engine
----@field private journal ffi.cdata*
+---@field private handle ffi.cdata*
+---@field private pieces table<number, integer> how many each stored log has, by id
 ---@field private uncut eddy.Future|false for those who wait for a commit
 ---@field private cut_off eddy.Future|false for those whom the last cut covers
 local Journal = { has_given = calls.has_given, note_given = calls.note_given }
 Journal.__index = Journal
 
----Becomes the engine's `ledger`.
 ---@param engine eddy.Engine one that has had no event yet
----@param on_change fun()
-function Journal.attach(engine, on_change)
-  local self = { engine = engine, journal = C.journal_open(engine.handle), on_change = on_change }
-  self.uncut, self.cut_off = false, false
-  engine.ledger = setmetatable(self, Journal)
-  engine.watches[1].ledger = engine.ledger
+---@return eddy.Journal
+function Journal.new(engine)
+  local handle = C.journal_open(engine.handle)
+  return setmetatable({ engine = engine, handle = handle, pieces = {}, uncut = false, cut_off = false }, Journal)
 end
 
 ---Waits until all that is in the journal now is committed.
 function Journal:await_commit()
   self.uncut = self.uncut or future.pending()
-  self.on_change()
+  self.engine.output:on_change()
   self.uncut:await()
 end
 
----Waits until no event is partly dealt with. Raises once the run is ending.
----@private
-function Journal:settle()
-  if not self.engine:run() then error(lifecycle.cancellation()) end
+---@param rows table<string, string|false> gains the pieces
+---@param id number
+---@param name string the rule's
+---@param count integer of the log's pieces so far
+---@param chunks any bytes
+---@param size integer
+---@return integer count
+function Journal.add_pieces(rows, id, name, count, chunks, size)
+  if count == 0 and size > 0 then rows[NAME_KEY:format(id)] = name end
+  for offset = 0, size - 1, MOST_PIECE_BYTES do
+    count = count + 1
+    rows[PIECE_KEY:format(id, count)] = ffi.string(chunks + offset, math.min(size - offset, MOST_PIECE_BYTES))
+  end
+  return count
 end
 
-local size = ffi.new "size_t[1]"
-
----@param whole table<integer, boolean> the partitions whose logs are to be replaced
----@return eddy.JournalCut
-function Journal:cut(whole)
-  self:settle()
-  local cut = { logs = {}, live_bytes = {}, held = C.journal_held(self.engine.handle) }
-  for part = 0, C.JOURNAL_PARTS - 1 do
-    local log, live_bytes =
-      C.journal_cut(self.journal, part, whole[part] or false, size), C.journal_live_bytes(self.journal, part)
-    if size[0] > 0 then cut.logs[part] = ffi.string(log, size[0]) end
-    if live_bytes > 0 then cut.live_bytes[part] = live_bytes end
+---@return table<string, string|false> rows
+function Journal:cut()
+  local rows, change = {}, C.journal_next_change(self.handle)
+  while change ~= nil do
+    local id, name = change.log, self.engine.rule_states[change.rule].rule.name
+    local count = self.pieces[id] or 0
+    for piece = 1, change.replaces and count or 0 do
+      rows[PIECE_KEY:format(id, piece)], rows[NAME_KEY:format(id)], count = false, false, 0
+    end
+    count = Journal.add_pieces(rows, id, name, count, change.chunks, tonumber(change.size) --[[@as integer]])
+    self.pieces[id], change = count > 0 and count or nil, C.journal_next_change(self.handle)
   end
   self.cut_off, self.uncut = self.uncut, false
-  return cut
+  return rows
 end
 
 ---The last cut is committed.
@@ -77,56 +78,66 @@ function Journal:confirm()
   self.cut_off = false
 end
 
----@param held eddy.Recovered[] in order
----@param instances eddy.Recovered[] oldest first
-function Journal:recover(held, instances)
-  self:settle()
-  local engine = self.engine
-  for _, each in ipairs(held) do
-    C.recover_held_event(engine.handle, each.record, each.source, each.key, #each.key)
+---Waits. No new log will have one of these ids.
+---@param state eddy.StatePartition
+---@return table<number, string> # the rule's name for each stored log, by id
+function Journal.list_logs(state)
+  local names = {}
+  for key, name in pairs(state:list(INDEX, INDEX .. "\255")) do
+    local id = tonumber(key:sub(#INDEX + 1)) --[[@as number]]
+    names[id] = name
+    C.journal_new_id(id)
   end
-  for _, each in ipairs(instances) do
-    local record = each.record
-    local event, id, offset = records.open(record)
-    local replay = Replay.new(record, offset)
-    local slot = C.recover_instance(engine.handle, record, #record, each.source, each.key, #each.key)
-    instance.recover(engine, slot, event, each.source, id, replay)
-  end
-  engine:catch_up()
+  return names
 end
 
----Ends the partitions' instances with no result, and discards their events.
----@param parts integer[]
-function Journal:forget(parts)
-  self:settle()
-  local engine, leaving = self.engine, {}
-  for _, part in ipairs(parts) do
-    C.forget_events(engine.handle, part)
-    for slot in engine:dormant() do
-      if C.forget_instance(engine.handle, slot, part) then native.remove(engine.handle, slot) end
-    end
-    for _, each in pairs(engine.instances) do
-      if C.forget_instance(engine.handle, each.slot, part) then
-        each.start:close()
-        leaving[each] = each.start
-      end
-    end
+---Waits.
+---@param state eddy.StatePartition
+---@param id number
+---@return string chunks
+---@return integer count of its pieces
+local function read_log(state, id)
+  local values, pieces = state:list(PIECE_KEY:format(id, 0), PIECE_KEY:format(id, 999999999)), {}
+  for _ in pairs(values) do
+    pieces[#pieces + 1] = values[PIECE_KEY:format(id, #pieces + 1)] or errors.raise("invalid", "a log lacks a piece")
   end
-  local why = lifecycle.ending_error("cancelled", "its key has moved to another process")
-  for _, waiter in ipairs(fiber.waiting()) do
-    local start = waiter.context --[[@as eddy.Start]]
-    if start and start.instance and leaving[start.instance] == start then fiber.cancel(waiter, why) end
+  return table.concat(pieces), #pieces
+end
+
+---Reads one log at a time, so that a recovery needs little more memory than the instances do.
+---@param state eddy.StatePartition
+---@param wanted table<integer, true> the numbers of the rules whose logs are to be read
+function Journal:restore(state, wanted)
+  local engine, numbers = self.engine, {}
+  local function find_key(number, event) return codec.native.pack((engine.rule_states[number].rule.key_of(event))) end
+  for number in pairs(wanted) do
+    numbers[engine.rule_states[number].rule.name] = number
   end
-  for each, start in pairs(leaving) do
-    if each.runner then
-      -- It is removed once it is back, when the census may be gone.
-      start.is_forgotten = true
-      C.counter_add(start.rule_state.census, -1)
-      fiber.cancel(each.runner, why)
-    else
-      instance.remove(each)
+  for id, name in pairs(Journal.list_logs(state)) do
+    if numbers[name] then
+      local chunks, count = read_log(state, id)
+      local is_own = native.load_log(engine.handle, numbers[name], id, chunks, find_key)
+      if is_own == nil then errors.raise("invalid", "the stored instances are corrupt or cut short") end
+      self.pieces[id] = is_own and count or nil
     end
   end
+  native.sort_loaded(engine.handle)
+  repeat
+    local number, slot, event, source, id, entries = native.recover(engine.handle, engine.first_waits, find_key)
+    if entries then
+      instance.recover(engine, slot, number, event, source, id, Replay.new(entries))
+    elseif source then
+      local rule = engine.rule_states[number].rule
+      engine.output:fail(
+        slot and rule.subject,
+        select(2, rule.key_of(event)) or rule:key_error(event),
+        event,
+        source,
+        id
+      )
+    end
+    if cell.turn_is_over() then wait.turn "a recovery" end
+  until not number
 end
 
 return Journal

@@ -34,11 +34,10 @@ local Replay = {
 }
 Replay.__index = Replay
 
----@param record string
----@param offset integer where its entries begin
+---@param record string its entries
 ---@return eddy.JournalEntry[]
-local function entries_of(record, offset)
-  local entries, by_label = {}, {}
+local function entries_of(record)
+  local entries, by_label, offset = {}, {}, 0
   while offset < #record do
     local head = ffi.cast(ENTRY, ffi.cast(BYTES, record) + offset) --[[@as any]]
     if offset + ENTRY_SIZE > #record or offset + ENTRY_SIZE + head.size > #record then
@@ -79,10 +78,9 @@ function Replay:add(entry)
   entry.rank = self.left
 end
 
----@param record string
----@param offset integer where its entries begin
+---@param record string its entries
 ---@return eddy.Replay
-function Replay.new(record, offset)
+function Replay.new(record)
   local self = setmetatable({
     is_quiet = true,
     events = false,
@@ -93,8 +91,8 @@ function Replay.new(record, offset)
     was_waiting = true,
     has_strayed = false,
   }, Replay)
-  if offset == #record then return self end
-  for _, entry in ipairs(entries_of(record, offset)) do
+  if record == "" then return self end
+  for _, entry in ipairs(entries_of(record)) do
     if not entry.is_void then self:add(entry) end
   end
   return self

@@ -1,0 +1,324 @@
+-- The durable side of a set of operators. It makes one *checkpoint* at a time, of all that has happened since the last:
+--
+--   cut, between two batches ──> results and failures are synced ──> commit ──> acknowledgements, and calls return
+--
+-- So whatever a crash interrupts, the store shows one moment of the input, none of whose results is lost. Its rows:
+--
+--   "c"              the format, the origins that events' numbers stand for, and each timeline's id and members
+--   "s" an id "/"    that timeline's: the rows of its stage ("t...") and of its seen events ("p...", "m...")
+--   all others       the operators' own
+local GroupCommit = require "eddy.runtime.group_commit"
+local errors = require "eddy.base.errors"
+local future = require "eddy.runtime.future"
+local lifecycle = require "eddy.runtime.lifecycle"
+local message = require "eddy.value.message"
+local state = require "eddy.store.state"
+local wait = require "eddy.runtime.wait"
+
+local FORMAT = 2
+
+---@class eddy.Checkpoint: eddy.SettleGate
+---@field partition eddy.StatePartition
+---@field set eddy.OperatorSet
+---@field private dormant table<integer, string[]> the members of each stored timeline that none goes on from yet
+---@field private stored table<eddy.Timeline, { id: integer, keys: table<string, true> }>
+---@field private last_id integer
+---@field private header string|false as last stored; false if it is out of date
+---@field private origin_count integer in that
+---@field private acks any[] the five arguments of each `settle` that waits for the next commit
+---@field private has_output boolean results or failures have been written since the last cut
+---@field private has_deferred boolean an event that was taken in has gone back to its input
+---@field private settled "own"|"all"|nil see `forget_settled`
+---@field private is_over boolean nothing more is stored
+---@field private rounds eddy.GroupCommit
+---@field private round_ended eddy.Signal
+local Checkpoint = {}
+Checkpoint.__index = Checkpoint
+
+---Reads the header, and gives the set its origins. Waits.
+---@param set eddy.OperatorSet
+---@return eddy.Checkpoint
+function Checkpoint.open(set)
+  local partition = state.open(set.port.what, set.partition or 0)
+  local packed = partition:get "c"
+  local header = packed and message.from_string(packed)
+    or { format = FORMAT, origins = {}, timelines = {}, last_id = 0 }
+  if header.format ~= FORMAT then
+    errors.raise("invalid", "it has format %s, and this eddy reads format %d; use a newer eddy", header.format, FORMAT)
+  end
+  set:restore_origins(header.origins)
+  local self = setmetatable({
+    set = set,
+    partition = partition,
+    dormant = {},
+    stored = {},
+    last_id = header.last_id,
+    header = false,
+    origin_count = 0,
+    acks = {},
+    has_output = false,
+    has_deferred = false,
+    is_over = false,
+    round_ended = wait.signal(),
+  }, Checkpoint)
+  for _, timeline in ipairs(header.timelines) do
+    self.dormant[timeline.id] = timeline.members
+  end
+  self.rounds = GroupCommit.new(self.run_round, self)
+  return self
+end
+
+---@param spec eddy.OperatorSpec
+---@return integer? id of the stored timeline that it was in
+function Checkpoint:stored_id_of(spec)
+  for id, members in pairs(self.dormant) do
+    for _, what in ipairs(members) do
+      if what == spec.what then return id end
+    end
+  end
+end
+
+---@private
+---@param timeline eddy.Timeline
+---@param rows table<string, string|false>
+---@param into table<string, string|false>
+function Checkpoint:add_own_rows(timeline, rows, into)
+  local stored = self.stored[timeline]
+  local prefix = ("s%d/"):format(stored.id)
+  for key, value in pairs(rows) do
+    into[prefix .. key], stored.keys[key] = value, value and true or nil
+  end
+end
+
+---@private
+---@param rows table<string, string|false> gains the header, if that has changed
+function Checkpoint:add_header(rows)
+  local origins, timelines = self.set.origins.list, {}
+  if self.header and #origins == self.origin_count then return end
+  for id, members in pairs(self.dormant) do
+    timelines[#timelines + 1] = { id = id, members = members }
+  end
+  for timeline, stored in pairs(self.stored) do
+    timelines[#timelines + 1] = { id = stored.id, members = timeline:active_members() }
+  end
+  self.header = message.to_string { format = FORMAT, origins = origins, timelines = timelines, last_id = self.last_id }
+  rows.c, self.origin_count = self.header, #origins
+end
+
+---@private
+---@param timeline eddy.Timeline
+---@param rows table<string, string|false> gains those of its stage and its seen events
+function Checkpoint:cut_timeline(timeline, rows)
+  self:add_own_rows(timeline, timeline.stage:cut(), rows)
+  self:add_own_rows(timeline, (timeline.seen --[[@as eddy.SeenEvents]]):cut(self.settled), rows)
+end
+
+---Commits rows with the header, outside a checkpoint, for a conversion. What was just put elsewhere goes with them.
+---@param rows table<string, string|false>
+---@param timeline? eddy.Timeline a new one, whose stage and seen events are to be stored too
+function Checkpoint:commit_now(rows, timeline)
+  if timeline then self:cut_timeline(timeline, rows) end
+  self:add_header(rows)
+  self:commit { rows }
+end
+
+---@private
+---@param timeline eddy.Timeline a new one
+---@param rows table<string, string|false> gains what it copies from a stored timeline that another has taken over
+function Checkpoint:restore_time(timeline, rows)
+  local id, own = timeline.stored_id, {}
+  local prefix = id and ("s%d/"):format(id)
+  for key, value in pairs(prefix and self.partition:list(prefix, prefix .. "\255") or {}) do
+    own[key:sub(#prefix + 1)] = value
+  end
+  local takes_over = id and self.dormant[id] ~= nil
+  self.last_id = self.last_id + (takes_over and 0 or 1)
+  self.stored[timeline] = { id = takes_over and id or self.last_id, keys = {} }
+  self:add_own_rows(timeline, own, takes_over and {} or rows)
+  if not id then return end
+  self.dormant[id] = nil
+  timeline.stage:restore(own);
+  (timeline.seen --[[@as eddy.SeenEvents]]):restore(own)
+end
+
+---Gives new timelines their stored state. For the fiber that drives the set, also after a reload that added none.
+---@param added eddy.Timeline[]
+function Checkpoint:restore(added)
+  local is_live, is_added, rows = {}, {}, {}
+  for _, timeline in ipairs(added) do
+    is_added[timeline] = timeline.is_durable
+    if timeline.is_durable then self:restore_time(timeline, rows) end
+  end
+  for _, timeline in ipairs(self.set.timelines) do
+    for _, member in ipairs(timeline.is_durable and not is_added[timeline] and timeline.members or {}) do
+      is_live[member.spec.what] = true
+    end
+  end
+  self.header = false
+  if next(rows) then self:commit_now(rows) end
+  for _, timeline in ipairs(added) do
+    local wanted = {}
+    for number, member in ipairs(timeline.members) do
+      wanted[number] = not is_live[member.spec.what] or nil
+    end
+    if timeline.is_durable and timeline.kind.import then timeline.kind.import(timeline, self) end
+    if timeline.is_durable then timeline.operator:restore(self.partition, wanted) end
+    for number in pairs(wanted) do
+      local member = timeline.members[number]
+      local text = ("%s of %s: recovered "):format(member.spec.what, self.set.port.what)
+      local count = member.counts[0]
+      if count > 0 then require("eddy.runtime.log").info(text .. errors.count(count, timeline.kind.STATE_NOUN)) end
+    end
+  end
+end
+
+---Something has changed, and is to be in the next checkpoint.
+function Checkpoint:request()
+  if not self.is_over then self.rounds:request() end
+end
+
+function Checkpoint:note_output()
+  self.has_output = true
+  self:request()
+end
+
+---Has the slice's events acknowledged only after the checkpoint that covers them.
+---@param slice eddy.Slice
+function Checkpoint:hold_back(slice)
+  if self.settled == "all" then self.settled = nil end
+  if slice.batch.input.settles then slice:settle_through(self) end
+end
+
+function Checkpoint:settle(batch, first, count, outcome, detail)
+  self.has_deferred = self.has_deferred or outcome == "deferred"
+  if outcome == "deferred" then return batch:settle(first, count, outcome, detail) end
+  if outcome == "released" or self.is_over then return batch:settle(first, count, "released") end
+  local acks, last = self.acks, #self.acks
+  acks[last + 1], acks[last + 2], acks[last + 3], acks[last + 4] = batch, first, count, outcome
+  acks[last + 5] = detail or false
+  self:request()
+end
+
+---Every acknowledgement of this run is safe, so its events need not be recognised again.
+---@param is_drained boolean the sources have ended, so neither do those of earlier runs
+function Checkpoint:forget_settled(is_drained)
+  self.settled = is_drained and "all" or self.settled or not self.has_deferred and "own" or nil
+  self:request()
+end
+
+---@private
+---@param cuts any[] gains each operator's rows or their future, and last the checkpoint's own
+---@param covered table gains the acknowledgements and the timelines that it covers
+function Checkpoint:cut(cuts, covered)
+  local rows = {}
+  for _, timeline in ipairs(self.set.timelines) do
+    if timeline.is_durable then
+      if not timeline:take_pending() then error(lifecycle.cancellation()) end
+      covered[timeline], cuts[#cuts + 1] = { is_spent = timeline:is_spent() }, timeline.operator:cut()
+    end
+  end
+  for timeline, stored in pairs(self.stored) do
+    if #timeline:active_members() == 0 then
+      for key in pairs(stored.keys) do
+        rows[("s%d/%s"):format(stored.id, key)] = false
+      end
+      self.stored[timeline], self.header = nil, false
+    else
+      self:cut_timeline(timeline, rows)
+    end
+  end
+  self:add_header(rows)
+  cuts[#cuts + 1], covered.acks, self.acks = rows, self.acks, {}
+end
+
+---@param start fun(callback: fun(err?: eddy.Error))
+---@return eddy.Error?
+local function await_callback(start)
+  local answer = future.pending()
+  start(function(err) future.succeed(answer, err) end)
+  return answer:await()
+end
+
+---@private
+---@param cuts table<string, string|false>[]
+function Checkpoint:commit(cuts)
+  for _, rows in ipairs(cuts) do
+    for key, value in pairs(rows) do
+      self.partition:put(key, value or nil)
+    end
+  end
+  local err = await_callback(function(callback) self.partition:when_committed(callback) end)
+  if err then error(err) end
+end
+
+---@private
+---@param covered table
+function Checkpoint:store(covered)
+  local set, cuts = self.set, {}
+  set:drive(self.cut, self, cuts, covered)
+  for place, cut in ipairs(cuts) do
+    if future.is(cut) then cuts[place] = cut:await() end
+  end
+  if self.has_output then
+    self.has_output = false
+    local err = await_callback(function(callback) set.port:when_synced(callback) end)
+    -- The sink has reported it, and the run is ending.
+    if err then error(lifecycle.ending_error(err.kind, err.message)) end
+  end
+  self:commit(cuts)
+  for _, timeline in ipairs(set.timelines) do
+    if covered[timeline] then timeline.operator:confirm() end
+    if covered[timeline] and covered[timeline].is_spent then set:drive(set.remove, set, timeline) end
+  end
+end
+
+---@param acks any[]
+---@param is_stored boolean
+local function pass_on(acks, is_stored)
+  for at = 1, #acks, 5 do
+    acks[at]:settle(acks[at + 1], acks[at + 2], is_stored and acks[at + 3] or "released", acks[at + 4] or nil)
+  end
+end
+
+---@private
+function Checkpoint:run_round()
+  local covered, ok, err = {}, true, nil
+  if not self.is_over then
+    ok, err = xpcall(self.store, errors.capture, self, covered)
+  end
+  pass_on(covered.acks or {}, ok)
+  if not ok then
+    self:give_up()
+    err = errors.capture(err)
+    -- After a refusal the partition is another process's.
+    if state.is_refusal(err) then
+      pcall(self.set.discard, self.set)
+    elseif not lifecycle.caused(err) then
+      lifecycle.abort(self.set.port.what .. ": the state of its rules cannot be stored", err)
+    end
+  end
+  self.round_ended:notify()
+end
+
+---@private
+function Checkpoint:give_up()
+  local acks = self.acks
+  self.is_over, self.acks = true, {}
+  pass_on(acks, false)
+end
+
+---Makes a last checkpoint. Waits.
+function Checkpoint:close()
+  for _ = 1, self.is_over and 0 or self.rounds:is_busy() and 2 or 1 do
+    self:request()
+    if self.rounds:is_busy() then self.round_ended:wait "a checkpoint" end
+  end
+  self:give_up()
+  while self.rounds:is_busy() do
+    self.round_ended:wait "a checkpoint"
+  end
+  -- What it had to commit, it has, or has been refused.
+  pcall(self.partition.close, self.partition)
+end
+
+return Checkpoint

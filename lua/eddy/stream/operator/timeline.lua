@@ -1,0 +1,218 @@
+-- One time stage and the operator that it feeds, on the main cell. A durable timeline passes over repeated events.
+local Batch = require "eddy.stream.batch"
+local Stage = require "eddy.stream.time"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local scheduler = require "eddy.runtime.scheduler"
+local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
+
+---@class eddy.Timeline
+---@field members eddy.OperatorMember[]
+---@field kind eddy.OperatorKind
+---@field scheduler string|false
+---@field is_durable boolean
+---@field stored_id? integer that of the stored timeline which it is to go on from
+---@field stage eddy.TimeStage
+---@field operator eddy.Operator
+---@field seen eddy.SeenEvents|false if it is durable
+---@field private set eddy.OperatorSet
+---@field private pending ffi.cdata*|false what the stage has given, and the operator has yet to take
+---@field private advanced_to number
+---@field private slice eddy.Slice|false
+---@field private on_refusal function
+---@field private is_taking boolean the operator is
+---@field private is_abandoned boolean a shutdown has left the rest of its events
+---@field private has_had_events boolean
+---@field private unseen table<string, ffi.cdata*>|false a check for each expected field that no event has had
+local Timeline = {}
+Timeline.__index = Timeline
+
+---@param set eddy.OperatorSet
+---@param specs eddy.OperatorSpec[]
+---@param scheduler_name string|false to spread the keys over
+---@param is_durable boolean
+---@param past? eddy.Timeline|integer the one that a reload has taken the specs from, or a stored one's id
+---@return eddy.Timeline
+function Timeline.new(set, specs, scheduler_name, is_durable, past)
+  local members, unseen, kind, timing = {}, {}, require(specs[1].module), specs[1].timing
+  for number, spec in ipairs(specs) do
+    local owned = ffi.new "int32_t[2]"
+    members[number] = { spec = spec, owned = owned, counts = owned + 0, is_retired = false }
+    -- Another partition may have the events that this one lacks, and a spec has its own ways to say what is missing.
+    for _, path in ipairs(not set.partition and scheduler.has_cells() and spec.expected_fields or {}) do
+      unseen[path] = unseen[path] or ffi.gc(C.field_check_new(path, #path), C.field_check_free)
+    end
+  end
+  local settings = { what = set.port.what, origins = set.origins, is_durable = is_durable }
+  local context = { output = set, is_durable = is_durable, shard = 0, shard_count = 1 }
+  local former = type(past) == "table" and past
+  local self = setmetatable({
+    set = set,
+    members = members,
+    kind = kind,
+    scheduler = scheduler_name,
+    is_durable = is_durable,
+    stored_id = not former and past or nil,
+    stage = former and former.stage:copy(timing, settings) or Stage.new(timing, settings),
+    operator = scheduler_name and require("eddy.stream.operator.shard_router").new(members, context, scheduler_name)
+      or kind.new(members, context),
+    seen = is_durable and require("eddy.stream.operator.seen_events").new(former and former.seen),
+    pending = false,
+    advanced_to = -math.huge,
+    slice = false,
+    is_taking = false,
+    is_abandoned = false,
+    has_had_events = false,
+    unseen = next(unseen) and unseen or false,
+  }, Timeline)
+  self.on_refusal = function(index, err) self:refuse(self.slice.packed and self.slice.first or index, err) end
+  return self
+end
+
+---Fails one of the events in hand.
+---@param index integer
+---@param err eddy.Error
+function Timeline:refuse(index, err)
+  self.slice:fail(index, err)
+  if self.seen then self.seen:note_refused(index) end
+end
+
+---@return boolean done
+function Timeline:take_pending()
+  local events = self.pending
+  if not events then return true end
+  self.pending, self.advanced_to, self.is_taking = false, -math.huge, true
+  local done = self.operator:take(events, self.stage.floor)
+  self.is_taking = false
+  return done
+end
+
+---@return boolean # whether `pull` would do anything
+function Timeline:has_work()
+  self.pending = self.pending or self.stage:next() or false
+  local clock, deadline = self.stage.clock, self.operator:next_deadline()
+  if self.pending or clock == math.huge and self.advanced_to < clock then return true end
+  return deadline <= clock and deadline < math.huge
+end
+
+---Gives the operator the events whose time has come, and then the clock.
+---@return boolean done false if the end of the run has cut it off
+function Timeline:pull()
+  local stage = self.stage
+  while not self.is_abandoned do
+    self.pending = self.pending or stage:next() or false
+    if not self.pending then
+      self.advanced_to = stage.clock
+      return self.operator:advance(stage.clock, stage.floor)
+    end
+    if not self:take_pending() then return false end
+  end
+  return true
+end
+
+---@param batch eddy.Batch
+---@param index integer
+---@param packed string what the loop's `map` has made of that event
+---@return eddy.Batch # of that one value
+local function with_value(batch, index, packed)
+  local handle, received = C.batch_new(), batch.received
+  C.batch_append(handle, "", 0, packed, #packed).line = batch.events[index].line
+  local facts =
+    { ids = batch.ids and { batch:id(index) }, received = type(received) == "table" and received[index + 1] or nil }
+  return Batch.new(batch.input, handle, setmetatable(facts, { __index = batch }))
+end
+
+---@private
+---@param batch eddy.Batch
+---@param first integer
+---@param count integer
+function Timeline:add(batch, first, count)
+  local mapped, unseen = self.slice.packed and with_value(batch, first, self.slice.packed), self.unseen
+  if mapped then
+    batch, first = mapped, 0
+  end
+  for path, check in pairs(unseen or {}) do
+    if C.field_check_finds(check, batch.handle, first, count) then unseen[path] = nil end
+  end
+  self.unseen, self.has_had_events = unseen and next(unseen) and unseen, true
+  self.stage:add(batch, first, count, self.on_refusal)
+  if mapped then mapped:abandon() end
+end
+
+---@param slice eddy.Slice
+---@return boolean done
+function Timeline:take(slice)
+  if not self:take_pending() then return false end
+  local batch, seen, from, limit = slice.batch, self.seen, slice.first, slice.first + slice.count
+  self.slice = slice
+  while from < limit do
+    local to = limit
+    if seen then
+      from, to = seen:next_new(batch, from, limit)
+    end
+    if from < to then self:add(batch, from, to - from) end
+    from = to
+  end
+  local done = self:pull()
+  if seen then seen:note_taken(batch, slice.first, slice.count) end
+  self.slice = false
+  return done
+end
+
+---A file is left where it is at a shutdown, though the stage has read on in it.
+function Timeline:on_drain()
+  local source = self.set.port:options().from
+  if not self.is_taking or self.is_durable or source.live or source.durable then return end
+  self.is_abandoned = true
+  if self.operator.abandon_input then self.operator:abandon_input() end
+end
+
+---@return string[] # the `what` of each member that is not retired
+function Timeline:active_members()
+  local whats = {}
+  for _, member in ipairs(self.members) do
+    if not member.is_retired then whats[#whats + 1] = member.spec.what end
+  end
+  return whats
+end
+
+---Whether a reload has left it with nothing to do, now or later.
+---@return boolean
+function Timeline:is_spent()
+  for _, member in ipairs(self.members) do
+    if not member.is_retired or member.counts[0] > 0 then return false end
+  end
+  return not (self.operator.is_busy and self.operator:is_busy())
+end
+
+---@private
+---@param spec eddy.OperatorSpec
+---@return string
+function Timeline:describe_unseen(spec)
+  local paths = {}
+  for _, path in ipairs(spec.expected_fields or {}) do
+    if self.unseen and self.unseen[path] then paths[#paths + 1] = errors.show(path) end
+  end
+  return paths[1] and "; no event had the field " .. table.concat(paths, " or ") or ""
+end
+
+---Says what the end of the run has dropped, and which members had nothing to do.
+function Timeline:report_end()
+  local what, log = self.set.port.what, require "eddy.runtime.log"
+  for _, member in ipairs(self.members) do
+    local spec = member.spec
+    if member.counts[0] > 0 and not self.is_durable then
+      local dropped = errors.count(member.counts[0], self.kind.STATE_NOUN)
+      log.warn(("%s: the shutdown dropped %s of %s"):format(what, dropped, spec.what))
+    end
+    local is_telling = self.has_had_events and not self.set.partition and scheduler.has_cells() and spec.expected_fields
+    if is_telling and member.counts[1] == 0 and not member.is_retired then
+      log.info(("%s: %s never started%s"):format(what, spec.what, self:describe_unseen(spec)))
+    end
+  end
+  if self.is_durable or self.is_abandoned or self.stage:count() == 0 then return end
+  local unsorted = errors.count(self.stage:count(), "event")
+  log.warn(("%s: the shutdown dropped %s still within the rules' lateness"):format(what, unsorted))
+end
+
+return Timeline
