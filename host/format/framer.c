@@ -8,9 +8,9 @@ enum { LOOKAHEAD_BYTES = 64 << 10, LARGE_BYTES = 1 << 20 };
 
 enum step { STEP_FRAMED, STEP_AGAIN, STEP_STARVED };
 
-void framer_init(struct framer *framer, enum input_format format, uint64_t offset, uint64_t line) {
-  *framer = (struct framer){.format = format, .offset = offset, .line = line, .is_sniffed = offset > 0};
-  if (offset > 0 || format == INPUT_TEXT) framer->layout = LAYOUT_LINES;
+void framer_init(struct framer *framer, bool is_text, uint64_t offset, uint64_t line) {
+  *framer = (struct framer){.is_text = is_text, .offset = offset, .line = line, .is_sniffed = offset > 0};
+  if (offset > 0 || is_text) framer->layout = LAYOUT_LINES;
   bytes_reserve(&framer->text, JSON_PADDING);
 }
 
@@ -223,7 +223,7 @@ static enum step frame_line(struct framer *framer, struct frame *frame) {
   struct span line = json_without_bom((struct span){rest.data, size});
   if (line.size > 0 && line.data[line.size - 1] == '\r') line.size--;
   if (!is_whole && line.size <= LOOKAHEAD_BYTES) return STEP_STARVED;
-  enum step step = framer->format == INPUT_JSON ? route_json_line(framer, line) : STEP_FRAMED;
+  enum step step = !framer->is_text ? route_json_line(framer, line) : STEP_FRAMED;
   if (step != STEP_FRAMED) return step;
   if (!is_whole) return STEP_STARVED;
   size += newline != NULL;
@@ -249,9 +249,9 @@ bool framer_next(struct framer *framer, struct frame *frame) {
   return step == STEP_FRAMED;
 }
 
-bool framer_spans_lines(enum input_format format, struct span start) {
+bool framer_spans_lines(bool is_text, struct span start) {
   struct framer framer;
-  framer_init(&framer, format, 0, 1);
+  framer_init(&framer, is_text, 0, 1);
   memcpy(framer_space(&framer, start.size), start.data, start.size);
   framer_filled(&framer, start.size);
   for (struct frame frame; framer.layout == LAYOUT_UNKNOWN && framer_next(&framer, &frame);) {

@@ -9,7 +9,6 @@
 
 #include "base/bytes.h"
 #include "format/extent.h"
-#include "stream/batch.h"
 
 enum {
   FRAMER_MOST_EVENT_BYTES = 16 << 20,
@@ -31,7 +30,7 @@ enum framer_layout { LAYOUT_UNKNOWN, LAYOUT_LINES, LAYOUT_PRETTY };
 struct framer {
   // Once set, the stream as a whole is refused and gives no frames. Completes "the input ...".
   const char *refusal;
-  enum input_format format;
+  bool is_text;         // each line is an event, whatever it holds
   bool is_known_json;   // so lines that look like CSV are only broken events
   uint64_t done_offset; // events that end up to here are passed over
 
@@ -61,11 +60,11 @@ struct framer {
 };
 
 // `offset` and `line` say where the first byte stands. A stream that is resumed past its start is read as lines.
-void framer_init(struct framer *framer, enum input_format format, uint64_t offset, uint64_t line);
+void framer_init(struct framer *framer, bool is_text, uint64_t offset, uint64_t line);
 void framer_free(struct framer *framer);
 
 // Whether the values of a stream that begins so may span lines.
-bool framer_spans_lines(enum input_format format, struct span start);
+bool framer_spans_lines(bool is_text, struct span start);
 
 // Where to put up to `size` more bytes. Only once framer_next has given false.
 char *framer_space(struct framer *framer, size_t size);

@@ -29,7 +29,8 @@ struct batch *batch_cut(struct framer *framer) {
   }
   if (frames.size == 0 && !framer->refusal) return NULL;
   struct owned_batch *batch = memory_new(sizeof *batch);
-  *batch = (struct owned_batch){.format = framer->format, .text = framer_detach(framer), .frames = frames};
+  *batch = (struct owned_batch){
+      .format = framer->is_text ? INPUT_TEXT : INPUT_JSON, .text = framer_detach(framer), .frames = frames};
   batch->shared.count = (int32_t)(frames.size / sizeof frame);
   batch->shared.text = batch->text.data;
   batch->shared.refusal = framer->refusal;
@@ -107,7 +108,7 @@ static struct batch *parsed(struct batch *batch, struct json_parser **kept) {
 
 struct batch *batch_of_text(const char *text, size_t size, enum input_format format, struct json_parser **kept) {
   struct framer framer;
-  framer_init(&framer, format, 0, 1);
+  framer_init(&framer, format == INPUT_TEXT, 0, 1);
   memcpy(framer_space(&framer, size), text, size);
   framer_filled(&framer, size);
   framer_finish(&framer);

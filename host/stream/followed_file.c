@@ -10,7 +10,7 @@ enum { LEAST_HOLE_BYTES = 4 };
 
 static void start_framing(struct followed_file *file, uint64_t offset) {
   framer_free(&file->framer);
-  framer_init(&file->framer, file->context->format, offset, file->line);
+  framer_init(&file->framer, file->context->format == INPUT_TEXT, offset, file->line);
   // A rotation may fall anywhere, also before lines of prose or in a stack trace.
   file->framer.is_known_json = file->context->has_given_events;
   file->framer.done_offset = file->done_offset;
@@ -18,7 +18,7 @@ static void start_framing(struct followed_file *file, uint64_t offset) {
 
 static bool spans_lines(struct followed_file *file) {
   ssize_t got = pread(file->descriptor, file->context->buffer, FOLLOWED_READ_BYTES, 0);
-  return got > 0 && framer_spans_lines(file->context->format, (struct span){file->context->buffer, got});
+  return got > 0 && framer_spans_lines(file->context->format == INPUT_TEXT, (struct span){file->context->buffer, got});
 }
 
 void followed_file_begin(struct followed_file *file) {

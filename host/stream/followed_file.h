@@ -2,6 +2,7 @@
 #pragma once
 
 #include "format/framer.h"
+#include "stream/batch.h"
 #include "stream/rotation.h"
 
 enum { FOLLOWED_READ_BYTES = 96 << 10, FOLLOWED_TAIL_BYTES = 512 };

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "format/framer.h"
+#include "stream/batch.h"
 #include "value/json_text.h"
 
 enum { READ_BYTES = 96 << 10, AHEAD_BYTES_PER_THREAD = 2 << 20, MORE_MAY_COME = -1 };
@@ -64,7 +65,7 @@ struct reader *reader_open(const char *path, enum input_format format) {
   reader->size = S_ISREG(status.st_mode) ? (double)(status.st_size - lseek(descriptor, 0, SEEK_CUR)) : -1;
   reader->last = &reader->first;
   reader->end = reader->reported_end = MORE_MAY_COME;
-  framer_init(&reader->framer, format, 0, 1);
+  framer_init(&reader->framer, format == INPUT_TEXT, 0, 1);
   pthread_mutex_init(&reader->turn, NULL);
   pthread_mutex_init(&reader->lock, NULL);
   pthread_cond_init(&reader->has_room, NULL);
