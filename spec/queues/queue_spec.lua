@@ -181,6 +181,45 @@ describe("the embedded queue", function()
   end)
 end)
 
+describe("eddy.write with options", function()
+  it("delays a message, behind later ones", function()
+    local app = [[eddy.loop("l", { from = "queue:jobs", script = function(n) print(n, eddy.now()) end })
+      eddy.main(function()
+        eddy.write("queue:jobs", 1, { delay = "10m" }); eddy.write("queue:jobs", 2, { delay = 0 })
+        eddy.sleep "1h"; eddy.shutdown()
+      end)]]
+    assert.same({ "2\t0", "1\t600000" }, run.output(app))
+  end)
+
+  it("drops a message whose id its queue has had in the last 7 days, across runs", function()
+    local app = [[eddy.main(function(run)
+      for _, id in ipairs { 7, "7", "a", 7LL } do eddy.write("queue:jobs", run .. ":" .. id, { id = id }) end
+      eddy.write("queue:other", run, { id = 7 })
+      if run == "1" then return end
+      eddy.sleep "6d"; eddy.write("queue:jobs", "early", { id = "a" })
+      eddy.sleep "25h"; eddy.write("queue:jobs", "again", { id = "a" }); eddy.write("queue:jobs", "no", { id = "a" })
+    end)]]
+    local script =
+      [[for run in 1 2; do eddy run app.lua --clock virtual -- $run; done; eddy queue peek jobs; total other
+      sqlite3 eddy-data/eddy.db 'SELECT count(*) FROM push_ids']]
+    assert.equal('"1:7" "1:a" "again" 1 1', words(shell(app, script)))
+  end)
+
+  for call, message in pairs {
+    ['"queue:jobs", 1, { dealy = 5 }'] = "dealy",
+    ['"queue:jobs", 1, { id = 1.5 }'] = "id must be an integer, or a string",
+    ['"queue:jobs", 1, { delay = "soon" }'] = "delay must be",
+    ['"queue:jobs", 1, "10m"'] = "must be a table",
+    ['"out", 1, { delay = 5 }'] = "delay",
+  } do
+    it("refuses " .. call, function()
+      local result = shell(("eddy.main(function() eddy.write(%s) end)"):format(call), "eddy run app.lua; echo $?; ls")
+      assert.equal("1 app.lua", words(result))
+      assert.matches(message, result.stderr, 1, true)
+    end)
+  end
+end)
+
 describe("eddy queue", function()
   it("pushes the lines around one that is not JSON, and names it", function()
     local result = shell("", "eddy queue push jobs --json; echo $?; eddy queue peek jobs", { input = "1\nnope\n2\n" })

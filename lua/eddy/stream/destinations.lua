@@ -6,6 +6,7 @@ local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
+local options = require "eddy.base.options"
 local registry = require "eddy.stream.registry"
 
 local destination = {}
@@ -18,6 +19,8 @@ local LINGER_MS, MOST_LINGERING, MOST_OPEN = 1000, 128, 256
 ---@field name string equal for equal destinations
 ---@field open fun(self: any): eddy.Destination must not wait or raise; a fault shows at the first store
 ---@field path? string the file that it appends to
+---@field write_options? table<string, eddy.Check> those that `eddy.write` takes for it
+---@field write_with? fun(self: any, line: string, checked: table) stores one line with those options, and waits
 
 ---@class eddy.OpenDestination
 ---@field name string
@@ -171,11 +174,15 @@ function destination.probe(target) store(target, "") end
 ---Returns once the value is stored at the address, as one JSON line or message.
 ---@param to string|table
 ---@param value any
-function destination.write(to, value)
+---@param given? table
+function destination.write(to, value, given)
   local context = fiber.prepare("eddy.write").context
   local target = resolved[to] or destination.resolve(to)
   if type(to) == "string" then resolved[to] = target end
+  local checked = given ~= nil
+    and options.check("eddy.write to " .. target.name:match "^[^\n#]*", given, target.write_options or {})
   encoder.put_line(scratch, value)
+  if checked and next(checked) then return target:write_with(scratch:get(), checked) end
   store(target, scratch:get(), context and context.is_durable and context:is_durable())
 end
 
