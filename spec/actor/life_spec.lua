@@ -378,3 +378,19 @@ describe("a family that grows from `init`", function()
     assert.same({ "true" }, lines)
   end)
 end)
+
+describe("a cell whose top level has failed", function()
+  it("ends the actors that are sent to it, though it knows none of their behaviours", function()
+    local result = require("spec.support.run").app [[
+      if io.open "flag" then error "only in workers" end
+      local A = eddy.actor("A", { scheduler = "io", otherwise = function() return 1 end })
+      eddy.main(function()
+        eddy.fs.write("flag", "")
+        local spawned, by_key = A:spawn():request(), A:get(1):request()
+        print(pcall(spawned.await, spawned) or pcall(by_key.await, by_key) or "refused")
+      end)]]
+    assert.same({ "refused" }, result.lines)
+    assert.matches("the app did not load", result.stderr)
+    assert.equal(2, result.status)
+  end)
+end)

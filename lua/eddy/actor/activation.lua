@@ -57,6 +57,12 @@ end
 
 ---@param ref eddy.Ref a live one of this cell, without a slot
 local function adopt(ref)
+  local number = C.mailbox_behaviour(handle, ref)
+  if not registry.behaviours[number] then registry.add_missing(number) end
+  if registry.behaviours[number].is_missing then
+    assign_slot(ref, false)
+    return C.mailbox_mark(handle, ref, C.STATE_KILLED + C.STATE_CLOSED, 0)
+  end
   local behaviour, key = behaviour_and_key(ref)
   if behaviour then return assign_slot(ref, key or { 1, key }) end
   if not C.tree_take_arguments(handle, ref) then return assign_slot(ref, false) end

@@ -57,6 +57,7 @@ Spawner.__index = Spawner
 ---@field after_turn fun(ref: eddy.Ref)|false runs outside the user's code
 ---@field inherited table|false on a context: the options for the actors in it
 ---@field root eddy.Ref on a context
+---@field is_missing? boolean see `registry.add_missing`
 ---@field by_key table<any, eddy.Ref>
 local Behaviour = setmetatable({}, Spawner)
 Behaviour.__index = Behaviour

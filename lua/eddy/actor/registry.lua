@@ -54,6 +54,13 @@ function registry.extras_of(ref)
   return extras
 end
 
+---For a behaviour that this cell has not declared, as when its top level has failed. Its actors can only end.
+---@param number integer
+function registry.add_missing(number)
+  registry.behaviours[number] = { is_missing = true, what = "a behaviour that is not loaded", declared = {} } --[[@as any]]
+  C.actor_registry_set_kind(handle, number, 0)
+end
+
 ---@param ref eddy.Ref one with a slot
 ---@return eddy.Behaviour
 function registry.behaviour_of(ref) return registry.behaviours[C.mailbox_behaviour(handle, ref)] end
