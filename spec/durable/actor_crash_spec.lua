@@ -41,6 +41,7 @@ local APP = [[
 local SOURCES = {
   { name = "a queue", feed = "push in", from = "queue:in", last = "queue:in?drain=true" },
   { name = "a followed file", feed = "cat >>in", from = "in?follow=true" },
+  { name = "NATS", feed = "eddy run :where --to nats:in -- n 2>>log", from = "nats:in?lease=1s", before = "serve" },
 }
 
 local function script(source, arguments, total)
