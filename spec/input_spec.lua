@@ -53,11 +53,11 @@ describe("bad input", function()
   it("fails alone, naming its line and keeping its bytes", function()
     local bad = {
       '{"n":',
-      '{"a":"\255"}',
+      '{"a":\255}',
       "[1,2",
       "[INFO] up",
       '{"a":' .. ("["):rep(600) .. ("]"):rep(600) .. "}",
-      "1" .. ("0"):rep(20),
+      "1e999",
     }
     local result = pass(table.concat(bad, '\n{"ok":1}\n') .. '\n{"ok":1}')
     assert.equal(('{"ok":1}\n'):rep(#bad), result.stdout)
@@ -70,8 +70,8 @@ describe("bad input", function()
 
   it("keeps its exact bytes, and its sound characters, if it is not UTF-8", function()
     local line = '{"a":"é\233€\226\130"}'
-    for _, flags in ipairs { "", "--from '-?format=text'" } do
-      local record = pass(line, flags).failed[1]
+    for _, flags in ipairs { "--failed -", "--failed - --from '-?format=text'" } do
+      local record = json.decode(run.app("return function() error 'no' end", { input = line, flags = flags }).stdout)
       assert.equal('{"a":"é\\xe9€\\xe2\\x82"}', record.raw)
       assert.equal(line, require("eddy.base.bytes").from_base64(record.raw_base64))
     end
@@ -120,9 +120,9 @@ describe("bad input", function()
     end)
   end
 
-  it("may be a missing file or a folder", function()
+  it("may be a missing file, or a glob that finds none", function()
     assert.matches("cannot read none: No such file", pass("", "--from none").stderr)
-    assert.matches("cannot read %.: Is a directory", pass("", "--from .").stderr)
+    assert.matches("cannot read %*.none: it has no files", pass("", "--from '*.none'").stderr)
   end)
 end)
 

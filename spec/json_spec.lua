@@ -222,8 +222,6 @@ describe("what is not JSON", function()
     for expected, value in pairs {
       ["value.items[2].price is NaN"] = { items = { 1, { price = 0 / 0 } } },
       ['value["a b"] is infinite'] = { ["a b"] = math.huge },
-      ["value[1] is not valid UTF-8"] = { "caf\233" },
-      ["value has a key that is not valid UTF-8"] = { ["\255"] = 1 },
       ["value.f is a function"] = { f = print },
       ["value.a.b[1] is a cycle: it leads back to value.a"] = cycle,
       ["value has a key that is neither"] = { [true] = 1 },
@@ -236,6 +234,14 @@ describe("what is not JSON", function()
     end
   end)
 
+  it("is refused by json.encode if it is not UTF-8, while a result gets U+FFFD", function()
+    assert.matches("value[1] is not valid UTF-8", refusal(json.encode, { "caf\233" }), 1, true)
+    assert.matches("value has a key that is not valid UTF-8", refusal(json.encode, { ["\255"] = 1 }), 1, true)
+    local buffer = new_buffer()
+    encoder.put_line(buffer, { ["\255"] = "caf\233" })
+    assert.equal('{"\u{fffd}":"caf\u{fffd}"}\n', buffer:tostring())
+  end)
+
   it("is refused with the cause and the place", function()
     for text, expected in pairs {
       [""] = "expected a value but the text ends",
@@ -244,8 +250,6 @@ describe("what is not JSON", function()
       ['["é\255"]'] = "invalid UTF-8 at column 4",
       ['"\\ud800"'] = "half a surrogate pair",
       ['"a\tb"'] = "a control character",
-      ["[18446744073709551616]"] = "an integer beyond 64 bits at column 2",
-      ["-9223372036854775809"] = "an integer beyond 64 bits",
       ["1e999"] = "too large for a double",
       ["{}\r{}"] = "a line that ends with CR alone",
       ["01"] = "a leading zero",

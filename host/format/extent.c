@@ -1,5 +1,7 @@
 #include "format/extent.h"
 
+#include "format/margins.h"
+
 // What closes the container at this depth, or 0 if that is not known.
 static char closer_at(const struct extent *extent, size_t depth) {
   if (depth == 0 || depth > JSON_MOST_DEPTH) return 0;
@@ -91,4 +93,28 @@ enum extent_end extent_scan(struct extent *extent, struct span text, bool is_fin
   }
   if (!is_final) return EXTENT_OPEN;
   return extent->depth == 0 && !extent->in_string ? EXTENT_CLOSED : cut(extent, extent->end);
+}
+
+enum extent_end extent_take_value(struct span *text, size_t indent, struct span *value) {
+  struct span rest = *text;
+  if (rest.size == 0) return EXTENT_OPEN;
+  if (*rest.data == '{' || *rest.data == '[') {
+    struct extent extent = {.indent = indent};
+    enum extent_end end = extent_scan(&extent, rest, false);
+    if (end != EXTENT_CLOSED) return end;
+    rest = span_from(rest, extent.end.size);
+  } else if (*rest.data == '"') {
+    struct span inside = span_from(rest, 1);
+    bool is_closed = take_quoted(&rest, &inside);
+    if (memchr(inside.data, '\n', inside.size)) return EXTENT_CUT;
+    if (!is_closed) return EXTENT_OPEN;
+  } else {
+    while (rest.size > 0 && !is_space(*rest.data) && !strchr(",]}{[\"", *rest.data)) {
+      rest = span_from(rest, 1);
+    }
+    if (rest.data == text->data) return EXTENT_CUT;
+  }
+  *value = span_between(text->data, rest.data);
+  *text = rest;
+  return EXTENT_CLOSED;
 }

@@ -38,3 +38,6 @@ struct extent {
 
 // `text` begins with the value, and holds all that earlier calls saw up to `end`. Sets `end`.
 enum extent_end extent_scan(struct extent *extent, struct span text, bool is_final);
+
+// Takes a value of any kind from the front of the text, if that is EXTENT_CLOSED. `indent` is as in a struct extent.
+enum extent_end extent_take_value(struct span *text, size_t indent, struct span *value);

@@ -1,25 +1,24 @@
 #include "format/framer.h"
 
-#include "format/sniff.h"
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "format/margins.h"
 #include "value/json_text.h"
 
-// No decision waits for more than this.
-enum { LOOKAHEAD_BYTES = 64 << 10, LARGE_BYTES = 1 << 20 };
+enum { LARGE_BYTES = 1 << 20 };
 
-enum step { STEP_FRAMED, STEP_AGAIN, STEP_STARVED };
-
-void framer_init(struct framer *framer, bool is_text, uint64_t offset, uint64_t line) {
-  *framer = (struct framer){.is_text = is_text, .offset = offset, .line = line, .is_sniffed = offset > 0};
-  if (offset > 0 || is_text) framer->layout = LAYOUT_LINES;
+void framer_init(struct framer *framer, const struct format *format, uint64_t offset, uint64_t line) {
+  *framer =
+      (struct framer){.format = format, .is_resumed = offset > 0, .newline = '\n', .offset = offset, .line = line};
+  framer->state = memory_new(format->kind->framing_state_size + 1);
   bytes_reserve(&framer->text, JSON_PADDING);
 }
 
 void framer_free(struct framer *framer) {
+  free(framer->state);
+  bytes_free(&framer->header);
   bytes_free(&framer->text);
-}
-
-static struct span unframed(const struct framer *framer) {
-  return (struct span){framer->text.data + framer->start, framer->text.size - framer->start};
 }
 
 static void drop_framed(struct framer *framer) {
@@ -34,15 +33,12 @@ static void drop_excess(struct framer *framer) {
   framer->text.size -= excess;
   framer->dropped += excess;
   framer->offset += excess;
-  framer->searched = framer->in_value ? 0 : framer->text.size;
-  framer->value.suspect.size = 0;
-  framer->value.end.size = framer->value.line_end.size = framer->text.size;
-  framer->value.in_margin = false;
+  if (framer->searched > framer->text.size) framer->searched = framer->text.size;
 }
 
-char *framer_space(struct framer *framer, size_t size) {
+char *framer_compact(struct framer *framer, size_t size) {
   if (framer->start > 0) {
-    memmove(framer->text.data, unframed(framer).data, unframed(framer).size);
+    memmove(framer->text.data, framer_rest(framer).data, framer_rest(framer).size);
     drop_framed(framer);
   }
   if (framer->text.size > FRAMER_MOST_KEPT_BYTES) drop_excess(framer);
@@ -51,34 +47,53 @@ char *framer_space(struct framer *framer, size_t size) {
   return bytes_reserve(&framer->text, room + size + JSON_PADDING);
 }
 
-void framer_filled(struct framer *framer, size_t size) {
-  framer->text.size += size;
-}
-
-void framer_finish(struct framer *framer) {
-  framer->is_finished = true;
-}
-
 struct bytes framer_detach(struct framer *framer) {
   struct bytes detached = framer->text;
-  struct span rest = unframed(framer);
-  framer->text.data = NULL;
-  framer->text.capacity = 0;
+  struct span rest = framer_rest(framer);
   drop_framed(framer);
-  framer->text.size = 0;
+  framer->text = (struct bytes){0};
   bytes_reserve(&framer->text, rest.size + JSON_PADDING);
   bytes_append(&framer->text, rest.data, rest.size);
   return detached;
 }
 
-static void advance(struct framer *framer, size_t size, uint64_t lines) {
+void framer_advance(struct framer *framer, size_t size, uint64_t lines) {
   framer->start += size;
   framer->line += lines;
-  framer->searched = framer->dropped = 0;
+  framer->searched = lines == 0 && framer->searched > size ? framer->searched - size : 0;
+  framer->dropped = 0;
 }
 
-// Frames `text` and moves past `size` bytes.
-static enum step give(struct framer *framer, struct frame *frame, struct span text, size_t size, uint64_t lines) {
+static inline struct line line_of(struct span rest, size_t from, const char *newline, bool is_final) {
+  size_t end = newline ? (size_t)(newline - rest.data) : rest.size;
+  struct span text = json_without_bom((struct span){rest.data + from, end - from});
+  if (text.size > 0 && text.data[text.size - 1] == '\r') text.size--;
+  return (struct line){text, end + (newline != NULL), newline || (is_final && end > from)};
+}
+
+struct line framer_line(struct framer *framer, size_t from) {
+  struct span rest = framer_rest(framer);
+  if (from == 0 && rest.size > 0 && *rest.data == 0) {
+    size_t zeros = 1;
+    while (zeros < rest.size && rest.data[zeros] == 0) {
+      zeros++;
+    }
+    framer_advance(framer, zeros, 0);
+    rest = span_from(rest, zeros);
+  }
+  size_t searched = framer->searched > from ? framer->searched : from;
+  const char *newline = memchr(rest.data + searched, framer->newline, rest.size - searched);
+  framer->searched = newline ? (size_t)(newline - rest.data) : rest.size;
+  return line_of(rest, from, newline, framer->is_finished);
+}
+
+struct line framer_take_line(const struct framer *framer, struct span *ahead, bool is_final) {
+  struct line line = line_of(*ahead, 0, memchr(ahead->data, framer->newline, ahead->size), is_final);
+  *ahead = span_from(*ahead, line.end);
+  return line;
+}
+
+enum framing framer_give(struct framer *framer, struct frame *frame, struct span text, size_t size, uint64_t lines) {
   *frame = (struct frame){.start = text.data - framer->text.data, .size = text.size, .line = framer->line};
   frame->end_offset = framer->offset + framer->start + size;
   if (text.size + framer->dropped > FRAMER_MOST_KEPT_BYTES) {
@@ -87,175 +102,33 @@ static enum step give(struct framer *framer, struct frame *frame, struct span te
   } else if (text.size > FRAMER_MOST_EVENT_BYTES) {
     frame->fault = "the event is longer than the limit of 16 MiB";
   }
-  advance(framer, size, lines);
-  return STEP_FRAMED;
+  framer_advance(framer, size, lines);
+  return FRAMING_FOUND;
 }
 
-static enum step begin_value(struct framer *framer, bool is_junk) {
-  framer->in_value = true;
-  framer->value = (struct extent){
-      .indent = framer->indent,
-      .is_element = framer->in_array,
-      .is_confined = framer->in_array && framer->array.is_confined,
-      .is_junk = is_junk,
-  };
-  return STEP_AGAIN;
-}
-
-static enum step frame_value(struct framer *framer, struct frame *frame) {
-  struct span text = unframed(framer);
-  enum extent_end end = extent_scan(&framer->value, text, framer->is_finished);
-  if (end == EXTENT_OPEN) return STEP_STARVED;
-  if (framer->is_trial && end == EXTENT_CUT) framer->layout = LAYOUT_LINES;
-  framer->in_value = framer->is_trial = false;
-  framer->array.needs_comma = end == EXTENT_CLOSED;
-  framer->array.has_fault |= end == EXTENT_CUT;
-  text.size = framer->value.end.size;
-  return give(framer, frame, without_margins(text), text.size, framer->value.end.lines);
-}
-
-static enum step blame_array(struct framer *framer, struct frame *frame, const char *fault) {
-  if (framer->array.has_fault) return STEP_AGAIN;
-  framer->array.has_fault = true;
-  give(framer, frame, (struct span){unframed(framer).data, 0}, 0, 0);
-  frame->fault = fault;
-  return STEP_FRAMED;
-}
-
-// Whether anything but white space follows within the array's bounds.
-static bool skip_array_space(struct framer *framer) {
-  for (struct span rest = unframed(framer); rest.size > 0; rest = unframed(framer)) {
-    bool is_newline = *rest.data == '\n';
-    if (!is_json_space(*rest.data)) return true;
-    if (is_newline && framer->array.is_confined) return false;
-    framer->array.in_margin |= is_newline;
-    if (framer->array.in_margin) framer->indent = is_newline ? 0 : framer->indent + 1;
-    advance(framer, 1, is_newline);
+enum framing framer_give_line(struct framer *framer, struct frame *frame, struct line line) {
+  if (!line.is_whole) return FRAMING_STARVED;
+  if (framer->dropped > 0 || without_margins(line.text).size > 0) {
+    return framer_give(framer, frame, line.text, line.end, 1);
   }
-  return false;
+  framer_advance(framer, line.end, 1);
+  return FRAMING_AGAIN;
 }
 
-static enum step frame_in_array(struct framer *framer, struct frame *frame) {
-  if (!skip_array_space(framer)) {
-    if (unframed(framer).size == 0 && !framer->is_finished) return STEP_STARVED;
-    framer->in_array = false;
-    return blame_array(framer, frame, "not valid JSON: the array is never closed, so events may be missing");
-  }
-  char next = *unframed(framer).data;
-  bool needed_comma = framer->array.needs_comma;
-  bool followed_comma = framer->array.follows_comma;
-  framer->array.in_margin = framer->array.needs_comma = false;
-  framer->array.follows_comma = next == ',';
-  if (next != ',' && next != ']') {
-    return needed_comma ? blame_array(framer, frame, "not valid JSON: a comma is missing between two elements")
-                        : begin_value(framer, false);
-  }
-  advance(framer, 1, 0);
-  framer->in_array = next == ',';
-  bool is_spare = next == ',' ? !needed_comma : followed_comma;
-  return is_spare ? blame_array(framer, frame, "not valid JSON: a comma has no element beside it") : STEP_AGAIN;
+enum framing framer_frame_line(struct framer *framer, struct frame *frame) {
+  return framer_give_line(framer, frame, framer_line(framer, 0));
 }
 
-// Goes into the array or object that starts the line.
-static enum step enter(struct framer *framer, const char *opener) {
-  framer->indent = opener - unframed(framer).data;
-  advance(framer, framer->indent, 0);
-  if (*opener == '{') return begin_value(framer, false);
-  advance(framer, 1, 0);
-  framer->in_array = true;
-  memset(&framer->array, 0, sizeof framer->array);
-  framer->array.is_confined = framer->layout == LAYOUT_LINES;
-  return STEP_AGAIN;
-}
-
-enum line_form { FORM_WHOLE, FORM_OPEN, FORM_BROKEN };
-
-// Whether a line that starts an array or an object holds just that, or leaves it open.
-static enum line_form form_of(struct span content) {
-  struct extent extent = {0};
-  enum extent_end end = extent_scan(&extent, content, false);
-  if (end == EXTENT_OPEN) return extent.in_string ? FORM_BROKEN : FORM_OPEN;
-  return extent.end.size == content.size ? FORM_WHOLE : FORM_BROKEN;
-}
-
-// Takes the first line that is not blank, or its start if it is long. An empty container looks alike in both layouts.
-static enum sniff choose_layout(struct framer *framer, struct span content, bool is_long) {
-  enum framer_layout layout = LAYOUT_LINES;
-  if (*content.data != '{' && *content.data != '[') {
-    struct span ahead = json_without_bom(unframed(framer));
-    bool is_final = framer->is_finished || ahead.size >= LOOKAHEAD_BYTES;
-    if (ahead.size > LOOKAHEAD_BYTES) ahead.size = LOOKAHEAD_BYTES;
-    enum sniff sniff = framer->is_known_json ? SNIFF_FINE : sniff_csv(ahead, is_final, &framer->refusal);
-    if (sniff != SNIFF_FINE) return sniff;
-  } else if (is_long ? *content.data == '[' : form_of(content) == FORM_OPEN) {
-    layout = LAYOUT_PRETTY;
-    framer->is_trial = content.size > 1;
-  } else if (content.size == 2) {
-    layout = LAYOUT_UNKNOWN;
-  }
-  framer->layout = layout;
-  return SNIFF_FINE;
-}
-
-// STEP_FRAMED means that the line is one event, and is left to the caller.
-static enum step route_json_line(struct framer *framer, struct span line) {
-  bool is_long = line.size > LOOKAHEAD_BYTES;
-  struct span content = without_margins((struct span){line.data, is_long ? LOOKAHEAD_BYTES : line.size});
-  if (content.size == 0) return STEP_FRAMED;
-  if (framer->layout == LAYOUT_UNKNOWN && choose_layout(framer, content, is_long) != SNIFF_FINE) return STEP_STARVED;
-  char first = *content.data;
-  if (framer->layout != LAYOUT_PRETTY) {
-    return first == '[' && (is_long || form_of(content) == FORM_WHOLE) ? enter(framer, content.data) : STEP_FRAMED;
-  }
-  if (first == '{' || first == '[') return enter(framer, content.data);
-  if (first != ',' && content.data == line.data) return STEP_FRAMED;
-  // The remains of a value that closed too early. What is nested in them must not pass for events.
-  advance(framer, content.data - unframed(framer).data, 0);
-  return begin_value(framer, true);
-}
-
-static enum step frame_line(struct framer *framer, struct frame *frame) {
-  struct span rest = unframed(framer);
-  const char *newline = memchr(rest.data + framer->searched, '\n', rest.size - framer->searched);
-  size_t size = newline ? (size_t)(newline - rest.data) : rest.size;
-  bool is_whole = newline || (framer->is_finished && size > 0);
-  framer->searched = size;
-  struct span line = json_without_bom((struct span){rest.data, size});
-  if (line.size > 0 && line.data[line.size - 1] == '\r') line.size--;
-  if (!is_whole && line.size <= LOOKAHEAD_BYTES) return STEP_STARVED;
-  enum step step = !framer->is_text ? route_json_line(framer, line) : STEP_FRAMED;
-  if (step != STEP_FRAMED) return step;
-  if (!is_whole) return STEP_STARVED;
-  size += newline != NULL;
-  if (framer->dropped > 0 || without_margins(line).size > 0) return give(framer, frame, line, size, 1);
-  advance(framer, size, 1);
-  return STEP_AGAIN;
+bool framer_always_resumes(const struct format *format, struct span start) {
+  (void)format;
+  (void)start;
+  return true;
 }
 
 bool framer_next(struct framer *framer, struct frame *frame) {
-  if (!framer->is_sniffed) {
-    if (sniff_encoding(unframed(framer), framer->is_finished, &framer->refusal) == SNIFF_UNSURE) return false;
-    framer->is_sniffed = true;
+  enum framing step = FRAMING_AGAIN;
+  while (step == FRAMING_AGAIN && !framer->refusal) {
+    step = framer->format->kind->frame(framer, frame);
   }
-  enum step step = STEP_AGAIN;
-  while (step == STEP_AGAIN && !framer->refusal) {
-    if (framer->in_value) {
-      step = frame_value(framer, frame);
-    } else {
-      step = framer->in_array ? frame_in_array(framer, frame) : frame_line(framer, frame);
-    }
-    if (step == STEP_FRAMED && framer->done_offset && frame->end_offset <= framer->done_offset) step = STEP_AGAIN;
-  }
-  return step == STEP_FRAMED;
-}
-
-bool framer_spans_lines(bool is_text, struct span start) {
-  struct framer framer;
-  framer_init(&framer, is_text, 0, 1);
-  memcpy(framer_space(&framer, start.size), start.data, start.size);
-  framer_filled(&framer, start.size);
-  for (struct frame frame; framer.layout == LAYOUT_UNKNOWN && framer_next(&framer, &frame);) {
-  }
-  framer_free(&framer);
-  return framer.layout == LAYOUT_PRETTY;
+  return step == FRAMING_FOUND;
 }

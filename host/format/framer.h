@@ -1,19 +1,17 @@
-// Cuts a stream of bytes into the texts of its events, however the bytes are split as they arrive. It reads nothing
-// itself and parses nothing. One thread at a time.
+// Holds a stream's text as it arrives, for a format to cut into the texts of its events. It reads nothing itself and
+// parses nothing. One thread at a time.
 //
-//   framer_space, framer_filled ... framer_finish ──> framer_next, until it has no more ──> framer_detach
-//
-// JSON is one value a line, unless the first line leaves its value open; then values may span lines. An array at the
-// top gives its elements, as they come.
+//   framer_compact, append to `text` ──> framer_next, until it has no more ──> framer_detach
 #pragma once
 
-#include "base/bytes.h"
-#include "format/extent.h"
+#include "format/format.h"
 
 enum {
   FRAMER_MOST_EVENT_BYTES = 16 << 20,
   // Of an event that is too long, so that its failure can be stored.
   FRAMER_MOST_KEPT_BYTES = 32 << 20,
+  // No decision about a stream as a whole waits for more than this.
+  FRAMER_LOOKAHEAD_BYTES = 64 << 10,
 };
 
 struct frame {
@@ -24,56 +22,58 @@ struct frame {
   const char *fault;   // set if it is already known not to be an event
 };
 
-enum framer_layout { LAYOUT_UNKNOWN, LAYOUT_LINES, LAYOUT_PRETTY };
-
-// Its fields are private, but for the first four.
 struct framer {
-  // Once set, the stream as a whole is refused and gives no frames. Completes "the input ...".
+  const struct format *format;
+  void *state;
+  struct bytes header; // what the format has learned from the stream's start, and needs in order to parse
+  // Once set, the stream gives no more frames. Completes "the input ...".
   const char *refusal;
-  bool is_text;         // each line is an event, whatever it holds
-  bool is_known_json;   // so lines that look like CSV are only broken events
-  uint64_t done_offset; // events that end up to here are passed over
-
-  enum framer_layout layout;
-  bool is_sniffed;
+  bool is_resumed; // past the stream's start
   bool is_finished;
-  struct bytes text;
-  size_t start;     // of what is not framed yet
-  size_t searched;  // bytes from `start` that hold no newline
-  uint64_t offset;  // added to a position in `text`, gives that in the stream
-  uint64_t line;    // at `start`
-  uint64_t dropped; // bytes of the current event that were not kept
-  size_t indent;    // of the current line
+  bool is_quiet; // nothing has arrived for a while, so what only waits for the next line should be given
+  char newline;
 
-  bool in_value;
-  bool is_trial; // the value may be a broken first line after all
-  struct extent value;
-
-  bool in_array;
-  struct {
-    bool is_confined; // to its line
-    bool in_margin;
-    bool needs_comma;
-    bool follows_comma;
-    bool has_fault; // of its punctuation, which is reported once
-  } array;
+  struct bytes text; // with room for JSON_PADDING after it
+  size_t start;      // of what is not framed yet
+  size_t searched;   // the line that was last looked for has no newline before this many bytes from `start`
+  uint64_t offset;   // added to a position in `text`, gives that in the stream
+  uint64_t line;     // at `start`
+  uint64_t dropped;  // bytes of the current event that were not kept; they stood after FRAMER_MOST_KEPT_BYTES
 };
 
-// `offset` and `line` say where the first byte stands. A stream that is resumed past its start is read as lines.
-void framer_init(struct framer *framer, bool is_text, uint64_t offset, uint64_t line);
+// `offset` and `line` say where the first byte stands.
+void framer_init(struct framer *framer, const struct format *format, uint64_t offset, uint64_t line);
 void framer_free(struct framer *framer);
 
-// Whether the values of a stream that begins so may span lines.
-bool framer_spans_lines(bool is_text, struct span start);
-
-// Where to put up to `size` more bytes. Only once framer_next has given false.
-char *framer_space(struct framer *framer, size_t size);
-void framer_filled(struct framer *framer, size_t size);
-// No more bytes will come.
-void framer_finish(struct framer *framer);
-
+// Makes room for `size` more bytes, by forgetting what is framed. Only once framer_next has given false.
+char *framer_compact(struct framer *framer, size_t size);
 // False if more bytes are needed, or there are no more events.
 bool framer_next(struct framer *framer, struct frame *frame);
-// Hands over the text that the frames so far point into, with JSON_PADDING after it. Call it before the next
-// framer_space if there were any.
+// Hands over the text that the frames so far point into. Call it before the next framer_compact if there were any.
 struct bytes framer_detach(struct framer *framer);
+
+// The rest is for formats.
+
+struct line {
+  struct span text; // without its line break, or a byte order mark
+  size_t end;       // after its line break, from the framer's `start`
+  bool is_whole;
+};
+
+static inline struct span framer_rest(const struct framer *framer) {
+  return (struct span){framer->text.data + framer->start, framer->text.size - framer->start};
+}
+
+// The line that begins `from` bytes into the rest. With 0, it first moves past any NUL bytes, which a crash leaves.
+struct line framer_line(struct framer *framer, size_t from);
+// Takes a line from text that is only being looked at. `is_final` says that nothing will follow the text.
+struct line framer_take_line(const struct framer *framer, struct span *ahead, bool is_final);
+void framer_advance(struct framer *framer, size_t size, uint64_t lines);
+// Frames `text` and moves past `size` bytes.
+enum framing framer_give(struct framer *framer, struct frame *frame, struct span text, size_t size, uint64_t lines);
+// The same for a line, unless it is blank or not whole yet.
+enum framing framer_give_line(struct framer *framer, struct frame *frame, struct line line);
+
+// The `frame` and `can_resume` of a format that has an event on each line.
+enum framing framer_frame_line(struct framer *framer, struct frame *frame);
+bool framer_always_resumes(const struct format *format, struct span start);

@@ -1,93 +1,164 @@
 #include "stream/batch.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "format/framer.h"
-#include "format/sniff.h"
-#include "value/json_fault.h"
-#include "value/json_text.h"
+#include "format/compression.h"
+#include "format/decoder.h"
+#include "format/margins.h"
+#include "format/parsing.h"
 
-enum { MOST_BYTES_FOR_KEPT_PARSER = 256 * 1024 };
+enum { MOST_MESSAGE_BYTES = 64 << 20 };
+
+// The packed events as they were before a selection. Other threads may still be reading them.
+struct former {
+  struct former *next;
+  struct bytes packed;
+  uint32_t starts[];
+};
 
 struct owned_batch {
   struct batch shared;
-  enum input_format format;
+  const struct format *format;
+  struct bytes header;
   struct bytes text;
   struct bytes frames;
+  uint64_t done_offset;
   struct bytes packed;
   struct bytes events;
-  atomic_int more_references; // than the first
+  uint64_t selection_id;
+  void (*free_staged)(void *staged);
+  bool was_parsed_in_part;        // so only the text has whole events
+  _Atomic(struct former *) whole; // the first that a selection replaced; the later ones follow it
+  atomic_int more_references;     // than the first
 };
 
-struct batch *batch_cut(struct framer *framer) {
+struct batch *batch_cut(struct decoder *decoder) {
+  if (decoder_is_done(decoder)) return NULL;
   struct bytes frames = {0};
-  struct frame frame;
-  while (framer_next(framer, &frame)) {
-    bytes_append(&frames, &frame, sizeof frame);
+  struct framer *framer = decoder_frame(decoder, &frames);
+  if (frames.size == 0 && !framer->refusal) {
+    bytes_free(&frames);
+    return NULL;
   }
-  if (frames.size == 0 && !framer->refusal) return NULL;
   struct owned_batch *batch = memory_new(sizeof *batch);
-  *batch = (struct owned_batch){
-      .format = framer->is_text ? INPUT_TEXT : INPUT_JSON, .text = framer_detach(framer), .frames = frames};
-  batch->shared.count = (int32_t)(frames.size / sizeof frame);
-  batch->shared.text = batch->text.data;
-  batch->shared.refusal = framer->refusal;
+  batch->format = framer->format;
+  bytes_append(&batch->header, framer->header.data, framer->header.size);
+  batch->text = framer_detach(framer);
+  batch->frames = frames;
+  batch->done_offset = decoder_done_offset(decoder);
+  batch->shared.count = (int32_t)(frames.size / sizeof(struct frame));
+  batch->shared.refusal = framer->refusal ? memory_copy_string(framer->refusal) : NULL;
   return &batch->shared;
 }
 
-static void pack_string(struct bytes *packed, struct span text) {
-  char *to = bytes_reserve(packed, 1 + PACKED_MOST_SIZE_BYTES + text.size);
+static void pack_string(struct bytes *packed, const char *text) {
+  char *to = bytes_reserve(packed, 1 + PACKED_MOST_SIZE_BYTES + strlen(text));
   *to = PACKED_STRING;
-  packed->size = packed_put_text(to + 1, text) - packed->data;
+  packed->size = packed_put_text(to + 1, span_of_string(text)) - packed->data;
 }
 
-static void pack_line(struct bytes *packed, struct span line) {
-  const struct span key = {"line", 4};
-  char head[16] = {PACKED_RECORD};
-  char *end = packed_put_key(packed_put_count(head + 1, 1 + key.size), key, false);
-  bytes_append(packed, head, end - head);
-  pack_string(packed, line);
+static struct parsing *begin_parsing(const struct owned_batch *batch) {
+  struct parsing *parsing = parsing_of_thread();
+  parsing->format = batch->format ? batch->format : format_json();
+  parsing->header = (struct span){batch->header.data, batch->header.size};
+  return parsing;
 }
 
-static bool pack_event(struct owned_batch *batch, struct json_parser *parser, const struct frame *frame) {
-  struct span text = {batch->text.data + frame->start, frame->size};
-  if (frame->fault) {
-    pack_string(&batch->packed, (struct span){frame->fault, strlen(frame->fault)});
-    return false;
+static bool parse(struct parsing *parsing, struct span text, uint64_t line) {
+  parsing->line = line;
+  parsing->is_repaired = parsing->is_nonstandard = false;
+  return parsing->format->kind->parse(parsing, text);
+}
+
+// Adds the event that has just been parsed, unless it has a fault.
+static inline struct batch_event *add_event(struct owned_batch *batch, struct parsing *parsing,
+                                            const struct selection *selection, const struct frame *frame,
+                                            const char *fault) {
+  struct batch_event *event = (struct batch_event *)bytes_room(&batch->events, 2 * sizeof *event);
+  batch->events.size += sizeof *event;
+  *event = (struct batch_event){
+      .text_start = (uint32_t)frame->start,
+      .text_size = (uint32_t)frame->size,
+      .packed_start = (uint32_t)batch->packed.size,
+      .is_broken = fault != NULL,
+      .position = (double)frame->end_offset,
+      .line = (double)frame->line,
+      .end_offset = (double)frame->end_offset,
+  };
+  if (fault) {
+    pack_string(&batch->packed, fault);
+    return event;
   }
-  if (batch->format == INPUT_TEXT) {
-    pack_line(&batch->packed, text);
-    return true;
-  }
-  if (json_parse(parser, text, &batch->packed)) return true;
-  char message[JSON_MOST_FAULT_BYTES];
-  json_describe_fault(text, frame->line, message);
-  pack_string(&batch->packed, (struct span){message, strlen(message)});
-  return false;
+  const struct format_kind *kind = parsing->format->kind;
+  event->is_json = kind->is_json && !parsing->is_nonstandard;
+  event->is_skipped = !selection_apply(selection, &parsing->selector, kind->pack, parsing, &batch->packed);
+  if (parsing->is_repaired && batch->shared.repaired_line == 0) batch->shared.repaired_line = event->line;
+  return event;
 }
 
-void batch_parse(struct batch *batch, struct json_parser *parser) {
+// Points the public fields at the buffers.
+static void publish(struct owned_batch *batch) {
+  struct batch_event *end = (struct batch_event *)bytes_room(&batch->events, sizeof *end);
+  *end = (struct batch_event){.packed_start = (uint32_t)batch->packed.size};
+  batch->shared.events = (struct batch_event *)batch->events.data;
+  batch->shared.count = (int32_t)(end - batch->shared.events);
+  batch->shared.text = batch->text.data;
+  batch->shared.packed = batch->packed.data;
+}
+
+// Adds the events that a line which does not parse consists of. False if it is just one broken event.
+static bool add_parts(struct owned_batch *batch, struct parsing *parsing, const struct selection *selection,
+                      const struct frame *frame) {
+  struct span rest = {batch->text.data + frame->start, frame->size};
+  if (!batch->format || !batch->format->kind->split) return false;
+  // The offset of a byte in the line is known only from the line's end.
+  size_t ending = 0;
+  for (const char *end = rest.data + rest.size; ending < 2 && end + ending < batch->text.data + batch->text.size;) {
+    char byte = end[ending];
+    ending += byte == '\r' || byte == '\n';
+    if (byte != '\r') break;
+  }
+  do {
+    struct span text = batch->format->kind->split(&rest);
+    if (text.size == frame->size) return false;
+    struct frame part = {text.data - batch->text.data, text.size, frame->line, frame->end_offset, NULL};
+    if (rest.size > 0) part.end_offset -= frame->start + frame->size - (part.start + part.size) + ending;
+    if (text.size == 0 || (batch->done_offset > 0 && part.end_offset <= batch->done_offset)) continue;
+    add_event(batch, parsing, selection, &part, parse(parsing, text, part.line) ? NULL : parsing->fault);
+  } while (rest.size > 0);
+  return true;
+}
+
+void batch_parse(struct batch *batch, const struct selection *selection) {
   struct owned_batch *owned = (struct owned_batch *)batch;
-  const struct frame *frames = (const struct frame *)owned->frames.data;
-  batch->events = (struct batch_event *)bytes_reserve(&owned->events, (batch->count + 1) * sizeof *batch->events);
+  struct parsing *parsing = begin_parsing(owned);
+  bytes_reserve(&owned->events, (batch->count + 2) * sizeof *batch->events);
   bytes_reserve(&owned->packed, owned->text.size + owned->text.size / 4);
-  for (size_t index = 0; frames && index < owned->frames.size / sizeof *frames; index++) {
-    const struct frame *frame = &frames[index];
-    batch->events[index] = (struct batch_event){
-        .text_start = (uint32_t)frame->start,
-        .text_size = (uint32_t)frame->size,
-        .packed_start = (uint32_t)owned->packed.size,
-        .position = (double)frame->end_offset,
-        .line = (double)frame->line,
-        .end_offset = (double)frame->end_offset,
-    };
-    batch->events[index].is_broken = !pack_event(owned, parser, frame);
+  for (size_t at = 0; at < owned->frames.size; at += sizeof(struct frame)) {
+    const struct frame *frame = (const struct frame *)(owned->frames.data + at);
+    if (frame->fault || parse(parsing, (struct span){owned->text.data + frame->start, frame->size}, frame->line)) {
+      add_event(owned, parsing, selection, frame, frame->fault);
+    } else if (!add_parts(owned, parsing, selection, frame)) {
+      add_event(owned, parsing, selection, frame, parsing->fault);
+    }
   }
-  batch->events[batch->count] = (struct batch_event){.packed_start = (uint32_t)owned->packed.size};
-  batch->packed = owned->packed.data;
+  owned->selection_id = selection_id(selection);
+  owned->was_parsed_in_part = selection != NULL;
+  publish(owned);
   bytes_free(&owned->frames);
+  parsing_trim(parsing);
+  const struct selection_stage *stage = selection_stage_of(selection);
+  if (!stage) return;
+  owned->free_staged = stage->free_result;
+  batch->staged = stage->run(stage->context, batch);
+}
+
+static void drop_staged(struct owned_batch *batch) {
+  if (batch->shared.staged) batch->free_staged(batch->shared.staged);
+  batch->shared.staged = NULL;
 }
 
 size_t batch_weight(const struct batch *batch) {
@@ -95,47 +166,37 @@ size_t batch_weight(const struct batch *batch) {
   return owned->text.capacity + owned->text.size + batch->count * sizeof *batch->events;
 }
 
-static struct batch *parsed(struct batch *batch, struct json_parser **kept) {
-  struct json_parser *parser = kept && *kept ? *kept : json_parser_new();
-  batch_parse(batch, parser);
-  if (kept) {
-    *kept = parser;
-  } else {
-    json_parser_free(parser);
-  }
+struct batch *batch_of_text(const char *text, size_t size, const struct format *format, size_t most_bytes) {
+  struct decoder *decoder = decoder_new(format, (struct decoder_start){0});
+  decoder_take_all(decoder, (struct span){text, size}, most_bytes);
+  struct batch *batch = batch_cut(decoder);
+  decoder_free(decoder);
+  if (!batch) batch = batch_new();
+  batch_parse(batch, NULL);
   return batch;
 }
 
-struct batch *batch_of_text(const char *text, size_t size, enum input_format format, struct json_parser **kept) {
-  struct framer framer;
-  framer_init(&framer, format == INPUT_TEXT, 0, 1);
-  memcpy(framer_space(&framer, size), text, size);
-  framer_filled(&framer, size);
-  framer_finish(&framer);
-  struct batch *batch = batch_cut(&framer);
-  framer_free(&framer);
-  // A parser holds on to the memory that its largest text needed.
-  return parsed(batch ? batch : memory_new(sizeof(struct owned_batch)),
-                size <= MOST_BYTES_FOR_KEPT_PARSER ? kept : NULL);
+static void append_text(struct owned_batch *batch, const char *text, size_t size) {
+  bytes_reserve(&batch->text, size + JSON_PADDING);
+  bytes_append(&batch->text, text, size);
 }
 
 struct batch *batch_of_lines(const char *text, size_t size) {
   struct owned_batch *batch = memory_new(sizeof *batch);
-  bytes_reserve(&batch->text, size + JSON_PADDING);
-  bytes_append(&batch->text, text, size);
-  batch->shared.text = batch->text.data;
+  append_text(batch, text, size);
   for (const char *line = text, *end = NULL; (end = memchr(line, '\n', text + size - line)); line = end + 1) {
     struct frame frame = {.start = line - text, .size = end - line, .line = 1};
     bytes_append(&batch->frames, &frame, sizeof frame);
     batch->shared.count++;
   }
-  return parsed(&batch->shared, NULL);
+  batch_parse(&batch->shared, NULL);
+  return &batch->shared;
 }
 
 int32_t batch_copy_texts(const struct batch *batch, int32_t first, void *to, size_t *size) {
   char *line = to;
   int32_t index = first;
-  for (; index < batch->count && !batch->events[index].is_broken; index++) {
+  for (; index < batch->count && batch->events[index].is_json; index++) {
     struct span text =
         without_margins((struct span){batch->text + batch->events[index].text_start, batch->events[index].text_size});
     char *end = mempcpy(line, text.data, text.size);
@@ -165,21 +226,150 @@ struct batch *batch_new(void) {
 struct batch_event *batch_append(struct batch *batch, const char *text, size_t text_size, const char *packed,
                                  size_t packed_size) {
   struct owned_batch *owned = (struct owned_batch *)batch;
-  struct batch_event *event = (struct batch_event *)bytes_reserve(&owned->events, 2 * sizeof *event);
-  event[0] = (struct batch_event){
+  struct batch_event *event = (struct batch_event *)bytes_room(&owned->events, 2 * sizeof *event);
+  owned->events.size += sizeof *event;
+  *event = (struct batch_event){
       .text_start = (uint32_t)owned->text.size,
       .text_size = (uint32_t)text_size,
       .packed_start = (uint32_t)owned->packed.size,
   };
   bytes_append(&owned->text, text, text_size);
   bytes_append(&owned->packed, packed, packed_size);
-  event[1] = (struct batch_event){.packed_start = (uint32_t)owned->packed.size};
-  owned->events.size += sizeof *event;
-  batch->events = (struct batch_event *)owned->events.data;
-  batch->text = owned->text.data;
-  batch->packed = owned->packed.data;
-  batch->count++;
+  publish(owned);
   return event;
+}
+
+static struct batch_event *append_json(struct owned_batch *owned, const char *text, size_t size,
+                                       const struct selection *selection) {
+  struct parsing *parsing = begin_parsing(owned);
+  size_t mark = size - json_without_bom((struct span){text, size}).size;
+  struct frame frame = {.start = owned->text.size + mark, .size = size - mark, .line = 1};
+  append_text(owned, text, size);
+  bool is_sound = parse(parsing, (struct span){owned->text.data + frame.start, frame.size}, 1);
+  struct batch_event *event = add_event(owned, parsing, selection, &frame, is_sound ? NULL : parsing->fault);
+  publish(owned);
+  parsing_trim(parsing);
+  return event;
+}
+
+struct batch_event *batch_append_json(struct batch *batch, const char *text, size_t size) {
+  return append_json((struct owned_batch *)batch, text, size, NULL);
+}
+
+static struct span packed_between(const char *packed, uint32_t start, uint32_t end) {
+  return (struct span){packed + start, end - start};
+}
+
+// A message that is refused, in whole or in part, ends with a broken event that has all of its bytes.
+static void append_decoded(struct owned_batch *batch, struct span message, const struct format *format,
+                           const struct selection *selection) {
+  struct batch *decoded = batch_of_text(message.data, message.size, format, MOST_MESSAGE_BYTES);
+  batch_select(decoded, selection, 0);
+  for (const struct batch_event *from = decoded->events; from < decoded->events + decoded->count; from++) {
+    struct span packed = packed_between(decoded->packed, from->packed_start, from[1].packed_start);
+    struct batch_event *event =
+        batch_append(&batch->shared, decoded->text + from->text_start, from->text_size, packed.data, packed.size);
+    event->is_broken = from->is_broken;
+    event->is_skipped = from->is_skipped;
+    event->is_json = from->is_json;
+  }
+  if (decoded->repaired_line > 0) batch->shared.repaired_line = 1;
+  if (decoded->refusal) {
+    char fault[2 * FORMAT_FAULT_BYTES];
+    struct bytes packed = {0};
+    (void)snprintf(fault, sizeof fault, "the message %s", decoded->refusal);
+    pack_string(&packed, fault);
+    batch_append(&batch->shared, message.data, message.size, packed.data, packed.size)->is_broken = true;
+    bytes_free(&packed);
+  }
+  bytes_reserve(&batch->text, JSON_PADDING);
+  publish(batch);
+  batch_release(decoded);
+}
+
+int32_t batch_append_message(struct batch *batch, const char *text, size_t size, const struct format *format,
+                             const struct selection *selection) {
+  struct owned_batch *owned = (struct owned_batch *)batch;
+  int32_t before = batch->count;
+  // Only JSON can be parsed again from an event's text alone, as another selection would need.
+  if (!format->kind->is_json) selection = NULL;
+  owned->selection_id = selection_id(selection);
+  owned->was_parsed_in_part = selection != NULL;
+  enum compression compression = COMPRESSION_NONE;
+  compression_detect((struct span){text, size}, true, &compression);
+  if (format == format_json() && compression == COMPRESSION_NONE) {
+    append_json(owned, text, size, selection);
+  } else {
+    append_decoded(owned, (struct span){text, size}, format, selection);
+  }
+  return batch->count - before;
+}
+
+// Appends a sound event to `out` as the selection wants it, and gives whether it is wanted at all.
+static bool pack_again(const struct owned_batch *batch, int32_t index, const struct selection *selection,
+                       struct bytes *out) {
+  const struct batch_event *event = &batch->shared.events[index];
+  struct parsing *parsing = begin_parsing(batch);
+  if (batch->was_parsed_in_part) {
+    parse(parsing, (struct span){batch->text.data + event->text_start, event->text_size}, 1);
+    return selection_apply(selection, &parsing->selector, parsing->format->kind->pack, parsing, out);
+  }
+  const struct former *whole = atomic_load(&batch->whole);
+  struct span packed = packed_between(whole->packed.data, whole->starts[index], whole->starts[index + 1]);
+  return selection_apply(selection, &parsing->selector, selection_copy_packed, &packed, out);
+}
+
+static const struct former *set_packed_aside(struct owned_batch *batch) {
+  struct former *former = memory_new(sizeof *former + (batch->shared.count + 1) * sizeof(uint32_t));
+  for (int32_t index = 0; index <= batch->shared.count; index++) {
+    former->starts[index] = batch->shared.events[index].packed_start;
+  }
+  bytes_swap(&former->packed, &batch->packed);
+  struct former *whole = atomic_load(&batch->whole);
+  if (whole) {
+    former->next = whole->next;
+    whole->next = former;
+  } else {
+    atomic_store(&batch->whole, former);
+  }
+  return former;
+}
+
+void batch_select(struct batch *batch, const struct selection *selection, int32_t first) {
+  struct owned_batch *owned = (struct owned_batch *)batch;
+  if (owned->selection_id == selection_id(selection) || first >= batch->count) return;
+  owned->selection_id = selection_id(selection);
+  drop_staged(owned);
+  const struct former *former = set_packed_aside(owned);
+  bytes_reserve(&owned->packed, former->packed.size);
+  bytes_append(&owned->packed, former->packed.data, former->starts[first]);
+  for (int32_t index = first; index < batch->count; index++) {
+    struct batch_event *event = &batch->events[index];
+    if (event->is_broken) {
+      struct span fault = packed_between(former->packed.data, former->starts[index], former->starts[index + 1]);
+      bytes_append(&owned->packed, fault.data, fault.size);
+    } else {
+      event->is_skipped = !pack_again(owned, index, selection, &owned->packed);
+    }
+    event[1].packed_start = (uint32_t)owned->packed.size;
+  }
+  // Whichever of the two a reader of earlier events finds, their bytes are the same.
+  __atomic_store_n(&batch->packed, owned->packed.data, __ATOMIC_RELEASE);
+  parsing_trim(parsing_of_thread());
+}
+
+const char *batch_original(const struct batch *batch, int32_t index, size_t *size) {
+  const struct owned_batch *owned = (const struct owned_batch *)batch;
+  const struct batch_event *event = &batch->events[index];
+  if (event->is_broken || !(owned->was_parsed_in_part || atomic_load(&owned->whole))) {
+    *size = event[1].packed_start - event->packed_start;
+    return batch->packed + event->packed_start;
+  }
+  struct bytes *original = &parsing_of_thread()->original;
+  original->size = 0;
+  pack_again(owned, index, NULL, original);
+  *size = original->size;
+  return original->data;
 }
 
 void batch_retain(struct batch *batch) {
@@ -189,6 +379,14 @@ void batch_retain(struct batch *batch) {
 void batch_release(struct batch *batch) {
   struct owned_batch *owned = (struct owned_batch *)batch;
   if (atomic_fetch_sub(&owned->more_references, 1) > 0) return;
+  for (struct former *former = atomic_load(&owned->whole), *next = NULL; former; former = next) {
+    next = former->next;
+    bytes_free(&former->packed);
+    free(former);
+  }
+  drop_staged(owned);
+  free((void *)batch->refusal);
+  bytes_free(&owned->header);
   bytes_free(&owned->text);
   bytes_free(&owned->frames);
   bytes_free(&owned->packed);

@@ -7,10 +7,11 @@
 
 #include "stream/batch_ffi.h"
 
-struct framer;
+struct decoder;
 
-// Takes every event that the framer has whole. NULL if there is none, and no refusal either.
-struct batch *batch_cut(struct framer *framer);
-void batch_parse(struct batch *batch, struct json_parser *parser);
+// Takes the next events that the decoder has whole. NULL if there is none, and no new refusal either.
+struct batch *batch_cut(struct decoder *decoder);
+// The selection may be NULL.
+void batch_parse(struct batch *batch, const struct selection *selection);
 // About how much memory it has once it is parsed.
 size_t batch_weight(const struct batch *batch);

@@ -1,35 +1,34 @@
-enum input_format {
-  INPUT_JSON,
-  INPUT_TEXT, // each line becomes { line = ... }
-};
+struct format;
+struct selection;
 
 struct batch_event {
   uint32_t text_start;
   uint32_t text_size;
   uint32_t packed_start; // a broken one is packed as the string that says what is wrong
   bool is_broken;
-  bool is_skipped;   // the loop's `where` has ruled it out
+  bool is_skipped;   // the loop's `where` has ruled it out, and it is packed as nil
+  bool is_json;      // its text is standard JSON
   double position;   // rises through its input, and is the same when the event is delivered again
   double line;       // where it starts, from 1
   double end_offset; // in the stream; that of a line is after its newline
 };
 
-// Events that were read together, as text and in the packed form of value/packed.h. Any thread, one at a time.
+// Events that were read together, as text and in the packed form of value/packed.h. Any thread may read it.
 struct batch {
   int32_t count;
   struct batch_event *events; // and one more, whose `packed_start` ends the last
   const char *text;
   const char *packed;
-  const char *refusal; // set if the whole input is refused; completes "the input ..."
+  const char *refusal;  // set if the input is refused after these events; completes "the input ..."
+  double repaired_line; // the first in which U+FFFD stands for something, or 0
+  void *staged;         // the result of its selection's stage; NULL unless that ran as the batch was parsed
 };
 
-struct json_parser;
-
-// Frames and parses all of a text of under 512 MiB. `kept` is where it keeps a parser between calls, at first NULL.
-struct batch *batch_of_text(const char *text, size_t size, enum input_format format, struct json_parser **kept);
-// The same for whole lines that are each one JSON value, also if that is an array.
+// Reads all of a text of under 512 MiB as a file would be read. Decompressed, it may have up to `most_bytes`.
+struct batch *batch_of_text(const char *text, size_t size, const struct format *format, size_t most_bytes);
+// Reads whole lines that are each one JSON value, also if that is an array.
 struct batch *batch_of_lines(const char *text, size_t size);
-// Copies the texts of the events from `first` up to the next broken one, each as a line. Gives their count.
+// Copies the texts of the events from `first` up to the next that is not `is_json`, each as a line. Gives their count.
 int32_t batch_copy_texts(const struct batch *batch, int32_t first, void *to, size_t *size);
 // -1 if no event is.
 int32_t batch_first_broken(const struct batch *batch);
@@ -40,6 +39,18 @@ struct batch *batch_new(void);
 // good until the next call.
 struct batch_event *batch_append(struct batch *batch, const char *text, size_t text_size, const char *packed,
                                  size_t packed_size);
+// The same for the text of one JSON value, which may be broken.
+struct batch_event *batch_append_json(struct batch *batch, const char *text, size_t size);
+// Appends the events of a broker's message, and gives their count. In plain JSON that is always one, also for an array.
+// Any other message is read as a file would be. All messages of a batch need the same format and selection.
+int32_t batch_append_message(struct batch *batch, const char *text, size_t size, const struct format *format,
+                             const struct selection *selection);
+
+// Packs the events from `first` on as the selection wants them, unless that has been done. NULL wants them whole.
+// Other threads may go on reading the earlier events meanwhile.
+void batch_select(struct batch *batch, const struct selection *selection, int32_t first);
+// The packed form of a whole event, whatever has been selected. It lasts until this thread next calls this.
+const char *batch_original(const struct batch *batch, int32_t index, size_t *size);
 
 // A batch begins with one reference, and is freed when the last is released. Any thread may call these.
 void batch_retain(struct batch *batch);

@@ -4,28 +4,29 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "stream/batch.h"
 
 // UTF-32 may begin with fewer zeros.
 enum { LEAST_HOLE_BYTES = 4 };
 
 static void start_framing(struct followed_file *file, uint64_t offset) {
-  framer_free(&file->framer);
-  framer_init(&file->framer, file->context->format == INPUT_TEXT, offset, file->line);
+  decoder_free(file->decoder);
   // A rotation may fall anywhere, also before lines of prose or in a stack trace.
-  file->framer.is_known_json = file->context->has_given_events;
-  file->framer.done_offset = file->done_offset;
+  struct decoder_start start = {offset, file->line - 1, file->done_offset, .is_known = file->context->has_given_events};
+  file->decoder = decoder_new(file->context->format, start);
 }
 
-static bool spans_lines(struct followed_file *file) {
+static bool can_resume(struct followed_file *file) {
   ssize_t got = pread(file->descriptor, file->context->buffer, FOLLOWED_READ_BYTES, 0);
-  return got > 0 && framer_spans_lines(file->context->format == INPUT_TEXT, (struct span){file->context->buffer, got});
+  return got <= 0 || decoder_can_resume(file->context->format, (struct span){file->context->buffer, got});
 }
 
 void followed_file_begin(struct followed_file *file) {
   file->tail_size = file->offset < FOLLOWED_TAIL_BYTES ? file->offset : FOLLOWED_TAIL_BYTES;
   ssize_t got = pread(file->descriptor, file->tail, file->tail_size, (off_t)(file->offset - file->tail_size));
-  // Within an array or a value of several lines, only reading from the start tells what is open.
-  file->done_offset = got > 0 && (file->tail[got - 1] != '\n' || spans_lines(file)) ? file->offset : 0;
+  // Within an array, a value of several lines, CSV or an archive, only reading from the start tells what is open.
+  file->done_offset =
+      file->offset > 0 && ((got > 0 && file->tail[got - 1] != '\n') || !can_resume(file)) ? file->offset : 0;
   if (file->done_offset) {
     file->offset = file->tail_size = 0;
     file->line = 1;
@@ -64,14 +65,20 @@ static size_t skip_hole(struct followed_file *file, const char *data, size_t siz
 enum followed_progress followed_file_read(struct followed_file *file) {
   char *buffer = file->context->buffer;
   size_t known = file->tail_size;
+  if (decoder_has_more(file->decoder)) return FOLLOWED_READ_SOME;
   ssize_t got = pread(file->descriptor, buffer, known + FOLLOWED_READ_BYTES, (off_t)(file->offset - known));
   if (got < 0) return FOLLOWED_ERROR;
   if ((size_t)got < known || memcmp(buffer, file->tail, known) != 0) return FOLLOWED_TRUNCATED;
   size_t size = got - known;
-  if (size == 0) return FOLLOWED_AT_END;
+  if (size == 0) {
+    if (!decoder_is_holding(file->decoder) || clock_monotonic_ms() - file->read_ms < DECODER_QUIET_MS)
+      return FOLLOWED_AT_END;
+    decoder_flush(file->decoder);
+    return FOLLOWED_READ_SOME;
+  }
   size_t skipped = skip_hole(file, buffer + known, size);
-  memcpy(framer_space(&file->framer, size - skipped), buffer + known + skipped, size - skipped);
-  framer_filled(&file->framer, size - skipped);
+  memcpy(decoder_space(file->decoder, size - skipped), buffer + known + skipped, size - skipped);
+  decoder_filled(file->decoder, size - skipped);
   file_mark_extend(&file->mark, file->offset, buffer + known, size);
   file->offset += size;
   file->tail_size = got < FOLLOWED_TAIL_BYTES ? got : FOLLOWED_TAIL_BYTES;
@@ -81,18 +88,25 @@ enum followed_progress followed_file_read(struct followed_file *file) {
 }
 
 struct batch *followed_file_cut(struct followed_file *file) {
-  struct batch *batch = batch_cut(&file->framer);
+  struct batch *batch = batch_cut(file->decoder);
   if (!batch) return NULL;
   file->context->has_given_events = true;
-  batch_parse(batch, file->context->parser);
+  file->is_refused = batch->refusal != NULL;
+  batch_parse(batch, NULL);
   return batch;
 }
 
 struct batch *followed_file_flush(struct followed_file *file) {
-  framer_finish(&file->framer);
+  decoder_finish(file->decoder);
   struct batch *batch = followed_file_cut(file);
-  file->line = file->framer.line;
-  start_framing(file, file->offset);
+  struct decoder_start place = decoder_place(file->decoder);
+  file->line = place.lines + 1;
+  if (can_resume(file)) {
+    start_framing(file, file->offset);
+  } else {
+    file->offset = place.offset;
+    followed_file_begin(file);
+  }
   return batch;
 }
 
@@ -113,5 +127,5 @@ void followed_file_adopt(struct followed_file *file, int descriptor) {
 
 void followed_file_close(struct followed_file *file) {
   if (file->descriptor >= 0) close(file->descriptor);
-  framer_free(&file->framer);
+  decoder_free(file->decoder);
 }

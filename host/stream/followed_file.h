@@ -1,17 +1,15 @@
 // One open file of a follower: reading on from an offset, noticing a truncation, and cutting the bytes into batches.
 #pragma once
 
-#include "format/framer.h"
-#include "stream/batch.h"
+#include "format/decoder.h"
 #include "stream/rotation.h"
 
 enum { FOLLOWED_READ_BYTES = 96 << 10, FOLLOWED_TAIL_BYTES = 512 };
 
 // What the files of one follower share.
 struct follow_context {
-  enum input_format format;
+  const struct format *format;
   bool has_given_events;
-  struct json_parser *parser;
   char buffer[FOLLOWED_TAIL_BYTES + FOLLOWED_READ_BYTES];
 };
 
@@ -27,7 +25,8 @@ struct followed_file {
   char tail[FOLLOWED_TAIL_BYTES]; // the bytes before `offset`
   size_t tail_size;
   double read_ms; // when it last gave any bytes
-  struct framer framer;
+  struct decoder *decoder;
+  bool is_refused;
 };
 
 enum followed_progress { FOLLOWED_READ_SOME, FOLLOWED_AT_END, FOLLOWED_TRUNCATED, FOLLOWED_ERROR };

@@ -12,7 +12,6 @@
 #include "base/memory.h"
 #include "base/thread.h"
 #include "stream/followed_file.h"
-#include "value/json_text.h"
 
 // It polls, since notifications do not work on every file system.
 enum { FIRST_PAUSE_US = 500, LONGEST_PAUSE_US = 32000 };
@@ -55,7 +54,8 @@ static void post(struct follower *self, enum follower_news news, const struct fo
 }
 
 static void post_place(struct follower *self, enum follower_news news, const struct followed_file *file) {
-  post(self, news, file, (struct followed_piece){.offset = (double)file->offset, .line = (double)file->line});
+  uint64_t offset = file->done_offset > file->offset ? file->done_offset : file->offset;
+  post(self, news, file, (struct followed_piece){.offset = (double)offset, .line = (double)file->line});
 }
 
 static void post_batch(struct follower *self, const struct followed_file *file, struct batch *batch) {
@@ -237,7 +237,7 @@ static int read_until_closed(struct follower *self) {
   struct followed_file *file = &self->current;
   unsigned pause_us = 0;
   bool has_caught_up = false;
-  while (await_credit(self) && !file->framer.refusal) {
+  while (await_credit(self) && !file->is_refused) {
     bool had_late_writes = read_retired(self);
     enum followed_progress progress =
         had_late_writes || file->descriptor < 0 ? FOLLOWED_AT_END : followed_file_read(file);
@@ -263,7 +263,6 @@ static int read_until_closed(struct follower *self) {
 
 static void *follow(void *argument) {
   struct follower *self = argument;
-  self->context.parser = json_parser_new();
   find_retired(self);
   int error = find_current(self);
   if (!error) error = read_until_closed(self);
@@ -277,7 +276,6 @@ static void *follow(void *argument) {
   while (self->retired_count > 0)
     followed_file_close(&self->retired[--self->retired_count]);
   cell_post(self->cell, self->token, FOLLOWER_CLOSED, NULL);
-  json_parser_free(self->context.parser);
   pthread_cond_destroy(&self->changed);
   pthread_mutex_destroy(&self->lock);
   free(self->path);
@@ -285,7 +283,7 @@ static void *follow(void *argument) {
   return NULL;
 }
 
-struct follower *follower_new(const char *path, enum input_format format, int32_t batches_ahead, struct cell *cell,
+struct follower *follower_new(const char *path, const struct format *format, int32_t batches_ahead, struct cell *cell,
                               double token) {
   struct follower *self = memory_new(sizeof *self);
   self->path = memory_copy_string(path);

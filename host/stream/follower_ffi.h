@@ -24,7 +24,7 @@ struct followed_piece {
 };
 
 // `path` must be absolute. It reads up to `batches_ahead` batches before the first follower_advance.
-struct follower *follower_new(const char *path, enum input_format format, int32_t batches_ahead, struct cell *cell,
+struct follower *follower_new(const char *path, const struct format *format, int32_t batches_ahead, struct cell *cell,
                               double token);
 // Adds the place that an earlier follower reached in a file: the retired files first, and the current one last.
 void follower_resume(struct follower *follower, const char *mark, double number, double offset, double line);

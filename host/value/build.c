@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "value/native.h"
+#include "value/numeral.h"
 #include "value/shapes.h"
 
 enum {
@@ -16,6 +17,7 @@ struct build {
   struct span rest;
   // Each element takes a byte at least, so corrupt counts cannot ask for more room than this in all.
   size_t elements_left;
+  bool met_spelling; // since the innermost object began
 };
 
 static bool push_value(struct build *build, int depth);
@@ -65,7 +67,7 @@ static bool push_key_by_key(struct build *build, struct span layout, int depth) 
   return true;
 }
 
-static bool push_object(struct build *build, enum packed_tag tag, int depth) {
+static inline bool push_fields(struct build *build, enum packed_tag tag, int depth) {
   lua_State *lua = build->lua;
   uint32_t size = 0;
   struct span layout;
@@ -84,6 +86,16 @@ static bool push_object(struct build *build, enum packed_tag tag, int depth) {
   if (!push_key_by_key(build, layout, depth)) return false;
   lua_insert(lua, -2);
   lua_setmetatable(lua, -2);
+  return true;
+}
+
+static bool push_object(struct build *build, enum packed_tag tag, int depth) {
+  struct span packed = build->rest;
+  bool outer_met_spelling = build->met_spelling;
+  build->met_spelling = false;
+  if (!push_fields(build, tag, depth)) return false;
+  if (build->met_spelling && tag == PACKED_OBJECT) shapes_add_spellings(build->lua, build->shapes, packed);
+  build->met_spelling = outer_met_spelling;
   return true;
 }
 
@@ -134,6 +146,15 @@ static bool push_opaque(struct build *build) {
   return true;
 }
 
+static bool push_spelled(struct build *build) {
+  double number = 0;
+  struct span text;
+  if (!packed_take(&build->rest, &number, sizeof number) || !packed_take_text(&build->rest, &text)) return false;
+  lua_pushnumber(build->lua, number);
+  build->met_spelling = true;
+  return text.size > 0 && numeral_size(text) == text.size;
+}
+
 static bool push_rare(struct build *build, enum packed_tag tag, int depth) {
   switch (tag) {
   case PACKED_NIL:
@@ -149,6 +170,8 @@ static bool push_rare(struct build *build, enum packed_tag tag, int depth) {
   case PACKED_INT64:
   case PACKED_UINT64:
     return push_integer(build, tag == PACKED_UINT64);
+  case PACKED_SPELLED:
+    return push_spelled(build);
   case PACKED_MIXED:
     return push_mixed(build, depth);
   case PACKED_OPAQUE:
@@ -172,7 +195,7 @@ static inline __attribute__((always_inline)) bool push_value(struct build *build
 }
 
 bool build_value(lua_State *lua, struct span *packed) {
-  struct build build = {lua, lua_touserdata(lua, UPVALUE_SHAPES), *packed, packed->size};
+  struct build build = {lua, lua_touserdata(lua, UPVALUE_SHAPES), *packed, packed->size, false};
   bool is_sound = push_value(&build, 0);
   *packed = build.rest;
   return is_sound;

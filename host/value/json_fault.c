@@ -1,13 +1,10 @@
 #include "value/json_fault.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "base/memory.h"
-#include "value/json_text.h"
+#include "value/json_rewrite.h"
 #include "value/readable.h"
 
 enum { END = -1 };
@@ -18,6 +15,7 @@ struct scan {
   const char *end;
   const char *expected;
   const char *problem;
+  bool is_lenient;
 };
 
 static bool check_value(struct scan *scan, int depth);
@@ -67,32 +65,20 @@ static bool refuse(struct scan *scan, const char *at, const char *problem) {
   return false;
 }
 
-// END if four hexadecimal digits do not follow.
-static long take_code_unit(struct scan *scan) {
-  char digits[5] = {0};
-  for (int index = 0; index < 4; index++) {
-    if (!take_one_of(scan, "0123456789abcdefABCDEF")) return END;
-    digits[index] = scan->at[-1];
-  }
-  return strtol(digits, NULL, 16);
-}
-
 static bool check_escape(struct scan *scan) {
-  enum { HALF_MASK = 0xfc00, FIRST_HALF = 0xd800, SECOND_HALF = 0xdc00 };
   const char *start = scan->at++;
   if (take_one_of(scan, "\"\\/bfnrt")) return true;
-  long unit = take_one_of(scan, "u") ? take_code_unit(scan) : END;
-  if (unit == END) return refuse(scan, start, "an unknown escape");
-  long half = unit & HALF_MASK;
-  if (half != FIRST_HALF && half != SECOND_HALF) return true;
-  if (half == FIRST_HALF && take_word(scan, "\\u") && (take_code_unit(scan) & HALF_MASK) == SECOND_HALF) return true;
-  return refuse(scan, start, "half a surrogate pair, which UTF-8 cannot hold,");
+  bool is_half = false;
+  size_t size = json_escape_size((struct span){start, scan->end - start}, &is_half);
+  if (size <= 2) return refuse(scan, start, "an unknown escape");
+  scan->at = start + size;
+  return !is_half || scan->is_lenient || refuse(scan, start, "half a surrogate pair, which UTF-8 cannot hold,");
 }
 
 static bool check_character(struct scan *scan) {
   size_t size = readable_character_size((struct span){scan->at, (size_t)(scan->end - scan->at)});
-  if (size == 0) return refuse(scan, scan->at, "invalid UTF-8");
-  scan->at += size;
+  if (size == 0 && !scan->is_lenient) return refuse(scan, scan->at, "invalid UTF-8");
+  scan->at += size > 0 ? size : 1;
   return true;
 }
 
@@ -107,34 +93,19 @@ static bool check_string(struct scan *scan) {
   return true;
 }
 
-static bool check_range(struct scan *scan, const char *start, bool is_whole) {
-  char *digits = memory_copy_text(start, scan->at - start);
-  errno = 0;
-  bool fits = false;
-  if (!is_whole) {
-    fits = isfinite(strtod(digits, NULL));
-  } else if (*digits == '-') {
-    fits = strtoll(digits, NULL, 10) != INT64_MIN || errno == 0;
-  } else {
-    fits = strtoull(digits, NULL, 10) != UINT64_MAX || errno == 0;
-  }
-  free(digits);
-  return fits || refuse(scan, start, is_whole ? "an integer beyond 64 bits" : "a number too large for a double");
-}
-
 static bool check_number(struct scan *scan) {
   static const char digit[] = "0123456789";
   const char *start = scan->at;
   bool has_sign = take_one_of(scan, "-");
   if (!take_one_of(scan, "0") && !take_all_of(scan, digit)) return expect(scan, has_sign ? "a digit" : "a value");
   if (take_one_of(scan, digit)) return refuse(scan, start, "a number with a leading zero");
-  const char *whole_end = scan->at;
   if (take_one_of(scan, ".") && !take_all_of(scan, digit)) return expect(scan, "a digit");
   if (take_one_of(scan, "eE")) {
     take_one_of(scan, "+-");
     if (!take_all_of(scan, digit)) return expect(scan, "a digit");
   }
-  return check_range(scan, start, scan->at == whole_end);
+  bool fits = isfinite(json_read_double((struct span){start, scan->at - start}));
+  return fits || refuse(scan, start, "a number too large for a double");
 }
 
 static bool check_array(struct scan *scan, int depth) {
@@ -162,7 +133,10 @@ static bool check_value(struct scan *scan, int depth) {
     return scan->at[-1] == '{' ? check_object(scan, depth + 1) : check_array(scan, depth + 1);
   }
   if (take_one_of(scan, "\"")) return check_string(scan);
-  return take_word(scan, "true") || take_word(scan, "false") || take_word(scan, "null") || check_number(scan);
+  size_t non_number = scan->is_lenient ? json_non_number_size((struct span){scan->at, scan->end - scan->at}) : 0;
+  scan->at += non_number;
+  return non_number > 0 || take_word(scan, "true") || take_word(scan, "false") || take_word(scan, "null") ||
+         check_number(scan);
 }
 
 static int put_problem(const struct scan *scan, char *message) {
@@ -175,8 +149,9 @@ static int put_problem(const struct scan *scan, char *message) {
   return snprintf(message, room, "not valid JSON: expected %s but found '%c'", scan->expected, found);
 }
 
-void json_describe_fault(struct span text, uint64_t first_line, char message[JSON_MOST_FAULT_BYTES]) {
-  struct scan scan = {.at = text.data, .end = text.data + text.size};
+void json_describe_fault(struct span text, enum json_strictness strictness, uint64_t first_line,
+                         char message[JSON_MOST_FAULT_BYTES]) {
+  struct scan scan = {.at = text.data, .end = text.data + text.size, .is_lenient = strictness == JSON_LENIENT};
   if (check_value(&scan, 0)) {
     skip_space(&scan);
     if (peek(&scan) == END) refuse(&scan, text.data, "a value too large to parse starts");

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "value/json_output.h"
+#include "value/readable.h"
 
 enum { INDENT = 2 };
 
@@ -10,6 +11,7 @@ struct writing {
   struct walk *walk;
   struct bytes *out;
   bool is_pretty;
+  bool is_lenient;
 };
 
 static inline __attribute__((always_inline)) bool write_value(const struct writing *writing, int slot, int depth);
@@ -24,9 +26,16 @@ static inline void put_text(struct bytes *out, const char *text, size_t size) {
   out->size += size;
 }
 
-// False if it is not UTF-8.
-static bool write_string(struct bytes *out, struct span text) {
-  char *end = put_string(bytes_room(out, most_string_bytes(text.size)), text);
+// False if it is not UTF-8, and may not be repaired.
+static bool write_string(const struct writing *writing, struct span text) {
+  struct bytes *out = writing->out;
+  char *start = bytes_room(out, most_string_bytes(text.size));
+  char *end = put_string(start, text);
+  if (!end && writing->is_lenient) {
+    struct bytes repaired = {0};
+    end = put_string(start, readable_repair(&repaired, text));
+    bytes_free(&repaired);
+  }
   if (end) out->size = end - out->data;
   return end != NULL;
 }
@@ -50,13 +59,14 @@ static size_t format_number(struct walk *walk, int slot, enum kind kind, char *t
   return walk_fail(walk, isnan(number) ? "is NaN" : "is infinite");
 }
 
-static bool write_array(const struct writing *writing, int table, int length, int depth) {
+static bool write_array(const struct writing *writing, int table, int length, int spellings, int depth) {
   lua_State *lua = writing->walk->lua;
   int slot = lua_gettop(lua) + 1;
   put_byte(writing->out, '[');
   for (int index = 1; index <= length; index++) {
     if (index > 1) put_byte(writing->out, ',');
     if (writing->is_pretty) put_break(writing, depth + 1);
+    if (spellings) walk_spell_element(writing->walk, spellings, index);
     lua_rawgeti(lua, table, index);
     if (!write_value(writing, slot, depth + 1)) return walk_blame_element(writing->walk, table, index);
     lua_pop(lua, 1);
@@ -105,7 +115,7 @@ static bool list_in_order(struct walk *walk, int table, struct span layout, stru
   return true;
 }
 
-static bool write_object(const struct writing *writing, int table, struct span layout, int depth) {
+static bool write_object(const struct writing *writing, int table, struct span layout, int spellings, int depth) {
   struct walk *walk = writing->walk;
   struct listing listing;
   if (!list_in_order(walk, table, layout, &listing)) return false;
@@ -116,9 +126,10 @@ static bool write_object(const struct writing *writing, int table, struct span l
     put_byte(writing->out, mark);
     mark = ',';
     if (writing->is_pretty) put_break(writing, depth + 1);
-    if (!write_string(writing->out, member->key)) return walk_fail(walk, "has a key that is not valid UTF-8");
+    if (!write_string(writing, member->key)) return walk_fail(walk, "has a key that is not valid UTF-8");
     put_byte(writing->out, ':');
     if (writing->is_pretty) put_byte(writing->out, ' ');
+    if (spellings) walk_spell_member(walk, spellings, member->key);
     if (!member->value_place) {
       put_text(writing->out, "null", 4);
     } else if (!write_value(writing, walk_slot(walk, listing, member->value_place), depth + 1)) {
@@ -135,8 +146,12 @@ static bool write_object(const struct writing *writing, int table, struct span l
 static bool write_table(const struct writing *writing, int table, enum kind kind, struct span layout, int depth) {
   if (!walk_descend(writing->walk, depth, JSON_MOST_DEPTH)) return false;
   int length = kind == KIND_OBJECT ? -1 : walk_sequence_length(writing->walk, table);
-  if (length > 0 || (length == 0 && kind == KIND_ARRAY)) return write_array(writing, table, length, depth);
-  return write_object(writing, table, layout, depth);
+  int spellings = walk_open_spellings(writing->walk, table, kind);
+  bool is_array = length > 0 || (length == 0 && kind == KIND_ARRAY);
+  bool is_written = is_array ? write_array(writing, table, length, spellings, depth)
+                             : write_object(writing, table, layout, spellings, depth);
+  walk_close_spellings(writing->walk, spellings);
+  return is_written;
 }
 
 static bool write_other(const struct writing *writing, int slot, enum kind kind, struct span layout, int depth) {
@@ -168,14 +183,18 @@ static inline bool write_value(const struct writing *writing, int slot, int dept
   enum kind kind = walk_kind(walk, slot, &text);
   if (kind == KIND_STRING) {
     text.data = lua_tolstring(walk->lua, slot, &text.size);
-    return write_string(writing->out, text) || walk_fail(walk, "is not valid UTF-8");
+    return write_string(writing, text) || walk_fail(walk, "is not valid UTF-8");
   }
   if (!is_number(kind)) return write_other(writing, slot, kind, text, depth);
+  if (walk->spelling && walk_spelling_of(walk, slot, &text)) {
+    put_text(writing->out, text.data, text.size);
+    return true;
+  }
   size_t size = format_number(walk, slot, kind, bytes_room(writing->out, JSON_MOST_NUMBER_BYTES));
   writing->out->size += size;
   return size > 0;
 }
 
-bool json_write(struct walk *walk, int slot, bool is_pretty) {
-  return write_value(&(struct writing){walk, &walk->out, is_pretty}, slot, 0);
+bool json_write(struct walk *walk, int slot, bool is_pretty, enum json_strictness strictness) {
+  return write_value(&(struct writing){walk, &walk->out, is_pretty, strictness == JSON_LENIENT}, slot, 0);
 }

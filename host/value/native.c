@@ -7,6 +7,7 @@
 #include "value/json_text.h"
 #include "value/json_write.h"
 #include "value/pack.h"
+#include "value/selection.h"
 #include "value/shapes.h"
 
 enum { UPVALUE_COUNT = 6, WORKSPACE = 3, CACHE_LINE_BYTES = 64, MOST_PREFETCHED_BYTES = 16 << 10 };
@@ -72,10 +73,11 @@ static int end_walk(lua_State *lua, struct workspace *workspace, bool is_written
   return is_written ? 1 : 3;
 }
 
-// (value, is_pretty)
+// (value, is_pretty, is_lenient)
 static int encode(lua_State *lua) {
+  enum json_strictness strictness = lua_toboolean(lua, 3) ? JSON_LENIENT : JSON_STRICT;
   struct workspace *workspace = take_workspace(lua);
-  return end_walk(lua, workspace, json_write(&workspace->walk, 1, lua_toboolean(lua, 2)));
+  return end_walk(lua, workspace, json_write(&workspace->walk, 1, lua_toboolean(lua, 2), strictness));
 }
 
 // (value)
@@ -107,12 +109,14 @@ static int decode(lua_State *lua) {
   struct walk *walk = &workspace->walk;
   if (!workspace->parser) workspace->parser = json_parser_new();
   char *padded = memcpy(bytes_reserve(&walk->members, text.size + JSON_PADDING), text.data, text.size);
-  bool is_built = json_parse(workspace->parser, (struct span){padded, text.size}, &walk->out) &&
-                  build_value(lua, &(struct span){walk->out.data, walk->out.size});
+  bool is_sound = json_parse(workspace->parser, (struct span){padded, text.size}, JSON_STRICT) != JSON_BROKEN;
+  if (is_sound) json_pack(workspace->parser, NULL, &walk->out);
+  json_parser_trim(workspace->parser);
+  bool is_built = is_sound && build_value(lua, &(struct span){walk->out.data, walk->out.size});
   return_workspace(workspace);
   if (is_built) return 1;
   char message[JSON_MOST_FAULT_BYTES];
-  json_describe_fault(text, 1, message);
+  json_describe_fault(text, JSON_STRICT, 1, message);
   lua_pushnil(lua);
   lua_pushstring(lua, message);
   return 2;
@@ -187,6 +191,8 @@ static int bind(lua_State *lua) {
       {"shape_without", shape_without},
       {"unpack_all", unpack_all},
       {"pack_state", pack_as_state},
+      {"compile_selection", selection_compile},
+      {"project", selection_project},
       {NULL, NULL},
   };
   lua_settop(lua, 3);

@@ -26,10 +26,11 @@ static void put_string_at(struct walk *walk, int index) {
   walk->out.size = end - walk->out.data;
 }
 
-static bool pack_array(struct walk *walk, int table, enum packed_tag tag, int length, int depth) {
+static bool pack_array(struct walk *walk, int table, enum packed_tag tag, int length, int spellings, int depth) {
   int slot = lua_gettop(walk->lua) + 1;
   put_counted(&walk->out, tag, length);
   for (int index = 1; index <= length; index++) {
+    if (spellings) walk_spell_element(walk, spellings, index);
     lua_rawgeti(walk->lua, table, index);
     if (!pack_value(walk, slot, depth + 1)) return walk_blame_element(walk, table, index);
     lua_pop(walk->lua, 1);
@@ -78,7 +79,8 @@ static void put_layout(struct walk *walk, enum packed_tag tag, struct listing li
   packed_put_count(out->data + start - sizeof(uint32_t), out->size - start);
 }
 
-static bool pack_members(struct walk *walk, int table, enum packed_tag tag, struct span layout, int depth) {
+static bool pack_members(struct walk *walk, int table, enum packed_tag tag, struct span layout, int spellings,
+                         int depth) {
   struct listing listing = walk_list(walk, table);
   size_t laid_out = tag == PACKED_ARRAY ? 0 : listing.count;
   if (tag == PACKED_OBJECT) laid_out = walk_arrange(walk, &listing, layout);
@@ -91,8 +93,10 @@ static bool pack_members(struct walk *walk, int table, enum packed_tag tag, stru
   for (size_t number = 0; number < laid_out; number++) {
     const struct member *member = walk_member(walk, listing, number);
     if (!is_laid_out(member, number, laid_out) || member->is_null) continue;
+    if (spellings) walk_spell_member(walk, spellings, member->key);
     if (!pack_member(walk, table, listing, number, false, depth)) return false;
   }
+  walk->spelling = 0;
   for (size_t number = 0; following > 0 && number < listing.count; number++) {
     if (!follows(walk_member(walk, listing, number), number, laid_out)) continue;
     if (!pack_member(walk, table, listing, number, true, depth)) return false;
@@ -117,14 +121,29 @@ static bool note_table(struct walk *walk, int table, enum kind kind) {
   return true;
 }
 
+static bool pack_contents(struct walk *walk, int table, enum kind kind, struct span layout, int spellings, int depth) {
+  if (kind == KIND_OBJECT) return pack_members(walk, table, PACKED_OBJECT, layout, spellings, depth);
+  if (kind == KIND_ERROR) return pack_members(walk, table, PACKED_ERROR, layout, spellings, depth);
+  int length = walk_sequence_length(walk, table);
+  if (length >= 0)
+    return pack_array(walk, table, kind == KIND_ARRAY ? PACKED_ARRAY : PACKED_LIST, length, spellings, depth);
+  return pack_members(walk, table, kind == KIND_ARRAY ? PACKED_ARRAY : PACKED_RECORD, layout, spellings, depth);
+}
+
 static bool pack_table(struct walk *walk, int table, enum kind kind, struct span layout, int depth) {
   if (!walk_descend(walk, depth, PACKED_MOST_DEPTH)) return false;
   if (walk->is_of_state && !note_table(walk, table, kind)) return false;
-  if (kind == KIND_OBJECT) return pack_members(walk, table, PACKED_OBJECT, layout, depth);
-  if (kind == KIND_ERROR) return pack_members(walk, table, PACKED_ERROR, layout, depth);
-  int length = walk_sequence_length(walk, table);
-  if (length >= 0) return pack_array(walk, table, kind == KIND_ARRAY ? PACKED_ARRAY : PACKED_LIST, length, depth);
-  return pack_members(walk, table, kind == KIND_ARRAY ? PACKED_ARRAY : PACKED_RECORD, layout, depth);
+  int spellings = walk_open_spellings(walk, table, kind);
+  bool is_packed = pack_contents(walk, table, kind, layout, spellings, depth);
+  walk_close_spellings(walk, spellings);
+  return is_packed;
+}
+
+static void pack_number(struct walk *walk, int slot) {
+  bool is_spelled = walk->spelling && walk_spelling_of(walk, slot, &(struct span){0});
+  put_tag(&walk->out, is_spelled ? PACKED_SPELLED : PACKED_NUMBER, &(double){lua_tonumber(walk->lua, slot)},
+          sizeof(double));
+  if (is_spelled) put_string_at(walk, walk->spelling);
 }
 
 static bool pack_opaque(struct walk *walk, int slot) {
@@ -153,7 +172,7 @@ bool pack_value(struct walk *walk, int slot, int depth) {
     put_bare(&walk->out, lua_toboolean(walk->lua, slot) ? PACKED_TRUE : PACKED_FALSE);
     break;
   case KIND_NUMBER:
-    put_tag(&walk->out, PACKED_NUMBER, &(double){lua_tonumber(walk->lua, slot)}, sizeof(double));
+    pack_number(walk, slot);
     break;
   case KIND_STRING:
     put_bare(&walk->out, PACKED_STRING);

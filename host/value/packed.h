@@ -1,7 +1,7 @@
 // The packed form of a value: self-contained bytes from which a Lua state builds it. JSON text is parsed to this form,
 // on any thread, and messages travel and are stored in it.
 //
-//   JSON text ──json_parse──> packed ──build──> Lua value ──json_write──> JSON text
+//   JSON text ──json_pack───> packed ──build──> Lua value ──json_write──> JSON text
 //                               ^───────pack────────┘
 //
 // A value is a tag and what the tag names. A `count` is four bytes. A `size` is one byte, or 255 and a count. Numbers
@@ -20,17 +20,18 @@ enum packed_tag {
   PACKED_FALSE,
   PACKED_TRUE,
   PACKED_NULL,
-  PACKED_NUMBER, // a double
-  PACKED_INT64,  // eight bytes
-  PACKED_UINT64, // eight bytes, above the largest int64
-  PACKED_STRING, // size, bytes
-  PACKED_ARRAY,  // count, values; a JSON array even when empty
-  PACKED_LIST,   // the same for a table built in Lua
-  PACKED_OBJECT, // count, a layout of that many bytes, a value for each key that is not null
-  PACKED_RECORD, // the same for a table built in Lua, whose keys have no order
-  PACKED_ERROR,  // the same for a structured error
-  PACKED_MIXED,  // count, one of the tables above, then that many more keys and values
-  PACKED_OPAQUE, // two strings without tags: a registered kind's name, and the bytes that it made
+  PACKED_NUMBER,  // a double
+  PACKED_INT64,   // eight bytes
+  PACKED_UINT64,  // eight bytes, above the largest int64
+  PACKED_STRING,  // size, bytes
+  PACKED_ARRAY,   // count, values; a JSON array even when empty
+  PACKED_LIST,    // the same for a table built in Lua
+  PACKED_OBJECT,  // count, a layout of that many bytes, a value for each key that is not null
+  PACKED_RECORD,  // the same for a table built in Lua, whose keys have no order
+  PACKED_ERROR,   // the same for a structured error
+  PACKED_MIXED,   // count, one of the tables above, then that many more keys and values
+  PACKED_OPAQUE,  // two strings without tags: a registered kind's name, and the bytes that it made
+  PACKED_SPELLED, // a double, and a string without a tag: how it was spelled, which its shortest digits would lose
 };
 
 enum {
@@ -68,6 +69,22 @@ static inline bool span_equals(struct span one, struct span other) {
   if (size >= 4) return !ends_differ(one.data, other.data, size, 4);
   if (size >= 2) return !ends_differ(one.data, other.data, size, 2);
   return size == 0 || *one.data == *other.data;
+}
+
+static inline struct span span_of_string(const char *text) {
+  struct span span = {text, strlen(text)};
+  return span;
+}
+
+// `start` is at most the size.
+static inline struct span span_from(struct span text, size_t start) {
+  struct span rest = {text.data + start, text.size - start};
+  return rest;
+}
+
+static inline bool span_starts_with(struct span text, const char *prefix) {
+  size_t size = strlen(prefix);
+  return text.size >= size && memcmp(text.data, prefix, size) == 0;
 }
 
 // The writers need the room to be there, and return the end of what they wrote.

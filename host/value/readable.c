@@ -26,3 +26,27 @@ size_t readable_copy(char *to, const char *text, size_t size) {
   }
   return written;
 }
+
+// As Unicode advises, the start of a character that is cut short counts as one broken character.
+static size_t broken_size(struct span text) {
+  size_t size = 1;
+  for (; size < 3 && size < text.size; size++) {
+    char completed[] = {0, '\x80', '\x80', '\x80'};
+    memcpy(completed, text.data, size + 1);
+    if (readable_character_size((struct span){completed, sizeof completed}) <= size) break;
+  }
+  return size;
+}
+
+struct span readable_repair(struct bytes *to, struct span text) {
+  const struct span replacement = span_of_string("\xef\xbf\xbd");
+  to->size = 0;
+  char *end = bytes_reserve(to, text.size * replacement.size + JSON_PADDING);
+  while (text.size > 0) {
+    size_t size = readable_character_size(text);
+    end = size > 0 ? packed_put(end, text.data, size) : packed_put(end, replacement.data, replacement.size);
+    text = span_from(text, size > 0 ? size : broken_size(text));
+  }
+  to->size = end - to->data;
+  return (struct span){to->data, to->size};
+}

@@ -63,7 +63,7 @@ static inline void scalar_read(struct scalar *scalar, struct span packed) {
   if (tag == PACKED_STRING) {
     scalar->kind = SCALAR_STRING;
     packed_take_text(&rest, &scalar->text);
-  } else if (tag == PACKED_NUMBER) {
+  } else if (tag == PACKED_NUMBER || tag == PACKED_SPELLED) {
     scalar->kind = SCALAR_NUMBER;
     packed_take(&rest, &scalar->number, sizeof scalar->number);
   } else if (tag == PACKED_INT64 || tag == PACKED_UINT64) {

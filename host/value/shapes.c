@@ -1,7 +1,10 @@
 #include "value/shapes.h"
 
+#include <lauxlib.h>
+
 #include "value/keys.h"
 #include "value/native.h"
+#include "value/skip.h"
 
 enum {
   WAYS = 4,
@@ -14,6 +17,7 @@ enum {
   BASE_FIELD = 4,
   LOST_FIELD = 5,
   LOSSES_FIELD = 6,
+  SPELLINGS_FIELD = 7,
   SLOTS_TO_LAY_OUT = 8,
 };
 
@@ -77,6 +81,59 @@ void shapes_push_keys(lua_State *lua, struct span layout) {
     }
     lua_rawseti(lua, -3, count);
   }
+}
+
+// Moves past a value, and pushes its entry in a table of spellings, which may be nil.
+static void push_spelling(lua_State *lua, struct span *rest) {
+  struct span value = *rest;
+  struct span text = {0};
+  uint8_t tag = packed_next_tag(&value);
+  luaL_checkstack(lua, 2, NULL);
+  if (tag != PACKED_ARRAY && tag != PACKED_LIST) {
+    packed_skip_value(rest);
+    if (tag == PACKED_SPELLED && packed_take_span(&value, sizeof(double), &text) && packed_take_text(&value, &text)) {
+      lua_pushlstring(lua, text.data, text.size);
+    } else {
+      lua_pushnil(lua);
+    }
+    return;
+  }
+  lua_newtable(lua);
+  for (uint32_t index = 1, count = packed_next_count(&value); index <= count; index++) {
+    push_spelling(lua, &value);
+    lua_rawseti(lua, -2, (int)index);
+  }
+  *rest = value;
+}
+
+void shapes_add_spellings(lua_State *lua, struct shapes *shapes, struct span packed) {
+  struct span layout = {0};
+  struct span key;
+  shapes->has_spellings = true;
+  packed_take_span(&packed, packed_next_count(&packed), &layout);
+  lua_getfield(lua, UPVALUE_HOOKS, "add_spellings");
+  lua_pushvalue(lua, -2);
+  lua_newtable(lua);
+  for (bool is_null = false; packed_take_key(&layout, &key, &is_null);) {
+    if (is_null) continue;
+    push_spelling(lua, &packed);
+    if (!lua_isnil(lua, -1)) {
+      lua_pushlstring(lua, key.data, key.size);
+      lua_pushvalue(lua, -2);
+      lua_rawset(lua, -4);
+    }
+    lua_pop(lua, 1);
+  }
+  lua_call(lua, 2, 0);
+}
+
+bool shapes_push_spellings(lua_State *lua, int index) {
+  lua_getmetatable(lua, index);
+  lua_rawgeti(lua, -1, SPELLINGS_FIELD);
+  lua_remove(lua, -2);
+  if (lua_istable(lua, -1)) return true;
+  lua_pop(lua, 1);
+  return false;
 }
 
 // Takes the place of the least used of the set. The others' counts decay, so that none stays for its past alone.

@@ -3,6 +3,9 @@
 //
 // Shapes that recur are shared, from a cache of fixed size. One that recurs often also gets a maker: a Lua function
 // whose table constructor copies a ready table, which is quicker than inserting each key.
+//
+// An object with numbers that keep their spelling has a shape of its own, which also holds its *spellings*: a table
+// with the text of each such number by its key, and for an array that holds some, a table of the same kind by index.
 #pragma once
 
 #include <lua.h>
@@ -23,6 +26,7 @@ struct shape {
 struct shapes {
   struct shape cached[SHAPES_CACHED];
   int used_count;
+  bool has_spellings; // some object has had them
   // Hashes of layouts met once. Those that never come again must not displace the rest.
   uint32_t sighted[SHAPES_SIGHTED];
 };
@@ -35,5 +39,9 @@ void shapes_push_maker(lua_State *lua, const struct shape *shape);
 
 // Whether the table at `index` is a shape. The layout lasts as long as that table.
 bool shapes_layout_of(lua_State *lua, int index, struct span *layout);
+// Gives the object on top of the stack a shape with the spellings of `packed`, the sound bytes that it was built from.
+void shapes_add_spellings(lua_State *lua, struct shapes *shapes, struct span packed);
+// Pushes the spellings of the object at `index`, if it has any.
+bool shapes_push_spellings(lua_State *lua, int index);
 // Pushes a list of the keys, and a set of those that are null.
 void shapes_push_keys(lua_State *lua, struct span layout);

@@ -7,8 +7,9 @@ static size_t skip_start(struct span *rest) {
   if (tag == PACKED_STRING || tag == PACKED_OPAQUE) {
     packed_take_text(rest, &skipped);
     if (tag == PACKED_OPAQUE) packed_take_text(rest, &skipped);
-  } else if (tag == PACKED_NUMBER || tag == PACKED_INT64 || tag == PACKED_UINT64) {
+  } else if (tag == PACKED_NUMBER || tag == PACKED_INT64 || tag == PACKED_UINT64 || tag == PACKED_SPELLED) {
     packed_take_span(rest, sizeof(double), &skipped);
+    if (tag == PACKED_SPELLED) packed_take_text(rest, &skipped);
   } else if (tag == PACKED_ARRAY || tag == PACKED_LIST || tag == PACKED_MIXED) {
     return tag == PACKED_MIXED ? 1 + 2 * (size_t)packed_next_count(rest) : packed_next_count(rest);
   } else if (packed_has_layout(tag)) {

@@ -61,6 +61,7 @@ struct transcoder {
   struct bytes members;
   struct bytes out;
   struct span rest;
+  bool knows_all;
   size_t most_bytes; // of output; nothing grows more than an escaped byte does, but for what shapes add
 };
 
@@ -132,6 +133,8 @@ static bool read_table(struct transcoder *transcoder, struct node *node) {
   if (node->tag == SERIAL_METATABLE && !(take_number(rest, &metatable) && take_number(rest, &node->tag))) return false;
   node->metatable = (int32_t)metatable;
   node->first = node->count = 0;
+  bool may_be_object = node->metatable == NO_METATABLE && node->tag != SERIAL_LIST;
+  if (may_be_object && !transcoder->knows_all && node != node_at(transcoder, 0)) return false;
   if (node->metatable > ARRAY_METATABLE) {
     if (node->tag == SERIAL_LIST) return false;
     transcoder->most_bytes += shape_of(transcoder, node)->most_bytes;
@@ -294,7 +297,8 @@ static char *put_other(struct transcoder *transcoder, char *to, const struct nod
   }
 }
 
-int32_t transcoder_run(struct transcoder *transcoder, const void *serialized, size_t size) {
+int32_t transcoder_run(struct transcoder *transcoder, bool knows_all, const void *serialized, size_t size) {
+  transcoder->knows_all = knows_all;
   transcoder->rest = (struct span){serialized, size};
   transcoder->nodes.size = 0;
   transcoder->most_bytes = most_string_bytes(size) + JSON_MOST_NUMBER_BYTES + SHORT_BYTES;

@@ -9,7 +9,8 @@ struct transcoder *transcoder_new(void);
 void transcoder_add_shape(struct transcoder *transcoder, const char *layout, size_t size);
 void transcoder_free(struct transcoder *transcoder);
 
-// Gives the size of the text, or 0 for a value that it does not take.
-int32_t transcoder_run(struct transcoder *transcoder, const void *serialized, size_t size);
+// Gives the size of the text, or 0 for a value that it does not take. The serializer omits a metatable that it does not
+// know. So unless it `knows_all` shapes, a nested table that seems to have none is not taken.
+int32_t transcoder_run(struct transcoder *transcoder, bool knows_all, const void *serialized, size_t size);
 // Good until the next run.
 const char *transcoder_text(const struct transcoder *transcoder);

@@ -1,12 +1,13 @@
 #include "value/walk.h"
 
+#include "value/json_text.h"
 #include "value/native.h"
 #include "value/shapes.h"
 
 enum {
   MOST_KEPT_BYTES = 4 << 20,
   // Enough for one level's own slots, and for a call of a hook.
-  SLOTS_PER_LEVEL = 12,
+  SLOTS_PER_LEVEL = 14,
   SLOTS_AT_ONCE = 64,
   // Of the 8,000 that a C function may use. The rest are for the deepest value's way down.
   MOST_SLOTS_FOR_MEMBERS = 2000,
@@ -16,7 +17,8 @@ void walk_begin(struct walk *walk, lua_State *lua) {
   walk->lua = lua;
   walk->out.size = walk->members.size = walk->tables.size = 0;
   walk->is_of_state = false;
-  walk->held_count = walk->trail_size = 0;
+  walk->has_spellings = ((const struct shapes *)lua_touserdata(lua, UPVALUE_SHAPES))->has_spellings;
+  walk->spelling = walk->held_count = walk->trail_size = 0;
 }
 
 bool walk_is_large(const struct walk *walk) {
@@ -185,6 +187,38 @@ void walk_push_key(struct walk *walk, const struct member *member) {
 void walk_unlist(struct walk *walk, struct listing listing) {
   walk->members.size = listing.members_before;
   lua_settop(walk->lua, listing.top_before);
+}
+
+int walk_push_spellings(struct walk *walk, int table, enum kind kind) {
+  lua_State *lua = walk->lua;
+  int given = walk->spelling;
+  walk->spelling = 0;
+  if (kind == KIND_OBJECT) {
+    if (!shapes_push_spellings(lua, table)) return 0;
+  } else {
+    if (!given || !lua_istable(lua, given)) return 0;
+    lua_pushvalue(lua, given);
+  }
+  // The slot after them is for the entry of the value in hand.
+  lua_pushnil(lua);
+  return lua_gettop(lua) - 1;
+}
+
+void walk_spell_member(struct walk *walk, int spellings, struct span key) {
+  lua_pushlstring(walk->lua, key.data, key.size);
+  lua_rawget(walk->lua, spellings);
+  lua_replace(walk->lua, walk->spelling = spellings + 1);
+}
+
+void walk_spell_element(struct walk *walk, int spellings, int index) {
+  lua_rawgeti(walk->lua, spellings, index);
+  lua_replace(walk->lua, walk->spelling = spellings + 1);
+}
+
+bool walk_spelling_of(struct walk *walk, int slot, struct span *text) {
+  if (lua_type(walk->lua, walk->spelling) != LUA_TSTRING || lua_type(walk->lua, slot) != LUA_TNUMBER) return false;
+  text->data = lua_tolstring(walk->lua, walk->spelling, &text->size);
+  return json_read_double(*text) == lua_tonumber(walk->lua, slot);
 }
 
 bool walk_fail(struct walk *walk, const char *fault) {

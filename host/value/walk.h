@@ -23,6 +23,8 @@ struct walk {
   bool is_of_state;    // see pack_state
   struct bytes tables; // then, the address of each that has been packed
   bool has_class;      // and whether one had `__stored_as`
+  bool has_spellings;  // some object of this Lua state has had them
+  int spelling;        // the slot of what is known of how the value in hand was spelled, or 0
   int held_count;
   int trail_size;
   const char *fault; // completes "the value ..."
@@ -94,6 +96,23 @@ void walk_unlist(struct walk *walk, struct listing listing);
 static inline struct member *walk_member(struct walk *walk, struct listing listing, size_t number) {
   return (struct member *)walk->members.data + listing.first + number;
 }
+
+// How numbers were spelled is in the shape of the nearest object around them (shapes.h). These follow that down.
+
+int walk_push_spellings(struct walk *walk, int table, enum kind kind);
+// To be called on going into a table. Gives the slot of its spellings, or 0 if it has none.
+static inline int walk_open_spellings(struct walk *walk, int table, enum kind kind) {
+  return walk->has_spellings ? walk_push_spellings(walk, table, kind) : 0;
+}
+static inline void walk_close_spellings(struct walk *walk, int spellings) {
+  if (spellings) lua_settop(walk->lua, spellings - 1);
+  walk->spelling = 0;
+}
+// To be called before each value of a table that has spellings.
+void walk_spell_member(struct walk *walk, int spellings, struct span key);
+void walk_spell_element(struct walk *walk, int spellings, int index);
+// False if the number at the slot has no spelling, or has been changed since it was read.
+bool walk_spelling_of(struct walk *walk, int slot, struct span *text);
 
 // These three return false.
 bool walk_fail(struct walk *walk, const char *fault);

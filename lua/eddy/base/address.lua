@@ -55,7 +55,8 @@ function address.parse(text, schemes)
   -- A URL's query belongs to the URL.
   if scheme and rest:sub(1, 2) == "//" then return { scheme = scheme, name = rest, options = {} } end
   local parsed = { scheme = scheme or "file", name = rest or text, options = {} }
-  local name, query = parsed.name:match "^(.*)%?([%w_]+=[^?]*)$"
+  -- A glob may have a question mark before the options, and a regular expression within them.
+  local name, query = parsed.name:match "^(.-)%?([%w_]+=.*)$"
   parsed.name, parsed.options = name or parsed.name, address.parse_options(query or "")
   if parsed.name == "" then errors.raise("invalid", "the address %s names nothing", errors.show(text)) end
   return parsed

@@ -2,7 +2,7 @@
 --
 -- The host's writer takes any value, but calling it ends a compiled trace. `buffer:encode` and an FFI call do not, so
 -- they serve whenever they can (host/value/transcode_ffi.h). That serializer must be told of every shape beforehand,
--- so it is set up anew each time that new shapes have stopped appearing.
+-- so it is set up anew each time that new shapes have stopped appearing. Until then it serves the shapes that it knows.
 local codec = require "eddy.value.codec"
 local ffi = require "ffi"
 local integer = require "eddy.value.integer"
@@ -21,6 +21,8 @@ local encoder = {}
 
 ---@type string.buffer|false, any
 local serializer, transcoder = false, false
+---The metatables that it knows, and how many shapes had been made when it was set up.
+local known, shapes_known = {}, -1
 local shapes_made, calm, calm_needed, set_ups = 0, 0, 0, 0
 
 local function set_up()
@@ -34,33 +36,40 @@ local function set_up()
     C.transcoder_add_shape(transcoder, each[1], #each[1])
   end
   table.insert(metatables, 1, codec.array)
+  known, shapes_known = {}, shapes_made
+  for _, each in ipairs(metatables) do
+    known[each] = true
+  end
   serializer = new_buffer(0, { metatable = metatables } --[[@as any]])
 end
 
 ---@param value any
 ---@return integer size of the transcoder's text; 0 if the host's writer is needed
 local function transcode(value)
-  if shapes_made ~= shape.made then
-    shapes_made, calm, serializer, transcoder = shape.made, 0, false, false
-  end
-  if not serializer then
-    calm = calm + 1
+  if shapes_known ~= shape.made then
+    calm, shapes_made = shapes_made == shape.made and calm + 1 or 1, shape.made
     if calm >= calm_needed then set_up() end
     if not serializer then return 0 end
+  end
+  local knows_all = shapes_known == shape.made and not shape.has_spellings
+  if not knows_all and type(value) == "table" then
+    local metatable = debug.getmetatable(value)
+    if metatable and not known[metatable] then return 0 end
   end
   local is_serialized = pcall(serializer.encode, serializer:reset(), value)
   if #serializer > MOST_SERIALIZED_BYTES then
     serializer:free()
     return 0
   end
-  return is_serialized and C.transcoder_run(transcoder, serializer:ref()) or 0
+  return is_serialized and C.transcoder_run(transcoder, knows_all, serializer:ref()) or 0
 end
 
 ---@param value any
 ---@param is_pretty? boolean
+---@param is_lenient? boolean
 ---@return string
-local function write(value, is_pretty)
-  local text, fault, trail = codec.native.encode(value, is_pretty)
+local function write(value, is_pretty, is_lenient)
+  local text, fault, trail = codec.native.encode(value, is_pretty, is_lenient)
   if not text then codec.refuse("cannot be written as JSON: %s %s", fault, trail) end
   return text
 end
@@ -81,7 +90,8 @@ function encoder.text_of(value)
   if type(value) == "number" or integer.kind_of(value) then return encoder.encode(value) end
 end
 
----Appends the value and a newline. One that JSON cannot hold raises, and leaves the buffer as it was.
+---Appends the value and a newline, with U+FFFD for bytes that are not UTF-8.
+---A value that JSON cannot hold raises, and leaves the buffer as it was.
 ---@param buffer string.buffer
 ---@param value any
 function encoder.put_line(buffer, value)
@@ -89,7 +99,7 @@ function encoder.put_line(buffer, value)
   if size > 0 then
     buffer:putcdata(C.transcoder_text(transcoder), size):put "\n"
   else
-    buffer:put(write(value), "\n")
+    buffer:put(write(value, false, true), "\n")
   end
 end
 

@@ -86,7 +86,11 @@ function fields.remove(object, key)
     if key >= 1 and key <= #object then return table.remove(object, key) end
   end
   if value ~= nil then rawset(object, key, nil) end
-  if type(shape) == "table" and shapes.is(shape) then setmetatable(object, without_null(shape, key)) end
+  if type(shape) == "table" and shapes.is(shape) then
+    local reduced = without_null(shape, key)
+    setmetatable(object, reduced)
+    if shape[7] and reduced ~= shape then shapes.add_spellings(object, shape[7]) end
+  end
   return value
 end
 

@@ -74,7 +74,9 @@ function json.integer(digits)
   local sign, magnitude = (type(text) == "string" and text or ""):match "^(-?)0*(%d+)$"
   if not sign then errors.raise("invalid", "json.integer needs decimal digits; got %s", errors.show(digits)) end
   local value = native.decode(magnitude == "0" and magnitude or sign .. magnitude)
-  if value == nil then errors.raise("invalid", "json.integer: %s is beyond 64 bits", errors.show(digits)) end
+  if value == nil or type(value) == "number" and math.abs(value) > 2 ^ 53 then
+    errors.raise("invalid", "json.integer: %s is beyond 64 bits", errors.show(digits))
+  end
   return value --[[@as number]]
 end
 

@@ -75,7 +75,7 @@ function intake.take(loop)
   ---@cast count integer
   local plan = loop.plan
   batch:belong_to(loop.name)
-  if plan.selection then plan.selection:apply(batch) end
+  batch:select(plan.selection and plan.selection.handle or nil)
   if hooks.taking.notify then hooks.taking.notify(loop, batch, batch.taken) end
   if hooks.taking.notify or plan.rate then count = 1 end
   if plan.dealer then count = math.min(count, plan.dealer:portion(plan)) end

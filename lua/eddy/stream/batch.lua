@@ -42,16 +42,27 @@ local LARGE_BYTES = 128 * 1024
 ---@field events any `struct batch_event *`
 ---@field private unsettled integer
 ---@field private is_abandoned boolean
+---@field private selection any the `struct selection *` that was applied last; false at first
 ---@field private built any[]|false the values of the events from `built_from` up to `built_to`
 ---@field private built_from integer
 ---@field private built_to integer
 local Batch = {}
 Batch.__index = Batch
 
----@type table<string, integer>
-Batch.FORMATS = { json = C.INPUT_JSON, text = C.INPUT_TEXT }
-
 local NO_FACTS = {}
+local size_out = ffi.new "size_t[1]"
+
+local has_warned_of_encoding = false
+
+---@param batch eddy.Batch
+local function warn_of_encoding(batch)
+  has_warned_of_encoding = true
+  local name = batch.source == "-" and "standard input" or batch.source
+  local place = batch.unit == "line" and contract.place(batch.source, "line", batch.handle.repaired_line) or name
+  require("eddy.log").warn(
+    place .. " has bytes that are not valid text, which read as U+FFFD; if it is not UTF-8, set the encoding option"
+  )
+end
 
 ---@param input eddy.Input
 ---@param handle any `struct batch *`, whose reference it takes over
@@ -68,6 +79,7 @@ function Batch.new(input, handle, facts)
     unsettled = handle.count,
     is_abandoned = false,
     loop = false,
+    selection = false,
     built = false,
     built_from = 0,
     built_to = 0,
@@ -87,6 +99,7 @@ function Batch.new(input, handle, facts)
     upstream = facts.upstream,
     payload = facts.payload,
   }, Batch)
+  if handle.repaired_line > 0 and not has_warned_of_encoding then warn_of_encoding(self) end
   if self.count == 0 then self:forget(0) end
   return self
 end
@@ -121,10 +134,6 @@ function Batch.of_values(input, values, first_id, facts)
   return self
 end
 
----@param text string
----@return string
-local function parse(text) return message.to_string(require("eddy.json").decode(text)) end
-
 ---For a broker's messages. The caller sets each event's `line` and `position`.
 ---@param input eddy.Input
 ---@param texts string[] one JSON value each
@@ -133,9 +142,23 @@ local function parse(text) return message.to_string(require("eddy.json").decode(
 function Batch.of_texts(input, texts, facts)
   local handle = C.batch_new()
   for _, text in ipairs(texts) do
-    append(handle, text, pcall(parse, text))
+    C.batch_append_json(handle, text, #text)
   end
   return Batch.new(input, handle, facts)
+end
+
+---Reads a text as a file of the same bytes would be read.
+---@param input eddy.Input
+---@param body string
+---@param decoder eddy.Decoder
+---@param most_bytes integer that it may have once it is decompressed
+---@param facts? eddy.BatchFacts
+---@return eddy.Batch
+---@return string? refusal why the text cannot be read beyond these events
+function Batch.of_body(input, body, decoder, most_bytes, facts)
+  local handle = C.batch_of_text(body, #body, decoder.handle, most_bytes)
+  local refusal = handle.refusal ~= nil and "the input " .. ffi.string(handle.refusal) or nil
+  return Batch.new(input, handle, facts), refusal
 end
 
 ---What `view` needs in order to describe some of its events on another cell.
@@ -267,7 +290,20 @@ end
 function Batch:build(index) return (native.unpack(self:packed(index, 1))) end
 
 ---A new copy of the whole event, as it arrived.
-Batch.original = Batch.build
+---@param index integer
+---@return any
+function Batch:original(index)
+  local packed = C.batch_original(self.handle, index, size_out)
+  return message.from_string(ffi.string(packed, size_out[0]))
+end
+
+---Packs the events that have not been taken as the selection wants them, unless that has been done.
+---@param selection any `struct selection *`; nil for whole events
+function Batch:select(selection)
+  if rawequal(selection, self.selection) or not self.handle then return end
+  C.batch_select(self.handle, selection, self.taken)
+  self.selection, self.built_to = selection, math.min(self.built_to, self.taken)
+end
 
 ---@private
 ---@param from integer
@@ -304,14 +340,18 @@ function Batch:next_event(index, limit)
   return value
 end
 
----Takes and settles the next events up to a broken one, and appends the text of each as one line.
+---Takes and settles some of the next events, none of them broken, and appends each as one line of JSON.
 ---@param lines string.buffer
 ---@return integer count
 function Batch:move_texts(lines)
-  local size, left = ffi.new "size_t[1]", self.count - self.taken
+  local left = self.count - self.taken
   local count =
-    C.batch_copy_texts(self.handle, self.taken, lines:reserve(self:text_size(self.taken, left) + left), size)
-  lines:commit(tonumber(size[0]) --[[@as integer]])
+    C.batch_copy_texts(self.handle, self.taken, lines:reserve(self:text_size(self.taken, left) + left), size_out)
+  lines:commit(tonumber(size_out[0]) --[[@as integer]])
+  while count < left and not (self.events[self.taken + count].is_broken or self.events[self.taken + count].is_json) do
+    require("eddy.json.encoder").put_line(lines, self:build(self.taken + count))
+    count = count + 1
+  end
   self:settle(self:take(count), count, "done")
   return count
 end

@@ -31,6 +31,11 @@ return function(record, err, keeps_raw)
     return ('%s,"event":%s}'):format(encoder.encode(record):sub(1, -2), raw)
   end
   if event ~= nil then
+    -- The event has U+FFFD in place of bytes that must not be lost.
+    local readable = raw and bytes.readable(raw)
+    if readable ~= raw then
+      record.raw, record.raw_base64 = readable, bytes.base64(raw --[[@as string]])
+    end
     local is_json, text = pcall(encoder.encode, record)
     if is_json then return text end
     raw = raw or require "eddy.base.inspect"(event)

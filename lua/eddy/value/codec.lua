@@ -1,6 +1,7 @@
 -- The host's functions that turn values into bytes and back (host/value/native.c), and what they ask of Lua.
 local errors = require "eddy.base.errors"
 local integer = require "eddy.value.integer"
+local shape = require "eddy.value.shape"
 
 local MOST_PATH_STEPS = 16
 
@@ -42,7 +43,7 @@ function codec.complete(value)
   if complete then complete(value) end
 end
 
-local hooks = { make_integer = integer.of_halves, new_shape = require("eddy.value.shape").new }
+local hooks = { make_integer = integer.of_halves, new_shape = shape.new, add_spellings = shape.add_spellings }
 
 ---@param keys string[]
 ---@param nulls table<string, true>

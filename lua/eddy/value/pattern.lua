@@ -263,6 +263,17 @@ end
 ---@return boolean
 function pattern.is_matcher(value) return getmetatable(value) == Matcher end
 
+---What the host must know in order to read matchers, as host/value/pattern.h lists it.
+---@return any[]
+function pattern.host_matchers()
+  local is = pattern.matchers
+  local known = { Matcher, is.present()[1], is.one_of({})[1] }
+  for _, matcher in ipairs { is.ne, is.lt, is.le, is.gt, is.ge } do
+    known[#known + 1] = matcher(0)[1]
+  end
+  return known
+end
+
 pattern.meets, pattern.snapshot, pattern.has_predicate, pattern.field_of = meets, snapshot, has_predicate, field_of
 
 ---@type eddy.Check

@@ -14,10 +14,13 @@ local WEAK_VALUES = { __mode = "v" }
 ---@field [4]? eddy.Shape the base of a *reduced* one, which is that without some keys
 ---@field [5]? table<string|1, integer> those keys, numbered as they went, and at 1 the last number. Later ones share it
 ---@field [6]? integer how many of them this one lacks
+---@field [7]? table its spellings
 
 local shape = {
-  ---How many there have ever been.
+  ---How many there have ever been, without those that have spellings.
   made = 0,
+  ---Whether any object has had spellings.
+  has_spellings = false,
 }
 
 ---@type table<eddy.Shape[], true>, eddy.Shape[]
@@ -40,6 +43,19 @@ end
 ---@param mark lightuserdata
 ---@return eddy.Shape
 function shape.new(layout, mark) return enrol { layout, mark, group } end
+
+---Shapes with spellings belong to one object each, so they are not listed: their group stays empty.
+local UNLISTED = {}
+groups[UNLISTED] = true
+
+---Gives a decoded object a shape of its own, with these spellings.
+---@param object table
+---@param spellings table
+function shape.add_spellings(object, spellings)
+  local from = getmetatable(object)
+  shape.has_spellings = true
+  setmetatable(object, { from[1], from[2], UNLISTED, from[4], from[5], from[6], spellings })
+end
 
 ---The same without one key, in a time that does not grow with the layout.
 ---@param from eddy.Shape

@@ -64,7 +64,7 @@ local function open(path, given, intake)
     reading:set(is_active and followed:is_reading())
     waiting:set(is_active)
   end
-  local settings = { intake = intake, format = given.format, batches_ahead = BATCHES_AHEAD, on_change = on_change }
+  local settings = { intake = intake, format = given, batches_ahead = BATCHES_AHEAD, on_change = on_change }
   followed = follow_one(path, settings, given.start == "end")
   fiber.spawn_internal(function()
     local ok, err = xpcall(function()

@@ -242,8 +242,9 @@ function Path:start(from_end)
     end
     C.free(payload)
   end)
-  local format, ahead = Batch.FORMATS[settings.format or "json"], settings.batches_ahead - self.unconsumed
-  follower = C.follower_new(self.full_path, format, ahead, cell.handle, token)
+  local decoder = require("eddy.format").decoder(self.path, settings.format, self.path)
+  follower =
+    C.follower_new(self.full_path, decoder.handle, settings.batches_ahead - self.unconsumed, cell.handle, token)
   for _, place in ipairs(self.latest.places) do
     C.follower_resume(follower, place.file, place.number, place.offset, place.line)
   end

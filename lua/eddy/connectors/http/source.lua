@@ -18,7 +18,7 @@ local response = require "eddy.http.response"
 local url = require "eddy.http.url"
 local C = require("eddy.base.host").bind "stream/batch"
 
-local kept_parser = require("ffi").new "struct json_parser *[1]"
+local JSON = require("eddy.format").decoder("an HTTP source", {})
 
 local DEFAULT_QUEUE, MOST_QUEUED_BYTES = 10000, 64 * 1024 * 1024
 local NOT_VERIFIED = response.plain(401, "the request could not be verified")
@@ -144,9 +144,7 @@ function Input:receive(request, connection)
   local facts =
     { series = self.series, received = clock.now(), details = details_of, payload = Post.new(request, connection) }
   local body = read_form(request) or request.body
-  local handle = C.batch_of_text(body, #body, C.INPUT_JSON, kept_parser)
-  local refusal = handle.refusal ~= nil and "the input " .. require("ffi").string(handle.refusal)
-  local batch = Batch.new(self, handle, facts)
+  local batch, refusal = Batch.of_body(self, body, JSON, MOST_QUEUED_BYTES, facts)
   local broken = batch.count > 0 and C.batch_first_broken(batch.handle) or -1
   local fault = refusal or broken >= 0 and ("line %d: %s"):format(batch.events[broken].line, batch:build(broken))
   if fault or batch.count == 0 then

@@ -1,0 +1,138 @@
+// CSV and TSV. A row is a line, unless a quoted cell has line breaks. A quote that is never closed must not take the
+// rest of the file with it, so lines are joined only if they make a sound row that has no more cells than the header.
+#include "format/csv_encode.h"
+#include "format/csv_header.h"
+#include "format/parsing.h"
+
+// The row that is being joined. Places count from the framer's `start`.
+struct joining {
+  size_t next; // where its next line begins; 0 if there is no such row
+  uint64_t lines;
+  size_t width; // up to the cell that is open
+  size_t start;
+  size_t first_line_size;
+  size_t first_line_end;
+};
+
+static struct csv_cell count_cells(struct span *line, struct csv_dialect dialect, size_t *width) {
+  struct csv_cell cell = {.end = CSV_DELIMITER};
+  for (size_t cells = *width; cell.end == CSV_DELIMITER;) {
+    cell = csv_take_cell(line, dialect);
+    cells++;
+    if (cell.text.size > 0 || cell.end == CSV_OPEN_QUOTE) *width = cells;
+  }
+  return cell;
+}
+
+static enum framing frame_next_line(struct framer *framer, struct frame *frame, const struct csv_header *header) {
+  struct joining *row = framer->state;
+  struct line line = framer_line(framer, row->next);
+  const char *start = framer_rest(framer).data + row->start;
+  bool may_go_on = line.end <= FRAMER_MOST_EVENT_BYTES;
+  if (!line.is_whole && !framer->is_finished && may_go_on) return FRAMING_STARVED;
+  enum csv_cell_end end = CSV_STRAY_TEXT;
+  if (line.is_whole && may_go_on) {
+    struct span rest = line.text;
+    end = csv_take_quoted(&rest, header->dialect.delimiter).end;
+    if (end == CSV_DELIMITER) end = count_cells(&rest, header->dialect, &row->width).end;
+  }
+  row->next = line.end;
+  row->lines++;
+  if (end == CSV_OPEN_QUOTE && row->width <= header->count) return FRAMING_AGAIN;
+  row->next = 0;
+  if (end == CSV_ROW_END && row->width <= header->count) {
+    return framer_give(framer, frame, span_between(start, line.text.data + line.text.size), line.end, row->lines);
+  }
+  return framer_give(framer, frame, (struct span){start, row->first_line_size}, row->first_line_end, 1);
+}
+
+static bool is_header_again(const struct csv_header *header, struct span text) {
+  return header->count > 1 &&
+         span_equals(text, (struct span){(const char *)header + header->row_start, header->row_size});
+}
+
+static enum framing frame_row(struct framer *framer, struct frame *frame, char default_delimiter) {
+  if (framer->header.size == 0 && !csv_find_header(framer, default_delimiter)) return FRAMING_STARVED;
+  const struct csv_header *header = (const struct csv_header *)framer->header.data;
+  struct joining *row = framer->state;
+  if (row->next > 0) return frame_next_line(framer, frame, header);
+  struct line line = framer_line(framer, 0);
+  if (!line.is_whole) return FRAMING_STARVED;
+  struct span rest = line.text;
+  size_t width = 1;
+  bool may_be_empty = rest.size > 0 && (*rest.data == header->dialect.delimiter || *rest.data == ' ');
+  if (rest.size <= FRAMER_MOST_EVENT_BYTES && (may_be_empty || memchr(rest.data, '"', rest.size))) {
+    width = 0;
+    if (count_cells(&rest, header->dialect, &width).end == CSV_OPEN_QUOTE) {
+      *row = (struct joining){line.end, 1, width, line.text.data - framer_rest(framer).data, line.text.size, line.end};
+      return FRAMING_AGAIN;
+    }
+    width += rest.size;
+  }
+  if (width == 0 || is_header_again(header, line.text)) line.text.size = 0;
+  return framer_give_line(framer, frame, line);
+}
+
+static enum framing frame_csv(struct framer *framer, struct frame *frame) {
+  return frame_row(framer, frame, 0);
+}
+
+static enum framing frame_tsv(struct framer *framer, struct frame *frame) {
+  return frame_row(framer, frame, '\t');
+}
+
+static void add_cell(struct flat *flat, const struct csv_header *header, uint32_t number, struct csv_cell cell) {
+  enum flat_type type = cell.text.size > 0 ? header->columns[number].type : FLAT_NULL;
+  struct span text = cell.text;
+  if (cell.has_doubled_quotes) text = flat_keep_text(flat, csv_put_unquoted(flat_text_start(flat), cell));
+  if (csv_is_escaped(text)) {
+    text = span_from(text, 1);
+    type = FLAT_TEXT;
+  }
+  flat_add(flat, csv_column_name(header, number), text, type);
+}
+
+static bool parse(struct parsing *parsing, struct span text) {
+  const struct csv_header *header = (const struct csv_header *)parsing->header.data;
+  text = parsing_begin_flat(parsing, text);
+  size_t count = 0;
+  size_t width = 0;
+  for (struct csv_cell cell = {.end = CSV_DELIMITER}; cell.end == CSV_DELIMITER; count++) {
+    cell = csv_take_cell(&text, header->dialect);
+    if (cell.end == CSV_OPEN_QUOTE) {
+      return parsing_fail(parsing, "not valid CSV: the quote that opens cell %zu is never closed", count + 1);
+    }
+    if (cell.end == CSV_STRAY_TEXT) {
+      return parsing_fail(parsing, "not valid CSV: text follows the closing quote of cell %zu", count + 1);
+    }
+    if (count < header->count) add_cell(&parsing->flat, header, count, cell);
+    if (cell.text.size > 0) width = count + 1;
+  }
+  if (width > header->count) {
+    return parsing_fail(parsing, "the row has too many cells: %zu, where the header has %u", width, header->count);
+  }
+  for (; count < header->count; count++) {
+    flat_add(&parsing->flat, csv_column_name(header, count), text, FLAT_NULL);
+  }
+  return true;
+}
+
+const struct format_kind FORMAT_CSV = {
+    .name = "csv",
+    .framing_state_size = sizeof(struct joining),
+    .frame = frame_csv,
+    .parse = parse,
+    .pack = parsing_pack_flat,
+    .resume_encoding = csv_resume_encoding,
+    .encode = csv_encode,
+};
+
+const struct format_kind FORMAT_TSV = {
+    .name = "tsv",
+    .framing_state_size = sizeof(struct joining),
+    .frame = frame_tsv,
+    .parse = parse,
+    .pack = parsing_pack_flat,
+    .resume_encoding = csv_resume_encoding,
+    .encode = csv_encode,
+};

@@ -1,0 +1,270 @@
+#include "format/csv_header.h"
+
+#include <stdio.h>
+
+#include "value/json_text.h"
+#include "value/readable.h"
+
+enum { MOST_ROWS = 24, MOST_HEADER_BYTES = 1 << 20, SUFFIX_BYTES = 24 };
+
+struct row {
+  struct span text;
+  size_t end;     // from the framer's `start`
+  uint64_t lines; // up to there
+  bool follows_blank;
+};
+
+// The rows at the start of the stream that are not empty.
+struct sample {
+  struct row rows[MOST_ROWS];
+  int count;
+  bool is_complete; // waiting would add none
+  char delimiter;   // 0 unless it is known beforehand
+};
+
+struct measure {
+  size_t cells;
+  size_t filled;
+  size_t width; // up to the last filled cell
+  size_t numbers;
+  bool starts_with_number;
+  bool is_padded; // a space follows each delimiter
+  enum csv_cell_end end;
+};
+
+static struct measure measure_row(struct span row, char delimiter) {
+  struct measure found = {.is_padded = delimiter != '\t' && delimiter != ' ', .end = CSV_DELIMITER};
+  while (found.end == CSV_DELIMITER) {
+    if (found.cells++ > 0 && row.size > 0) found.is_padded &= *row.data == ' ';
+    struct csv_cell cell = csv_take_cell(&row, (struct csv_dialect){delimiter, delimiter != ' '});
+    found.end = cell.end;
+    if (cell.text.size == 0) continue;
+    bool is_number = flat_is_number(cell.text, FLAT_COMMA_CELL);
+    found.starts_with_number |= is_number && found.cells == 1;
+    found.numbers += is_number;
+    found.filled++;
+    found.width = found.cells;
+  }
+  found.is_padded &= found.width > 1;
+  return found;
+}
+
+// The delimiter that splits the row into most cells. One that splits the next row alike counts for more, as in
+// "name;price, net, in EUR".
+static char delimiter_of(const struct sample *sample, int number) {
+  if (sample->delimiter) return sample->delimiter;
+  char best = ',';
+  size_t best_score = 0;
+  for (const char *delimiter = "\t;,"; *delimiter; delimiter++) {
+    struct measure row = measure_row(sample->rows[number].text, *delimiter);
+    if (row.cells < 2 || row.end == CSV_STRAY_TEXT) continue;
+    bool agrees =
+        number + 1 < sample->count && measure_row(sample->rows[number + 1].text, *delimiter).cells == row.cells;
+    size_t score = row.cells + (agrees ? MOST_HEADER_BYTES : 0);
+    if (score > best_score) best = *delimiter;
+    if (score > best_score) best_score = score;
+  }
+  return best;
+}
+
+static bool is_empty_row(struct span text) {
+  for (size_t at = 0; at < text.size; at++) {
+    if (!strchr(" \t,;\"", text.data[at])) return false;
+  }
+  return true;
+}
+
+static bool has_open_quote(const struct sample *sample) {
+  struct span text = sample->rows[sample->count].text;
+  if (!memchr(text.data, '"', text.size)) return false;
+  return measure_row(text, delimiter_of(sample, sample->count)).end == CSV_OPEN_QUOTE;
+}
+
+static void take_sample(const struct framer *framer, struct sample *sample) {
+  enum { MOST_ROW_LINES = 256 };
+  struct span rest = framer_rest(framer);
+  struct span ahead = {rest.data, rest.size < MOST_HEADER_BYTES ? rest.size : MOST_HEADER_BYTES};
+  bool is_final = framer->is_finished && ahead.size == rest.size;
+  sample->is_complete = framer->is_finished || ahead.size == MOST_HEADER_BYTES;
+  bool follows_blank = false;
+  for (uint64_t lines = 1; sample->count < MOST_ROWS; lines++) {
+    struct line line = framer_take_line(framer, &ahead, is_final);
+    if (!line.is_whole) return;
+    struct row *row = &sample->rows[sample->count];
+    *row = (struct row){line.text, ahead.data - rest.data, lines, follows_blank};
+    follows_blank = is_empty_row(line.text);
+    if (follows_blank) continue;
+    // Excel's way to name the delimiter.
+    if (lines == 1 && line.text.size == 5 && span_starts_with(line.text, "sep=")) {
+      if (!sample->delimiter) sample->delimiter = line.text.data[4];
+      continue;
+    }
+    struct row first_line = *row;
+    struct span after_first_line = ahead;
+    while (line.is_whole && row->lines - lines < MOST_ROW_LINES && has_open_quote(sample)) {
+      line = framer_take_line(framer, &ahead, is_final);
+      row->text = span_between(row->text.data, line.text.data + line.text.size);
+      row->end = ahead.data - rest.data;
+      row->lines++;
+    }
+    if (!line.is_whole && !sample->is_complete) return;
+    if (!line.is_whole || has_open_quote(sample)) {
+      *row = first_line;
+      ahead = after_first_line;
+    }
+    lines = row->lines;
+    sample->count++;
+  }
+  sample->is_complete = true;
+}
+
+// Whether the rows above this one are a title. They must all be narrower, and the rows below must be as wide. A title
+// of several cells is easily confused with a header over broken rows, so that needs more evidence.
+static bool is_below_title(const struct sample *sample, int number) {
+  char delimiter = delimiter_of(sample, number);
+  const struct row *row = &sample->rows[number];
+  struct measure header = measure_row(row->text, delimiter);
+  if (header.filled < 2 || header.starts_with_number || header.end != CSV_ROW_END) return false;
+  int wide_titles = 0;
+  for (const struct row *above = sample->rows; above < row; above++) {
+    struct measure title = measure_row(above->text, delimiter);
+    bool is_comment = *above->text.data == '#' && title.cells != header.cells;
+    if (!is_comment && title.filled >= header.filled) return false;
+    wide_titles += !is_comment && title.filled > 1;
+  }
+  int alike = 0;
+  for (int below = number + 1; below < sample->count; below++) {
+    struct measure data = measure_row(sample->rows[below].text, delimiter);
+    alike += data.cells >= header.width && data.width <= header.cells;
+  }
+  int rows_below = sample->count - number - 1;
+  if (wide_titles == 0) return row->follows_blank ? 2 * alike >= rows_below : 2 * alike > rows_below;
+  if (header.numbers > 0 || 2 * alike <= rows_below) return false;
+  return row->follows_blank || (wide_titles == 1 && alike == rows_below);
+}
+
+// On a pipe, the first event should not wait for a whole sample.
+static bool is_evident(const struct sample *sample, int number) {
+  if (number + 1 >= sample->count) return false;
+  char delimiter = delimiter_of(sample, number);
+  struct measure header = measure_row(sample->rows[number].text, delimiter);
+  struct measure data = measure_row(sample->rows[number + 1].text, delimiter);
+  return header.cells == data.cells && (header.filled > 1 || data.numbers > 0);
+}
+
+static void append_name(struct bytes *names, struct csv_cell cell) {
+  cell.text = without_margins(cell.text);
+  if (csv_is_escaped(cell.text)) cell.text = span_from(cell.text, 1);
+  struct bytes repaired = {0};
+  cell.text = readable_repair(&repaired, cell.text);
+  char *size = bytes_reserve(names, sizeof(uint32_t) + cell.text.size);
+  char *end = csv_put_unquoted(size + sizeof(uint32_t), cell);
+  packed_put_count(size, end - size - sizeof(uint32_t));
+  names->size = end - names->data;
+  bytes_free(&repaired);
+}
+
+// `names` has a count and the bytes of each. An empty one becomes column_3, and a repeated one name_2.
+static void set_header(struct framer *framer, struct csv_dialect dialect, struct span names, uint32_t count,
+                       struct span row) {
+  size_t names_start = sizeof(struct csv_header) + count * sizeof(struct csv_column);
+  char *start = bytes_reserve(&framer->header, names_start + names.size + count * SUFFIX_BYTES + row.size);
+  struct csv_header *header = (struct csv_header *)start;
+  char *to = start + names_start;
+  struct keys keys = {0};
+  keys_reset(&keys, count);
+  uint32_t repeats = 1;
+  for (uint32_t number = 0; number < count; number++) {
+    struct span given = {0};
+    packed_take_span(&names, packed_next_count(&names), &given);
+    char *stem_end = packed_put(to, given.data, given.size);
+    if (given.size == 0) stem_end += sprintf(to, "column_%u", number + 1);
+    struct span name = span_between(to, stem_end);
+    // Counting on from the last repeat keeps this quick for a header of one name.
+    for (uint32_t suffix = repeats > MOST_ROWS ? repeats : 2; keys_find(&keys, name) != KEYS_ABSENT; repeats++) {
+      name = span_between(to, stem_end + sprintf(stem_end, "_%u", suffix++));
+    }
+    keys_add(&keys, name);
+    enum flat_type type = dialect.delimiter == ';' ? FLAT_COMMA_CELL : FLAT_CELL;
+    if (format_keeps_as_text(framer->format, name)) type = FLAT_TEXT;
+    header->columns[number] = (struct csv_column){to - start, name.size, type};
+    to += name.size;
+  }
+  keys_free(&keys);
+  header->dialect = dialect;
+  header->count = count;
+  header->row_start = to - start;
+  header->row_size = row.size;
+  framer->header.size = packed_put(to, row.data, row.size) - start;
+}
+
+static void use_given_names(struct framer *framer, const struct sample *sample) {
+  struct bytes names = {0};
+  struct bytes row = {0};
+  uint32_t count = 0;
+  char delimiter = delimiter_of(sample, 0);
+  struct span name;
+  for (const char *list = framer->format->options.columns; format_take_name(&list, &name); count++) {
+    append_name(&names, (struct csv_cell){.text = name});
+    bytes_append(&row, &delimiter, count > 0);
+    bytes_append(&row, name.data, name.size);
+  }
+  set_header(framer, (struct csv_dialect){delimiter, false}, (struct span){names.data, names.size}, count,
+             (struct span){row.data, row.size});
+  bytes_free(&names);
+  bytes_free(&row);
+}
+
+static void use_row(struct framer *framer, const struct sample *sample, int number) {
+  const struct row *row = &sample->rows[number];
+  char delimiter = delimiter_of(sample, number);
+  struct measure header = measure_row(row->text, delimiter);
+  if (header.end != CSV_ROW_END) {
+    framer->refusal = "has a quote in its CSV header that is never closed, or that text follows";
+    return;
+  }
+  // Delimiters at the end of the header name columns only if rows fill them.
+  size_t count = header.width;
+  for (int below = number + 1; below < sample->count; below++) {
+    size_t width = measure_row(sample->rows[below].text, delimiter).width;
+    if (width > count && width <= header.cells) count = width;
+  }
+  struct csv_dialect dialect = {delimiter, header.is_padded};
+  struct bytes names = {0};
+  struct span rest = row->text;
+  for (size_t index = 0; index < count; index++) {
+    append_name(&names, csv_take_cell(&rest, (struct csv_dialect){delimiter, delimiter != ' '}));
+  }
+  set_header(framer, dialect, (struct span){names.data, names.size}, count, row->text);
+  bytes_free(&names);
+  framer_advance(framer, row->end, row->lines);
+}
+
+static const char *refusal_of(const struct framer *framer, const struct sample *sample) {
+  if (sample->count == 0) {
+    return framer_rest(framer).size >= MOST_HEADER_BYTES ? "has no CSV header within its first MiB" : NULL;
+  }
+  struct span first = without_margins(sample->rows[0].text);
+  bool is_json = span_starts_with(first, "{\"") || span_starts_with(first, "[{");
+  return is_json ? "looks like JSON, not CSV; read it with format=json" : NULL;
+}
+
+bool csv_find_header(struct framer *framer, char default_delimiter) {
+  const struct format_options *options = &framer->format->options;
+  struct sample sample = {.delimiter = (char)(options->delimiter ? *options->delimiter : default_delimiter)};
+  take_sample(framer, &sample);
+  framer->refusal = refusal_of(framer, &sample);
+  if (sample.count == 0 || framer->refusal) return false;
+  if (options->columns) {
+    use_given_names(framer, &sample);
+    return true;
+  }
+  int number = sample.count - 1;
+  while (number > 0 && !is_below_title(&sample, number)) {
+    number--;
+  }
+  if (!sample.is_complete && !is_evident(&sample, number) && !(framer->is_quiet && number + 1 < sample.count))
+    return false;
+  use_row(framer, &sample, number);
+  return !framer->refusal;
+}

@@ -1,0 +1,17 @@
+// Numbers as JSON spells them. Any thread.
+#pragma once
+
+#include "value/packed.h"
+
+enum numeral_spelling {
+  NUMERAL_KEEP_LONG, // only a number with more digits than a double is sure to hold keeps its spelling
+  NUMERAL_KEEP_ALL,
+};
+
+// What numeral_pack may write beyond the numeral's own size.
+enum { NUMERAL_MOST_EXTRA_BYTES = 1 + sizeof(double) + PACKED_MOST_SIZE_BYTES };
+
+// The size of the longest JSON number that the text starts with, or 0.
+size_t numeral_size(struct span text);
+// Packs a JSON number, and returns the end. NULL if it is too large for a double.
+char *numeral_pack(char *to, struct span numeral, enum numeral_spelling spelling);

@@ -1,0 +1,34 @@
+// A set of dotted paths, and how to keep only what they lead to. Once it is built, any number of threads may read it.
+//
+// A path is read as lua/eddy/value/field.lua reads it: a key may join several steps with dots, and a step of digits
+// also indexes an array. An object in which no path leads anywhere is left out. An array keeps its places, with null
+// for each element that is left out before the last one that is kept.
+#pragma once
+
+#include "base/bytes.h"
+#include "value/packed.h"
+
+// A step of one or more paths. A zeroed one is the root of an empty set.
+struct projection {
+  struct span name;
+  uint32_t index;    // from 1, if the name is digits
+  bool is_whole;     // a path ends here
+  uint64_t initials; // a bit for the first byte of each child's name
+  size_t count;
+  struct projection *children;
+};
+
+void projection_add(struct projection *root, struct span path);
+void projection_free(struct projection *root);
+
+const struct projection *projection_search(const struct projection *step, struct span key);
+
+// Where the paths go on under an object's key, or NULL.
+static inline const struct projection *projection_find(const struct projection *step, struct span key) {
+  bool may_fit = key.size == 0 || step->initials >> (*key.data & 63) & 1;
+  return may_fit ? projection_search(step, key) : NULL;
+}
+
+// Appends what the paths lead to in one sound packed value. It is no larger than that. A value that is no object,
+// and in which they lead nowhere, stays as it is.
+void projection_copy(const struct projection *root, struct span packed, struct bytes *out);

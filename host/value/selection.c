@@ -1,0 +1,152 @@
+#include "value/selection.h"
+
+#include <lauxlib.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "value/pattern.h"
+
+enum { ARGUMENT_WHERE = 1, ARGUMENT_PATHS, ARGUMENT_MATCHERS };
+
+struct selection {
+  atomic_int more_references; // than the first
+  uint64_t id;
+  struct fields fields;
+  struct filter filter;
+  struct projection tested; // the fields that the filter reads
+  struct projection kept;
+  bool keeps_all;
+  struct selection_stage stage;
+};
+
+struct selection *selection_retain(struct selection *selection) {
+  if (selection) atomic_fetch_add(&selection->more_references, 1);
+  return selection;
+}
+
+void selection_release(struct selection *selection) {
+  if (!selection || atomic_fetch_sub(&selection->more_references, 1) > 0) return;
+  if (selection->stage.run) selection->stage.free_context(selection->stage.context);
+  fields_free(&selection->fields);
+  free((void *)selection->filter.tests);
+  projection_free(&selection->tested);
+  projection_free(&selection->kept);
+  free(selection);
+}
+
+void selection_set_stage(struct selection *selection, const struct selection_stage *stage) {
+  selection->stage = *stage;
+}
+
+const struct selection_stage *selection_stage_of(const struct selection *selection) {
+  return selection && selection->stage.run ? &selection->stage : NULL;
+}
+
+uint64_t selection_id(const struct selection *selection) {
+  return selection ? selection->id : 0;
+}
+
+static bool passes(const struct selection *selection, struct selector *selector, event_packer *pack, void *event) {
+  if (selector->selection_id != selection->id) {
+    if (!selector->fields) selector->fields = memory_new(sizeof *selector->fields);
+    *selector->fields = selection->fields;
+    selector->selection_id = selection->id;
+  }
+  selector->tested.size = 0;
+  pack(event, &selection->tested, &selector->tested);
+  fields_look_at(selector->fields, (struct span){selector->tested.data, selector->tested.size});
+  return filter_passes(selection->filter, selector->fields);
+}
+
+bool selection_apply(const struct selection *selection, struct selector *selector, event_packer *pack, void *event,
+                     struct bytes *out) {
+  if (selection && selection->filter.count > 0 && !passes(selection, selector, pack, event)) {
+    bytes_append(out, &(char){PACKED_NIL}, 1);
+    return false;
+  }
+  pack(event, selection && !selection->keeps_all ? &selection->kept : NULL, out);
+  return true;
+}
+
+void selection_copy_packed(void *event, const struct projection *projection, struct bytes *out) {
+  const struct span *packed = event;
+  if (projection) {
+    projection_copy(projection, *packed, out);
+  } else {
+    bytes_append(out, packed->data, packed->size);
+  }
+}
+
+void selector_free(struct selector *selector) {
+  free(selector->fields);
+  bytes_free(&selector->tested);
+  *selector = (struct selector){0};
+}
+
+static struct span string_at(lua_State *lua, int index) {
+  struct span text;
+  text.data = luaL_checklstring(lua, index, &text.size);
+  return text;
+}
+
+// The tests and their strings go in one block.
+static struct filter copy_tests(const struct pattern_compiler *compiler) {
+  const struct test *given = (const struct test *)compiler->tests.data;
+  size_t count = pattern_test_count(compiler);
+  size_t size = compiler->tests.size + 1;
+  for (size_t number = 0; number < count; number++) {
+    if (given[number].value.kind == SCALAR_STRING) size += given[number].value.text.size;
+  }
+  struct test *tests = memory_new(size);
+  char *text = (char *)(tests + count);
+  for (size_t number = 0; number < count; number++) {
+    tests[number] = given[number];
+    text = test_set_value(&tests[number], &given[number].value, text);
+  }
+  return (struct filter){tests, count};
+}
+
+// Gives whether the filter decides the pattern alone.
+static bool compile_where(lua_State *lua, struct selection *selection) {
+  if (!lua_istable(lua, ARGUMENT_WHERE) || pattern_metatable_at(lua, ARGUMENT_WHERE)) {
+    return lua_isnil(lua, ARGUMENT_WHERE);
+  }
+  struct pattern_compiler compiler = {0};
+  pattern_learn_matchers(&compiler, lua, ARGUMENT_MATCHERS, 1);
+  bool is_decided = true;
+  for (lua_pushnil(lua); lua_next(lua, ARGUMENT_WHERE); lua_pop(lua, 1)) {
+    int32_t before = pattern_test_count(&compiler);
+    is_decided &= pattern_add_field(&compiler, &selection->fields, lua);
+    if (pattern_test_count(&compiler) > before) projection_add(&selection->tested, string_at(lua, -2));
+  }
+  selection->filter = copy_tests(&compiler);
+  bytes_free(&compiler.tests);
+  return is_decided;
+}
+
+int selection_compile(lua_State *lua) {
+  static atomic_uint_fast64_t last_id;
+  struct selection *selection = memory_new(sizeof *selection);
+  selection->id = atomic_fetch_add(&last_id, 1) + 1;
+  bool is_decided = compile_where(lua, selection);
+  selection->keeps_all = !is_decided || lua_isnil(lua, ARGUMENT_PATHS);
+  for (int number = 1; number <= (int)lua_objlen(lua, ARGUMENT_PATHS); number++, lua_pop(lua, 1)) {
+    lua_rawgeti(lua, ARGUMENT_PATHS, number);
+    projection_add(&selection->kept, string_at(lua, -1));
+  }
+  lua_pushlightuserdata(lua, selection);
+  lua_pushboolean(lua, is_decided);
+  return 2;
+}
+
+int selection_project(lua_State *lua) {
+  const struct selection *selection = *(struct selection *const *)lua_topointer(lua, 1);
+  struct span packed = string_at(lua, 2);
+  // Lua's own memory, which is not lost if making the string raises.
+  struct bytes out = {.capacity = packed.size};
+  out.data = lua_newuserdata(lua, out.capacity);
+  projection_copy(&selection->kept, packed, &out);
+  lua_pushlstring(lua, out.data, out.size);
+  return 1;
+}

@@ -1,0 +1,36 @@
+// Applies a selection to an event that has been parsed, and packs no more of it than is needed.
+#pragma once
+
+#include <lua.h>
+
+#include "value/fields.h"
+#include "value/projection.h"
+#include "value/selection_ffi.h"
+
+// Appends the packed form of an event, whole if `projection` is NULL.
+typedef void event_packer(void *event, const struct projection *projection, struct bytes *out);
+
+// One thread's memory for applying selections. A zeroed one is ready.
+struct selector {
+  uint64_t selection_id; // whose paths `fields` has
+  struct fields *fields;
+  struct bytes tested;
+};
+
+// Appends what the selection keeps of the event. If it rules the event out, appends a nil and gives false.
+bool selection_apply(const struct selection *selection, struct selector *selector, event_packer *pack, void *event,
+                     struct bytes *out);
+// The event_packer of an event that is a `struct span` of packed bytes.
+void selection_copy_packed(void *event, const struct projection *projection, struct bytes *out);
+void selector_free(struct selector *selector);
+
+// NULL if it has none.
+const struct selection_stage *selection_stage_of(const struct selection *selection);
+// No two selections of a process have the same. That of NULL is 0.
+uint64_t selection_id(const struct selection *selection);
+
+// A function of native.h. (where, paths, matchers) gives a selection, and whether it decides `where` alone. If not, it
+// keeps whole events. Either of the first two may be nil, and the third is as pattern_learn_matchers wants it.
+int selection_compile(lua_State *lua);
+// A function of native.h. (selection, packed) gives what the selection keeps of an event that it does not rule out.
+int selection_project(lua_State *lua);

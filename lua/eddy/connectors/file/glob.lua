@@ -1,0 +1,43 @@
+-- The files of a folder or a glob.
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local host = require "eddy.base.host"
+local C = host.bind "stream/glob"
+
+local glob = {}
+
+---@param path string
+---@return boolean # whether it is a folder or a glob, rather than one file
+function glob.is_pattern(path) return path ~= "-" and C.glob_is_pattern(path) end
+
+---@param path string a folder or a glob
+---@return string
+local function pattern_of(path)
+  local own = C.glob_pattern_of(path)
+  local pattern = ffi.string(own)
+  C.free(own)
+  -- `logs/**` and `logs/**.gz` are short for `logs/**/*` and `logs/**/*.gz`.
+  return (pattern:gsub("%*%*$", "**/*"):gsub("%*%*([^/])", "**/*%1"))
+end
+
+---Raises if a folder cannot be read.
+---@param path string a folder or a glob
+---@return string[] files in the order of their names
+---@return number size of them all
+function glob.expand(path)
+  local result = ffi.new "struct glob_result"
+  C.glob_expand(pattern_of(path), result)
+  local paths, files, seen = result.paths ~= nil and ffi.string(result.paths, result.paths_size) or "", {}, {}
+  C.free(result.paths)
+  for name in paths:gmatch "%Z+" do
+    if not seen[name] then files[#files + 1] = name end
+    seen[name] = true
+  end
+  if result.error ~= 0 then
+    error(errors.bare("io", ("cannot read %s: %s"):format(files[1], host.strerror(result.error))))
+  end
+  table.sort(files)
+  return files, result.bytes
+end
+
+return glob
