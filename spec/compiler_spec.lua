@@ -49,6 +49,24 @@ describe("compiled code", function()
     end)
   end
 
+  it("survives running out of snapshots at a C call that gives a boolean", function()
+    local lines = run.main [=[
+      local ffi, total = require "ffi", 0
+      ffi.cdef 'bool is_odd(int) __asm__("abs");'
+      for most = 2, 40 do
+        jit.opt.start("maxsnap=" .. most)
+        total = total + loadstring [[
+          local C, count = ..., 0
+          local function ask() return (C.is_odd(1)) end
+          for _ = 1, 200 do
+            if ask() and ask() and ask() and ask() and ask() and ask() and ask() then count = count + 1 end
+          end
+          return count]](ffi.C)
+      end
+      print(total)]=]
+    assert.same({ "7800" }, lines)
+  end)
+
   it("gives the library's constructors a slot for each key, so that their tables need not grow", function()
     local without_run = require("eddy.runtime.fiber").new()
     assert.is_nil(without_run.run)
