@@ -13,10 +13,12 @@
 
 // LuaJIT's own limits suit small programs: past them it throws all compiled code away, or gives up on a long path
 // such as an event's way through a loop, or on a dispatcher with more than a hundred handlers. With operands fused, it
-// can read the number that a string buffer's `decode` gave only after a later call has overwritten it.
+// can read the number that a string buffer's `decode` gave only after a later call has overwritten it. And a
+// branch that is taken once a batch is not worth compiling until many batches have come.
 static void tune_compiler(lua_State *lua) {
   if (luaL_dostring(lua, "jit.opt.start('-fuse', 'maxtrace=8000', 'maxmcode=32768', 'maxrecord=16000', "
-                         "'maxside=4000', 'loopunroll=60', 'maxirconst=2000', 'maxsnap=2000')"))
+                         "'maxside=4000', 'loopunroll=60', 'maxirconst=2000', 'maxsnap=2000', "
+                         "'hotexit=100')"))
     memory_run_out();
 }
 

@@ -21,6 +21,7 @@ struct former {
 
 struct owned_batch {
   struct batch shared;
+  struct batch *text_owner; // set if the text is another batch's
   const struct format *format;
   struct bytes header;
   struct bytes text;
@@ -260,6 +261,29 @@ static struct span packed_between(const char *packed, uint32_t start, uint32_t e
   return (struct span){packed + start, end - start};
 }
 
+struct batch *batch_pick(struct batch *batch, int32_t first, const int32_t *picked, int32_t count) {
+  struct owned_batch *copy = memory_new(sizeof *copy);
+  const struct batch_event *events = batch->events + first;
+  size_t size = 0;
+  for (int32_t number = 0; number < count; number++) {
+    size += events[picked[number] + 1].packed_start - events[picked[number]].packed_start;
+  }
+  bytes_reserve(&copy->packed, size);
+  bytes_reserve(&copy->events, (count + 1) * sizeof *events);
+  for (int32_t number = 0; number < count; number++) {
+    struct batch_event event = events[picked[number]];
+    struct span packed = packed_between(batch->packed, event.packed_start, events[picked[number] + 1].packed_start);
+    event.packed_start = (uint32_t)copy->packed.size;
+    bytes_append(&copy->events, &event, sizeof event);
+    bytes_append(&copy->packed, packed.data, packed.size);
+  }
+  publish(copy);
+  batch_retain(batch);
+  copy->text_owner = batch;
+  copy->shared.text = batch->text;
+  return &copy->shared;
+}
+
 // A message that is refused, in whole or in part, ends with a broken event that has all of its bytes.
 static void append_decoded(struct owned_batch *batch, struct span message, const struct format *format,
                            const struct selection *selection) {
@@ -385,6 +409,7 @@ void batch_release(struct batch *batch) {
     free(former);
   }
   drop_staged(owned);
+  if (owned->text_owner) batch_release(owned->text_owner);
   free((void *)batch->refusal);
   bytes_free(&owned->header);
   bytes_free(&owned->text);

@@ -46,6 +46,9 @@ struct batch_event *batch_append_json(struct batch *batch, const char *text, siz
 int32_t batch_append_message(struct batch *batch, const char *text, size_t size, const struct format *format,
                              const struct selection *selection);
 
+// A batch of the events `first + picked[0]` and so on, only to be read. It shares their text, and keeps `batch` alive.
+struct batch *batch_pick(struct batch *batch, int32_t first, const int32_t *picked, int32_t count);
+
 // Packs the events from `first` on as the selection wants them, unless that has been done. NULL wants them whole.
 // Other threads may go on reading the earlier events meanwhile.
 void batch_select(struct batch *batch, const struct selection *selection, int32_t first);

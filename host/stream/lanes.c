@@ -59,18 +59,3 @@ void lanes_sort(const int32_t *lanes, int32_t count, int32_t lane_count, int32_t
     order[--starts[lanes[number]]] = number;
   }
 }
-
-struct batch *lanes_pick(const struct batch *batch, int32_t first, const int32_t *picked, int32_t count) {
-  struct batch *copy = batch_new();
-  for (int32_t number = 0; number < count; number++) {
-    const struct batch_event *from = &batch->events[first + picked[number]];
-    struct span packed = packed_of(batch, from);
-    struct batch_event *to =
-        batch_append(copy, batch->text + from->text_start, from->text_size, packed.data, packed.size);
-    to->is_broken = from->is_broken;
-    to->is_skipped = from->is_skipped;
-    to->line = from->line;
-    to->position = from->position;
-  }
-  return copy;
-}

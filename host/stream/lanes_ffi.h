@@ -11,5 +11,3 @@ void lanes_choose(struct key_reader *reader, const struct batch *batch, int32_t 
 // Lists the numbers from 0 below `count` in `order`, lane by lane and rising within a lane. `starts` gets where each
 // lane begins there, and one more for the end.
 void lanes_sort(const int32_t *lanes, int32_t count, int32_t lane_count, int32_t *order, int32_t *starts);
-// A new batch of copies of the events `first + picked[0]` and so on.
-struct batch *lanes_pick(const struct batch *batch, int32_t first, const int32_t *picked, int32_t count);

@@ -68,9 +68,10 @@ function Scheduler:lane(lane)
 end
 
 ---@param key string|number|boolean|ffi.cdata* as `field.check_key` gives it
+---@param count? integer how many of the lanes to use; default: all
 ---@return integer lane the same in every cell
-function Scheduler:lane_of_key(key)
-  return self.handle and hash.place_of(type(key) == "table" and "" or key, self.lanes) or 0
+function Scheduler:lane_of_key(key, count)
+  return self.handle and hash.place_of(type(key) == "table" and "" or key, count or self.lanes) or 0
 end
 
 ---@param key string|number|boolean|ffi.cdata*

@@ -122,13 +122,14 @@ function Dealer:deal_slice(whole, handle, first)
     return self:send(assignment, handle, { first = first, count = whole.count })
   end
   -- One key always meets one cell, so a script can keep that key's state in a local.
-  local split = Split.new(whole, scheduler.lanes)
-  if plan.key_reader then C.lanes_choose(plan.key_reader, handle, first, whole.count, scheduler.lanes, split.lanes) end
+  local lane_count = self.lanes:count_for_keys()
+  local split = Split.new(whole, lane_count)
+  if plan.key_reader then C.lanes_choose(plan.key_reader, handle, first, whole.count, lane_count, split.lanes) end
   for number = 1, plan.key_reader and 0 or whole.count do
-    split.lanes[number - 1] = scheduler:lane_of_key(whole.admitted.lane_keys[number])
+    split.lanes[number - 1] = scheduler:lane_of_key(whole.admitted.lane_keys[number], lane_count)
   end
-  split:sort(scheduler.lanes)
-  for lane = 0, scheduler.lanes - 1 do
+  split:sort(lane_count)
+  for lane = 0, lane_count - 1 do
     if split.starts[lane] < split.starts[lane + 1] then self:send_lane(whole, split, lane, handle, first) end
   end
 end

@@ -37,6 +37,10 @@ function Lanes:least_loaded()
   return best - 1
 end
 
+---Two cells a thread even out the threads' load. More would only crowd each other out of the processor's cache.
+---@return integer # how many lanes a loop's keys are spread over
+function Lanes:count_for_keys() return math.min(self.scheduler.lanes, 2 * self.scheduler.threads) end
+
 ---@param lane integer
 ---@param count integer
 function Lanes:add(lane, count)

@@ -16,7 +16,7 @@ local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
 local work = require "eddy.loop.work"
-local C = require("eddy.base.host").bind("cell/permits", "stream/batch", "stream/lanes")
+local C = require("eddy.base.host").bind("cell/permits", "stream/batch")
 
 local KEPT_WAITING_BYTES = 1024 * 1024
 local BATCH, NUMBERS = ffi.typeof "struct batch *", ffi.typeof "int32_t *"
@@ -175,7 +175,7 @@ function Worker:begin_assignment()
   input.reports_start = terms.reports_start
   if terms.picked then
     local shared = handle
-    handle, first = C.lanes_pick(shared, first, ffi.cast(NUMBERS, terms.picked), terms.count), 0
+    handle, first = C.batch_pick(shared, first, ffi.cast(NUMBERS, terms.picked), terms.count), 0
     input.sizes = ffi.cast(NUMBERS, terms.sizes)
     C.batch_release(shared)
   end
