@@ -170,7 +170,7 @@ describe("an HTTP destination", function()
     assert.same({ 'k\t{"n":1,"outage":503}', 'k\t{"n":3,"outage":429}' }, result.printed)
   end)
 
-  it("sends a refused message to its poison queue, and a rule's refused result to failed", function()
+  it("sends a refused message to its poison queue, and a rule's refused result to failed or to that queue", function()
     local lines, result = send(
       "return function(event) return event end",
       [[
@@ -178,10 +178,13 @@ describe("an HTTP destination", function()
       eddy run send.lua --from 'queue:jobs?drain=true' --to $url/out 2>/dev/null
       eddy queue peek jobs-poison | grep -c 'answered 422'; eddy queue peek jobs 2>/dev/null | wc -l
       echo 'return require("eddy.cep").rule("all", { on = {}, run = function(event) return event end })' >rule.lua
-      eddy run rule.lua --to $url/out --failed - <input 2>/dev/null | grep -c 'answered 422']],
+      eddy run rule.lua --to $url/out --failed - <input 2>/dev/null | grep -c 'answered 422'
+      eddy queue push ruled <input 2>/dev/null
+      eddy run rule.lua --from 'queue:ruled?drain=true' --to $url/out 2>/dev/null
+      eddy queue peek ruled-poison | grep -c 'answered 422']],
       '{"refuse":true}\n{"n":1}\n'
     )
-    assert.same({ { "1", "0", "1" }, 2 }, { lines, #result.printed })
+    assert.same({ { "1", "0", "1", "1" }, 3 }, { lines, #result.printed })
   end)
 
   it("holds results until a receiver that was down is back", function()

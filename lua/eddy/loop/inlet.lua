@@ -18,6 +18,7 @@ local progress = C.app_progress(cell.app)
 ---@field reader eddy.Reader
 ---@field inputs eddy.Merge
 ---@field is_closed? boolean
+---@field defaults? table those of its first input that has any
 
 ---@class eddy.Inlet
 ---@field merge eddy.Merge|false what the loop polls; false before it is opened and once it is closed
@@ -128,13 +129,18 @@ function Inlet:open_leaf(source, leaf)
   else
     local inputs = Merge.new(source.is_sequential and "priority" or "batches")
     local intake = self:describe_to {}
-    intake.add_input, intake.finish = function(input) inputs:add(input) end, function() inputs:finish() end
+    leaf = { identity = identities[source], source = source, intake = intake, inputs = inputs }
+    function intake.add_input(input)
+      leaf.defaults = leaf.defaults or input.defaults
+      inputs:add(input)
+    end
+    function intake.finish() inputs:finish() end
     local ok, reader = xpcall(source.open, errors.capture, source, intake)
     if not ok then
       self:lose(errors.capture(reader))
       return ENDED
     end
-    leaf = { identity = identities[source], source = source, intake = intake, reader = reader, inputs = inputs }
+    leaf.reader = reader
   end
   self.leaves[#self.leaves + 1], all_leaves[leaf] = leaf, true
   return leaf.is_closed and ENDED or leaf.inputs
@@ -183,6 +189,13 @@ function Inlet:inputs()
     table.move(parts, 1, #parts, #found + 1, found)
   end
   return found
+end
+
+---@return eddy.OpenSource? # the first that has a place of its own for failures, even if it has ended
+function Inlet:first_with_poison()
+  for _, leaf in ipairs(self.leaves) do
+    if leaf.defaults and leaf.defaults.failed then return leaf end
+  end
 end
 
 function Inlet:resume()

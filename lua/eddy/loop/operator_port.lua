@@ -51,17 +51,7 @@ end
 
 ---Calls back once all that has been written, results and failures, is stored and synced.
 ---@param callback fun(err?: eddy.Error)
-function Port:when_synced(callback)
-  local unsynced, first_error = 0, nil
-  local function on_synced(_, err)
-    unsynced, first_error = unsynced - 1, first_error or err
-    if unsynced == 0 then callback(first_error) end
-  end
-  for _, sink in pairs(self.loop.outlets.sinks) do
-    unsynced = unsynced + 1
-    sink:when_stored(true, on_synced, self)
-  end
-end
+function Port:when_synced(callback) self.loop.outlets:when_synced(callback) end
 
 ---The loop takes no events until the function that this gives is called.
 ---@return fun() release

@@ -11,6 +11,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 ---@field private latest? eddy.Sink the one for results
 ---@field private routed table<eddy.Sink, true> those of its `routes`
 ---@field private took_results table<eddy.Sink, true>
+---@field private refusal_count integer of results that belong to no event
 local Outlets = {}
 Outlets.__index = Outlets
 
@@ -18,7 +19,7 @@ Outlets.__index = Outlets
 ---@return eddy.Outlets
 function Outlets.new(loop)
   return setmetatable(
-    { loop = loop, sinks = {}, poison = {}, pressed = false, routed = {}, took_results = {} },
+    { loop = loop, sinks = {}, poison = {}, pressed = false, routed = {}, took_results = {}, refusal_count = 0 },
     Outlets
   )
 end
@@ -51,7 +52,7 @@ end
 ---@return eddy.Sink
 function Outlets:connect_for_results(target)
   local sink = self:connect(target)
-  sink:give_refusals_to(function(refusal) self:record_refusal(refusal) end)
+  sink:give_refusals_to(function(refusal) self:record_refusal(refusal, sink) end)
   return sink
 end
 
@@ -149,10 +150,37 @@ end
 ---For a result that belongs to no event any more, such as a rule's.
 ---@private
 ---@param refusal eddy.Refusal
-function Outlets:record_refusal(refusal)
-  local loop = self.loop
-  if self:failures() == loop.plan.sink then return lifecycle.fail(loop.what .. ": a result failed", refusal.err) end
-  self:record_failure("a result", refusal.err, { source = loop.name, attempts = 1, raw = refusal.line })
+---@param sink eddy.Sink the one that refused it
+function Outlets:record_refusal(refusal, sink)
+  local loop, source = self.loop, self.loop.inlet:first_with_poison()
+  -- The record of a refused record would be refused in its turn.
+  if self:failures(source) == sink then return lifecycle.fail(loop.what .. ": a result failed", refusal.err) end
+  self.refusal_count = self.refusal_count + 1
+  self:record_failure("a result", refusal.err, { source = loop.name, attempts = 1, raw = refusal.line }, source)
+end
+
+---@private
+---@param callback fun(err?: eddy.Error)
+function Outlets:sync_all(callback)
+  local unsynced, first_error = 0, nil
+  local function on_synced(_, err)
+    unsynced, first_error = unsynced - 1, first_error or err
+    if unsynced == 0 then callback(first_error) end
+  end
+  for _, sink in pairs(self.sinks) do
+    unsynced = unsynced + 1
+    sink:when_stored(true, on_synced, self)
+  end
+end
+
+---Calls back once all that has been written is stored and synced, with the records of any results that were refused.
+---@param callback fun(err?: eddy.Error)
+function Outlets:when_synced(callback)
+  local earlier_count = self.refusal_count
+  self:sync_all(function(err)
+    if err or self.refusal_count == earlier_count then return callback(err) end
+    self:sync_all(callback)
+  end)
 end
 
 return Outlets
