@@ -116,6 +116,20 @@ describe("an event changes a durable actor once", function()
     local shell = SHELL .. "numbers 1 2 | push in; " .. drain .. "numbers 3 4 | push in; " .. drain
     assert.same({ "[2,2]", "[2,4]" }, run.app(source, { shell = shell }).lines)
   end)
+
+  it("as no member of a batch is acknowledged before the list's outcome is stored", function()
+    local loop = [[from = "nats:in", batch = { size = 2, wait = "1m" }, script = function(events)
+      a:ask("add", #events); io.open("asked", "w"):close()
+      while not io.open "locked" do eddy.sleep(5) end
+    end]]
+    local shell = require("spec.support.nats").SHELL
+      .. [[serve; numbers 1 2 | client put in; start; await '[ -e asked ]'
+      mkfifo sql; sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db <sql & exec 9>sql
+      printf 'BEGIN IMMEDIATE;\n.system touch locked\n' >&9; await 'grep -q "unavailable.*locked" log'
+      unsettled in l; exec 9>&-; await '[ $(unsettled in l) = 0 ]'; stop]]
+    local source = ('%s eddy.loop("l", { %s })'):format(PRELUDE, loop)
+    assert.same({ "2", "status 0" }, run.app(source, { shell = shell }).lines)
+  end)
 end)
 
 describe("an acknowledgement", function()

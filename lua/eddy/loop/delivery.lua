@@ -2,6 +2,7 @@
 --
 --   deliver ──> the sinks of `to` and `failed` ──> stored, and synced for a durable input ──> Input:settle
 local contract = require "eddy.stream.contract"
+local future = require "eddy.runtime.future"
 local hooks = require "eddy.loop.hooks"
 local lifecycle = require "eddy.runtime.lifecycle"
 
@@ -35,9 +36,13 @@ local function failed_indexes(slice)
 end
 
 ---@param slice eddy.Slice
+local function announce_outcome(slice)
+  if slice.on_outcome then slice.on_outcome(slice.is_lost and lifecycle.cancellation() or slice:error_of(slice.first)) end
+end
+
+---@param slice eddy.Slice
 local function settle(slice)
   local first, limit, reply = slice.first, slice.first + slice.count, slice.reply
-  if slice.on_outcome then slice.on_outcome(slice.is_lost and lifecycle.cancellation() or slice:error_of(first)) end
   if slice.is_lost then return slice:settle(first, slice.count, "released") end
   for _, index in ipairs(failed_indexes(slice)) do
     if index > first then slice:settle(first, index - first, "done") end
@@ -47,16 +52,25 @@ local function settle(slice)
   if first < limit then slice:settle(first, limit - first, "done", reply) end
 end
 
+---@param awaited eddy.Future|false
 ---@param slice eddy.Slice
----@param store_error? eddy.Error
-local function on_stored(slice, store_error)
-  slice.unstored, slice.is_lost = slice.unstored - 1, slice.is_lost or store_error and true
-  if slice.unstored > 0 then return end
+local function acknowledge(awaited, slice)
+  if awaited and select(2, future.outcome(awaited)) then slice.is_lost = true end
   local self = slice.plan.loop.delivery
   local was_full = self.unacknowledged >= Delivery.MOST_UNACKNOWLEDGED
   self.unacknowledged = self.unacknowledged - slice.count
   settle(slice)
   if was_full then slice.plan.loop:wake() end
+end
+
+---@param slice eddy.Slice
+---@param store_error? eddy.Error
+local function on_stored(slice, store_error)
+  slice.unstored, slice.is_lost = slice.unstored - 1, slice.is_lost or store_error and true
+  if slice.unstored > 0 then return end
+  announce_outcome(slice)
+  if slice.awaited then return future.watch(slice.awaited, acknowledge, slice) end
+  acknowledge(false, slice)
 end
 
 ---@param slice eddy.Slice
@@ -133,7 +147,10 @@ function Delivery:deliver(slice)
   loop.meter:count_results(slice.result_count)
   loop.meter:time(slice.began_ms, slice.count)
   slice.is_lost = input.is_revoked
-  if slice.is_lost then return settle(slice) end
+  if slice.is_lost then
+    announce_outcome(slice)
+    return settle(slice)
+  end
   local size = slice.lines and #slice.lines or 0
   if size > 0 then
     if input.settles == "reply" then slice.reply = slice.plan:without_routes(slice.lines:tostring()) end

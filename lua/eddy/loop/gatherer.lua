@@ -2,7 +2,6 @@
 local Deque = require "eddy.base.deque"
 local Job = require "eddy.loop.job"
 local clock = require "eddy.runtime.clock"
-local errors = require "eddy.base.errors"
 local future = require "eddy.runtime.future"
 local json = require "eddy.json"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -122,7 +121,7 @@ function Gatherer:end_return(list)
   members.journal = members[1].journal
   if list.missing == 0 then return self:run(members) end
   if lifecycle.reached.drain then return self:finish_without_running(members, lifecycle.cancellation()) end
-  members.journal:record_outcome(members, errors.bare("failed", "the list is incomplete"))
+  members.journal:dissolve(members)
   for _, member in ipairs(members) do
     self:gather(member)
   end
@@ -138,8 +137,8 @@ end
 ---@param member eddy.GatheredEvent
 function Gatherer:sort_in(member)
   if not member.journal then return self:gather(member) end
-  local membership, has_succeeded = member.journal:find(member)
-  if has_succeeded then return self:finish_without_running { member } end
+  local membership, outcome = member.journal:find(member)
+  if outcome then return self:finish_without_running({ member }, outcome ~= true and outcome or nil) end
   -- An event that is to run alone gets no company from its input.
   if not membership or member.slice.batch.runs_alone and membership.size > 1 then return self:gather(member) end
   local list = self.returning[membership.list]

@@ -228,8 +228,9 @@ end
 function Job:await_outcome(holds_others)
   local plan, output, value, ended_at = self.plan, self.runner.output, self.value, self.ended_at or clock.now()
   local members = self.members or { { event = self.event } }
+  local record_outcome = members.journal and members.journal:await_outcome(members)
   function self.slice.on_outcome(err)
-    if members.journal then members.journal:record_outcome(members, err) end
+    if record_outcome then record_outcome(err) end
     if holds_others then release_others(output, members, err) end
     if plan.has_callbacks then fiber.spawn(function() callbacks.call_each(plan, err, members, value, ended_at) end) end
   end

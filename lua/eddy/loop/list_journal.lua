@@ -8,6 +8,7 @@ local events = require "eddy.actor.events"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local lifecycle = require "eddy.runtime.lifecycle"
+local mail = require "eddy.runtime.mail"
 local receipts = require "eddy.actor.durable.receipts"
 local router = require "eddy.actor.router"
 local store = require "eddy.store.state"
@@ -86,10 +87,10 @@ end
 
 ---@param member eddy.GatheredEvent
 ---@return eddy.Membership? membership of the list that the event was in, if that has no outcome yet
----@return boolean? has_succeeded its list's results are stored
+---@return true|eddy.Error|nil outcome of that list: true if its results are stored, or why it failed
 function Journal:find(member)
   local receipt = self.buffer and receipts.find(tag_of(member), self.buffer)
-  if receipt and not receipt.has_failed then return receipt.message or nil, receipt.answer == true end
+  if receipt then return receipt.message or nil, receipt.answer or nil end
 end
 
 ---@param members eddy.Gathering
@@ -105,14 +106,34 @@ function Journal:record(members, callback)
   self.buffer:when_committed(callback)
 end
 
----Members are acknowledged one by one, so a crash may bring back only some. Those then need no other to be settled.
+---@private
 ---@param members eddy.Gathering
----@param err eddy.Error|false
-function Journal:record_outcome(members, err)
-  if not self.buffer or err and lifecycle.caused(err) then return end
+---@param outcome boolean|eddy.Error false if they are in no list any more
+function Journal:replace(members, outcome)
   for _, member in ipairs(members) do
-    local outcome = { message = false, answer = true, has_failed = err and true, row = false }
-    receipts.store(tag_of(member), outcome, self.buffer)
+    local receipt = { message = false, answer = outcome, has_failed = outcome ~= true, row = false }
+    receipts.store(tag_of(member), receipt, self.buffer --[[@as eddy.WriteBuffer]])
+  end
+end
+
+---For the members of a list that cannot be made whole again.
+---@param members eddy.Gathering
+function Journal:dissolve(members) self:replace(members, false) end
+
+---Members are acknowledged one by one, so a crash may bring back only some. So none is acknowledged until the list's
+---outcome is stored, with which those that come back are settled without the others.
+---@param members eddy.Gathering
+---@return fun(err: eddy.Error|false)|false record_outcome call it once
+function Journal:await_outcome(members)
+  local buffer, recorded = self.buffer, future.pending()
+  if not buffer then return false end
+  for _, member in ipairs(members) do
+    member.slice:settle_after(recorded)
+  end
+  return function(err)
+    if err and lifecycle.caused(err) then return future.succeed(recorded, err) end
+    self:replace(members, err and mail.portable(err) or true)
+    buffer:when_committed(function(store_error) future.succeed(recorded, store_error) end)
   end
 end
 

@@ -24,6 +24,7 @@ local MOST_SPARE, SPARE_BYTES = 256, 64 * 1024
 ---@field parts table<integer, eddy.Slice>|false if other cells run it: the pieces that they have finished, by `first`
 ---@field began_ms number
 ---@field on_outcome fun(err: eddy.Error|false)|false for one event: called once nothing can fail it any more
+---@field awaited eddy.Future|false is to settle before its events do. If its value is an error, they are released
 ---@field measured integer on a worker: how much of `lines` belongs to the events before the one in progress
 ---@field is_measured? boolean and the rest has moved to another slice
 ---@field unstored integer how many stores it waits for
@@ -60,6 +61,7 @@ function Slice.new(plan, batch, first, count)
     parts = false,
     began_ms = 0,
     on_outcome = false,
+    awaited = false,
     unstored = 0,
     measured = 0,
   }, Slice)
@@ -109,6 +111,9 @@ function Slice:absorb(part)
   part:drop_lines()
   return self
 end
+
+---@param awaited eddy.Future
+function Slice:settle_after(awaited) self.awaited = awaited end
 
 ---@param gate eddy.SettleGate
 function Slice:settle_through(gate) self.gate = gate end
