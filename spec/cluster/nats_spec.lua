@@ -10,6 +10,7 @@ describe("a NATS subject", function()
   require "spec.support.conformance"(it, assert, {
     from = '"nats:jobs?lease=1s"',
     has_lease = true,
+    has_positions = true,
     shell = function()
       return nats.SHELL
         .. [[

@@ -19,6 +19,7 @@ describe("an embedded queue", function()
   conforms(it, assert, {
     from = '"queue:jobs?lease=1s"',
     has_lease = true,
+    has_positions = true,
     shell = function()
       return LOCKED_STORE
         .. [[
@@ -33,6 +34,7 @@ end)
 describe("a followed file", function()
   conforms(it, assert, {
     from = '"in.jsonl?follow=true"',
+    has_positions = true,
     failed = '"failed.jsonl"',
     shell = function()
       return LOCKED_STORE
@@ -40,7 +42,7 @@ describe("a followed file", function()
         .. [[
           put() { cat >>in.jsonl; }
           offset() { sqlite3 -readonly eddy-data/eddy.db \
-            "SELECT CAST(value AS TEXT) ->> 'offset' FROM state" 2>/dev/null; }
+            "SELECT CAST(value AS TEXT) ->> 'offset' FROM state WHERE space = 'follow'" 2>/dev/null; }
           pending() { tail -c +$(($(offset) + 1)) in.jsonl | wc -l; }
         ]]
     end,

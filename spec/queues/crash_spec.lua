@@ -52,7 +52,7 @@ local function tally()
   return self
 end
 
-describe("SIGKILL under load", function()
+describe("#kills under load", function()
   it("loses no message, and repeats no more than the docs allow", function()
     local result = run.app(APP, { shell = script(), keep = { "out.jsonl", "poison", "log" }, seconds = 60 + KILLS })
     assert.same({ "status 0", "ok" }, result.lines, result.files.log)

@@ -15,6 +15,7 @@ describe("a partitioned log that the specs define", function()
   require "spec.support.conformance"(it, assert, {
     from = ('(function() %s; return "log:topic" end)()'):format(CONNECTOR),
     failed = '"failed.jsonl"',
+    has_positions = true,
     shell = function()
       return LOG
         .. [[

@@ -3,6 +3,7 @@
 --   from       a Lua expression for the source, with a short lease if it has one
 --   failed     a Lua expression for the loop's `failed`, unless the source has a place of its own
 --   has_lease  several consumers can share it
+--   has_positions  an event has the same position at each delivery, so kills.lua applies too
 --   shell()    gives shell code that makes a new, empty source and defines
 --                put       adds each line of its input as a message
 --                pending   prints how many are not acknowledged
@@ -55,12 +56,13 @@ return function(it, assert, driver)
     local result = run.app(APP:format(script, driver.from, driver.failed or "nil", settings), {
       shell = SHELL .. driver.shell() .. "\n" .. steps,
       files = { ["receiver.js"] = RECEIVER },
-
       keep = { "runs", "out.jsonl", "log" },
     })
     result.runs, result.out = sorted_lines(result.files.runs), sorted_lines(result.files["out.jsonl"])
     return result
   end
+
+  if driver.has_positions then require "spec.support.kills"(it, assert, driver) end
 
   it("acknowledges what succeeded, with or without a result", function()
     local result = scenario(

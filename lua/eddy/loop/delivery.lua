@@ -37,7 +37,9 @@ end
 
 ---@param slice eddy.Slice
 local function announce_outcome(slice)
-  if slice.on_outcome then slice.on_outcome(slice.is_lost and lifecycle.cancellation() or slice:error_of(slice.first)) end
+  if slice.on_outcome then
+    slice.on_outcome(slice.is_lost and lifecycle.cancellation() or slice:error_of(slice.first))
+  end
 end
 
 ---@param slice eddy.Slice
