@@ -87,9 +87,12 @@ describe("a rule's time", function()
     end)
 
     it("goes on during a live source's silence, and is set again by the next event, on " .. scheduler, function()
-      local events =
-        { { after = 0, t = 100, go = true }, { after = 20000, t = 101, go = true }, { after = 1, t = 102, x = 1 } }
-      local result = live(events, placed .. 'time = "t", lateness = 0, advance_after = "5s", ' .. WAIT, 60)
+      local events = {
+        { after = 0, t = 100, k = 1, go = true },
+        { after = 20000, t = 101, k = 2, go = true },
+        { after = 1, t = 102, k = 2, x = 1 },
+      }
+      local result = live(events, placed .. 'key = "k", time = "t", lateness = 0, advance_after = "5s", ' .. WAIT, 60)
       assert.same({ { '["timeout",8000]', '["matched",20001]' }, "" }, { result.lines, result.stderr })
     end)
   end

@@ -14,7 +14,10 @@ void engine_init(struct engine *engine, int32_t rule_count, struct shard shard) 
   engine->rules = memory_new(rule_count * sizeof *engine->rules);
   engine->rule_count = rule_count;
   engine->input = (struct input){.shard = shard, .key_field = FIELD_NONE};
-  engine->latest = engine->horizon = engine->now = -INFINITY;
+  engine->latest = engine->horizon = engine->now = engine->floor = -INFINITY;
+  for (int32_t number = 0; number < rule_count; number++) {
+    time_keys_init(&engine->rules[number].times);
+  }
 }
 
 void engine_review_keys(struct engine *engine) {
@@ -42,14 +45,33 @@ static void begin_offering(struct engine *engine, struct key_state *key_state) {
   key_state_find_candidates(key_state, &engine->fields, &dispatch->found);
 }
 
-static void find_key_state(struct engine *engine) {
+// Above the floor the time may yet go back, so the key must remember how far it came.
+static inline void note_time(struct engine *engine, struct rule_state *rule, const struct scalar *key, double time) {
+  if (time <= engine->floor || engine->horizon == INFINITY || key->kind == SCALAR_MISSING) return;
+  time_keys_note(&rule->times, key, time);
+  engine->has_key_times = true;
+}
+
+static inline bool is_late(const struct dispatch *dispatch, struct step *step) {
+  double time = dispatch->event->item.due;
+  if (time >= dispatch->rule->times.greatest || dispatch->key.kind == SCALAR_MISSING) return false;
+  step->late_ms = time_keys_reached(&dispatch->rule->times, &dispatch->key) - time;
+  return step->late_ms > 0;
+}
+
+static enum action find_key_state(struct engine *engine, struct step *step) {
   struct dispatch *dispatch = &engine->dispatch;
   dispatch->key = key_or_missing(dispatch->key);
   dispatch->key_hash = engine->has_key_hash ? engine->key_hash : scalar_hash(&dispatch->key);
   if (!engine->has_key_hash && !shard_owns(engine->input.shard, &dispatch->key)) {
     dispatch->stage = DISPATCH_END;
-    return;
+    return ACTION_NONE;
   }
+  if (is_late(dispatch, step)) {
+    dispatch->stage = DISPATCH_END;
+    return ACTION_LATE;
+  }
+  note_time(engine, dispatch->rule, &dispatch->key, dispatch->event->item.due);
   struct key_state *key_state = key_state_find(dispatch->rule, &dispatch->key, dispatch->key_hash);
   dispatch->stage = DISPATCH_ON;
   if (key_state && key_state->hold) {
@@ -58,6 +80,7 @@ static void find_key_state(struct engine *engine) {
   } else if (key_state) {
     begin_offering(engine, key_state);
   }
+  return ACTION_NONE;
 }
 
 // An instance that has become exclusive has ended the others, so `found` is not looked at again after that.
@@ -136,8 +159,7 @@ static enum action continue_dispatch(struct engine *engine, struct step *step) {
     if (rule->key_source == KEY_FIELD) dispatch->key = *fields_value(&engine->fields, rule->key_field);
     // fall through
   case DISPATCH_FIND:
-    find_key_state(engine);
-    return ACTION_NONE;
+    return find_key_state(engine, step);
   case DISPATCH_OFFER:
     return offer_next(engine, step);
   case DISPATCH_ON:
@@ -172,6 +194,7 @@ static enum action expire(struct engine *engine, struct instance *instance, stru
   instance->stalls = is_after_end || instance->item.due <= instance->now ? instance->stalls + 1 : 0;
   step->instance = instance;
   if (instance->stalls > MOST_STALLS) return ACTION_STALLED;
+  note_time(engine, instance->key_state->rule, &instance->key_state->key, instance->item.due);
   record_add(instance->record, ENTRY_DEADLINE, instance->item.due, (struct span){0});
   wait_take_deadline(instance->wait);
   if (instance->wait->outcome != OUTCOME_NONE) return ACTION_RESUME;
@@ -212,18 +235,30 @@ static enum action catch_up(struct engine *engine, struct hold *hold, struct ste
   return ACTION_NONE;
 }
 
-// The time goes back for an event that comes after a silence, or is pushed after the end. Each held key has to
-// remember how far it went.
+// The time goes back for an event that comes after a silence, or is pushed after the end. A held key's deadlines
+// have not fired, so the event may still come before them, unless the input had ended.
 static void move_back(struct engine *engine, double time) {
-  for (struct deadline_item *item = engine->holds.head; item; item = item->later) {
+  for (struct deadline_item *item = engine->holds.head; item && engine->now == INFINITY; item = item->later) {
     engine_set_aside(engine, HOLD_OF(item, held), &(struct event){.item.due = engine->now}, 0);
   }
   engine->now = time;
 }
 
-void engine_feed(struct engine *engine, const struct timed_events *events) {
+void engine_feed(struct engine *engine, const struct timed_events *events, double floor) {
   engine->input.events = *events;
   engine->input.scanned = 0;
+  engine->floor = floor;
+}
+
+void engine_advance(struct engine *engine, double clock, double floor) {
+  engine->horizon = fmax(engine->horizon, clock);
+  engine->floor = floor;
+  if (!engine->has_key_times) return;
+  engine->has_key_times = false;
+  for (struct rule_state *rule = engine->rules; rule < engine->rules + engine->rule_count; rule++) {
+    time_keys_forget(&rule->times, floor);
+    engine->has_key_times |= rule->times.greatest > floor;
+  }
 }
 
 static void route(struct engine *engine) {
@@ -309,6 +344,7 @@ void engine_free(struct engine *engine) {
   for (int32_t number = 0; number < engine->rule_count; number++) {
     index_remove(&engine->router, &engine->rules[number].interests);
     index_remove(&engine->router, &engine->rules[number].catch_all);
+    time_keys_free(&engine->rules[number].times);
     wait_free(engine->rules[number].on);
     first_wait_release(engine->rules[number].first_wait);
   }

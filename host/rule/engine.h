@@ -16,6 +16,7 @@ struct step {
   struct rule_state *rule;
   struct instance *instance;
   struct event *event;
+  double late_ms;
 };
 
 enum dispatch_stage {
@@ -77,9 +78,11 @@ struct engine {
   size_t routed_to;
   struct dispatch dispatch;
 
-  double latest;  // the greatest time of an event
-  double horizon; // the time up to which events and deadlines may be processed
-  double now;     // every deadline up to this has fired, or been set aside for a held key
+  double latest;      // the greatest time of an event
+  double horizon;     // the time up to which events and deadlines may be processed
+  double now;         // every deadline up to this has fired, or been set aside for a held key
+  double floor;       // the time stage's: no event that it has yet to take in is older
+  bool has_key_times; // some rule's `times` may not be empty
   struct deadline_queue deadlines;
   struct deadline_queue unlimited; // the waits that have no deadline
   struct deadline_queue holds;
@@ -98,7 +101,9 @@ void engine_init(struct engine *engine, int32_t rule_count, struct shard shard);
 void engine_free(struct engine *engine);
 
 // Feed more input only after engine_step has returned ACTION_NONE. What `events` points to must stay valid until then.
-void engine_feed(struct engine *engine, const struct timed_events *events);
+void engine_feed(struct engine *engine, const struct timed_events *events, double floor);
+// Every event up to the `clock` has been fed. Infinity is the end of the input.
+void engine_advance(struct engine *engine, double clock, double floor);
 enum action engine_step(struct engine *engine, struct step *step);
 // Call it after a rule's key has been set.
 void engine_review_keys(struct engine *engine);

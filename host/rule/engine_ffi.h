@@ -8,6 +8,7 @@ enum action {
   ACTION_ON,       // call engine_skip_rule unless the `event` matches the `rule`'s `on`
   ACTION_ROOM,     // call engine_skip_rule if the memory limit leaves no room for the `event` to start an instance
   ACTION_NO_KEY,   // the `event` would start the `rule`, but has no key
+  ACTION_LATE,     // the `event` is older, by `late_ms`, than an event or a deadline that its key has had
   ACTION_FULL,     // the `event` would start the `rule`, which is at its max_instances
   ACTION_STALLED,  // remove the `instance`, which keeps waiting while no time passes
   ACTION_PASSED,   // the `instance`, whose rule is traced, has passed over the `event`

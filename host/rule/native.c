@@ -74,9 +74,9 @@ static int set_rule(lua_State *lua) {
   return 0;
 }
 
-// (events) where that is a `const struct timed_events *`.
+// (events, floor) where `events` is a `const struct timed_events *`.
 static int feed(lua_State *lua) {
-  engine_feed(engine_of(lua), pointer_at(lua, 2));
+  engine_feed(engine_of(lua), pointer_at(lua, 2), lua_tonumber(lua, 3));
   return 0;
 }
 
@@ -87,10 +87,17 @@ static int abandon_input(lua_State *lua) {
   return 0;
 }
 
-// (time) where infinity is the end of input.
+// (clock, floor)
 static int advance(lua_State *lua) {
-  engine_of(lua)->horizon = fmax(engine_of(lua)->horizon, lua_tonumber(lua, 2));
+  engine_advance(engine_of(lua), lua_tonumber(lua, 2), lua_tonumber(lua, 3));
   return 0;
+}
+
+// (rule) gives a pointer to its `struct time_keys`, which the caller may restore.
+static int key_times(lua_State *lua) {
+  engine_of(lua)->has_key_times = true;
+  lua_pushlightuserdata(lua, &engine_of(lua)->rules[luaL_checkinteger(lua, 2) - 1].times);
+  return 1;
 }
 
 // Gives the next deadline, and whether too many keys and events are held for call-outs.
@@ -302,6 +309,7 @@ static int bind(lua_State *lua) {
       {"feed", feed},
       {"abandon_input", abandon_input},
       {"advance", advance},
+      {"key_times", key_times},
       {"status", status},
       {"step", handle_step},
       {"refuse_event", handle_refuse_event},

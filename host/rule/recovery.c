@@ -167,7 +167,7 @@ static int recover_one(lua_State *lua, struct recovering each) {
   struct instance *instance = engine_add(engine, key_state, number, event.item.due);
   instance->record = each.record;
   if (rule->first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, rule->first_wait) &&
-      engine_start_dormant(engine, &(struct step){rule, instance, &event})) {
+      engine_start_dormant(engine, &(struct step){.rule = rule, .instance = instance, .event = &event})) {
     if (entries.size == 0 || replay_dormant(engine, instance, entries)) return 0;
     engine_end_wait(instance);
   }

@@ -5,6 +5,7 @@
 
 #include "rule/first_wait.h"
 #include "rule/index.h"
+#include "stream/time_keys.h"
 
 #include "rule/engine_ffi.h"
 
@@ -25,6 +26,7 @@ struct rule_state {
   double *starts;      // this cell's part of the rule's metrics, as is the next
   double *live;
   struct hash_table keys;
+  struct time_keys times;
   size_t held_keys;
   uint64_t equated_fields; // those that have bits in an instance's `needs`
   // The rest is the router's.

@@ -73,6 +73,10 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
     return 1 + handle_push_event(lua, step->event);
   }
   lua_pushinteger(lua, step->rule->number);
+  if (action == ACTION_LATE) {
+    lua_pushnumber(lua, step->late_ms);
+    return 2;
+  }
   if (action == ACTION_GROWTH) {
     lua_pushinteger(lua, step->instance->slot);
     return 2;

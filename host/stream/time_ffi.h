@@ -67,6 +67,7 @@ struct time_limits {
   double lateness;     // infinite if it sorts by count, or sorts everything
   double max_ahead;    // may be infinite
   double floor;        // an event that is older is late, whatever its input's bound
+  double latest;       // of all inputs
   double real_now;     // infinite if the input's times need not be in the past
   bool sorts_by_count; // the bound follows the least time of the last TIME_BLOCKS blocks
   bool believes_first; // the input's first event needs no second one to confirm it

@@ -94,8 +94,9 @@ int32_t time_input_judge(struct time_input *restrict input, const struct time_li
     double behind = input->latest - time;
     if (time < limits->floor || time < bound_of(input, limits)) {
       // The floor may have come from another input, and the bound from events that are not yet believed.
-      double lateness = isfinite(limits->lateness) ? limits->lateness : 0;
-      behind = greater(behind, greater(limits->floor, input->bound) + lateness - time);
+      behind = greater(behind, greater(limits->floor, input->bound) - time);
+      if (time < limits->floor && time >= input->latest - limits->lateness)
+        behind = greater(behind, limits->latest - time);
       refusals[refused++] = (struct time_refusal){index, false, behind};
       times[index] = NAN;
     } else {

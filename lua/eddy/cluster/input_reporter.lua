@@ -90,8 +90,12 @@ function Reporter:report()
   for input, count in pairs(self.ends) do
     local status = count >= 0 and ENDED or statuses[input]
     if status ~= STALLED and (is_behind or status == contract.READY) then status = LOADING end
-    inputs[#inputs + 1] =
-      { name = self:name_of(input), status = status, live = input.live, is_standby = input.is_standby }
+    inputs[#inputs + 1] = {
+      name = self:name_of(input),
+      status = status,
+      live = contract.is_real_time(input),
+      is_standby = input.is_standby,
+    }
     self.ends[input] = count < REPORTS_OF_AN_END and (status == ENDED and count + 1 or math.max(count, 0)) or nil
   end
   if is_behind then

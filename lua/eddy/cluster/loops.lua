@@ -57,7 +57,7 @@ local function origin_of(name, batch)
     input = Reporter.of(name):name_of(input),
     unit = batch.unit,
     defaults = batch.defaults,
-    live = input.live,
+    live = contract.is_real_time(input),
     series = input.is_shared and batch.series:match "^%S*" or nil,
   }
 end

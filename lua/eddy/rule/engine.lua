@@ -13,7 +13,7 @@ local native = require "eddy.rule.native"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/engine"
 
-local WHAT = "a rule"
+local WHAT, TIMES_PREFIX = "a rule", "rule/times/"
 local ACTIONS_PER_YIELD = 64
 local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newest = C.OVERLAP_NEWEST }
 
@@ -34,6 +34,7 @@ local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newes
 ---@field first_waits eddy.FirstWait[] by the host's number
 ---@field journal eddy.Journal|false if it is durable
 ---@field private shard integer
+---@field private key_rows eddy.KeyRows[] one for each rule, if it is durable
 ---@field private shared any the event that is being tested
 ---@field private key string the packed one that the host is using
 ---@field private is_recovering boolean
@@ -54,6 +55,7 @@ function Engine.new(members, context)
     count = 0,
     peak = 0,
     first_waits = {},
+    key_rows = {},
     is_recovering = false,
     is_cut_off = false,
   }, Engine)
@@ -170,6 +172,8 @@ end
 
 local function on_no_key(self, number, event) self:refuse(self.rule_states[number].rule:key_error(self:share(event))) end
 
+local function on_late(self, _, late_ms) self:refuse(require("eddy.stream.time.key_rows").late_error(late_ms)) end
+
 local function on_full(self, number, event)
   local rule = self.rule_states[number].rule
   self:share(event)
@@ -196,6 +200,7 @@ local ACTIONS = {
   [C.ACTION_ON] = on_on,
   [C.ACTION_ROOM] = on_room,
   [C.ACTION_NO_KEY] = on_no_key,
+  [C.ACTION_LATE] = on_late,
   [C.ACTION_FULL] = on_full,
   [C.ACTION_STALLED] = on_stalled,
   [C.ACTION_PASSED] = on_passed,
@@ -240,13 +245,13 @@ function Engine:catch_up()
   self.output:on_change()
 end
 
-function Engine:take(events)
-  native.feed(self.handle, events)
+function Engine:take(events, floor)
+  native.feed(self.handle, events, floor)
   return self:run()
 end
 
-function Engine:advance(clock)
-  native.advance(self.handle, clock)
+function Engine:advance(clock, floor)
+  native.advance(self.handle, clock, floor)
   return self:run()
 end
 
@@ -258,6 +263,13 @@ function Engine:next_deadline() return (native.status(self.handle)) end
 function Engine:is_crowded() return self.journal and select(2, native.status(self.handle)) end
 
 function Engine:restore(state, wanted)
+  local KeyRows = require "eddy.stream.time.key_rows"
+  local stored = KeyRows.list(state, TIMES_PREFIX)
+  for number, each in ipairs(self.rule_states) do
+    local prefix = ("%s%q/"):format(TIMES_PREFIX, each.rule.name)
+    self.key_rows[number] = KeyRows.new(native.key_times(self.handle, number), prefix, self.shard)
+    self.key_rows[number]:restore(stored)
+  end
   self.is_recovering = true
   self.journal:restore(state, wanted)
   self.is_recovering = false
@@ -266,7 +278,11 @@ end
 
 function Engine:cut()
   if not self:run() then error(require("eddy.runtime.lifecycle").cancellation()) end
-  return self.journal:cut()
+  local rows = self.journal:cut()
+  for _, key_rows in ipairs(self.key_rows) do
+    key_rows:cut(rows)
+  end
+  return rows
 end
 
 function Engine:confirm() self.journal:confirm() end

@@ -123,6 +123,11 @@ end
 ---@return boolean
 function contract.is_durable(input) return input.settles ~= nil and input.settles ~= "reply" end
 
+---Whether its events came in real time. That holds also for a queue that is being drained, and so is not `live`.
+---@param input eddy.Input
+---@return boolean
+function contract.is_real_time(input) return input.live or contract.is_durable(input) end
+
 ---@param source string
 ---@param unit? string
 ---@param id any

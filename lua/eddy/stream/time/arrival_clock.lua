@@ -37,7 +37,7 @@ end
 
 ---@param input eddy.Input
 ---@return boolean? # whether events that were received some time ago can be waiting in it
-local function may_have_older(input) return input.live and not input.is_passive end
+local function may_have_older(input) return contract.is_real_time(input) and not input.is_passive end
 
 function ArrivalClock:open(input, rank)
   local reach = may_have_older(input) and self.floor or huge

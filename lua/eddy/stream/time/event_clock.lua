@@ -51,14 +51,14 @@ function EventClock:open(input, rank)
   local now, stored = clock.steady(), self.closed[input.name]
   local progress = Progress.new(input, rank, self.floor, now)
   if stored then progress:restore(stored, now, self.wall.epoch() - now) end
-  self.closed[input.name], self.has_live_input = nil, self.has_live_input or input.live or false
+  self.closed[input.name], self.has_live_input = nil, self.has_live_input or progress.is_live
   return progress
 end
 
 ---@param progress eddy.EventProgress
 function EventClock:close(progress)
   self.ended_to = max(self.ended_to, progress:greatest())
-  if progress.input.live then self.closed[progress.input.name] = progress:save(self.wall.epoch() - clock.steady()) end
+  if progress.is_live then self.closed[progress.input.name] = progress:save(self.wall.epoch() - clock.steady()) end
 end
 
 ---@param progress eddy.EventProgress
@@ -85,7 +85,7 @@ end
 function EventClock:note_latest(progress, now, has_received)
   local latest, at = max(self.latest, progress.state.latest), progress.heard_at
   -- What piled up while eddy was down is taken to have come at the pace of its times, so that the downtime counts.
-  if progress.is_backlog and not has_received and self.latest > -huge and progress.input.live then
+  if progress.is_backlog and not has_received and self.latest > -huge and progress.is_live then
     at = min(now, self.latest_at + latest - self.latest)
   end
   self.latest_at = self.latest > -huge and max(self.latest_at, at) or at
@@ -95,13 +95,13 @@ end
 ---@param progress eddy.EventProgress
 function EventClock:read(progress, batch, first, count, times, refuse)
   self.reader:read(batch, first, count, times, progress.near, refuse)
-  local timing, state, is_live = self.timing, progress.state, progress.input.live or false
+  local timing, state, is_live = self.timing, progress.state, progress.is_live
   local now, real = clock.steady(), self.wall.real()
   if count > refusals_room then
     refusals, refusals_room = ffi.new("struct time_refusal[?]", 2 * count), 2 * count
   end
   limits.lateness, limits.sorts_by_count = timing.lateness or huge, not timing.lateness
-  limits.max_ahead, limits.floor = timing.max_ahead, self.floor
+  limits.max_ahead, limits.floor, limits.latest = timing.max_ahead, self.floor, self.latest
   limits.real_now, limits.believes_first = is_live and real or huge, is_live
   local refused = C.time_input_judge(state, limits, times, count, refusals)
   local received, first_received = batch.received, batch.received
@@ -208,7 +208,7 @@ function EventClock:save(inputs, is_copy)
   end
   for _, progress in ipairs(inputs) do
     -- A file or a pipe of the same name will have other events in the next run.
-    if progress.input.live or is_copy then stored[progress.input.name] = progress:save(epoch_ahead) end
+    if progress.is_live or is_copy then stored[progress.input.name] = progress:save(epoch_ahead) end
   end
   return { latest = self.latest, heard = self.latest_at + epoch_ahead, floor = self.floor, inputs = stored }
 end

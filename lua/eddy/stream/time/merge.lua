@@ -100,7 +100,7 @@ function TimeMerge:weigh(entry)
   -- Whoever waits for a reply cannot be left in the source.
   if input.settles == "reply" then entry.need = -huge end
   entry.is_wanted = entry.is_wanted or input.settles == "reply" or entry.need == huge
-  self.goes_by_time = self.goes_by_time or entry.has_time or input.live or false
+  self.goes_by_time = self.goes_by_time or entry.has_time or contract.is_real_time(input)
 end
 
 ---A source that may yet add inputs holds the clock as an input would: for good if it is at rest, and as a silent one if

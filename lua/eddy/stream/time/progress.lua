@@ -27,6 +27,7 @@ local DELAY_PERIOD_MS = 600000
 ---@field received? number
 
 ---@class eddy.EventProgress: eddy.InputProgress
+---@field is_live boolean
 ---@field state any `struct time_input`
 ---@field near ffi.cdata* `double *`: its last time, which gives a year to the next
 ---@field heard_at number by the steady clock: when its silence began
@@ -55,6 +56,7 @@ function Progress.new(input, rank, floor, now)
   state.bound = floor
   return setmetatable({
     input = input,
+    is_live = contract.is_real_time(input),
     rank = rank,
     status = contract.LOADING,
     bound = floor,
@@ -96,7 +98,7 @@ end
 ---@return boolean
 function Progress:has_waited(arrival, now)
   if now < arrival.at + SORTING_MS then return false end
-  if not self.input.live then
+  if not self.is_live then
     return self.status == EMPTY and self.state.count - arrival.count < MOST_EVENTS_OF_LIVE_PIPE
   end
   if self.status == EMPTY then return true end
@@ -122,7 +124,7 @@ function Progress:raise_bound(timing, now, real)
     self.sorted_to = max(self.sorted_to, arrivals:pop().latest)
   end
   local proven = timing.lateness and state.latest - timing.lateness or self.sorted_to
-  state.bound = max(state.bound, min(proven, self.input.live and real or huge))
+  state.bound = max(state.bound, min(proven, self.is_live and real or huge))
   self.bound, self.reach, self.idle_at = state.bound, state.bound, -huge
 end
 
@@ -174,7 +176,7 @@ function Progress:review_candidate(timing, real)
   if state.candidate < real - timing.max_ahead and math.abs(state.greatest_candidate - real) <= timing.max_ahead then
     state.candidate, state.first_candidate = state.greatest_candidate, state.greatest_candidate
   end
-  local is_future = self.input.live and state.first_candidate > real
+  local is_future = self.is_live and state.first_candidate > real
   if is_future or state.latest > -huge and math.abs(state.candidate - real) > timing.max_ahead then return end
   C.time_input_confirm(state)
   if not timing.lateness then self:add_arrival(self.heard_at) end
@@ -226,11 +228,11 @@ function Progress:wake_in(timing, target, now, real)
   if self.status ~= EMPTY or timing.lateness == huge then return huge end
   local state, wait = self.state, huge
   if self.arrivals.count > 0 then
-    local is_fast = not self.input.live and state.count - self.arrivals:peek().count >= MOST_EVENTS_OF_LIVE_PIPE
+    local is_fast = not self.is_live and state.count - self.arrivals:peek().count >= MOST_EVENTS_OF_LIVE_PIPE
     wait = max((is_fast and self.last_arrival or self.arrivals:peek()).at + SORTING_MS - now, 0)
   end
   if self.idle_at == -huge then wait = min(wait, max(self.heard_at + timing.advance_after - now, 0)) end
-  if self.input.live then wait = sooner(sooner(wait, target - real), state.first_candidate - real) end
+  if self.is_live then wait = sooner(sooner(wait, target - real), state.first_candidate - real) end
   return sooner(wait, target + self:presumed_delay(timing) + (timing.lateness or 0) - real)
 end
 
