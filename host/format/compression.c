@@ -1,54 +1,32 @@
 #include "format/compression.h"
 
-#include <dlfcn.h>
 #include <isa-l/igzip_lib.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <zstd.h>
 
+#include "base/library.h"
 #include "base/memory.h"
 
-#define ISAL_FUNCTIONS(EACH)                                                                                           \
-  EACH(isal_inflate_init);                                                                                             \
-  EACH(isal_gzip_header_init);                                                                                         \
-  EACH(isal_read_gzip_header);                                                                                         \
-  EACH(isal_inflate);                                                                                                  \
-  EACH(isal_deflate_stateless_init);                                                                                   \
-  EACH(isal_deflate_stateless)
-
-#define ZSTD_FUNCTIONS(EACH)                                                                                           \
-  EACH(ZSTD_createDStream);                                                                                            \
-  EACH(ZSTD_freeDStream);                                                                                              \
-  EACH(ZSTD_decompressStream);                                                                                         \
-  EACH(ZSTD_compress);                                                                                                 \
-  EACH(ZSTD_isError)
+#define ISAL_FUNCTIONS(EACH) \
+  EACH(isal_inflate_init) EACH(isal_gzip_header_init) EACH(isal_read_gzip_header) EACH(isal_inflate) \
+  EACH(isal_deflate_stateless_init) EACH(isal_deflate_stateless)
+#define ZSTD_FUNCTIONS(EACH) \
+  EACH(ZSTD_createDStream) EACH(ZSTD_freeDStream) EACH(ZSTD_decompressStream) EACH(ZSTD_compress) EACH(ZSTD_isError)
 
 static struct {
-#define DECLARE(name) __typeof__(name)(*(name))
-  ISAL_FUNCTIONS(DECLARE);
-  ZSTD_FUNCTIONS(DECLARE);
-#undef DECLARE
-} library;
+  ISAL_FUNCTIONS(LIBRARY_POINTER)
+} isal;
+static struct {
+  ZSTD_FUNCTIONS(LIBRARY_POINTER)
+} zstd;
 
-#define FIND(name) library.name = dlsym(handle, #name)
-static void load_isal(void) {
-  void *handle = dlopen("libisal.so.2", RTLD_LAZY);
-  if (!handle) return;
-  ISAL_FUNCTIONS(FIND);
-}
-
-static void load_zstd(void) {
-  void *handle = dlopen("libzstd.so.1", RTLD_LAZY);
-  if (!handle) return;
-  ZSTD_FUNCTIONS(FIND);
-}
-#undef FIND
+static struct library isal_library = {
+    .file = "libisal.so.2", .package = "libisal2", .names = ISAL_FUNCTIONS(LIBRARY_NAME), .pointers = &isal};
+static struct library zstd_library = {
+    .file = "libzstd.so.1", .package = "libzstd1", .names = ZSTD_FUNCTIONS(LIBRARY_NAME), .pointers = &zstd};
 
 static bool load(enum compression compression) {
-  static pthread_once_t isal_once = PTHREAD_ONCE_INIT;
-  static pthread_once_t zstd_once = PTHREAD_ONCE_INIT;
-  if (compression == COMPRESSION_GZIP) return pthread_once(&isal_once, load_isal) == 0 && library.isal_inflate;
-  return pthread_once(&zstd_once, load_zstd) == 0 && library.ZSTD_compress;
+  return !library_load(compression == COMPRESSION_GZIP ? &isal_library : &zstd_library);
 }
 
 bool compression_detect(struct span start, bool is_final, enum compression *found) {
@@ -72,7 +50,7 @@ bool compression_detect(struct span start, bool is_final, enum compression *foun
 
 static size_t compress_gzip(struct span text, char *to, size_t room) {
   struct isal_zstream *stream = memory_resize(NULL, sizeof *stream + ISAL_DEF_LVL2_DEFAULT);
-  library.isal_deflate_stateless_init(stream);
+  isal.isal_deflate_stateless_init(stream);
   stream->gzip_flag = IGZIP_GZIP;
   stream->end_of_stream = 1;
   stream->level = 2;
@@ -82,14 +60,14 @@ static size_t compress_gzip(struct span text, char *to, size_t room) {
   stream->avail_in = (uint32_t)text.size;
   stream->next_out = (uint8_t *)to;
   stream->avail_out = (uint32_t)room;
-  size_t size = library.isal_deflate_stateless(stream) == COMP_OK ? room - stream->avail_out : 0;
+  size_t size = isal.isal_deflate_stateless(stream) == COMP_OK ? room - stream->avail_out : 0;
   free(stream);
   return size;
 }
 
 static size_t compress_zstd(struct span text, char *to, size_t room) {
-  size_t size = library.ZSTD_compress(to, room, text.data, text.size, ZSTD_CLEVEL_DEFAULT);
-  return library.ZSTD_isError(size) ? 0 : size;
+  size_t size = zstd.ZSTD_compress(to, room, text.data, text.size, ZSTD_CLEVEL_DEFAULT);
+  return zstd.ZSTD_isError(size) ? 0 : size;
 }
 
 bool compression_append(enum compression compression, struct span text, struct bytes *out) {
@@ -124,14 +102,14 @@ struct decompressor *decompressor_new(enum compression compression) {
   if (compression == COMPRESSION_GZIP) {
     decompressor->gzip = memory_new(sizeof(struct gzip));
   } else {
-    decompressor->zstd = memory_checked(library.ZSTD_createDStream());
+    decompressor->zstd = memory_checked(zstd.ZSTD_createDStream());
   }
   return decompressor;
 }
 
 void decompressor_free(struct decompressor *decompressor) {
   if (!decompressor) return;
-  if (decompressor->zstd) library.ZSTD_freeDStream(decompressor->zstd);
+  if (decompressor->zstd) zstd.ZSTD_freeDStream(decompressor->zstd);
   free(decompressor->gzip);
   free(decompressor);
 }
@@ -146,8 +124,8 @@ static bool step_gzip(struct gzip *gzip, struct span *input, ZSTD_outBuffer *out
     }
     if (input->size == 0) return true;
     if (*input->data != '\x1f') return false;
-    library.isal_inflate_init(state);
-    library.isal_gzip_header_init(&gzip->header);
+    isal.isal_inflate_init(state);
+    isal.isal_gzip_header_init(&gzip->header);
     gzip->part = GZIP_HEADER;
   }
   state->next_in = (uint8_t *)input->data;
@@ -155,7 +133,7 @@ static bool step_gzip(struct gzip *gzip, struct span *input, ZSTD_outBuffer *out
   state->next_out = (uint8_t *)out->dst + out->pos;
   state->avail_out = (uint32_t)(out->size - out->pos);
   bool is_header = gzip->part == GZIP_HEADER;
-  int status = is_header ? library.isal_read_gzip_header(state, &gzip->header) : library.isal_inflate(state);
+  int status = is_header ? isal.isal_read_gzip_header(state, &gzip->header) : isal.isal_inflate(state);
   *input = span_from(*input, input->size - state->avail_in);
   out->pos = out->size - state->avail_out;
   if (is_header && status == ISAL_DECOMP_OK) {
@@ -172,10 +150,10 @@ static bool step_zstd(struct decompressor *decompressor, struct span *input, ZST
   ZSTD_inBuffer in = {input->data, input->size, 0};
   // A call that fails does not tell what it wrote, so each is given about one block.
   if (in.size > ZSTD_BLOCKSIZE_MAX / 32) in.size = ZSTD_BLOCKSIZE_MAX / 32;
-  size_t status = library.ZSTD_decompressStream(decompressor->zstd, out, &in);
+  size_t status = zstd.ZSTD_decompressStream(decompressor->zstd, out, &in);
   *input = span_from(*input, in.pos);
   decompressor->is_in_frame = status != 0;
-  return !library.ZSTD_isError(status);
+  return !zstd.ZSTD_isError(status);
 }
 
 const char *decompressor_run(struct decompressor *decompressor, struct span *input, bool is_final, size_t most,

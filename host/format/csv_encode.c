@@ -42,7 +42,7 @@ static void put_cell(struct encoder *encoder, struct span text, bool is_text) {
   }
   char *to = bytes_room(&encoder->out, 2 * text.size + sizeof "\"'\"");
   if (needs_quotes) *to++ = '"';
-  if (is_text && encoder->options.escapes && csv_is_formula(text)) *to++ = '\'';
+  if (is_text && encoder->escapes && csv_is_formula(text)) *to++ = '\'';
   for (size_t at = 0; at < text.size; at++) {
     *to++ = text.data[at];
     if (text.data[at] == '"') *to++ = '"';
@@ -64,7 +64,10 @@ static void choose_columns(struct encoder *encoder, struct parsing *parsing, str
     add_name(encoder, name);
   }
   index_names(encoder);
-  if (!encoder->options.has_header) return;
+}
+
+static void put_header(struct encoder *encoder) {
+  struct span name;
   for (struct span rest = {encoder->names.data, encoder->names.size}; packed_take_text(&rest, &name);) {
     put_cell(encoder, name, true);
     bytes_append(&encoder->out, rest.size > 0 ? &encoder->delimiter : "\n", 1);
@@ -80,6 +83,7 @@ static bool refuse(struct encoder *encoder, const char *before, struct span name
 bool csv_resume_encoding(struct encoder *encoder, struct span header) {
   const struct csv_header *found = (const struct csv_header *)header.data;
   encoder->delimiter = found->dialect.delimiter;
+  encoder->names.size = 0;
   for (uint32_t number = 0; number < found->count; number++) {
     add_name(encoder, csv_column_name(found, number));
   }
@@ -97,7 +101,7 @@ bool csv_encode(struct encoder *encoder, struct span json) {
   struct parsing *parsing = parsing_of_thread();
   struct span members = without_indent(json);
   if (!take_byte(&members, '{')) return refuse(encoder, "a row of CSV must be an object; got ", json, "");
-  if (encoder->columns.count == 0) choose_columns(encoder, parsing, members);
+  if (encoder->names.size == 0) choose_columns(encoder, parsing, members);
   size_t count = encoder->columns.count;
   if (count == 0) return refuse(encoder, "the first row of CSV must have a field; got ", json, "");
   struct span *cells = memset(bytes_room(&encoder->cells, count * sizeof *cells), 0, count * sizeof *cells);
@@ -109,6 +113,7 @@ bool csv_encode(struct encoder *encoder, struct span json) {
     }
     cells[column] = value;
   }
+  if (encoder->is_header_due) put_header(encoder);
   size_t start = encoder->out.size;
   for (size_t column = 0; column < count; column++) {
     bytes_append(&encoder->out, &encoder->delimiter, column > 0);

@@ -1,4 +1,4 @@
-// An encoder, as a format's `encode` sees it.
+// An encoder, as a format's `encode` and a file's writer see it.
 #pragma once
 
 #include "format/compression.h"
@@ -10,9 +10,11 @@
 
 struct encoder {
   const struct format *format;
-  struct encoder_options options;
+  enum compression compression;
+  bool escapes;
+  bool is_header_due; // before the next result, if the format has a header
   struct bytes out; // a newline is added after each result
-  struct bytes compressed;
+  struct bytes padded;
   char fault[FORMAT_FAULT_BYTES];
 
   // For a format with columns.
@@ -21,3 +23,8 @@ struct encoder {
   struct keys columns;
   struct bytes cells;
 };
+
+// Goes on in a file that begins with these bytes. `is_whole` says that it has no more. False leaves a fault.
+bool encoder_resume(struct encoder *encoder, struct span start, bool is_whole);
+// Appends whole lines to `out`, up to the first that it refuses, and gives the size of those. They need JSON_PADDING.
+size_t encoder_add(struct encoder *encoder, struct span lines);

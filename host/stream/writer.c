@@ -11,6 +11,8 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "stream/encoded_file.h"
+#include "value/json_text.h"
 
 enum { KEPT_CAPACITY = 4 << 20 };
 
@@ -45,6 +47,7 @@ struct writer {
   bool prepared;
   struct stat status; // as it was opened
   bool folder_synced;
+  struct encoded_file encoded;
 };
 
 struct writer *writer_open(const char *path) {
@@ -75,6 +78,15 @@ struct writer *writer_open_stdout(void) {
   return writer;
 }
 
+void writer_set_encoder(struct writer *writer, struct encoder *encoder) {
+  writer->encoded.encoder = encoder;
+}
+
+const struct writer_refusal *writer_refusals(const struct writer *writer, size_t *count) {
+  *count = writer->encoded.refusals.size / sizeof(struct writer_refusal);
+  return (const struct writer_refusal *)writer->encoded.refusals.data;
+}
+
 bool writer_shares_log(const struct writer *writer) {
   return writer->shares_log;
 }
@@ -92,6 +104,8 @@ static int prepare(struct writer *writer) {
   writer->prepared = true;
   if (!writer->is_stdout) writer->descriptor = open(writer->path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
   if (writer->descriptor < 0 || fstat(writer->descriptor, &writer->status) != 0) return errno;
+  writer->encoded.is_examined = false;
+  if (writer->encoded.encoder) return 0;
   off_t size = writer->status.st_size;
   bool appends = S_ISREG(writer->status.st_mode) && size > 0 && (fcntl(writer->descriptor, F_GETFL) & O_APPEND);
   return appends && ends_mid_line(writer->path, size) ? files_write_all(writer->descriptor, "\n", 1) : 0;
@@ -112,14 +126,22 @@ static int reopen(struct writer *writer) {
   return prepare(writer);
 }
 
+static int write_text(struct writer *writer) {
+  struct bytes *text = &writer->writing.text;
+  if (!writer->encoded.encoder) return files_write_all(writer->descriptor, text->data, text->size);
+  bytes_reserve(text, JSON_PADDING);
+  const char *path = S_ISREG(writer->status.st_mode) && !writer->is_stdout ? writer->path : NULL;
+  return encoded_file_append(&writer->encoded, writer->descriptor, path, (struct span){text->data, text->size});
+}
+
 // If the file moves during the write, the text is written again, since the old file may already have been compressed.
 static int write_to_path(struct writer *writer) {
   int error = writer->prepared ? 0 : prepare(writer);
-  if (error || writer->writing.text.size == 0) return error;
+  if (error || (writer->writing.text.size == 0 && !writer->encoded.encoder)) return error;
   bool must_reopen = has_moved(writer);
   do {
     error = must_reopen ? reopen(writer) : 0;
-    if (!error) error = files_write_all(writer->descriptor, writer->writing.text.data, writer->writing.text.size);
+    if (!error) error = write_text(writer);
     must_reopen = !error && has_moved(writer);
   } while (must_reopen);
   return error;
@@ -235,6 +257,7 @@ int writer_close(struct writer *writer) {
   pthread_mutex_unlock(&writer->lock);
   if (writer->has_thread) pthread_join(writer->thread, NULL);
   if (!writer->is_stdout && writer->descriptor >= 0 && close(writer->descriptor) != 0 && !error) error = errno;
+  encoded_file_free(&writer->encoded);
   free_group(&writer->pending);
   free_group(&writer->writing);
   pthread_cond_destroy(&writer->changed);

@@ -10,5 +10,3 @@
 
 #include "cell/cell.h"
 #include "stream/writer_ffi.h"
-
-struct writer *writer_open_stdout(void);

@@ -28,7 +28,7 @@ local function fetches(script_ms, concurrency)
     }
   end
   local loop = eddy.loop("jobs", {
-    from = lease.source("far", "/dev/null", false, connect),
+    from = lease.source("far", "/dev/null", {}, connect),
     concurrency = concurrency,
     script = function() eddy.sleep(script_ms) end,
   })

@@ -197,7 +197,7 @@ function settings.validate(loop)
       if
         target.path
         and from.path
-        and C.writer_same_file(from.path == "-" and "/dev/stdin" or from.path, target.path)
+        and (from.includes or C.writer_same_file)(from.path == "-" and "/dev/stdin" or from.path, target.path)
       then
         errors.raise("invalid", "%s would read its own output: %s is also its source", loop.what, target.path)
       end

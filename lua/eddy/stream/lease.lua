@@ -11,6 +11,7 @@ local Keepalive = require "eddy.runtime.keepalive"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
+local format = require "eddy.format"
 local options = require "eddy.base.options"
 
 local READY, EMPTY, LOADING, STALLED = contract.READY, contract.EMPTY, contract.LOADING, contract.STALLED
@@ -31,7 +32,7 @@ local lease = {
   DEFAULT_MS = 30000,
   POISON_SUFFIX = "-poison",
   ---The options that every such source has.
-  SCHEMA = {
+  SCHEMA = format.extend {
     drain = options.boolean,
     lease = function(value)
       local lease_ms = options.duration(value)
@@ -328,12 +329,13 @@ end
 
 ---@param name string
 ---@param poison string
----@param drains boolean|nil
+---@param checked table options that have passed `SCHEMA`
 ---@param connect fun(tracker: eddy.LeaseTracker): eddy.Broker
 ---@return eddy.Source
-function lease.source(name, poison, drains, connect)
+function lease.source(name, poison, checked, connect)
+  local drains, decoder = checked.drain, format.decoder(name, checked)
   local function open(_, intake) return lease.open(intake, name, poison, drains, connect) end
-  return contract.source { name = name, durable = true, live = not drains, open = open }
+  return contract.source { name = name, durable = true, live = not drains, open = open, decoder = decoder }
 end
 
 return lease

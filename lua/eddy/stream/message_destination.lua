@@ -13,10 +13,29 @@ local MOST_GROWTH = 16
 
 local remote = {}
 
+---@param deliver_all fun(messages: string[]): table<integer, eddy.Error|false>
+---@param encoder eddy.Encoder
+---@return fun(lines: string[]): table<integer, eddy.Error|false>
+local function encoding_for(deliver_all, encoder)
+  return function(lines)
+    local messages, places, refused = {}, {}, {}
+    for place, line in ipairs(lines) do
+      messages[#messages + 1], refused[place] = encoder:message(line)
+      if not refused[place] then places[#messages] = place end
+    end
+    for number, err in pairs(deliver_all(messages)) do
+      refused[places[number]] = err
+    end
+    return refused
+  end
+end
+
 ---@param deliver_all fun(lines: string[]): table<integer, eddy.Error|false> as `deliver` below, with refusals by place
 ---@param outage eddy.Outage the one that it waits out
+---@param encoder? eddy.Encoder
 ---@return eddy.Destination
-function remote.of_batches(deliver_all, outage)
+function remote.of_batches(deliver_all, outage, encoder)
+  if encoder and not encoder.is_plain then deliver_all = encoding_for(deliver_all, encoder) end
   local function store(_, buffer)
     local text = buffer:get()
     local lines, offset, refusals = bytes.split_lines(text), 0, {}
@@ -35,8 +54,9 @@ end
 ---@param deliver fun(line: string): eddy.Error|false returns once it is stored or refused; raises if none ever can be
 ---@param outage eddy.Outage the one that `deliver` waits out
 ---@param concurrency? integer default 1, which keeps the order
+---@param encoder? eddy.Encoder
 ---@return eddy.Destination
-function remote.new(deliver, outage, concurrency)
+function remote.new(deliver, outage, concurrency, encoder)
   local self
   local most_at_once, busy_ms = concurrency or 1, 0
   ---@param line string
@@ -57,7 +77,7 @@ function remote.new(deliver, outage, concurrency)
     local took_ms, least = busy_ms / math.min(most_at_once, #lines), LEAST_LINES * most_at_once / #lines
     self.full_bytes = size * math.max(math.min(ROUND_MS / took_ms, MOST_GROWTH), least)
     return refused
-  end, outage)
+  end, outage, encoder)
   -- Its pace is not known yet.
   self.full_bytes = 1
   return self

@@ -36,6 +36,7 @@ end
 ---@return eddy.Source
 function registry.make_source(module, name, given)
   local made = make(module, name, given)
+  if made.decoder and not made.decoder.is_plain then require("eddy.stream.decoded_input").apply_to(made) end
   made.recipe = made.recipe or { module, name, given or {} }
   return made
 end

@@ -1,11 +1,12 @@
 -- `azure:QUEUE` as a destination: each result is one message.
+local Encoder = require "eddy.format.encoder"
 local Queue = require "eddy.connectors.azure.queue"
 local account = require "eddy.connectors.azure.account"
 local bytes = require "eddy.base.bytes"
 local errors = require "eddy.base.errors"
 local options = require "eddy.base.options"
 
-local SCHEMA = {
+local SCHEMA = Encoder.extend {
   encoding = options.one_of("base64", "text"),
   connection = account.check_variable,
   concurrency = options.count,
@@ -41,13 +42,14 @@ local function new(name, given)
   local address = account.address(name)
   local checked = options.check(address, given, SCHEMA)
   local found, encoding = account.from_environment(address, checked.connection), checked.encoding or "base64"
+  local encoder = Encoder.new(address, checked)
   local function open()
     local queue = Queue.new(found, name)
     local function deliver_line(line) return deliver(queue, address, encoding, line) end
-    return require("eddy.stream.message_destination").new(deliver_line, queue.outage, checked.concurrency)
+    return require("eddy.stream.message_destination").new(deliver_line, queue.outage, checked.concurrency, encoder)
   end
   return {
-    name = table.concat({ address, encoding, checked.connection or "", checked.concurrency or 1 }, "\n"),
+    name = table.concat({ address, encoding, checked.connection or "", checked.concurrency or 1 }, "\n") .. encoder.name,
     open = open,
   }
 end

@@ -2,6 +2,7 @@
 local Queue = require "eddy.connectors.azure.queue"
 local account = require "eddy.connectors.azure.account"
 local clock = require "eddy.runtime.clock"
+local format = require "eddy.format"
 local lease = require "eddy.stream.lease"
 local options = require "eddy.base.options"
 local remote_lease = require "eddy.stream.remote_lease"
@@ -10,13 +11,9 @@ local remote_lease = require "eddy.stream.remote_lease"
 local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 25, 2000
 local LONGEST_NAME, MOST_UNCONFIRMED = 63, 256
 
-local SCHEMA = {
-  drain = lease.SCHEMA.drain,
-  lease = lease.SCHEMA.lease,
-  connection = account.check_variable,
-  -- So that one address serves for both ends. Either encoding is read.
-  encoding = options.one_of("base64", "text"),
-}
+local SCHEMA = format.extend { drain = lease.SCHEMA.drain, lease = lease.SCHEMA.lease, connection = account.check_variable }
+-- These values of `encoding` are the destination's, so that one address serves for both ends. Either is read.
+local WRAPPINGS = { base64 = "base64", text = "text" }
 
 ---@param name string
 ---@param given? { drain?: boolean, lease?: eddy.Duration, connection?: string }
@@ -24,13 +21,15 @@ local SCHEMA = {
 local function new(name, given)
   local address = account.address(name)
   local checked = options.check(address, given, SCHEMA)
+  local wrapping = WRAPPINGS[checked.encoding]
+  if wrapping then checked.encoding = nil end
   local settings = {
     account = account.from_environment(address, checked.connection),
     name = name,
     poison = name:sub(1, LONGEST_NAME - #lease.POISON_SUFFIX):gsub("%-$", "") .. lease.POISON_SUFFIX,
     lease_ms = checked.lease or lease.DEFAULT_MS,
   }
-  local poison = ("azure:%s?encoding=%s"):format(settings.poison, checked.encoding or "base64")
+  local poison = ("azure:%s?encoding=%s"):format(settings.poison, wrapping or "base64")
   if checked.connection then poison = poison .. "&connection=" .. checked.connection end
   local remote = {
     client = "eddy.connectors.azure.lease_client",
@@ -39,7 +38,7 @@ local function new(name, given)
     most_unconfirmed = MOST_UNCONFIRMED,
     pause_ms = function(misses) return clock.backoff(FIRST_PAUSE_MS, misses, LONGEST_PAUSE_MS) end,
   }
-  return lease.source(address, poison, checked.drain, function(tracker) return remote_lease.start(tracker, remote) end)
+  return lease.source(address, poison, checked, function(tracker) return remote_lease.start(tracker, remote) end)
 end
 
 return { new = new }

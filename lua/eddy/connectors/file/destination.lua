@@ -1,6 +1,7 @@
 -- Files and standard output as destinations.
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
+local ffi = require "ffi"
 local host = require "eddy.base.host"
 local lifecycle = require "eddy.runtime.lifecycle"
 local options = require "eddy.base.options"
@@ -22,37 +23,70 @@ local function write(writer, buffer, sync)
   return (wait.notice("a write", function(token) C.writer_notify(writer, sync, cell.handle, token) end))
 end
 
+---@param code integer
+---@return eddy.Error
+local function lose_stdout(code)
+  C.app_lose_stdout(cell.app, code)
+  lifecycle.shut_down(true)
+  return lifecycle.ending_error("io", "cannot write to standard output: " .. host.strerror(code))
+end
+
 ---@return eddy.Destination
 local function open_stdout()
   return {
     buffer = output.buffer,
     store = function(_, buffer, sync)
       local code = write(output.writer, buffer, sync)
-      if code == 0 then return end
-      C.app_lose_stdout(cell.app, code)
-      lifecycle.shut_down(true)
-      error(lifecycle.ending_error("io", "cannot write to standard output: " .. host.strerror(code)))
+      if code ~= 0 then error(lose_stdout(code)) end
     end,
   }
 end
 
----@param path string
+---@param writer ffi.cdata*
+---@param name string
+---@param text string what it has just been given
+---@return eddy.Refusal[]
+local function refusals_of(writer, name, text)
+  local count, refusals = ffi.new "size_t[1]", {}
+  local found = C.writer_refusals(writer, count)
+  for index = 0, tonumber(count[0]) - 1 do
+    local offset, fault = tonumber(found[index].offset), ffi.string(found[index].fault)
+    refusals[index + 1] = {
+      offset = offset,
+      line = text:sub(offset + 1, offset + tonumber(found[index].size)),
+      err = errors.bare("invalid", ("%s: %s"):format(name, require("eddy.base.bytes").readable(fault))),
+    }
+  end
+  return refusals
+end
+
+---@param path string "-" is standard output
+---@param encoder? eddy.Encoder of its own
 ---@return eddy.Destination
-local function open(path)
-  local writer, unwritten = C.writer_open(path), require("string.buffer").new()
+local function open(path, encoder)
+  local writer, unwritten = path == "-" and C.writer_open_stdout() or C.writer_open(path), require("string.buffer").new()
+  if encoder then C.writer_set_encoder(writer, encoder.handle) end
   ---@param code integer
-  local function failure(code) return errors.new("io", ("cannot write to %s: %s"):format(path, host.strerror(code))) end
+  local function failure(code)
+    if path == "-" then return lose_stdout(code) end
+    local cause = encoder and code == C.WRITER_UNFIT_FILE and encoder:fault() or host.strerror(code)
+    return errors.new("io", ("cannot write to %s: %s"):format(path, cause))
+  end
   output.flush_at_exit(writer, function()
     C.writer_append(writer, unwritten:ref())
     local code = C.writer_drain(writer, false)
     if code ~= 0 then require("eddy.runtime.report").error("results cannot be stored", failure(code)) end
     return code == 0
   end)
+  local may_refuse = encoder and encoder.may_refuse
   return {
     buffer = unwritten,
+    may_refuse = may_refuse,
     store = function(_, buffer, sync)
+      local text = may_refuse and buffer:tostring()
       local code = write(writer, buffer, sync)
       if code ~= 0 then error(failure(code)) end
+      if text then return refusals_of(writer, path == "-" and "standard output" or path, text) end
     end,
     close = function()
       output.flush_at_exit(writer, nil)
@@ -65,9 +99,16 @@ end
 ---@param given? table
 ---@return eddy.Target
 function file.new(path, given)
-  options.check(path, given, {})
-  if path == "-" or path == "/dev/stdout" then return { name = "-", path = "/dev/stdout", open = open_stdout } end
-  return { name = path, path = path, open = function() return open(path) end }
+  local is_stdout = path == "-" or path == "/dev/stdout"
+  local name, real_path = is_stdout and "-" or path, is_stdout and "/dev/stdout" or path
+  local Encoder = (next(given or {}) or not is_stdout) and require "eddy.format.encoder"
+  local checked = Encoder and options.check(path, given, Encoder.OPTIONS)
+  local encoding = Encoder and Encoder.new(path, checked, path).name or ""
+  local function open_target()
+    if encoding ~= "" then return open(name, Encoder.new(path, checked, path)) end
+    return is_stdout and open_stdout() or open(path)
+  end
+  return { name = name .. encoding, path = real_path, open = open_target }
 end
 
 return file

@@ -2,7 +2,7 @@
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local host = require "eddy.base.host"
-local C = host.bind "stream/glob"
+local C = host.bind("stream/glob", "stream/writer")
 
 local glob = {}
 
@@ -38,6 +38,20 @@ function glob.expand(path)
   end
   table.sort(files)
   return files, result.bytes
+end
+
+---@param path string a file, a folder or a glob
+---@param file string
+---@return boolean # whether that file, as it is now, is among those of the path
+function glob.includes(path, file)
+  local is_listed, files = true, { path }
+  if glob.is_pattern(path) then
+    is_listed, files = pcall(glob.expand, path)
+  end
+  for _, name in ipairs(is_listed and files or {}) do
+    if C.writer_same_file(name, file) then return true end
+  end
+  return false
 end
 
 return glob

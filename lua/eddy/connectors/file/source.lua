@@ -77,6 +77,7 @@ function file.new(path, given)
   return contract.source {
     name = path,
     path = path,
+    includes = glob.includes,
     format = tostring(decoder.handle),
     is_sequential = true,
     probe = function()

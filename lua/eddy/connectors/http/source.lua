@@ -12,18 +12,17 @@ local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local endpoint = require "eddy.net.endpoint"
 local errors = require "eddy.base.errors"
+local format = require "eddy.format"
 local headers = require "eddy.http.headers"
 local options = require "eddy.base.options"
 local response = require "eddy.http.response"
 local url = require "eddy.http.url"
 local C = require("eddy.base.host").bind "stream/batch"
 
-local JSON = require("eddy.format").decoder("an HTTP source", {})
-
 local DEFAULT_QUEUE, MOST_QUEUED_BYTES = 10000, 64 * 1024 * 1024
 local NOT_VERIFIED = response.plain(401, "the request could not be verified")
 
-local SCHEMA = {
+local SCHEMA = format.extend {
   queue = options.count,
   max_body = options.count_up_to(256 * 1024 * 1024),
   max_buffered = options.count,
@@ -36,11 +35,13 @@ local SCHEMA = {
 
 ---@class eddy.HttpSource: eddy.Source
 ---@field settings table
+---@field body_decoder eddy.Decoder
 ---@field mount_for fun(loop: string, receive?: function): eddy.Mount
 
 ---@class eddy.HttpInput: eddy.Input, eddy.Reader
 ---@field private intake eddy.Intake
 ---@field private settings table
+---@field private decoder eddy.Decoder
 ---@field private series string
 ---@field private batches eddy.Deque those with events that have not been taken
 ---@field private queued integer such events
@@ -104,7 +105,8 @@ function Input:update(source)
     function(request, connection) return self:receive(request, connection) end
   )
   mount.paused = self.mount and self.mount.paused
-  self.settings, self.mount, self.site = source.settings, mount, Site.mount(mount, true)
+  self.settings, self.decoder = source.settings, source.body_decoder
+  self.mount, self.site = mount, Site.mount(mount, true)
 end
 
 ---`curl -d` calls everything a form, so the body has a say too.
@@ -143,8 +145,8 @@ function Input:receive(request, connection)
   end
   local facts =
     { series = self.series, received = clock.now(), details = details_of, payload = Post.new(request, connection) }
-  local body = read_form(request) or request.body
-  local batch, refusal = Batch.of_body(self, body, JSON, MOST_QUEUED_BYTES, facts)
+  local body = self.decoder.is_plain and read_form(request) or request.body
+  local batch, refusal = Batch.of_body(self, body, self.decoder, MOST_QUEUED_BYTES, facts)
   local broken = batch.count > 0 and C.batch_first_broken(batch.handle) or -1
   local fault = refusal or broken >= 0 and ("line %d: %s"):format(batch.events[broken].line, batch:build(broken))
   if fault or batch.count == 0 then
@@ -215,6 +217,7 @@ local function new(address, given)
     name = name,
     live = true,
     settings = settings,
+    body_decoder = format.decoder(name, settings),
     mount_for = mount_for,
     open = open,
     validate = function(_, loop) claims.validate(mount_for(loop)) end,

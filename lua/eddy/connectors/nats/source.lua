@@ -50,7 +50,8 @@ local function new(subject, given)
     if not intake.needs_order then return open_leased(intake, settings) end
     return require("eddy.connectors.nats.ordered_source").open(intake, settings, lease.defaults("nats:" .. poison))
   end
-  return contract.source { name = address, durable = true, live = not drains, open = open }
+  local decoder = require("eddy.format").decoder(address, checked)
+  return contract.source { name = address, durable = true, live = not drains, open = open, decoder = decoder }
 end
 
 return { new = new }

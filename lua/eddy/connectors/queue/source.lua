@@ -164,7 +164,7 @@ end
 local function new(name, given)
   local address = queue.address(name)
   local checked = options.check(address, given, lease.SCHEMA)
-  return lease.source(address, address .. queue.POISON_SUFFIX, checked.drain, function(tracker)
+  return lease.source(address, address .. queue.POISON_SUFFIX, checked, function(tracker)
     local function recheck() tracker:recheck() end
     local token = cell.listen(recheck)
     queue.watch(recheck, name)
