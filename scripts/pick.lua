@@ -18,10 +18,17 @@ local function add(tree, path)
 end
 
 ---The paths as a tree, in which `true` stands for a whole field.
-local wanted = {}
+local wanted, has_steps = {}, false
 for _, path in ipairs(eddy.args) do
   eddy.field(path) -- raises if it is no path
   add(wanted, path)
+  has_steps = has_steps or path:find(".", 1, true) ~= nil
+end
+
+-- A loop's `fields` do not go on into each element of an array, so they choose only among the event's own.
+local fields = {}
+for name in pairs(wanted) do
+  fields[#fields + 1] = name
 end
 
 ---@param value any
@@ -44,8 +51,11 @@ local function prune(value, tree)
   return is_left
 end
 
-return function(event)
-  if type(event) ~= "table" then error("the event is not an object", 0) end
-  prune(event, wanted)
-  return event
-end
+eddy.loop(":pick", {
+  fields = fields,
+  script = function(event)
+    if type(event) ~= "table" then error("the event is not an object", 0) end
+    if has_steps or event[1] ~= nil then prune(event, wanted) end
+    return event
+  end,
+})

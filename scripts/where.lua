@@ -20,19 +20,28 @@ local function matcher(operator, text)
   return MATCHERS[operator](value)
 end
 
-local conditions = {}
-for index, word in ipairs(eddy.args) do
+-- A pattern has one place for each field, so further conditions on a field are left to the script.
+local where, others = {}, {}
+for _, word in ipairs(eddy.args) do
   local path, operator, text = word:match "^%s*([^%s=!<>~]+)%s*([=!<>~]?=?)%s*(.-)%s*$"
   if not (MATCHERS[operator] or operator == "~" or operator == "" and text == "") then
     error(("a condition is FIELD, or FIELD, one of = != > >= < <= ~ and a value; got %s"):format(word), 0)
   end
-  conditions[index] = { read = eddy.field(path), meets = cep.predicate { matcher(operator, text) } }
-end
-if #conditions == 0 then error("usage: eddy run :where -- CONDITION...", 0) end
-
-return function(event)
-  for _, condition in ipairs(conditions) do
-    if not condition.meets { (condition.read(event)) } then return nil end
+  local read, expected = eddy.field(path), matcher(operator, text)
+  if where[path] == nil and not path:find "^%d+$" then
+    where[path] = expected
+  else
+    others[#others + 1] = { read = read, meets = cep.predicate { expected } }
   end
-  return event
 end
+if #eddy.args == 0 then error("usage: eddy run :where -- CONDITION...", 0) end
+
+eddy.loop(":where", {
+  where = where,
+  script = function(event)
+    for _, condition in ipairs(others) do
+      if not condition.meets { (condition.read(event)) } then return nil end
+    end
+    return event
+  end,
+})

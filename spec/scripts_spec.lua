@@ -16,9 +16,11 @@ describe("the stock script", function()
   it(":where keeps what meets every condition", function()
     for arguments, kept in pairs {
       ["type=login 'amount > 500'"] = { 1 },
-      ["'amount=\"900\"'"] = { 2 },
+      ["'amount=\"900\"'"] = { 1, 2 },
+      ["'type=\"logout\"'"] = { 2 },
       ["id=9007199254740993 'type~^log'"] = { 1, 3 },
       ["geo.city"] = { 1 },
+      ["'type~^log' type!=logout type"] = { 1, 3 },
       ["geo=null 'type!=logout'"] = { 3 },
       ["'type=os.exit(3)'"] = {},
     } do

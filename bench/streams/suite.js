@@ -1,4 +1,5 @@
-// One script over JSON lines, from standard input to standard output, with default settings.
+// One script over a file of events, to standard output. The scripts have default settings unless they name a pool.
+const { besideDuckDB } = require('../harness/duckdb.js');
 const { input } = require('../harness/input.js');
 const { eddy, measureOutput } = require('../harness/measure.js');
 const { atMost, beats, within } = require('../harness/targets.js');
@@ -30,14 +31,24 @@ const checked = ({ stdin, expected }) => {
   return { ...figures, check: 'as Node' };
 };
 
+const LOGINS = "SELECT *, amount > 500 AS risk FROM events WHERE type = 'login'";
+const onPool = [`${__dirname}/pool.lua`];
+const transform = (about, generator, count, times, words = onPool) =>
+  besideDuckDB({ about, prepare: () => events(generator, count), words, query: LOGINS, times });
+const filter = (about, generator, count) => transform(about, generator, count, 2, [`${__dirname}/filter.lua`]);
+
 module.exports = {
-  transform: besideNode('keep the logins among 1,000,000 events and add a field', 'sessions', 1_000_000, [
+  transform: transform('keep the logins among 1,000,000 events and add a field, on a pool', 'sessions', 1_000_000, 1.3),
+  nested: transform('the same on 20,000 large nested events', 'nested', 20_000, 1.3),
+  shapes: transform('the same on 600,000 events of a hundred shapes', 'shapes', 600_000, 1.3),
+  filter: filter('as transform, with `where`', 'sessions', 1_000_000),
+  'filter-nested': filter('the same on the nested events', 'nested', 20_000),
+  'filter-shapes': filter('the same on the hundred shapes', 'shapes', 600_000),
+  main: besideNode('as transform, on the main cell', 'sessions', 1_000_000, [
     beats('Node', 'wall', 3),
     beats('Node', 'cpu', 2),
     atMost('memory', 40e6),
   ]),
-  nested: besideNode('the same on 20,000 large nested events', 'nested', 20_000),
-  shapes: besideNode('the same on 600,000 events of a hundred shapes', 'shapes', 600_000),
   keys: besideNode('the same on 300,000 objects whose keys are all different', 'keys', 300_000),
   empty: { ...besideNode('start to exit on empty input', 'sessions', 0, [atMost('wall', 0.01)]), runs: 21 },
   pick: otherScript('keep two fields of 200,000 events with :pick', [':pick', '--', 'user', 'geo.city'], 'pick'),

@@ -7,18 +7,15 @@
 #include "base/library.h"
 #include "base/memory.h"
 
-#define ISAL_FUNCTIONS(EACH) \
-  EACH(isal_inflate_init) EACH(isal_gzip_header_init) EACH(isal_read_gzip_header) EACH(isal_inflate) \
-  EACH(isal_deflate_stateless_init) EACH(isal_deflate_stateless)
-#define ZSTD_FUNCTIONS(EACH) \
+#define ISAL_FUNCTIONS(EACH)                                                                                           \
+  EACH(isal_inflate_init)                                                                                              \
+  EACH(isal_gzip_header_init)                                                                                          \
+  EACH(isal_read_gzip_header) EACH(isal_inflate) EACH(isal_deflate_stateless_init) EACH(isal_deflate_stateless)
+#define ZSTD_FUNCTIONS(EACH)                                                                                           \
   EACH(ZSTD_createDStream) EACH(ZSTD_freeDStream) EACH(ZSTD_decompressStream) EACH(ZSTD_compress) EACH(ZSTD_isError)
 
-static struct {
-  ISAL_FUNCTIONS(LIBRARY_POINTER)
-} isal;
-static struct {
-  ZSTD_FUNCTIONS(LIBRARY_POINTER)
-} zstd;
+static struct { ISAL_FUNCTIONS(LIBRARY_POINTER) } isal;
+static struct { ZSTD_FUNCTIONS(LIBRARY_POINTER) } zstd;
 
 static struct library isal_library = {
     .file = "libisal.so.2", .package = "libisal2", .names = ISAL_FUNCTIONS(LIBRARY_NAME), .pointers = &isal};

@@ -13,7 +13,7 @@ struct encoder {
   enum compression compression;
   bool escapes;
   bool is_header_due; // before the next result, if the format has a header
-  struct bytes out; // a newline is added after each result
+  struct bytes out;   // a newline is added after each result
   struct bytes padded;
   char fault[FORMAT_FAULT_BYTES];
 

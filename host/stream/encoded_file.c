@@ -97,7 +97,8 @@ static int examine(struct encoder *encoder, int descriptor, const char *path, si
 static void encode(struct encoded_file *file, struct span lines) {
   for (size_t at = 0; (at += encoder_add(file->encoder, span_from(lines, at))) < lines.size;) {
     const char *newline = memchr(lines.data + at, '\n', lines.size - at);
-    struct writer_refusal refusal = {.offset = at, .size = (newline ? (size_t)(newline - lines.data) : lines.size) - at};
+    struct writer_refusal refusal = {.offset = at,
+                                     .size = (newline ? (size_t)(newline - lines.data) : lines.size) - at};
     refusal.fault = memory_copy_string(file->encoder->fault);
     bytes_append(&file->refusals, &refusal, sizeof refusal);
     at += refusal.size + (newline != NULL);

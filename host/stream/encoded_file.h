@@ -10,7 +10,7 @@
 // A zeroed one, but for `encoder`, is ready.
 struct encoded_file {
   struct encoder *encoder;
-  bool is_examined; // the encoder knows the header of the open file
+  bool is_examined;      // the encoder knows the header of the open file
   struct bytes refusals; // a `struct writer_refusal` for each line that the last append left out
 };
 

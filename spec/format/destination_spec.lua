@@ -12,7 +12,10 @@ describe("a CSV destination", function()
 
   it("goes on in the columns and the delimiter of the file, even if its last line is not ended", function()
     local files = { ["out.csv"] = "name;note;id\nMax;;7", ["in"] = '{"id":1,"name":"Ada"}\n' }
-    assert.equal("name;note;id\nMax;;7\nAda;;1\n", formats.shell("pass --from in --to out.csv; cat out.csv", files).stdout)
+    assert.equal(
+      "name;note;id\nMax;;7\nAda;;1\n",
+      formats.shell("pass --from in --to out.csv; cat out.csv", files).stdout
+    )
   end)
 
   it("fails a result that has another field, alone", function()

@@ -50,7 +50,10 @@ function Encoder.new(what, checked, file)
   local is_plain, escapes = found.kind == "json" and not compression, checked.escape ~= false
   local name = table.concat({ "", found.kind, checked.delimiter or "", checked.columns or "", tostring(escapes) }, "\n")
   return setmetatable({
-    handle = ffi.gc(C.encoder_new(found.handle, COMPRESSIONS[compression] or C.COMPRESSION_NONE, escapes), C.encoder_free),
+    handle = ffi.gc(
+      C.encoder_new(found.handle, COMPRESSIONS[compression] or C.COMPRESSION_NONE, escapes),
+      C.encoder_free
+    ),
     name = is_plain and "" or name,
     is_plain = is_plain,
     may_refuse = has_cells,

@@ -29,7 +29,7 @@ contract.ENDED = 5
 ---@field is_partitioned? boolean each input has a `partition`, whose state moves between processes
 ---@field is_sequential? boolean a script gets each of its inputs whole, in the order added, rather than in turns
 ---@field path? string the file that it reads; "-" for standard input
----@field includes? fun(path: string, file: string): boolean if `path` may be a folder or a glob: whether it has the file
+---@field includes? fun(path: string, file: string): boolean whether that folder or glob has the file
 ---@field format? string how it reads that file
 ---@field decoder? eddy.Decoder each event of its batches is a whole message, to be read with this
 ---@field probe? fun(self: any) raises if it could not be opened, so that a reload can be refused

@@ -77,8 +77,15 @@ function DecodedInput:decode(from, available)
     local whole, first = from.events[index], handle.count
     local count =
       C.batch_append_message(handle, from.handle.text + whole.text_start, whole.text_size, self.decoder.handle, nil)
-    local message =
-      { batch = from, index = index, first = first, count = count, unsettled = count, outcome = "done", waiters = false }
+    local message = {
+      batch = from,
+      index = index,
+      first = first,
+      count = count,
+      unsettled = count,
+      outcome = "done",
+      waiters = false,
+    }
     self:set_positions(handle, message)
     for place = first + 1, first + count do
       messages[place] = message

@@ -49,7 +49,8 @@ local function new(name, given)
     return require("eddy.stream.message_destination").new(deliver_line, queue.outage, checked.concurrency, encoder)
   end
   return {
-    name = table.concat({ address, encoding, checked.connection or "", checked.concurrency or 1 }, "\n") .. encoder.name,
+    name = table.concat({ address, encoding, checked.connection or "", checked.concurrency or 1 }, "\n")
+      .. encoder.name,
     open = open,
   }
 end

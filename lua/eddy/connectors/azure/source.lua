@@ -11,7 +11,8 @@ local remote_lease = require "eddy.stream.remote_lease"
 local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 25, 2000
 local LONGEST_NAME, MOST_UNCONFIRMED = 63, 256
 
-local SCHEMA = format.extend { drain = lease.SCHEMA.drain, lease = lease.SCHEMA.lease, connection = account.check_variable }
+local SCHEMA =
+  format.extend { drain = lease.SCHEMA.drain, lease = lease.SCHEMA.lease, connection = account.check_variable }
 -- These values of `encoding` are the destination's, so that one address serves for both ends. Either is read.
 local WRAPPINGS = { base64 = "base64", text = "text" }
 

@@ -64,7 +64,8 @@ end
 ---@param encoder? eddy.Encoder of its own
 ---@return eddy.Destination
 local function open(path, encoder)
-  local writer, unwritten = path == "-" and C.writer_open_stdout() or C.writer_open(path), require("string.buffer").new()
+  local writer, unwritten =
+    path == "-" and C.writer_open_stdout() or C.writer_open(path), require("string.buffer").new()
   if encoder then C.writer_set_encoder(writer, encoder.handle) end
   ---@param code integer
   local function failure(code)
