@@ -128,9 +128,10 @@ static enum action start(struct engine *engine, struct step *step) {
   }
   if (!dispatch->key_state) dispatch->key_state = key_state_new(rule, &dispatch->key, dispatch->key_hash);
   step->instance = engine_add(engine, dispatch->key_state, ++engine->serial, dispatch->event->item.due);
-  if (engine->journal)
-    step->instance->record =
-        record_new(engine->journal, rule->number, RECORD_INSTANCE, dispatch->event, engine->serial);
+  if (engine->journal) {
+    step->event = engine_own_event(engine);
+    step->instance->record = record_new(engine->journal, rule->number, RECORD_INSTANCE, step->event, engine->serial);
+  }
   return ACTION_START;
 }
 

@@ -47,7 +47,7 @@ void engine_set_aside(struct engine *engine, struct hold *hold, struct event *ev
   bytes_append(&hold->backlog, &kept, sizeof(void *));
   engine->held++;
   if (!engine->journal || !event->packed.data) return;
-  struct record *record = record_new(engine->journal, hold->key_state->rule->number, RECORD_HELD, event, seen_to);
+  struct record *record = record_new(engine->journal, hold->key_state->rule->number, RECORD_HELD, kept, seen_to);
   *(hold->first_record ? &hold->last_record->next_held : &hold->first_record) = record;
   hold->last_record = record;
 }
@@ -58,7 +58,7 @@ struct event *hold_first(const struct hold *hold) {
 
 uint64_t engine_take_first(struct engine *engine, struct hold *hold) {
   struct record *record = hold_first(hold)->packed.data ? hold->first_record : NULL;
-  uint64_t seen_to = record ? (uint64_t)record_head(record).number : 0;
+  uint64_t seen_to = record ? record->number : 0;
   if (record) hold->first_record = record->next_held;
   record_end(record);
   engine->held--;

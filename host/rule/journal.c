@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "cell/heap.h"
 #include "rule/hash_table.h"
 
 enum { RECORDS_PER_LOG = 4096, KEPT_OUTPUT_BYTES = 1024 * 1024 };
@@ -83,9 +84,41 @@ static struct log *log_new(struct journal *journal, int32_t rule, double id) {
   return log;
 }
 
+// The block for that many bytes of entries. It grows in steps of at most a quarter.
+static size_t room_for(size_t size) {
+  size_t step = size < 64 ? 16 : (size_t)1 << (61 - __builtin_clzll(size));
+  return (size + step - 1) & ~(step - 1);
+}
+
+static void add_entries(struct record *record, const void *data, size_t size) {
+  if (size == 0) return;
+  size_t room = room_for(record->entries_size);
+  if (record->entries_size + size > room) {
+    char *grown = heap_block_new(room_for(record->entries_size + size));
+    if (record->entries) {
+      memcpy(grown, record->entries, record->entries_size);
+      heap_block_free(record->entries, room);
+    }
+    record->entries = grown;
+  }
+  memcpy(record->entries + record->entries_size, data, size);
+  record->entries_size += size;
+}
+
+static struct record *record_of(enum record_kind kind, struct event *event, uint64_t number) {
+  struct record *record = heap_block_new(sizeof *record);
+  *record = (struct record){.event = event_retain(event), .number = number, .kind = kind};
+  return record;
+}
+
+static size_t stored_size(const struct record *record) {
+  return sizeof(struct record_head) + record->event->packed.size + record->event->packed_id.size + record->entries_size;
+}
+
 static void record_free(struct record *record) {
-  bytes_free(&record->data);
-  free(record);
+  if (record->entries) heap_block_free(record->entries, room_for(record->entries_size));
+  event_release(record->event);
+  heap_block_free(record, sizeof *record);
 }
 
 static void log_free(struct log *log) {
@@ -126,7 +159,7 @@ static void enter_log(struct journal *journal, int32_t rule, struct record *reco
   record->id = ++journal->last_record_id;
   record->logged = 0;
   log->added++;
-  log->live_bytes += sizeof(struct chunk_head) + record->data.size;
+  log->live_bytes += sizeof(struct chunk_head) + stored_size(record);
   ring_join(&log->changed, &record->ring);
   note_change(log);
 }
@@ -134,67 +167,28 @@ static void enter_log(struct journal *journal, int32_t rule, struct record *reco
 static void leave_log(struct record *record) {
   struct log *log = record->log;
   if (record->logged > 0) bytes_append(&log->removals, &(struct chunk_head){record->id, 0}, sizeof(struct chunk_head));
-  log->live_bytes -= sizeof(struct chunk_head) + record->data.size;
+  log->live_bytes -= sizeof(struct chunk_head) + stored_size(record);
   ring_leave(&record->ring);
   note_change(log);
 }
 
-// Most records never grow, so they begin with no room to spare.
-static struct record *record_with_room(size_t size) {
-  struct record *record = memory_resize(NULL, sizeof *record);
-  *record = (struct record){.data = {memory_resize(NULL, size), 0, size}};
-  return record;
-}
-
-struct record *record_new(struct journal *journal, int32_t rule, enum record_kind kind, const struct event *event,
+struct record *record_new(struct journal *journal, int32_t rule, enum record_kind kind, struct event *event,
                           uint64_t number) {
-  struct record_head head = {
-      .time = event->item.due,
-      .number = (double)number,
-      .line = event->line,
-      .event_size = (uint32_t)event->packed.size,
-      .id_size = (uint32_t)event->packed_id.size,
-      .source = event->source,
-      .kind = kind,
-  };
-  struct record *record = record_with_room(sizeof head + head.event_size + head.id_size);
-  bytes_append(&record->data, &head, sizeof head);
-  bytes_append(&record->data, event->packed.data, head.event_size);
-  if (head.id_size > 0) bytes_append(&record->data, event->packed_id.data, head.id_size);
+  struct record *record = record_of(kind, event, number);
   enter_log(journal, rule, record);
   return record;
 }
 
-struct record_head record_head(const struct record *record) {
-  struct record_head head;
-  memcpy(&head, record->data.data, sizeof head);
-  return head;
-}
-
-struct event record_event(const struct record *record, struct span *entries) {
-  struct record_head head = record_head(record);
-  const char *packed = record->data.data + sizeof head;
-  entries->data = packed + head.event_size + head.id_size;
-  entries->size = record->data.size - (entries->data - record->data.data);
-  return (struct event){
-      .item.due = head.time,
-      .packed = {packed, head.event_size},
-      .packed_id = {head.id_size > 0 ? packed + head.event_size : NULL, head.id_size},
-      .line = head.line,
-      .source = head.source,
-  };
-}
-
 void record_add(struct record *record, enum entry_kind kind, double time, struct span text) {
   if (!record) return;
-  if (record->logged == record->data.size) {
+  if (record->logged == stored_size(record)) {
     ring_leave(&record->ring);
     ring_join(&record->log->changed, &record->ring);
     note_change(record->log);
   }
   struct entry_head head = {time, (uint32_t)text.size, kind};
-  bytes_append(&record->data, &head, sizeof head);
-  if (text.size > 0) bytes_append(&record->data, text.data, text.size);
+  add_entries(record, &head, sizeof head);
+  add_entries(record, text.data, text.size);
   record->log->live_bytes += sizeof head + text.size;
 }
 
@@ -209,11 +203,30 @@ void record_move(struct record *record) {
   enter_log(record->log->journal, record->log->rule, record);
 }
 
-static void write_chunk(struct bytes *output, struct record *record, size_t from) {
-  struct chunk_head head = {record->id, (uint32_t)(record->data.size - from)};
+static void write_start(struct bytes *output, const struct record *record) {
+  const struct event *event = record->event;
+  struct record_head head = {
+      .time = event->item.due,
+      .number = (double)record->number,
+      .line = event->line,
+      .event_size = (uint32_t)event->packed.size,
+      .id_size = (uint32_t)event->packed_id.size,
+      .source = event->source,
+      .kind = record->kind,
+  };
   bytes_append(output, &head, sizeof head);
-  bytes_append(output, record->data.data + from, head.size);
-  record->logged = record->data.size;
+  bytes_append(output, event->packed.data, head.event_size);
+  if (head.id_size > 0) bytes_append(output, event->packed_id.data, head.id_size);
+}
+
+// `from` is 0, or lies in the entries.
+static void write_chunk(struct bytes *output, struct record *record, size_t from) {
+  struct chunk_head head = {record->id, (uint32_t)(stored_size(record) - from)};
+  bytes_append(output, &head, sizeof head);
+  if (from == 0) write_start(output, record);
+  size_t size = from == 0 ? record->entries_size : head.size;
+  if (size > 0) bytes_append(output, record->entries + record->entries_size - size, size);
+  record->logged = stored_size(record);
 }
 
 // Writes what the log has gained. If that would make it over twice its live size, it writes the whole log instead.
@@ -256,34 +269,45 @@ struct loaded {
   struct record *record;
 };
 
-static void load_chunk(struct log *log, struct hash_table *by_id, double id, struct span bytes) {
+// Takes the head, the event and its id off a record's first chunk. NULL if they are cut short.
+static struct record *read_start(struct span *bytes) {
+  struct record_head head;
+  struct event event = {0};
+  if (!packed_take(bytes, &head, sizeof head) || !packed_take_span(bytes, head.event_size, &event.packed)) return NULL;
+  if (head.id_size > 0 && !packed_take_span(bytes, head.id_size, &event.packed_id)) return NULL;
+  event.item.due = head.time;
+  event.line = head.line;
+  event.source = head.source;
+  return record_of(head.kind, &event, (uint64_t)head.number);
+}
+
+// False if the chunk is damaged.
+static bool load_chunk(struct log *log, struct hash_table *by_id, double id, struct span bytes) {
   struct hash_link *link = hash_table_find(by_id, (uint64_t)id);
   while (link && link->hash != (uint64_t)id) {
     link = link->next;
   }
   struct loaded *loaded = (struct loaded *)link;
-  if (!loaded && bytes.size > 0) {
-    loaded = memory_new(sizeof *loaded);
-    *loaded = (struct loaded){.link.hash = (uint64_t)id, .record = record_with_room(bytes.size)};
-    loaded->record->log = log;
-    loaded->record->id = id;
-    ring_join(&log->unchanged, &loaded->record->ring);
-    hash_table_add(by_id, &loaded->link);
-  }
-  if (bytes.size > 0) {
-    bytes_append(&loaded->record->data, bytes.data, bytes.size);
-  } else if (loaded) {
+  if (bytes.size == 0) {
+    if (!loaded) return true;
     ring_leave(&loaded->record->ring);
     record_free(loaded->record);
     hash_table_remove(by_id, &loaded->link);
     free(loaded);
+    return true;
   }
-}
-
-static bool is_sound(const struct record *record) {
-  if (record->data.size < sizeof(struct record_head)) return false;
-  struct record_head head = record_head(record);
-  return sizeof head + (size_t)head.event_size + head.id_size <= record->data.size;
+  if (!loaded) {
+    struct record *record = read_start(&bytes);
+    if (!record) return false;
+    record->log = log;
+    record->id = id;
+    ring_join(&log->unchanged, &record->ring);
+    loaded = memory_new(sizeof *loaded);
+    *loaded = (struct loaded){.link.hash = (uint64_t)id, .record = record};
+    hash_table_add(by_id, &loaded->link);
+  }
+  add_entries(loaded->record, bytes.data, bytes.size);
+  return true;
 }
 
 struct log *log_load(struct journal *journal, int32_t rule, double id, struct span chunks, struct bytes *records) {
@@ -295,8 +319,7 @@ struct log *log_load(struct journal *journal, int32_t rule, double id, struct sp
     struct chunk_head head;
     struct span bytes;
     is_whole = packed_take(&chunks, &head, sizeof head) && packed_take_span(&chunks, head.size, &bytes) &&
-               head.record >= 1 && head.record < 0x1p53;
-    if (is_whole) load_chunk(log, &by_id, head.record, bytes);
+               head.record >= 1 && head.record < 0x1p53 && load_chunk(log, &by_id, head.record, bytes);
   }
   for (size_t bucket = 0; bucket < by_id.bucket_count; bucket++) {
     for (struct hash_link *link = by_id.buckets[bucket], *next; link; link = next) {
@@ -307,9 +330,8 @@ struct log *log_load(struct journal *journal, int32_t rule, double id, struct sp
   free((void *)by_id.buckets);
   for (struct ring *ring = log->unchanged.after; ring != &log->unchanged; ring = ring->after) {
     struct record *record = (struct record *)ring;
-    is_whole = is_whole && is_sound(record);
-    record->logged = record->data.size;
-    log->live_bytes += sizeof(struct chunk_head) + record->data.size;
+    record->logged = stored_size(record);
+    log->live_bytes += sizeof(struct chunk_head) + stored_size(record);
     if (record->id > journal->last_record_id) journal->last_record_id = record->id;
     bytes_append(records, (void *)&record, sizeof(void *));
   }

@@ -18,27 +18,30 @@ struct ring {
   struct ring *after;
 };
 
+// It is in its cell's heap, and so counts towards the memory limit.
 struct record {
   struct ring ring; // among its log's changed or unchanged records
   struct record *next_held;
   struct log *log;
-  struct bytes data;
-  size_t logged; // how much of it the log has
+  struct event *event; // retained, and shared with a dormant instance
+  char *entries;
+  size_t entries_size;
+  size_t logged; // how much of its stored form the log has
   double id;
+  uint64_t number; // as in its record_head
+  int32_t kind;
+  int32_t steps; // the waits and calls that its instance has begun, those of a replay included
 };
 
 struct journal *journal_new(int32_t rule_count);
 void journal_free(struct journal *journal);
 
 // Rules are numbered from 1.
-struct record *record_new(struct journal *journal, int32_t rule, enum record_kind kind, const struct event *event,
+struct record *record_new(struct journal *journal, int32_t rule, enum record_kind kind, struct event *event,
                           uint64_t number);
 // These two do nothing for NULL.
 void record_add(struct record *record, enum entry_kind kind, double time, struct span text);
 void record_end(struct record *record);
-struct record_head record_head(const struct record *record);
-// The record's event, which borrows its bytes. Sets `entries` to what follows it.
-struct event record_event(const struct record *record, struct span *entries);
 
 // Reads a stored log, and appends a pointer to each of its records to `records`. NULL if the log is damaged.
 struct log *log_load(struct journal *journal, int32_t rule, double id, struct span chunks, struct bytes *records);

@@ -54,6 +54,8 @@ double journal_new_id(double used);
 // the engine's last step gave ACTION_NONE.
 const struct log_change *journal_next_change(struct journal *journal);
 void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, const char *text, size_t size);
+// The instance begins a wait or a call. Sets `steps` to how many it has begun, and gives the size of its entries.
+size_t journal_count_step(struct engine *engine, int32_t slot, int32_t *steps);
 
 // For a replay: these act on an instance's wait without adding to its record. The first gives the deadline that it
 // fired, or NaN if none is due by then.

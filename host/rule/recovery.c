@@ -27,6 +27,13 @@ void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, con
   record_add(engine_instance(engine, slot)->record, kind, 0, (struct span){text, size});
 }
 
+size_t journal_count_step(struct engine *engine, int32_t slot, int32_t *steps) {
+  struct record *record = engine_instance(engine, slot)->record;
+  if (record->steps < INT32_MAX) record->steps++;
+  *steps = record->steps;
+  return record->entries_size;
+}
+
 // The key by the rule as it is now. It is valid until the next call. `find_key` is the function's stack index.
 static struct scalar key_of(lua_State *lua, int find_key, const struct rule_state *rule, struct event *event) {
   struct engine *engine = engine_of(lua);
@@ -59,20 +66,18 @@ int handle_load_log(lua_State *lua) {
   size_t count = handle->loaded.size / sizeof(void *);
   size_t own = 0;
   for (size_t number = 0; number < count; number++) {
-    struct span entries;
-    struct event event = record_event(records[number], &entries);
-    struct scalar key = engine->input.shard.count > 1 ? key_of(lua, 5, rule, &event) : (struct scalar){0};
+    struct record *record = records[number];
+    struct scalar key = engine->input.shard.count > 1 ? key_of(lua, 5, rule, record->event) : (struct scalar){0};
     if (!shard_owns(engine->input.shard, &key)) {
-      record_end(records[number]);
+      record_end(record);
       continue;
     }
-    struct record_head head = record_head(records[number]);
     // A held event that some instances have seen was first in its line, though its record was made later.
-    double rank = head.kind == RECORD_INSTANCE ? head.number : head.number > 0 ? 0 : records[number]->id;
-    struct recovering each = {records[number], rank, rule->number, head.kind};
+    double rank = record->kind == RECORD_INSTANCE ? (double)record->number : record->number > 0 ? 0 : record->id;
+    struct recovering each = {record, rank, rule->number, record->kind};
     bytes_append(&handle->recovering, &each, sizeof each);
-    if (engine->serial < (uint64_t)head.number) engine->serial = (uint64_t)head.number;
-    records[own++] = records[number];
+    if (engine->serial < record->number) engine->serial = record->number;
+    records[own++] = record;
   }
   for (size_t number = 0; own < count && number < own; number++) {
     record_move(records[number]);
@@ -143,14 +148,14 @@ enum { ARGUMENT_FIRST_WAITS = 2, ARGUMENT_FIND_KEY };
 static int recover_one(lua_State *lua, struct recovering each) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[each.rule - 1];
-  struct span entries;
-  struct event event = record_event(each.record, &entries);
-  struct scalar key = key_of(lua, ARGUMENT_FIND_KEY, rule, &event);
-  uint64_t number = (uint64_t)record_head(each.record).number;
+  struct span entries = {each.record->entries, each.record->entries_size};
+  struct event *event = each.record->event;
+  struct scalar key = key_of(lua, ARGUMENT_FIND_KEY, rule, event);
+  uint64_t number = each.record->number;
   if (key.kind == SCALAR_MISSING || each.kind == RECORD_SORTED) {
     lua_pushinteger(lua, each.rule);
     lua_pushboolean(lua, each.kind == RECORD_INSTANCE);
-    int count = each.kind == RECORD_SORTED ? 0 : 2 + handle_push_event(lua, &event);
+    int count = each.kind == RECORD_SORTED ? 0 : 2 + handle_push_event(lua, event);
     record_end(each.record);
     return count;
   }
@@ -159,22 +164,22 @@ static int recover_one(lua_State *lua, struct recovering each) {
   if (each.kind == RECORD_HELD) {
     engine_begin_call(engine, key_state);
     engine_end_call(engine, key_state);
-    engine_set_aside(engine, key_state->hold, &event, number);
+    engine_set_aside(engine, key_state->hold, event, number);
     record_end(each.record);
     return 0;
   }
   counter_add(rule->total_live, 1);
-  struct instance *instance = engine_add(engine, key_state, number, event.item.due);
+  struct instance *instance = engine_add(engine, key_state, number, event->item.due);
   instance->record = each.record;
   if (rule->first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, rule->first_wait) &&
-      engine_start_dormant(engine, &(struct step){.rule = rule, .instance = instance, .event = &event})) {
+      engine_start_dormant(engine, &(struct step){.rule = rule, .instance = instance, .event = event})) {
     if (entries.size == 0 || replay_dormant(engine, instance, entries)) return 0;
     engine_end_wait(instance);
   }
   lua_pushinteger(lua, each.rule);
   lua_pushinteger(lua, instance->slot);
-  handle_push_event(lua, &event);
-  lua_pushlstring(lua, entries.data, entries.size);
+  handle_push_event(lua, event);
+  lua_pushlstring(lua, entries.data ? entries.data : "", entries.size);
   return 6;
 }
 

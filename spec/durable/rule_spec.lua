@@ -255,10 +255,13 @@ describe("a durable rule", function()
     local OLD = [[return rule { run = function()
       local first = eddy.fs.exists "flag"
       local b = cep.wait { is = "b" }
+      io.open("has-b", "w")
       return tostring(first) .. b.event.t .. cep.wait { is = "c" }.outcome
     end }]]
     local function changed_to(body)
-      local script = "<a1@1 b1@2> take; touch flag; mv new.lua app.lua; <d1@3> take; <c1@4> finish"
+      -- The commit that acknowledges x has all that the instance had done by then.
+      local script = "<a1@1 b1@2> (await '[ -e has-b ]'; <x1@2> touch fed) & take '[ -e fed -a $(total in) = 0 ]';"
+        .. " touch flag; mv new.lua app.lua; <d1@3> take; <c1@4> finish"
       return story(OLD, script, { ["new.lua"] = "return rule { run = function() " .. body .. " end }" })
     end
 
@@ -297,6 +300,86 @@ describe("a durable rule", function()
       take; [ $(size) -gt 5 ] && <c0@500> take '[ $(size) = 0 ]'; wc -l <out]]
     assert.equal("20000\n", story(pair(), script).stdout)
   end)
+
+  it("has acted on all that a queue held once that is empty, though it sorts for a moment", function()
+    local source = [[return cep.rule("r", { key = "k", time = "t", on = {}, run = function(a) return a.t end })]]
+    assert.equal("1 2 3", story(source, "<a1@2 a1@1 a1@3> take").results)
+  end)
+
+  for name, before in pairs { dormant = "", awake = "cep.now();" } do
+    it("restarts under the memory limit that its " .. name .. " instances had filled", function()
+      local source = [[return rule { run = function() %s return cep.wait({ is = "b" }, "1d").outcome end }]]
+      local script = [[FLAGS="$FLAGS --memory-limit 12MB --failed failed"
+        seq 16000 | sed "s/.*/{\"is\":\"a\",\"k\":&,\"t\":1,\"pad\":\"$(printf %0400d 0)\"}/" | push in; take
+        wc -l <failed; seq 16000 | sed 's/.*/{"is":"b","k":&,"t":2}/' | push in; finish; grep -c matched out]]
+      local refused, matched = story(source:format(before), script).stdout:match "^(%d+)\n(%d+)\n$"
+      assert.is_true(tonumber(refused) > 0 and tonumber(matched) > 2000)
+      assert.equal(16000, refused + matched)
+    end)
+  end
+
+  for limit, case in pairs { ["100,000 waits and calls"] = { 100010, 1 }, ["16 MB"] = { 1800, 10000 } } do
+    it("fails an instance that loops past " .. limit .. " of history, and frees that", function()
+      local source = [[
+        local loop = eddy.loop("app", { from = eddy.source.list {}, script = rule { durable = true, run = function()
+          while cep.wait({ is = "b" }).matched do end
+        end } })
+        eddy.main(function()
+          local pad = ("x"):rep(%d)
+          for t = 0, %d do loop:push { is = t == 0 and "a" or "b", k = 1, t = t, pad = pad } end
+        end)]]
+      local script = [[eddy run app.lua 2>log; sqlite3 eddy-data/eddy.db 'SELECT sum(length(value)) < 9999 FROM state']]
+      local told = story(source:format(case[2], case[1]), script)
+      assert.equal("1\n", told.stdout)
+      assert.matches("full: app.lua:%d+: the instance's stored history has passed its limit of " .. limit, told.log)
+      assert.matches("use cep.window", told.log)
+    end)
+  end
+
+  it("lets one wait take more than the limit on history, also across a restart", function()
+    local source = [[return rule { run = function() return #cep.collect({}, 100) .. #cep.collect({}, 100) end }]]
+    local script = [[<a1@1> printf '{"k":1,"t":2,"pad":"%010000d"}\n' $(seq 1800) | push in
+      take; <b1@150> finish]]
+    assert.equal("18001", story(source, script).results)
+  end)
+
+  for outage, steps in pairs {
+    locked = "flock eddy-data sh -c 'touch out-now; sleep 1.2'",
+    full = "prlimit --pid $consumer --fsize=4096:; touch out-now; sleep 1.2; prlimit --pid $consumer --fsize=unlimited:",
+  } do
+    it("has no timeout and no failure while the store is " .. outage, function()
+      local source = [[
+        local Count = eddy.actor("Count", { durable = true,
+          on = { add = function(self) self.n = (self.n or 0) + 1; return self.n end } })
+        return cep.rule("r", { key = "k", time = "t", lateness = 0, advance_after = 0, on = { is = "a" }, run = function()
+          io.open("started", "w")
+          while not io.open "out-now" do eddy.sleep(5) end
+          return Count:get(1):with { timeout = 600 }:ask "add" .. cep.wait({ is = "b" }, "1m").outcome
+        end })]]
+      local script = "<a1@1> start --from queue:in --to out; await '[ -e started ]';"
+        .. steps
+        .. "; <b1@2> await '[ -s out ]'; stop"
+      local told = story(source, script)
+      assert.same({ "1matched", "status 0\n" }, { told.results, told.stdout })
+    end)
+  end
+
+  it("is not rolled back by reloads that make it plain and then durable again", function()
+    local script = [[<a1@1 a2@2> start --from queue:in --to out; settle() { await '[ $(total in) = 0 ]'; }; settle
+      cp app.lua durable.lua; cp plain.lua app.lua; eddy reload >/dev/null; <b1@3 b1@4 b2@5> settle
+      cp durable.lua app.lua; eddy reload >/dev/null; <a3@6 b3@7> settle; stop; <b2@8> finish]]
+    local told = story(pair(), script, { ["plain.lua"] = pair "durable = false," })
+    assert.equal("1:matched:2@4 2:matched:2@8 3:timeout:1@106", told.results)
+  end)
+
+  for _, scheduler in ipairs { "main", "pool" } do
+    it("sees only what its loop's where lets through, and writes to its routes, on " .. scheduler, function()
+      local source = [[eddy.loop("app", { where = { is = cep.ne "x" }, route = "k", routes = { ["2"] = "said" },
+        scheduler = %q, script = rule { run = function(a) return { k = a.k, n = #cep.collect({}, 100) } end } })]]
+      local told = story(source:format(scheduler), "<a1@10 a2@10 x1@11 x2@1 b2@12> take; <x1@13> finish")
+      assert.same({ "{k:1,n:0}", '{"k":"2","n":1}', "" }, { told.results, told.said, told.log })
+    end)
+  end
 
   it("is refused to a second process on the same folder", function()
     local script = [[<a1@1> start --from queue:in; await '[ $(total in) = 0 ]'; <b1@2> finish; echo $?]]

@@ -87,6 +87,8 @@ local function offer(self, all, event)
   end
   if outcome == false and progress.notify then progress.notify(self.start, "passes over", "it", event) end
   if not asked then return outcome, events, captures end
+  -- An event that only a probe has seen is stored too.
+  if outcome == false and self.engine.journal then self.engine.journal.count_step(self) end
   for _, number in ipairs(asked) do
     call_within(self, all[number].leaf.probe, message.copy(event))
   end
@@ -182,6 +184,7 @@ local function wait_for(what, given, limit_ms)
   if current.cancelled or fiber.shutdown_error or current.barriers > 0 then fiber.prepare(what) end
   if instance.woken == self then return end_first_wait(self) end
   local engine = self.engine
+  if engine.journal then engine.journal.count_step(self) end
   local signal = not (engine.journal and self.start.replay) and WAIT
   self.is_parked, pending_member, given = true, given, nil -- luacheck: ignore 311
   local outcome, events, culprit =

@@ -77,6 +77,7 @@ function Engine:refresh(only)
   for number, state in ipairs(self.rule_states) do
     local rule, member, handle = state.rule, state.member, self.handle
     if rule == (only or rule) then
+      memory.admit(rule.kind)
       local overlap, is_retired, is_traced = OVERLAPS[rule.overlap], member.is_retired, hooks.traced[rule]
       local most, starts, live = rule.max_instances, rule.starts_count, rule.live_count
       native.set_rule(

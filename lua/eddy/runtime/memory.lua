@@ -3,6 +3,7 @@ local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local options = require "eddy.base.options"
+local watchdog = require "eddy.runtime.watchdog"
 local C = require("eddy.base.host").bind "cell/budget"
 
 local memory = {}
@@ -48,9 +49,17 @@ end
 -- Once intake is refused, the next collection is worth its cost only after some of the held things have ended.
 local held_when_judged, SHARE_STILL_HELD = math.huge, 31 / 32
 
+---@type table<eddy.HandlerKind, true>
+local admitted_kinds = {}
+
+---Handlers of this kind have passed `judge_intake`, and so fail only once the limit is far passed.
+---@param kind eddy.HandlerKind
+function memory.admit(kind) admitted_kinds[kind] = true end
+
 ---@return eddy.Error? # what the running handler is to fail with
 function memory.judge()
   local err = review()
+  if admitted_kinds[watchdog.heartbeat.kind] and not C.budget_is_far_passed() then return nil end
   if err then held_when_judged = math.huge end
   return err
 end

@@ -8,6 +8,7 @@
 --   "s" an id "/"    that timeline's: the rows of its stage ("t...") and of its seen events ("p...", "m...")
 --   all others       the operators' own
 local GroupCommit = require "eddy.runtime.group_commit"
+local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
 local future = require "eddy.runtime.future"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -16,6 +17,8 @@ local state = require "eddy.store.state"
 local wait = require "eddy.runtime.wait"
 
 local FORMAT = 2
+-- Twice the time for which live events are sorted by default.
+local LONGEST_ACK_DELAY_MS = 2000
 
 ---@class eddy.Checkpoint: eddy.SettleGate
 ---@field partition eddy.StatePartition
@@ -26,6 +29,8 @@ local FORMAT = 2
 ---@field private header string|false as last stored; false if it is out of date
 ---@field private origin_count integer in that
 ---@field private acks any[] the five arguments of each `settle` that waits for the next commit
+---@field private last_ack_at number by the steady clock, when the last of those was added
+---@field private ack_alarm eddy.Alarm|false
 ---@field private has_output boolean results or failures have been written since the last cut
 ---@field private has_deferred boolean an event that was taken in has gone back to its input
 ---@field private settled "own"|"all"|nil see `forget_settled`
@@ -56,6 +61,8 @@ function Checkpoint.open(set)
     header = false,
     origin_count = 0,
     acks = {},
+    last_ack_at = 0,
+    ack_alarm = false,
     has_output = false,
     has_deferred = false,
     is_over = false,
@@ -195,7 +202,7 @@ function Checkpoint:settle(batch, first, count, outcome, detail)
   if outcome == "released" or self.is_over then return batch:settle(first, count, "released") end
   local acks, last = self.acks, #self.acks
   acks[last + 1], acks[last + 2], acks[last + 3], acks[last + 4] = batch, first, count, outcome
-  acks[last + 5] = detail or false
+  acks[last + 5], self.last_ack_at = detail or false, clock.steady()
   self:request()
 end
 
@@ -204,6 +211,39 @@ end
 function Checkpoint:forget_settled(is_drained)
   self.settled = is_drained and "all" or self.settled or not self.has_deferred and "own" or nil
   self:request()
+end
+
+---@private
+---@return boolean # whether a durable stage has events that it sorts only for its default moment
+function Checkpoint:is_sorting_briefly()
+  for _, timeline in ipairs(self.set.timelines) do
+    local stage = timeline.stage
+    if timeline.is_durable and not stage.timing.lateness and stage:count() > 0 then return true end
+  end
+  return false
+end
+
+---@private
+function Checkpoint:ring()
+  self.ack_alarm = false
+  self:request()
+end
+
+---Leaves one message's acknowledgement to a later checkpoint while the last events are being sorted. So whoever finds
+---the queue empty knows that the operators have acted on all of it.
+---@private
+---@param acks any[] loses that message
+function Checkpoint:delay_last_ack(acks)
+  local at, due = #acks - 4, self.last_ack_at + LONGEST_ACK_DELAY_MS
+  local input = acks[at] and acks[at].input
+  if not (input and input.live and input.settles == "lease" and acks[at + 3] == "done") then return end
+  if self.set.partition or lifecycle.reached.drain or clock.steady() >= due or not self:is_sorting_briefly() then return end
+  acks[at + 2] = acks[at + 2] - 1
+  self.acks = { acks[at], acks[at + 1] + acks[at + 2], 1, acks[at + 3], acks[at + 4] }
+  for place = acks[at + 2] == 0 and at + 4 or 0, at, -1 do
+    acks[place] = nil
+  end
+  self.ack_alarm = self.ack_alarm or clock.alarm_at(due, self.ring, self, true)
 end
 
 ---@private
@@ -229,6 +269,7 @@ function Checkpoint:cut(cuts, covered)
   end
   self:add_header(rows)
   cuts[#cuts + 1], covered.acks, self.acks = rows, self.acks, {}
+  self:delay_last_ack(covered.acks)
 end
 
 ---@param start fun(callback: fun(err?: eddy.Error))

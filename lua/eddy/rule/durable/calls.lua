@@ -3,6 +3,7 @@
 local Fingerprinter = require "eddy.base.fingerprint"
 local Replay = require "eddy.rule.durable.replay"
 local clock = require "eddy.runtime.clock"
+local count_step = require "eddy.rule.durable.history_limit"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
@@ -258,8 +259,15 @@ local function every(call, _, interval, callback)
   local age_ms, replay = age_of(call), call.start.replay
   call.label = Replay.ASIDE .. "tick " .. at_once(call, require("eddy.base.crypto").random_id)
   local is_behind = replay and replay:has(call.label)
-  local ticker = timer.every_since(age_ms, interval, function()
+  local ticker
+  ticker = timer.every_since(age_ms, interval, function()
     if is_behind then return end
+    local has_room, err = true, nil
+    if is_live(call.instance, call.start) then has_room, err = pcall(count_step, call.instance) end
+    if not has_room then
+      ticker:cancel()
+      error(err)
+    end
     record(call, { n = 0 })
     callback()
   end)
@@ -317,6 +325,7 @@ local UNADDRESSED = { ["future:await"] = true, ["eddy.after"] = true, ["eddy.eve
 local function perform(name, traits, act, ...)
   local instance, is_aside, start = running_instance()
   if not start then return act(...) end
+  if instance then count_step(instance) end
   local label = UNADDRESSED[name] and (is_aside and Replay.ASIDE or "") .. name
     or (is_aside and aside_label_of or label_of)(name, traits, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }

@@ -6,6 +6,7 @@ local Replay = require "eddy.rule.durable.replay"
 local calls = require "eddy.rule.durable.calls"
 local cell = require "eddy.runtime.cell"
 local codec = require "eddy.value.codec"
+local count_step = require "eddy.rule.durable.history_limit"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local future = require "eddy.runtime.future"
@@ -23,7 +24,7 @@ local MOST_PIECE_BYTES = 256 * 1024
 ---@field private pieces table<number, integer> how many each stored log has, by id
 ---@field private uncut eddy.Future|false for those who wait for a commit
 ---@field private cut_off eddy.Future|false for those whom the last cut covers
-local Journal = { has_given = calls.has_given, note_given = calls.note_given }
+local Journal = { has_given = calls.has_given, note_given = calls.note_given, count_step = count_step }
 Journal.__index = Journal
 
 ---@param engine eddy.Engine one that has had no event yet

@@ -117,6 +117,9 @@ function Replay:use(start, entry)
   self.rank, self.left = entry.rank, self.left - 1
 end
 
+---@return boolean # whether the instance has yet to come to some of its own waits and calls
+function Replay:is_behind() return self.left > 0 end
+
 ---@param label string
 ---@return boolean
 function Replay:has(label)
