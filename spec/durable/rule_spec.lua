@@ -351,7 +351,7 @@ describe("a durable rule", function()
       local source = [[
         local Count = eddy.actor("Count", { durable = true,
           on = { add = function(self) self.n = (self.n or 0) + 1; return self.n end } })
-        return cep.rule("r", { key = "k", time = "t", lateness = 0, advance_after = 0, on = { is = "a" }, run = function()
+        return cep.rule("r", { key = "k", time = "t", lateness = 0, on = { is = "a" }, run = function()
           io.open("started", "w")
           while not io.open "out-now" do eddy.sleep(5) end
           return Count:get(1):with { timeout = 600 }:ask "add" .. cep.wait({ is = "b" }, "1m").outcome

@@ -237,7 +237,9 @@ function Checkpoint:delay_last_ack(acks)
   local at, due = #acks - 4, self.last_ack_at + LONGEST_ACK_DELAY_MS
   local input = acks[at] and acks[at].input
   if not (input and input.live and input.settles == "lease" and acks[at + 3] == "done") then return end
-  if self.set.partition or lifecycle.reached.drain or clock.steady() >= due or not self:is_sorting_briefly() then return end
+  if self.set.partition or lifecycle.reached.drain or clock.steady() >= due or not self:is_sorting_briefly() then
+    return
+  end
   acks[at + 2] = acks[at + 2] - 1
   self.acks = { acks[at], acks[at + 1] + acks[at + 2], 1, acks[at + 3], acks[at + 4] }
   for place = acks[at + 2] == 0 and at + 4 or 0, at, -1 do

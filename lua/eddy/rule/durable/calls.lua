@@ -263,7 +263,9 @@ local function every(call, _, interval, callback)
   ticker = timer.every_since(age_ms, interval, function()
     if is_behind then return end
     local has_room, err = true, nil
-    if is_live(call.instance, call.start) then has_room, err = pcall(count_step, call.instance) end
+    if is_live(call.instance, call.start) then
+      has_room, err = pcall(count_step, call.instance)
+    end
     if not has_room then
       ticker:cancel()
       error(err)
