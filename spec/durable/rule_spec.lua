@@ -364,6 +364,15 @@ describe("a durable rule", function()
     end)
   end
 
+  it("does not take a locked queue for a silent one", function()
+    local source =
+      [[return cep.rule("r", { key = "k", time = "t", lateness = 0, advance_after = "1s", on = { is = "a" },
+      run = function() return cep.wait({ is = "b" }, 500).outcome end })]]
+    local script = [[start --from queue:in --to out; <a1@1> await '[ $(total in) = 0 ]'
+      flock eddy-data sh -c 'touch locked; sleep 2' & await '[ -e locked ]'; { <b1@2> } 2>/dev/null; await '[ -s out ]']]
+    assert.equal("matched", story(source, script).results)
+  end)
+
   it("is not rolled back by reloads that make it plain and then durable again", function()
     local script = [[<a1@1 a2@2> start --from queue:in --to out; settle() { await '[ $(total in) = 0 ]'; }; settle
       cp app.lua durable.lua; cp plain.lua app.lua; eddy reload >/dev/null; <b1@3 b1@4 b2@5> settle

@@ -27,6 +27,8 @@ local DOUBT_FACTOR = 4
 local PATIENCE_MS = 500
 -- An older answer no longer shows that the queue is empty. Brokers ask an idle queue more often than this.
 local FRESH_MS = 3000
+-- The same for a broker that only watches an idle queue, and so would not notice that it is locked.
+local WATCHED_FRESH_MS = 100
 
 local lease = {
   DEFAULT_MS = 30000,
@@ -51,6 +53,7 @@ local lease = {
 ---Keeps the lease of each message from `fetch` until `settle`. No method waits.
 ---@class eddy.Broker
 ---@field most_fetched integer at a time
+---@field is_watched? boolean it hears of new messages without asking
 ---@field most_unconfirmed integer besides those that run; a crash repeats no more
 ---@field fetch fun(self: any, count: integer) calls the tracker's `receive` for each batch, then `fetched` or `fail`
 ---@field watch fun(self: any) calls the tracker's `recheck` when it is time to fetch again
@@ -83,6 +86,7 @@ local lease = {
 ---@field private is_exhausted boolean
 ---@field private is_paused boolean
 ---@field private is_closing boolean the broker is to be closed once it is idle
+---@field private has_been_polled boolean in vain, since the last answer
 ---@field private keepalive eddy.Keepalive
 ---@field private pace { settled: integer, earlier: integer, since: number }
 ---@field private recheck_alarm eddy.Alarm|false
@@ -158,7 +162,7 @@ function Tracker:fetched(more, empty)
   if more and self.starved_at then self.pace.since = self.pace.since + clock.steady() - self.starved_at end
   self.is_fetching, self.starved_at, self.expects, self.may_have = false, false, more, more or self.may_have
   self.is_exhausted, self.answered_at = self.drains and empty and self.buffered == 0, clock.real()
-  self.follows_suspect = more and self.follows_suspect
+  self.follows_suspect, self.has_been_polled = more and self.follows_suspect, false
   if self.is_paused then self:give_back() end
   if not self.may_have and not self.is_closing then self.broker:watch() end
   self:on_answer()
@@ -237,6 +241,14 @@ function Tracker:explain_lack()
   -- While a drain has messages out it waits only for those, so that a stuck script is reported as a deadlock.
   self.keepalive:set(not self.is_exhausted and not (self.drains and self.out > 0))
   if self.is_exhausted then return contract.ENDED end
+  local is_stale = self.broker.is_watched
+    and self.has_been_polled
+    and clock.real() - self.answered_at > WATCHED_FRESH_MS
+  self.has_been_polled = true
+  if is_stale and self.intake.needs_order and not self.is_fetching then
+    self.expects = true
+    self:recheck()
+  end
   if not self.is_fetching then return self.is_isolating and STALLED or EMPTY end
   return self:await_answer((self.expects or clock.real() - self.answered_at > FRESH_MS) and LOADING or EMPTY)
 end
@@ -318,6 +330,7 @@ function lease.open(intake, name, poison, drains, connect)
     may_have = true,
     expects = true,
     answered_at = 0,
+    has_been_polled = false,
     keepalive = Keepalive.new "service",
     pace = { settled = 0, earlier = 0, since = clock.steady() },
   }, Tracker)

@@ -26,7 +26,7 @@ local OUTCOMES = {
 ---@field private transaction ffi.cdata*|false the open one, if it settles any message
 ---@field private tally { count: integer } how many
 ---@field private next_due_ms number
-local Broker = { most_fetched = 4096, most_unconfirmed = 8192 }
+local Broker = { most_fetched = 4096, is_watched = true, most_unconfirmed = 8192 }
 Broker.__index = Broker
 
 ---@private

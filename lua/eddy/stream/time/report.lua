@@ -74,6 +74,8 @@ function report.note_wait(what, wait, timing)
   local now, progress = clock.steady(), wait.progress
   if wait.is_noted then return math.huge end
   local due = wait.since + math.min(NOTED_AFTER_MS, math.max(timing.advance_after, 1000) / 2)
+  -- The answer that is on its way will tell whether the input is silent or down.
+  if progress.status == contract.LOADING then due = due + 1000 end
   if now < due then return due - now end
   local why = "cannot be read now"
   if progress.status == contract.EMPTY then
