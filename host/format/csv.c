@@ -58,6 +58,13 @@ static enum framing frame_row(struct framer *framer, struct frame *frame, char d
   if (row->next > 0) return frame_next_line(framer, frame, header);
   struct line line = framer_line(framer, 0);
   if (!line.is_whole) return FRAMING_STARVED;
+  if (header->is_log && span_starts_with(line.text, "#")) {
+    struct span names = csv_fields_of_comment(line.text);
+    if (names.size > 0 && header->count > 1 && !is_header_again(header, names)) {
+      framer->refusal = "names other fields partway through; split it there";
+    }
+    line.text.size = 0;
+  }
   struct span rest = line.text;
   size_t width = 1;
   bool may_be_empty = rest.size > 0 && (*rest.data == header->dialect.delimiter || *rest.data == ' ');
@@ -82,7 +89,8 @@ static enum framing frame_tsv(struct framer *framer, struct frame *frame) {
 }
 
 static void add_cell(struct flat *flat, const struct csv_header *header, uint32_t number, struct csv_cell cell) {
-  enum flat_type type = cell.text.size > 0 ? header->columns[number].type : FLAT_NULL;
+  bool is_null = cell.text.size == 0 || (header->is_log && span_equals(cell.text, span_of_string("-")));
+  enum flat_type type = is_null ? FLAT_NULL : header->columns[number].type;
   struct span text = cell.text;
   if (cell.has_doubled_quotes) text = flat_keep_text(flat, csv_put_unquoted(flat_text_start(flat), cell));
   if (csv_is_escaped(text)) {

@@ -63,6 +63,12 @@ static inline struct csv_cell csv_take_cell(struct span *row, struct csv_dialect
   return cell;
 }
 
+// What follows "#fields" or "#Fields:" at the start of a line. Empty for any other line.
+static inline struct span csv_fields_of_comment(struct span line) {
+  bool is_named = span_starts_with(line, "#fields\t") || span_starts_with(line, "#Fields:");
+  return is_named ? without_margins(span_from(line, strlen("#Fields:"))) : (struct span){0};
+}
+
 // Whether a spreadsheet would run the text, once any apostrophes before it are gone. Those count, so that adding one
 // can always be undone.
 static inline bool csv_is_formula(struct span text) {

@@ -7,6 +7,8 @@
 
 enum { MOST_ROWS = 24, MOST_HEADER_BYTES = 1 << 20, SUFFIX_BYTES = 24 };
 
+static const char DELIMITERS[] = "\t;,";
+
 struct row {
   struct span text;
   size_t end;     // from the framer's `start`
@@ -20,6 +22,7 @@ struct sample {
   int count;
   bool is_complete; // waiting would add none
   char delimiter;   // 0 unless it is known beforehand
+  bool has_named_delimiter;
 };
 
 struct measure {
@@ -55,7 +58,7 @@ static char delimiter_of(const struct sample *sample, int number) {
   if (sample->delimiter) return sample->delimiter;
   char best = ',';
   size_t best_score = 0;
-  for (const char *delimiter = "\t;,"; *delimiter; delimiter++) {
+  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
     struct measure row = measure_row(sample->rows[number].text, *delimiter);
     if (row.cells < 2 || row.end == CSV_STRAY_TEXT) continue;
     bool agrees =
@@ -69,7 +72,11 @@ static char delimiter_of(const struct sample *sample, int number) {
 
 static bool is_empty_row(struct span text) {
   for (size_t at = 0; at < text.size; at++) {
-    if (!strchr(" \t,;\"", text.data[at])) return false;
+    if (span_starts_with(span_from(text, at), "\"\"")) {
+      at++;
+    } else if (!strchr(" \t,;", text.data[at])) {
+      return false;
+    }
   }
   return true;
 }
@@ -80,14 +87,14 @@ static bool has_open_quote(const struct sample *sample) {
   return measure_row(text, delimiter_of(sample, sample->count)).end == CSV_OPEN_QUOTE;
 }
 
-static void take_sample(const struct framer *framer, struct sample *sample) {
+static void take_sample(const struct framer *framer, struct sample *sample, int most_rows) {
   enum { MOST_ROW_LINES = 256 };
   struct span rest = framer_rest(framer);
   struct span ahead = {rest.data, rest.size < MOST_HEADER_BYTES ? rest.size : MOST_HEADER_BYTES};
   bool is_final = framer->is_finished && ahead.size == rest.size;
   sample->is_complete = framer->is_finished || ahead.size == MOST_HEADER_BYTES;
   bool follows_blank = false;
-  for (uint64_t lines = 1; sample->count < MOST_ROWS; lines++) {
+  for (uint64_t lines = 1; sample->count < most_rows; lines++) {
     struct line line = framer_take_line(framer, &ahead, is_final);
     if (!line.is_whole) return;
     struct row *row = &sample->rows[sample->count];
@@ -96,6 +103,7 @@ static void take_sample(const struct framer *framer, struct sample *sample) {
     if (follows_blank) continue;
     // Excel's way to name the delimiter.
     if (lines == 1 && line.text.size == 5 && span_starts_with(line.text, "sep=")) {
+      sample->has_named_delimiter = true;
       if (!sample->delimiter) sample->delimiter = line.text.data[4];
       continue;
     }
@@ -118,6 +126,26 @@ static void take_sample(const struct framer *framer, struct sample *sample) {
   sample->is_complete = true;
 }
 
+// The delimiter that splits the first rows alike, into most cells, or 0. It then holds for the whole file, however
+// other rows might be split.
+static char delimiter_of_first_rows(const struct framer *framer) {
+  enum { COMPARED_ROWS = 4 };
+  char best = 0;
+  size_t most_cells = 1;
+  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
+    struct sample trial = {.delimiter = *delimiter};
+    take_sample(framer, &trial, COMPARED_ROWS);
+    size_t cells = trial.count > 1 ? measure_row(trial.rows[0].text, *delimiter).cells : 0;
+    for (int number = 0; number < trial.count; number++) {
+      struct measure row = measure_row(trial.rows[number].text, *delimiter);
+      if (row.cells != cells || row.end != CSV_ROW_END || trial.has_named_delimiter) cells = 0;
+    }
+    if (cells > most_cells) best = *delimiter;
+    if (cells > most_cells) most_cells = cells;
+  }
+  return best;
+}
+
 // Whether the rows above this one are a title. They must all be narrower, and the rows below must be as wide. A title
 // of several cells is easily confused with a header over broken rows, so that needs more evidence.
 static bool is_below_title(const struct sample *sample, int number) {
@@ -129,7 +157,8 @@ static bool is_below_title(const struct sample *sample, int number) {
   for (const struct row *above = sample->rows; above < row; above++) {
     struct measure title = measure_row(above->text, delimiter);
     bool is_comment = *above->text.data == '#' && title.cells != header.cells;
-    if (!is_comment && title.filled >= header.filled) return false;
+    // A header may leave its first column unnamed, as pandas does.
+    if (!is_comment && (title.filled >= header.filled || title.width >= header.width)) return false;
     wide_titles += !is_comment && title.filled > 1;
   }
   int alike = 0;
@@ -139,7 +168,7 @@ static bool is_below_title(const struct sample *sample, int number) {
   }
   int rows_below = sample->count - number - 1;
   if (wide_titles == 0) return row->follows_blank ? 2 * alike >= rows_below : 2 * alike > rows_below;
-  if (header.numbers > 0 || 2 * alike <= rows_below) return false;
+  if (header.numbers > 0 || alike == 0 || 2 * alike < rows_below) return false;
   return row->follows_blank || (wide_titles == 1 && alike == rows_below);
 }
 
@@ -192,6 +221,7 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
   }
   keys_free(&keys);
   header->dialect = dialect;
+  header->is_log = false;
   header->count = count;
   header->row_start = to - start;
   header->row_size = row.size;
@@ -240,6 +270,23 @@ static void use_row(struct framer *framer, const struct sample *sample, int numb
   framer_advance(framer, row->end, row->lines);
 }
 
+// Zeek's logs and the W3C's name their columns in one of the comments at their start.
+static bool use_fields_comment(struct framer *framer, struct sample *sample) {
+  for (struct row *row = sample->rows; row < sample->rows + sample->count && *row->text.data == '#'; row++) {
+    struct span names = csv_fields_of_comment(row->text);
+    if (names.size == 0) continue;
+    if (!sample->delimiter || !memchr(names.data, sample->delimiter, names.size)) {
+      sample->delimiter = memchr(names.data, '\t', names.size) ? '\t' : ' ';
+    }
+    row->text = names;
+    sample->count = (int)(row - sample->rows) + 1;
+    use_row(framer, sample, sample->count - 1);
+    if (!framer->refusal) ((struct csv_header *)framer->header.data)->is_log = true;
+    return true;
+  }
+  return false;
+}
+
 static const char *refusal_of(const struct framer *framer, const struct sample *sample) {
   if (sample->count == 0) {
     return framer_rest(framer).size >= MOST_HEADER_BYTES ? "has no CSV header within its first MiB" : NULL;
@@ -252,14 +299,18 @@ static const char *refusal_of(const struct framer *framer, const struct sample *
 bool csv_find_header(struct framer *framer, char default_delimiter) {
   const struct format_options *options = &framer->format->options;
   struct sample sample = {.delimiter = (char)(options->delimiter ? *options->delimiter : default_delimiter)};
-  take_sample(framer, &sample);
+  if (!sample.delimiter) sample.delimiter = delimiter_of_first_rows(framer);
+  take_sample(framer, &sample, MOST_ROWS);
   framer->refusal = refusal_of(framer, &sample);
   if (sample.count == 0 || framer->refusal) return false;
   if (options->columns) {
     use_given_names(framer, &sample);
     return true;
   }
+  if (use_fields_comment(framer, &sample)) return !framer->refusal;
   int number = sample.count - 1;
+  // The comment that names the columns may be still to come.
+  if (!sample.is_complete && !framer->is_quiet && *sample.rows[number].text.data == '#') return false;
   while (number > 0 && !is_below_title(&sample, number)) {
     number--;
   }

@@ -14,6 +14,7 @@ struct csv_column {
 // What the framer's `header` holds. The names follow the columns. No two are equal, and none is empty.
 struct csv_header {
   struct csv_dialect dialect;
+  bool is_log; // a comment named the columns, so # begins a comment and a dash is null
   uint32_t count;
   uint32_t row_start; // of the row as it was written, so that a repeat of it can be passed over
   uint32_t row_size;

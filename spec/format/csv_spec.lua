@@ -1,0 +1,69 @@
+local formats = require "spec.support.formats"
+local run = require "spec.support.run"
+
+local events = formats.events
+local ROWS = { '{"id":1,"name":"Ada","price":2.5}', '{"id":2,"name":"Max","price":null}' }
+
+describe("a CSV file", function()
+  it("agrees with Python's csv on random tables, read and written", function()
+    local script = ("python3 reference.py 1 %d"):format(300 * (tonumber(os.getenv "SEEDS") or 1))
+    local result = formats.shell(script, { ["reference.py"] = run.read "spec/format/csv_reference.py" })
+    assert.equal("", result.stderr)
+    assert.matches("^%d%d%d%d+ rows agree", result.stdout)
+  end)
+
+  for form, text in pairs {
+    ["semicolons and decimal commas"] = "id;name;price\n1;Ada;2,5\n2;Max;\n",
+    ["lines that end with CR alone"] = "id,name,price\r1,Ada,2.5\r2,Max,\r",
+    ["a space after each comma"] = "id, name, price\n1, Ada, 2.5\n2, Max, \n",
+    ["a title and empty rows"] = "Prices, March\n\nid,name,price\n1,Ada,2.5\n,,\n\n2,Max\n",
+    ["a title that is as wide as the table"] = "Prices;;\nid;name;price\n1;Ada;2,5\n2;Max;\n",
+    ["Excel's sep line"] = "sep=|\nid|name|price\n1|Ada|2.5\n2|Max|\n",
+    ["its header twice"] = "id,name,price\n1,Ada,2.5\nid,name,price\n2,Max,\n",
+    ["a delimiter at the end of each line"] = "id,name,price,\n1,Ada,2.5,\n2,Max,,\n",
+    ["Zeek's comments"] = "#separator \\x09\n#fields\tid\tname\tprice\n#types\ta\tb\tc\n1\tAda\t2.5\n2\tMax\t-\n#close\n",
+    ["the W3C's comments"] = "#Version: 1.0\n#Fields: id name price\n1 Ada 2.5\n#Fields: id name price\n2 Max -\n",
+  } do
+    it("may have " .. form, function() assert.same(ROWS, events("in.csv", text)) end)
+  end
+
+  it("keeps its header when some rows have semicolons in their text", function()
+    local lines = events("in.csv", "id,text\nE1,up\nE2,a; b\nE3,c; d\nE4,e; f\n")
+    assert.same({ 4, '{"id":"E2","text":"a; b"}' }, { #lines, lines[2] })
+  end)
+
+  it(
+    "keeps a header whose first column has no name",
+    function() assert.same({ '{"column_1":"a","n":1}', '{"column_1":"b","n":2}' }, events("in.csv", ",n\na,1\nb,2\n")) end
+  )
+
+  it("takes its delimiter, its names and its columns of text from options", function()
+    assert.same({ '{"zip":"150","n":2}' }, events("in?columns=zip,n&text=zip&delimiter=|", "150|2\n"))
+    assert.same({ '{"a,b":1,"c":2}' }, events("in.tsv", "a,b\tc\n1\t2\n"))
+  end)
+
+  it(
+    "names a column that has no name or a repeated one",
+    function() assert.same({ '{"a":1,"column_2":2,"a_2":3}' }, events("in.csv", "a,,a\n1,2,3\n")) end
+  )
+
+  it("loses only the row of an unclosed quote, or of too many cells", function()
+    local result = formats.read("in.csv", 'a,b\n1,"open\n2,x\n3,"y"\n4,5,6\n7,"two\nlines"\n8,"open\n9,z\n')
+    assert.same({ '{"a":2,"b":"x"}', '{"a":3,"b":"y"}', '{"a":7,"b":"two\\nlines"}', '{"a":9,"b":"z"}' }, result.lines)
+    assert.same({ 3, 2, 5, 8 }, { #result.failed, result.failed[1].id, result.failed[2].id, result.failed[3].id })
+    assert.matches("line 2 of in.csv failed: invalid: not valid CSV: the quote that opens cell 2", result.stderr)
+  end)
+
+  it("is refused where a comment changes its fields", function()
+    local result = formats.read("in.csv", "#Fields: a b\n1 2\n#Fields: b a\n3 4\n")
+    assert.same({ 1, { '{"a":1,"b":2}' } }, { result.status, result.lines })
+    assert.matches("names other fields partway through", result.stderr)
+  end)
+
+  it("keeps the spelling of a number until the script changes it", function()
+    local files = { ["in.csv"] = "a,b\n1.10,1.10\n" }
+    local lines =
+      run.output("return function(e) e.b = e.b * 2 return e end", { files = files, flags = "--from in.csv" })
+    assert.same({ '{"a":1.10,"b":2.2}' }, lines)
+  end)
+end)
