@@ -10,11 +10,11 @@ local LUA_LAYERS = [[
   base value json runtime log metrics flow fs process time crypto
   store net http format
   stream
-  actor loop channel rule window
+  actor loop channel rule window lookup
   connectors cluster
   source cep init app inspect testing cli boot
 ]]
-local HOST_LAYERS = "base value cell io store net format stream actor rule window connectors app cli"
+local HOST_LAYERS = "base value cell io store net format stream actor rule window lookup connectors app cli"
 
 local root = assert(arg[1], "usage: layers.lua ROOT [OBJECT...]")
 local faults = {}

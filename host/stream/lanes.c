@@ -1,40 +1,15 @@
-#include <stdlib.h>
-
-#include "base/memory.h"
 #include "stream/batch.h"
+#include "value/key_reader.h"
+
 #include "stream/lanes_ffi.h"
-#include "value/fields.h"
-
-struct key_reader {
-  struct fields fields;
-  int field;
-};
-
-struct key_reader *key_reader_new(const char **paths, int32_t count) {
-  struct key_reader *reader = memory_new(sizeof *reader);
-  int parts[FIELDS_MOST_KEY_PARTS] = {FIELD_NONE};
-  bool fits = true;
-  for (int32_t number = 0; number < count; number++) {
-    parts[number] = fields_path(&reader->fields, FIELD_NONE, (struct span){paths[number], strlen(paths[number])});
-    fits &= parts[number] != FIELD_NONE;
-  }
-  reader->field = count > 1 && fits ? fields_key(&reader->fields, parts, count) : parts[0];
-  return reader;
-}
-
-void key_reader_free(struct key_reader *reader) {
-  fields_free(&reader->fields);
-  free(reader);
-}
 
 static struct span packed_of(const struct batch *batch, const struct batch_event *event) {
   return (struct span){batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
 }
 
 static uint64_t hash_of(struct key_reader *reader, const struct batch *batch, const struct batch_event *event) {
-  if (event->is_skipped || event->is_broken || reader->field == FIELD_NONE) return 0;
-  fields_look_at(&reader->fields, packed_of(batch, event));
-  const struct scalar *key = fields_value(&reader->fields, reader->field);
+  if (event->is_skipped || event->is_broken) return 0;
+  const struct scalar *key = key_reader_read(reader, packed_of(batch, event));
   return key->kind == SCALAR_MISSING || key->kind == SCALAR_OTHER ? 0 : scalar_hash(key);
 }
 

@@ -1,9 +1,5 @@
-// Splits a batch's events among lanes, so that equal keys meet in one lane. One thread at a time for each reader.
+// Splits a batch's events among lanes, so that equal keys meet in one lane.
 struct key_reader;
-
-// `paths` are the dotted paths of a key's fields.
-struct key_reader *key_reader_new(const char **paths, int32_t count);
-void key_reader_free(struct key_reader *reader);
 
 // Sets the lane of each of `count` events from `first`. Events that have no usable key share one lane.
 void lanes_choose(struct key_reader *reader, const struct batch *batch, int32_t first, int32_t count,

@@ -32,6 +32,7 @@ local LAZY = {
   http = { "eddy.http" },
   json = { "eddy.json" },
   log = { "eddy.runtime.log" },
+  lookup = { "eddy.lookup", "declare" },
   loop = { "eddy.loop", "declare" },
   parent = { "eddy.actor", "parent" },
   net = { "eddy.net" },

@@ -81,6 +81,7 @@ local is_running, turn, working = false, wait.signal(), Keepalive.new "work"
 ---Logs the outcome too. For a handler on the main cell.
 ---@return eddy.ReloadReport
 function reload.run()
+  require("eddy.app.start").await()
   while is_running do
     turn:wait "a reload"
   end

@@ -55,6 +55,9 @@ end
 function gauges.refresh()
   measure_loops()
   measure_awaited_inputs()
+  for name, lookup in pairs(declarations.all "lookup") do
+    series("lookup_rows", name)[0] = lookup:count()
+  end
   -- The loops that read a store in trouble say so themselves.
   if not lifecycle.reached.stop then pcall(measure_queues) end
   C.inspector_refreshed(C.app_inspector(cell.app))

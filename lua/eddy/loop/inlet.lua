@@ -87,6 +87,7 @@ function Inlet:describe_to(intake)
   intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
   intake.count_waiting = function() return loop:count_waiting() end
   intake.cancel_revoked = function() loop:cancel_revoked() end
+  intake.fail_input = function(err) lifecycle.fail(loop.what .. ": an input failed", err) end
   intake.wake, intake.fail = function() loop:wake() end, function(err) self:lose(err) end
   return intake
 end

@@ -160,7 +160,7 @@ function Plan:attach(loop)
   self.needs_lines = self.may_be_refused or options.route ~= nil
   self.reports_each = self.may_be_refused or self.has_callbacks
   self.isolates = self.reports_each and not self.dealer
-  self.key_reader = self.dealer and options.key and require("eddy.loop.pool.split").key_reader(options.key) or nil
+  self.key_reader = self.dealer and options.key and require("eddy.value.field").packed_reader(options.key) or nil
   if self.key_reader then self.read_key = false end
   self.keeps_order = (options.key or self.operator or options.batch) and true or false
   self.has_admission = (self.map or self.read_key or self.operator or options.batch) and true or false

@@ -21,6 +21,7 @@ return {
   rule_starts_total = metric("counter", "Instances started.", "rule"),
   rule_failures_total = metric("counter", "Instances that failed.", "rule"),
   rule_instances = metric("gauge", "Live instances.", "rule"),
+  lookup_rows = metric("gauge", "Rows held.", "lookup"),
   channel_published_total = metric("counter", "Calls made.", "channel"),
   subscriber_consumed_total = metric("counter", "Calls that have ended, well or not.", "channel", "subscriber"),
   subscriber_failures_total = metric("counter", "Calls that failed.", "channel", "subscriber"),

@@ -5,9 +5,10 @@ local errors = require "eddy.base.errors"
 local options = require "eddy.base.options"
 local scope = require "eddy.runtime.scope"
 
----All are optional and run outside any handler. Only `validate`, `prepare` and `check_removal` may raise.
+---All are optional and run outside any handler. Only `validate`, `load`, `prepare` and `check_removal` may raise.
 ---@class eddy.Declaration
 ---@field validate? fun(self: any) once all is declared, in every cell
+---@field load? fun(self: any) on the main cell, as the run starts: nothing is launched until it has returned. It may wait
 ---@field launch? fun(self: any) on the main cell, as the run starts or when a reload adds it
 ---@field prepare? fun(self: any, live: any?) on the main cell, before a reload is decided: takes what could be refused
 ---@field discard? fun(self: any) the reload was refused after `prepare`
@@ -106,6 +107,7 @@ function declarations.add(kind, name, declared)
   Fingerprinter.treat_as_name(value, what)
   Fingerprinter.treat_as_name(fresh, what)
   if declarations.immediate and fresh.validate then fresh:validate() end
+  if declarations.immediate and fresh.load then fresh:load() end
   if declarations.immediate and fresh.launch then fresh:launch() end
   return value
 end

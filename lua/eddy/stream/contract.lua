@@ -32,6 +32,7 @@ contract.ENDED = 5
 ---@field includes? fun(path: string, file: string): boolean whether that folder or glob has the file
 ---@field format? string how it reads that file
 ---@field decoder? eddy.Decoder each event of its batches is a whole message, to be read with this
+---@field version? fun(self: any): string of a finite source: changes when its events do. It may wait and raise
 ---@field probe? fun(self: any) raises if it could not be opened, so that a reload can be refused
 ---@field discard? fun(self: any) gives back what `probe` took, as the reload was refused
 ---@field validate? fun(self: any, loop: string) raises if it cannot go with the rest of the app
@@ -46,6 +47,7 @@ contract.ENDED = 5
 ---@field concurrency number
 ---@field attempts? integer if the loop sets them
 ---@field spin? boolean
+---@field own_id? string this process needs every message, so it adds this to the name of a group that others may share
 ---@field needs_order boolean the loop has a key or an operator, so a redelivery must not change the order
 ---@field selection? eddy.Selection the loop's `where` and `fields`, for a reader that can apply them as it parses
 ---@field add_input fun(input: eddy.Input) at any time, also during `open`
@@ -53,6 +55,7 @@ contract.ENDED = 5
 ---@field wake fun() has the loop poll again
 ---@field count_waiting fun(): integer how many events the loop has taken that wait for their key or their turn
 ---@field cancel_revoked fun() cancels the scripts that run for the inputs that are now `is_revoked`
+---@field fail_input fun(err: eddy.Error) one input has ended early, which makes the status 1; the others go on
 ---@field fail fun(err: eddy.Error) the source cannot go on, which makes the status 1; its inputs then give ENDED
 
 ---An open source.

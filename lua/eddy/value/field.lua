@@ -105,6 +105,14 @@ function field.reader(path)
   return from_step[1]
 end
 
+---@param key eddy.KeyField
+---@return ffi.cdata*? # a `struct key_reader *`, for packed events; nil if the key is a function
+function field.packed_reader(key)
+  if options.is_callable(key) then return nil end
+  local C, paths = require("eddy.base.host").bind "value/key_reader", type(key) == "string" and { key } or key
+  return ffi.gc(C.key_reader_new(ffi.new("const char *[?]", #paths, paths), #paths), C.key_reader_free)
+end
+
 ---A function that reads a dotted path of an event, as `key` does.
 ---@param path string
 ---@return fun(event: any): any

@@ -39,6 +39,7 @@ local function push(name)
     lifecycle.fail("eddy queue push" .. (place and ": " .. place .. " was left out" or ""), err)
   end
   local inputs, intake = require("eddy.stream.merge").new "priority", { name = "push", wake = wake, fail = fail }
+  intake.fail_input = fail
   intake.add_input, intake.finish = function(input) inputs:add(input) end, function() inputs:finish() end
   local reader = require("eddy.source").resolve("-"):open(intake)
   self.internal = true

@@ -1,7 +1,6 @@
 -- `eddy run`
 local app = require "eddy.app"
 local cell = require "eddy.runtime.cell"
-local declarations = require "eddy.runtime.declarations"
 local fiber = require "eddy.runtime.fiber"
 local invocation = require "eddy.runtime.invocation"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -40,5 +39,5 @@ return function()
     require("eddy.runtime.log").warn(invocation.subject .. hint)
   end
   cell.listen(function() fiber.spawn(reload) end, C.TOKEN_RELOAD)
-  declarations.launch()
+  require("eddy.app.start").begin()
 end

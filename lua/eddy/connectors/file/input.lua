@@ -111,7 +111,7 @@ function FileInput:finish(err)
   if is_lost then
     self.group.intake.fail(err --[[@as eddy.Error]])
   elseif err then
-    require("eddy.runtime.lifecycle").fail(('loop "%s": an input failed'):format(self.group.intake.name), err)
+    self.group.intake.fail_input(err)
   end
   return contract.ENDED
 end

@@ -61,6 +61,17 @@ local function open(path, checked, intake)
   }
 end
 
+---@param path string
+---@return string
+local function version_of(path)
+  local parts = {}
+  for index, name in ipairs(glob.is_pattern(path) and find_files(path) or { path }) do
+    local facts = require("eddy.fs").stat(name)
+    parts[index] = facts.type == "file" and ("%s %d %d"):format(name, facts.size, facts.modified) or name
+  end
+  return table.concat(parts, "\n")
+end
+
 ---@class eddy.FileOptions: eddy.FormatOptions
 ---@field follow? boolean
 ---@field start? "beginning"|"end"
@@ -84,6 +95,7 @@ function file.new(path, given)
       if glob.is_pattern(path) then return find_files(path) end
       if path ~= "-" then require("eddy.fs").stat(path) end
     end,
+    version = path ~= "-" and function() return version_of(path) end or nil,
     open = function(_, intake) return open(path, checked, intake) end,
   }
 end

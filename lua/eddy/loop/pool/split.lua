@@ -31,14 +31,6 @@ local UNFINISHED, HANDED_ON = -1, -2
 local Split = {}
 Split.__index = Split
 
----@param key eddy.KeyField
----@return ffi.cdata*? # a `struct key_reader *`; nil for a function
-function Split.key_reader(key)
-  if require("eddy.base.options").is_callable(key) then return nil end
-  local paths = type(key) == "string" and { key } or key
-  return ffi.gc(C.key_reader_new(ffi.new("const char *[?]", #paths, paths), #paths), C.key_reader_free)
-end
-
 ---@param whole eddy.Slice
 ---@param lane_count integer
 ---@return eddy.Split
