@@ -1,3 +1,4 @@
+local eddy = require "eddy"
 local run = require "spec.support.run"
 
 local USERS = "id,name,city\n1,Ada,Oslo\n007,Bo,Rome\n42,Cy,Oslo\n"
@@ -98,7 +99,8 @@ describe("a lookup", function()
     local files = { ["u.csv"] = USERS }
     local source = [[
       local calls = 0
-      local users = eddy.lookup("u", { from = "u.csv", refresh = "1m", key = function() calls = calls + 1 return 1 end })
+      local function key() calls = calls + 1 return 1 end
+      local users = eddy.lookup("u", { from = "u.csv", refresh = "1m", key = key })
       eddy.main(function() eddy.sleep "150s"; print(calls, users:count()) end)]]
     assert.same({ "9\t1" }, run.output(source, { files = files }))
   end)

@@ -1,5 +1,5 @@
 -- A lookup that follows a live source serves the rest of the app, so it must not keep the process alive by itself.
--- Once no loop runs, the readings pause for a moment now and then. If nothing else is left, the run ends in that moment.
+-- Once no loop runs, the readings pause for a moment now and then. If nothing else is left, the run ends then.
 local Keepalive = require "eddy.runtime.keepalive"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"

@@ -5,10 +5,10 @@ local errors = require "eddy.base.errors"
 local options = require "eddy.base.options"
 local scope = require "eddy.runtime.scope"
 
----All are optional and run outside any handler. Only `validate`, `load`, `prepare` and `check_removal` may raise.
+---All are optional. Only `validate`, `load`, `prepare` and `check_removal` may raise.
 ---@class eddy.Declaration
 ---@field validate? fun(self: any) once all is declared, in every cell
----@field load? fun(self: any) on the main cell, as the run starts: nothing is launched until it has returned. It may wait
+---@field load? fun(self: any) on the main cell, as the run starts and before any `launch`. It may wait
 ---@field launch? fun(self: any) on the main cell, as the run starts or when a reload adds it
 ---@field prepare? fun(self: any, live: any?) on the main cell, before a reload is decided: takes what could be refused
 ---@field discard? fun(self: any) the reload was refused after `prepare`
