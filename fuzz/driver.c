@@ -11,7 +11,7 @@
 
 #include "base/thread.h"
 #include "cell/state.h"
-#include "format/framer.h"
+#include "value/packed.h"
 
 enum { LINE_COUNTERS = 8191, MOST_ARGUMENTS = 16, INPUT_LIMIT_S = 60 };
 
@@ -80,15 +80,8 @@ static int next(lua_State *lua) {
   return 1;
 }
 
-// (format) gives a framer for the FFI, which cannot read its header.
-static int new_framer(lua_State *lua) {
-  enum input_format format = luaL_checkint(lua, 1);
-  framer_init(lua_newuserdata(lua, sizeof(struct framer)), format, 0, 1);
-  return 1;
-}
-
 static int open_module(lua_State *lua) {
-  static const luaL_Reg functions[] = {{"start", start}, {"next", next}, {"new_framer", new_framer}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"start", start}, {"next", next}, {NULL, NULL}};
   luaL_newlib(lua, functions);
   return 1;
 }

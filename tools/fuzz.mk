@@ -4,8 +4,8 @@
 
 # Only these are built again by clang, to report their coverage. The rest is the usual sanitized build.
 FUZZED := $(addprefix host/,value/build.c value/pack.c value/transcode.c value/json_fault.c value/readable.c \
-  format/framer.c format/extent.c format/sniff.c app/requests.c \
-  value/time_text.c value/scalar.c)
+  value/json_rewrite.c value/numeral.c app/requests.c \
+  value/time_text.c value/scalar.c) $(wildcard host/format/*.c)
 FUZZ_OBJECTS := $(patsubst %,build/fuzz/%.o,$(FUZZED) fuzz/driver.c)
 
 fuzz: $(addprefix fuzz-,$(or $(ONLY),$(basename $(notdir $(wildcard fuzz/targets/*.lua)))))

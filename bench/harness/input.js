@@ -21,20 +21,22 @@ function seeded(seed) {
 }
 
 // The path of a file of `count` JSON lines. The module at `generatorPath` exports a function that takes
-// (random, options) and returns one that gives the event with a given index.
-function input(generatorPath, count, options = {}) {
+// (random, options) and returns one that gives the event with a given index. With another `extension`, it gives the line.
+function input(generatorPath, count, options = {}, { extension = 'jsonl', header } = {}) {
   const generator = require(generatorPath);
   const sources = [module, require.cache[generatorPath], ...require.cache[generatorPath].children];
   const recipe = sources.map(({ filename }) => fs.readFileSync(filename)).join() + JSON.stringify(options);
   const digest = createHash('sha1').update(recipe).digest('hex').slice(0, 8);
-  const path = `build/bench/${generatorPath.match(/([^/]*)\.js$/)[1]}-${count}-${digest}.jsonl`;
+  const path = `build/bench/${generatorPath.match(/([^/]*)\.js$/)[1]}-${count}-${digest}.${extension}`;
   if (fs.existsSync(path)) return path;
 
   const random = seeded(1);
   const event = generator(random, options);
   const file = fs.openSync(`${path}.part`, 'w');
+  const lineOf = extension === 'jsonl' ? JSON.stringify : String;
+  if (header) fs.writeFileSync(file, `${header}\n`);
   for (let first = 0; first < count; first += LINES_A_WRITE) {
-    const lines = random.list(Math.min(LINES_A_WRITE, count - first), (at) => JSON.stringify(event(first + at)));
+    const lines = random.list(Math.min(LINES_A_WRITE, count - first), (at) => lineOf(event(first + at)));
     fs.writeFileSync(file, lines.join('\n') + '\n');
   }
   // Otherwise the kernel writes it out during the first timed runs.

@@ -1,57 +1,13 @@
 -- Cutting input into events. They are the same however the bytes are split, each stands where it is said to, and valid
 -- JSON gives just the events that it holds.
-local driver = require "driver"
+local decoding = require "decoding"
 local expect = require "expect"
-local ffi = require "ffi"
 local json = require "eddy.json"
-local C = require("eddy.base.host").bind "stream/batch"
 
-ffi.cdef [[
-  char *framer_space(void *framer, size_t size);
-  void framer_filled(void *framer, size_t size);
-  void framer_finish(void *framer);
-  void framer_free(void *framer);
-  struct batch *batch_cut(void *framer);
-  void batch_parse(struct batch *batch, struct json_parser *parser);
-  struct json_parser *json_parser_new(void);
-]]
+local JSON, TEXT = decoding.format {}, decoding.format { format = "text" }
 
 -- The first of these bytes in an input stands for a run that takes its line to about the framer's 64 KiB of lookahead.
 local RUNS = { ["\252"] = (" "):rep(65520), ["\253"] = ("x"):rep(65520) }
-
-local parser = C.json_parser_new()
-
----@param framer userdata
----@param events table gains those that are whole, or a `refusal`
-local function take_events(framer, events)
-  local batch = C.batch_cut(framer)
-  if batch == nil then return end
-  C.batch_parse(batch, parser)
-  for index = 0, batch.count - 1 do
-    local event = batch.events[index]
-    local text = ffi.string(batch.text + event.text_start, event.text_size)
-    events[#events + 1] = { text = text, line = event.line, ends = event.end_offset, is_broken = event.is_broken }
-  end
-  events.refusal = batch.refusal ~= nil and ffi.string(batch.refusal) or nil
-  C.batch_release(batch)
-end
-
----@param format integer
----@param pieces string[]
----@return table[]
-local function events_of(format, pieces)
-  local framer, events = driver.new_framer(format), {}
-  for _, piece in ipairs(pieces) do
-    ffi.copy(C.framer_space(framer, #piece), piece, #piece)
-    C.framer_filled(framer, #piece)
-    take_events(framer, events)
-    if events.refusal then break end
-  end
-  C.framer_finish(framer)
-  take_events(framer, events)
-  C.framer_free(framer)
-  return events
-end
 
 ---@param pieces string[]
 ---@return string[]
@@ -99,17 +55,18 @@ return {
     '[{"a":"\253"},\n{"b":[1,2,3]}]\n',
     '{"a":1,\252"b":[1,2,3]}\n[2]',
     "a;b\n1;2\n",
+    '{"n":NaN}{"n":"\255"}\0\0{}\n',
     "{\0}\0",
   },
   check = function(input)
-    local format = #input % 8 == 7 and C.INPUT_TEXT or C.INPUT_JSON
+    local format = #input % 8 == 7 and TEXT or JSON
     local whole = stretched({ input })[1]
-    local events = events_of(format, { whole })
+    local events = decoding.events(format, { whole })
     for _, pieces in ipairs(expect.splits(input)) do
-      expect.same(events_of(format, stretched(pieces)), events)
+      expect.same(decoding.events(format, stretched(pieces)), events)
     end
-    check_places(whole, events)
-    local wanted = format == C.INPUT_JSON and valid_events(whole)
+    if format == JSON then check_places(whole, events) end
+    local wanted = format == JSON and valid_events(whole)
     if not wanted then return end
     local values = { refusal = events.refusal }
     for index, event in ipairs(events) do

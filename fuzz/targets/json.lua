@@ -6,7 +6,7 @@ local json = require "eddy.json"
 
 ffi.cdef [[
   struct fuzzed_text { const char *data; size_t size; };
-  void json_describe_fault(struct fuzzed_text text, uint64_t first_line, char *message);
+  void json_describe_fault(struct fuzzed_text text, int strictness, uint64_t first_line, char *message);
   double strtod(const char *text, char **end);
 ]]
 
@@ -15,7 +15,7 @@ ffi.cdef [[
 ---@return boolean
 local function seems_valid(text)
   local message = ffi.new "char[160]"
-  ffi.C.json_describe_fault({ text, #text }, 1, message)
+  ffi.C.json_describe_fault({ text, #text }, 0, 1, message)
   return ffi.string(message):find "too large to parse" ~= nil
 end
 
