@@ -10,7 +10,7 @@ build/described/%: $(BUILD)/eddy tools/describe.lua packaging/%.in
 	@$(LUAJIT)/bin/luajit tools/describe.lua $< $* >$@
 
 # The library is in the binary; its sources are installed for the editor's sake.
-install: $(BUILD)/eddy $(addprefix build/described/,man bash zsh)
+install: $(BUILD)/eddy $(addprefix build/described/,man bash zsh) $(if $(DESTDIR),,build/packages/install)
 	install -D -s $< '$(ROOT)/bin/eddy'
 	@for pair in $(DESCRIBED); do install -D -m 644 build/described/$${pair%%:*} '$(ROOT)'/$${pair#*:} || exit; done
 	@rm -rf '$(ROOT)/share/eddy' '$(ROOT)/share/doc/eddy'

@@ -1,6 +1,5 @@
 #include "base/regex.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -10,6 +9,7 @@
 #include <pcre2.h>
 
 #include "base/bytes.h"
+#include "base/library.h"
 #include "base/memory.h"
 
 // A search gives up after this many steps from one starting place, which takes some tens of milliseconds.
@@ -18,25 +18,17 @@ enum { MATCH_LIMIT = 10 * 1000 * 1000 };
 enum { FIRST_STACK_BYTES = 32 << 10, MOST_STACK_BYTES = 64 << 20 };
 enum { MOST_REPLACED_BYTES = 1 << 30, MOST_KEPT_BYTES = 1 << 20 };
 
-static struct {
-  __typeof__(pcre2_compile) *compile;
-  __typeof__(pcre2_jit_compile) *jit_compile;
-  __typeof__(pcre2_code_free) *code_free;
-  __typeof__(pcre2_pattern_info) *pattern_info;
-  __typeof__(pcre2_get_error_message) *get_error_message;
-  __typeof__(pcre2_match) *match;
-  __typeof__(pcre2_jit_match) *jit_match;
-  __typeof__(pcre2_match_data_create) *match_data_create;
-  __typeof__(pcre2_match_data_free) *match_data_free;
-  __typeof__(pcre2_get_ovector_pointer) *get_ovector_pointer;
-  __typeof__(pcre2_match_context_create) *match_context_create;
-  __typeof__(pcre2_match_context_free) *match_context_free;
-  __typeof__(pcre2_set_match_limit) *set_match_limit;
-  __typeof__(pcre2_set_heap_limit) *set_heap_limit;
-  __typeof__(pcre2_jit_stack_create) *jit_stack_create;
-  __typeof__(pcre2_jit_stack_assign) *jit_stack_assign;
-  __typeof__(pcre2_jit_stack_free) *jit_stack_free;
-} pcre;
+#define PCRE_FUNCTIONS(EACH)                                                                                           \
+  EACH(compile)                                                                                                        \
+  EACH(jit_compile)                                                                                                    \
+  EACH(code_free) EACH(pattern_info) EACH(get_error_message) EACH(match) EACH(jit_match) EACH(match_data_create)       \
+      EACH(match_data_free) EACH(get_ovector_pointer) EACH(match_context_create) EACH(match_context_free)              \
+          EACH(set_match_limit) EACH(set_heap_limit) EACH(jit_stack_create) EACH(jit_stack_assign)                     \
+              EACH(jit_stack_free)
+#define PCRE_POINTER(name) __typeof__(pcre2_##name)(*(name));
+#define PCRE_NAME(name) "pcre2_" #name "_8\0"
+
+static struct { PCRE_FUNCTIONS(PCRE_POINTER) } pcre;
 
 struct regex {
   pcre2_code *code;
@@ -66,34 +58,19 @@ static void free_workspace(void *pointer) {
   *ended = (struct workspace){0};
 }
 
-static void load(void) {
-  void *library = dlopen("libpcre2-8.so.0", RTLD_LAZY);
-  if (!library) return;
+static void set_up(void) {
   pthread_key_create(&workspace_key, free_workspace);
-  pcre.compile = dlsym(library, "pcre2_compile_8");
-  pcre.jit_compile = dlsym(library, "pcre2_jit_compile_8");
-  pcre.code_free = dlsym(library, "pcre2_code_free_8");
-  pcre.pattern_info = dlsym(library, "pcre2_pattern_info_8");
-  pcre.get_error_message = dlsym(library, "pcre2_get_error_message_8");
-  pcre.match = dlsym(library, "pcre2_match_8");
-  pcre.jit_match = dlsym(library, "pcre2_jit_match_8");
-  pcre.match_data_create = dlsym(library, "pcre2_match_data_create_8");
-  pcre.match_data_free = dlsym(library, "pcre2_match_data_free_8");
-  pcre.get_ovector_pointer = dlsym(library, "pcre2_get_ovector_pointer_8");
-  pcre.match_context_create = dlsym(library, "pcre2_match_context_create_8");
-  pcre.match_context_free = dlsym(library, "pcre2_match_context_free_8");
-  pcre.set_match_limit = dlsym(library, "pcre2_set_match_limit_8");
-  pcre.set_heap_limit = dlsym(library, "pcre2_set_heap_limit_8");
-  pcre.jit_stack_create = dlsym(library, "pcre2_jit_stack_create_8");
-  pcre.jit_stack_assign = dlsym(library, "pcre2_jit_stack_assign_8");
-  pcre.jit_stack_free = dlsym(library, "pcre2_jit_stack_free_8");
 }
 
 struct regex *regex_compile(const char *pattern, size_t size, int options, char *fault) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, load);
-  if (!pcre.compile) {
-    (void)snprintf(fault, REGEX_FAULT_SIZE, "regular expressions need PCRE2; install the package libpcre2-8-0");
+  static struct library library = {.file = "libpcre2-8.so.0",
+                                   .package = "libpcre2-8-0",
+                                   .names = PCRE_FUNCTIONS(PCRE_NAME),
+                                   .pointers = &pcre,
+                                   .on_load = set_up};
+  const char *missing = library_load(&library);
+  if (missing) {
+    (void)snprintf(fault, REGEX_FAULT_SIZE, "%s", missing);
     return NULL;
   }
   // \C could end a match inside a character.

@@ -1,11 +1,11 @@
 // Line editing that also listens to the host and to signals, through libedit's hook for reading a character.
-#include <dlfcn.h>
 #include <histedit.h>
 #include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/library.h"
 #include "base/memory.h"
 #include "cli/terminal.h"
 
@@ -13,19 +13,14 @@ enum { HISTORY_SIZE = 1000, FAILED = -1, ENDED = 0, GOT_ONE = 1 };
 
 static const char CLEAR_LINE[] = "\r\033[K";
 
+#define LIBEDIT_FUNCTIONS(EACH)                                                                                        \
+  EACH(el_init)                                                                                                        \
+  EACH(el_set)                                                                                                         \
+  EACH(el_get) EACH(el_source) EACH(el_gets) EACH(el_line) EACH(el_insertstr) EACH(el_resize) EACH(history_init)       \
+      EACH(history)
+
 // libedit gives its callbacks no way to these but through its own functions.
-static struct {
-  __typeof__(el_init) *init;
-  __typeof__(el_set) *set;
-  __typeof__(el_get) *get;
-  __typeof__(el_source) *source;
-  __typeof__(el_gets) *gets;
-  __typeof__(el_line) *line;
-  __typeof__(el_insertstr) *insert;
-  __typeof__(el_resize) *resize;
-  __typeof__(history_init) *history_init;
-  __typeof__(history) *history;
-} libedit;
+static struct { LIBEDIT_FUNCTIONS(LIBRARY_POINTER) } libedit;
 
 struct editor {
   EditLine *line;
@@ -37,21 +32,9 @@ struct editor {
   bool is_interrupted;
 };
 
-static bool load_libedit(void) {
-  void *library = dlopen("libedit.so.2", RTLD_LAZY);
-  if (!library) return false;
-  libedit = (__typeof__(libedit)){
-      dlsym(library, "el_init"),      dlsym(library, "el_set"),    dlsym(library, "el_get"),
-      dlsym(library, "el_source"),    dlsym(library, "el_gets"),   dlsym(library, "el_line"),
-      dlsym(library, "el_insertstr"), dlsym(library, "el_resize"), dlsym(library, "history_init"),
-      dlsym(library, "history"),
-  };
-  return true;
-}
-
 static struct editor *editor_of(EditLine *line) {
   void *editor = NULL;
-  libedit.get(line, EL_CLIENTDATA, &editor);
+  libedit.el_get(line, EL_CLIENTDATA, &editor);
   return editor;
 }
 
@@ -66,10 +49,10 @@ static void clear_line(void) {
 
 static unsigned char complete(EditLine *line, int key) {
   (void)key;
-  const LineInfo *info = libedit.line(line);
+  const LineInfo *info = libedit.el_line(line);
   char *before = memory_copy_text(info->buffer, info->cursor - info->buffer);
   clear_line();
-  libedit.insert(line, editor_of(line)->hooks.complete(before));
+  libedit.el_insertstr(line, editor_of(line)->hooks.complete(before));
   free(before);
   return CC_REDISPLAY;
 }
@@ -82,11 +65,11 @@ static bool attend(struct editor *editor, enum terminal_event event) {
   if (event == TERMINAL_HOST && !editor->hooks.hear()) return false;
   if (event == TERMINAL_RESIZE) {
     // After Ctrl-Z the shell has set its own modes.
-    libedit.set(editor->line, EL_PREP_TERM, 0);
-    libedit.set(editor->line, EL_PREP_TERM, 1);
-    libedit.resize(editor->line);
+    libedit.el_set(editor->line, EL_PREP_TERM, 0);
+    libedit.el_set(editor->line, EL_PREP_TERM, 1);
+    libedit.el_resize(editor->line);
   }
-  libedit.set(editor->line, EL_REFRESH);
+  libedit.el_set(editor->line, EL_REFRESH);
   return true;
 }
 
@@ -105,7 +88,9 @@ static int read_character(EditLine *line, wchar_t *character) {
 }
 
 struct editor *editor_new(int host, const char *history, const struct editor_hooks *hooks) {
-  if (!load_libedit()) return NULL;
+  static struct library library = {
+      .file = "libedit.so.2", .package = "libedit2", .names = LIBEDIT_FUNCTIONS(LIBRARY_NAME), .pointers = &libedit};
+  if (library_load(&library)) return NULL;
   (void)setlocale(LC_CTYPE, "C.UTF-8");
   struct editor *editor = memory_new(sizeof *editor);
   HistEvent event;
@@ -117,18 +102,18 @@ struct editor *editor_new(int host, const char *history, const struct editor_hoo
   libedit.history(editor->history, &event, H_SETUNIQUE, 1);
   if (history) libedit.history(editor->history, &event, H_LOAD, history);
 
-  EditLine *line = editor->line = libedit.init("eddy", stdin, stdout, stderr);
-  libedit.set(line, EL_CLIENTDATA, editor);
-  libedit.set(line, EL_EDITOR, "emacs");
-  libedit.set(line, EL_PROMPT, give_prompt);
-  libedit.set(line, EL_GETCFN, read_character);
-  libedit.set(line, EL_HIST, libedit.history, editor->history);
-  libedit.set(line, EL_ADDFN, "complete", "complete a name", complete);
-  libedit.set(line, EL_BIND, "^I", "complete", NULL);
-  libedit.set(line, EL_BIND, "^R", "em-inc-search-prev", NULL);
-  libedit.set(line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
-  libedit.set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
-  libedit.source(line, NULL);
+  EditLine *line = editor->line = libedit.el_init("eddy", stdin, stdout, stderr);
+  libedit.el_set(line, EL_CLIENTDATA, editor);
+  libedit.el_set(line, EL_EDITOR, "emacs");
+  libedit.el_set(line, EL_PROMPT, give_prompt);
+  libedit.el_set(line, EL_GETCFN, read_character);
+  libedit.el_set(line, EL_HIST, libedit.history, editor->history);
+  libedit.el_set(line, EL_ADDFN, "complete", "complete a name", complete);
+  libedit.el_set(line, EL_BIND, "^I", "complete", NULL);
+  libedit.el_set(line, EL_BIND, "^R", "em-inc-search-prev", NULL);
+  libedit.el_set(line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
+  libedit.el_set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", NULL);
+  libedit.el_source(line, NULL);
   return editor;
 }
 
@@ -136,7 +121,7 @@ const char *editor_read(struct editor *editor, const char *prompt) {
   int size = 0;
   editor->prompt = prompt;
   editor->is_interrupted = false;
-  const char *text = libedit.gets(editor->line, &size);
+  const char *text = libedit.el_gets(editor->line, &size);
   return editor->is_interrupted ? "" : text;
 }
 

@@ -121,7 +121,7 @@ int main(int argc, char **argv) {
     return EXIT_DONE;
   }
   if (strcmp(argv[1], "--version") == 0) {
-    puts("eddy 0.1.0");
+    puts("eddy 0.2.0");
     return EXIT_DONE;
   }
   const struct command_spec *command = find_command(argv[1]);

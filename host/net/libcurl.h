@@ -4,24 +4,16 @@
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
+#define LIBCURL_FUNCTIONS(EACH)                                                                                        \
+  EACH(global_init)                                                                                                    \
+  EACH(version_info)                                                                                                   \
+  EACH(slist_append) EACH(slist_free_all) EACH(easy_init) EACH(easy_setopt) EACH(easy_getinfo) EACH(easy_pause)        \
+      EACH(easy_strerror) EACH(easy_cleanup) EACH(multi_init) EACH(multi_setopt) EACH(multi_add_handle)                \
+          EACH(multi_remove_handle) EACH(multi_assign) EACH(multi_socket_action) EACH(multi_info_read)
+#define LIBCURL_POINTER(name) __typeof__(curl_##name)(*(name));
+
 struct libcurl {
-  CURLcode (*global_init)(long flags);
-  curl_version_info_data *(*version_info)(CURLversion age);
-  struct curl_slist *(*slist_append)(struct curl_slist *list, const char *line);
-  void (*slist_free_all)(struct curl_slist *list);
-  CURL *(*easy_init)(void);
-  CURLcode (*easy_setopt)(CURL *easy, CURLoption option, ...);
-  CURLcode (*easy_getinfo)(CURL *easy, CURLINFO info, ...);
-  CURLcode (*easy_pause)(CURL *easy, int directions);
-  const char *(*easy_strerror)(CURLcode code);
-  void (*easy_cleanup)(CURL *easy);
-  CURLM *(*multi_init)(void);
-  CURLMcode (*multi_setopt)(CURLM *multi, CURLMoption option, ...);
-  CURLMcode (*multi_add_handle)(CURLM *multi, CURL *easy);
-  CURLMcode (*multi_remove_handle)(CURLM *multi, CURL *easy);
-  CURLMcode (*multi_assign)(CURLM *multi, curl_socket_t descriptor, void *data);
-  CURLMcode (*multi_socket_action)(CURLM *multi, curl_socket_t descriptor, int events, int *running);
-  CURLMsg *(*multi_info_read)(CURLM *multi, int *left);
+  LIBCURL_FUNCTIONS(LIBCURL_POINTER)
 };
 
 // Any thread. NULL if the library is not installed.

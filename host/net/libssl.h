@@ -5,6 +5,8 @@
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 
+#include "base/library.h"
+
 // Many of OpenSSL's calls are macros over its `ctrl` functions, and work through this struct all the same.
 #define LIBSSL_FUNCTIONS(EACH)                                                                                         \
   EACH(BIO_clear_flags)                                                                                                \
@@ -57,9 +59,7 @@
   EACH(X509_verify_cert_error_string)
 
 struct libssl {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
-#define LIBSSL_MEMBER(name) __typeof__(name) *name;
-  LIBSSL_FUNCTIONS(LIBSSL_MEMBER)
+  LIBSSL_FUNCTIONS(LIBRARY_POINTER)
 };
 
 // Any thread. NULL if the library is not installed.
