@@ -36,6 +36,7 @@ local LAZY = {
   loop = { "eddy.loop", "declare" },
   parent = { "eddy.actor", "parent" },
   net = { "eddy.net" },
+  postgres = { "eddy.connectors.postgres.database", "declare" },
   process = { "eddy.process" },
   regex = { "eddy.base.regex" },
   retry = { "eddy.runtime.retry", "for_user" },

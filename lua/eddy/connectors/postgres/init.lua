@@ -1,0 +1,1 @@
+require("eddy.stream.registry").add("postgres", { destination = "eddy.connectors.postgres.destination" })

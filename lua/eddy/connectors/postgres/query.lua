@@ -1,0 +1,100 @@
+-- Runs the user's SQL on a connection.
+local C = require "eddy.connectors.postgres.native"
+local faults = require "eddy.connectors.postgres.faults"
+local parameters = require "eddy.connectors.postgres.parameters"
+
+local query = {}
+
+---The server has rolled the work back, and doing it again may succeed: a serialization failure, a deadlock.
+query.CONFLICTS = { ["40001"] = true, ["40P01"] = true }
+---The statement no longer fits its tables, or the server has dropped it.
+local STALE = { ["0A000"] = true, ["26000"] = true }
+---What a change of a column's type can cause, since a statement keeps the types that it was prepared with.
+local MAYBE_STALE = { ["0A"] = true, ["22"] = true, ["26"] = true, ["42"] = true }
+---The server is shutting down, and has rolled back what had not completed.
+local SHUTDOWN = "57P01"
+
+---@alias eddy.PostgresArguments { n: integer, [integer]: any }
+
+---Only a script can hold several statements. A semicolon in a literal is taken for one too, which does no harm.
+---@param sql string
+---@param given eddy.PostgresArguments
+---@return boolean
+local function is_script(sql, given) return given.n == 0 and sql:find(";", 1, true) ~= nil and sql:find ";%s*%S" ~= nil end
+
+---@param connection eddy.PostgresConnection
+---@param deadline eddy.PostgresDeadline
+---@param sql string
+---@param given eddy.PostgresArguments
+---@return eddy.PostgresStatement? # nil for a script
+local function prepare(connection, deadline, sql, given)
+  if is_script(sql, given) then return connection:learn_all_types(deadline) end
+  connection:limit_statements(deadline)
+  return connection:prepare(deadline, sql)
+end
+
+---@param hex string
+---@return string
+local function byte_of(hex) return string.char(tonumber(hex, 16)) end
+
+---@param rows table[]
+---@param name string
+local function decode_bytes(rows, name)
+  for _, row in ipairs(rows) do
+    if type(row[name]) == "string" then row[name] = row[name]:sub(#"\\x" + 1):gsub("..", byte_of) end
+  end
+end
+
+---Leaves the outcome in the connection's reply. It raises for a wait that is cut short and for a wrong parameter.
+---@param connection eddy.PostgresConnection
+---@param deadline eddy.PostgresDeadline
+---@param sql string
+---@param given eddy.PostgresArguments
+---@return eddy.PostgresError|false err
+---@return boolean? may_repeat with an error: nothing was committed, and another try may succeed
+function query.send(connection, deadline, sql, given)
+  local statement = connection:find(sql)
+  local is_reused = statement ~= nil
+  if not statement then
+    local ok, outcome = pcall(prepare, connection, deadline, sql, given)
+    ---@cast outcome any
+    if not ok and outcome.kind ~= "io" and not outcome.sqlstate then error(outcome, 0) end
+    if not ok then return outcome, not connection:is_open() or faults.is_among(outcome, query.CONFLICTS) end
+    statement = outcome
+  end
+  if not statement then return (connection:request(deadline, C.postgres_send_script, sql)), false end
+  -- A stale statement would fail the whole transaction, so there the server parses the text anew.
+  local name = connection.reply.transaction == C.POSTGRES_NO_TRANSACTION and statement.name or nil
+  local encoded = parameters.encode(connection.what, given, statement.parameters)
+  local err, completed = connection:request(deadline, C.postgres_send_query, name, sql, encoded)
+  if not err then return false end
+  if faults.is_among(err, MAYBE_STALE) then connection:forget(sql) end
+  -- A procedure may have committed part of its work.
+  local may_pass = faults.is_among(err, query.CONFLICTS)
+    or err.sqlstate == SHUTDOWN and completed == 0
+    or is_reused and faults.is_among(err, STALE)
+  return err, may_pass and not (sql:find "^%s*[Cc][Aa][Ll][Ll]%f[%W]" or sql:find "^%s*[Dd][Oo]%f[%W]")
+end
+
+---After `send`: the rows, with `bytea` as bytes.
+---@param connection eddy.PostgresConnection
+---@param sql string
+---@return table[]
+function query.rows(connection, sql)
+  local rows, statement = connection:rows(), connection:find(sql)
+  for index = 1, statement and #statement.byte_columns or 0 do
+    decode_bytes(rows, statement.byte_columns[index]) ---@diagnostic disable-line: need-check-nil
+  end
+  return rows
+end
+
+---After `send`: how many rows the statement has changed or given.
+---@param connection eddy.PostgresConnection
+---@return integer
+function query.affected(connection)
+  -- It raises for a result that is too large.
+  if connection.reply.outcome == C.POSTGRES_PAUSED then connection:rows() end
+  return connection.reply.affected
+end
+
+return query
