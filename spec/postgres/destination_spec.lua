@@ -3,8 +3,8 @@ local run = require "spec.support.run"
 describe("postgres:TABLE", function()
   local beside_server = require "spec.support.postgres"(setup, teardown)
 
-  local APP = [[eddy.loop("l", { from = "in.jsonl", to = eddy.args[1], failed = "failed.jsonl", script =
-      function(e) return e end })]]
+  local APP = [[eddy.loop("l", { from = "in.jsonl", to = eddy.args[1], failed = "failed.jsonl",
+      script = function(e) return e end })]]
 
   -- Gives what the query prints after the lines have been written, and each failure as its line and its message.
   local function store(schema, address, lines, query)

@@ -55,8 +55,8 @@ describe("eddy.postgres", function()
     local lines = main [==[
       db:query "create table t (id bigint primary key, note text, tags text[], doc jsonb, at timestamptz, ok bool)"
       local insert = "insert into t values ($1, $2, $3, $4, $5, $6)"
-      print(db:execute(insert, json.integer "9223372036854775807", "'); drop table t
-      --", { 'a"}', json.null }, { n = { 1 } }, 1772359200123, false))
+      print(db:execute(insert, json.integer "9223372036854775807", "'); drop table t; --",
+        { 'a"}', json.null }, { n = { 1 } }, 1772359200123, false))
       print(db:execute(insert, 1, nil, {}, '{"as":"text"}', "2026-03-01T10:00:00+01:00", json.null))
       for _, row in ipairs(db:query "select * from t order by id") do show(row) end
       local err = failure(db.query, db, "insert into t (id) values ($1)", 1)
@@ -115,8 +115,8 @@ describe("eddy.postgres", function()
         local insert, kept = "insert into t values ($1)", nil
         print(db:transaction(function(tx) kept = tx; return tx:execute(insert, 1), nil, "two" end))
         print(failure(db.transaction, db, function(tx) tx:query(insert, 2); error("mine", 0) end).message)
-        print(failure(db.transaction, db, function(tx) tx:query(insert, 3)
-        pcall(tx.query, tx, insert, 1) end).sqlstate)
+        local function hide_error(tx) tx:query(insert, 3); pcall(tx.query, tx, insert, 1) end
+        print(failure(db.transaction, db, hide_error).sqlstate)
         print(failure(kept.query, kept, "select 1").message)
         db:transaction(function(tx)
           tx:query "savepoint s"; pcall(tx.query, tx, insert, 1); tx:query "rollback to s"
@@ -156,8 +156,8 @@ describe("eddy.postgres", function()
     local lines = main(
       [[
       local function await_sleepers(count)
-        while db:query("select count(*) from pg_stat_activity where wait_event = 'PgSleep'")[1].count ~= count do eddy.sleep(5) en,
-                 while db:query("select count(*) from pg_stat_activity where wait_event = 'PgSleep'")[1].count ~= count do eddy.sleep(5) end
+        local sleepers = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
+        while db:query(sleepers)[1].count ~= count do eddy.sleep(5) end
       end
       local err = failure(brief.query, brief, "select pg_sleep(600)")
       print(err.kind, err.message:match "^[^,]*")
@@ -194,8 +194,8 @@ describe("eddy.postgres", function()
     local result = beside_server(
       [[local db = eddy.postgres "main"; eddy.main(function() db:query "select 1" end)]],
       [[at=127.0.0.1:$port
-      for url in postgres://eddy:wrong-sesame@$at/postgres postgres://eddy:$password@$at/none postgres://eddy@$at/postgres ,
-             for url in postgres://eddy:wrong-sesame@$at/postgres postgres://eddy:$password@$at/none postgres://eddy@$at/postgres \
+      for url in postgres://eddy:wrong-sesame@$at/postgres postgres://eddy:$password@$at/none \
+        postgres://eddy@$at/postgres \
         "$DATABASE_URL?sslmode=require" "$DATABASE_URL?sslmode=odd" postgres://eddy:a%zzsesame@$at/postgres \
         postgres://eddy:a/sesame@$at/postgres "host=127.0.0.1 password=a sesame"
       do HOME=$PWD DATABASE_URL=$url eddy run app.lua 2>&1 | head -1; done
@@ -221,8 +221,8 @@ describe("eddy.postgres", function()
   it("reads rows as a source, in pieces, while its script uses the whole pool", function()
     local result = beside_server(
       [[local db = eddy.postgres("main", { pool = 1 })
-      local rows = db:rows("select n, repeat('x', 100) as pad, '{\n}'::json as doc from generate_series(1,
-        $1) n", 20000)
+      local rows = db:rows(
+        "select n, repeat('x', 100) as pad, '{\n}'::json as doc from generate_series(1, $1) n", 20000)
       for _, name in ipairs { "a", "b" } do
         local last = 0
         eddy.loop(name, { from = rows, to = "-", script = function(row)
@@ -246,8 +246,9 @@ describe("eddy.postgres", function()
       eddy.loop("l", { from = "queue:jobs", to = "out.jsonl", script = cep.rule("r", { on = { n = 1 },
         durable = true, run = function()
         local first = db:query("insert into t default values returning id, 9007199254740993 as big")[1]
-        local second = db:transaction(function(tx) return tx:query("insert into t default values returning id")[1].id end,
-                 local second = db:transaction(function(tx) return tx:query("insert into t default values returning id")[1].id end)
+        local second = db:transaction(function(tx)
+          return tx:query("insert into t default values returning id")[1].id
+        end)
         local err = failure(db.query, db, "select 1 / 0")
         eddy.write("waiting.jsonl", 1)
         cep.wait { n = 2 }
@@ -263,8 +264,8 @@ describe("eddy.postgres", function()
   it("takes new settings at a reload", function()
     local result = beside_server(
       [[local db = eddy.postgres("main", { url = eddy.env "DATABASE_URL" .. "?application_name=first" })
-      eddy.loop("l", { from = "queue:jobs", to = "out.jsonl", script =
-        function() return db:query("show application_name")[1].application_name end })]],
+      eddy.loop("l", { from = "queue:jobs", to = "out.jsonl",
+        script = function() return db:query("show application_name")[1].application_name end })]],
       [[start; numbers 1 | push jobs; await 'grep -qs first out.jsonl'; sed -i s/=first/=second/ app.lua
       eddy reload >/dev/null
       numbers 2 | push jobs; await 'grep -qs second out.jsonl'
