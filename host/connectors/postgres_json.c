@@ -1,13 +1,15 @@
 #include "connectors/postgres_json.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "value/json_output.h"
 
 // A numeric with more digits before its point is beyond a double's range, and so beyond eddy's JSON.
-enum { MOST_WHOLE_DIGITS = 308, TIMESTAMP_BYTES = sizeof "2026-03-01T10:00:00" };
+enum { MOST_WHOLE_DIGITS = 308, EXACT_DIGITS = 15 };
+enum { DATE_BYTES = sizeof "2026-03-01" - 1, TIMESTAMP_BYTES = sizeof "2026-03-01T10:00:00" - 1 };
 
 static void put_text(struct bytes *json, const char *text) {
   bytes_append(json, text, strlen(text));
@@ -36,24 +38,43 @@ static const char *read_offset(const char *text, long *seconds) {
   return text;
 }
 
-// Writes RFC 3339 in UTC. False for what that cannot hold, such as "infinity" or a year BC.
-static bool put_timestamp(struct bytes *json, const char *text) {
+// Moves a date and time, such as "2026-03-01T10:00:00", by so many seconds. False if the year leaves four digits.
+static bool shift(char *moment, long seconds) {
   struct tm fields = {0};
-  const char *fraction = strptime(text, "%Y-%m-%d %H:%M:%S", &fields);
-  if (!fraction) return false;
-  size_t fraction_size = strspn(fraction, ".0123456789");
+  char shifted[2 * TIMESTAMP_BYTES];
+  if (!strptime(moment, "%Y-%m-%dT%H:%M:%S", &fields)) return false;
+  fields.tm_sec += (int)seconds;
+  timegm(&fields);
+  int size = snprintf(shifted, sizeof shifted, "%04d-%02d-%02dT%02d:%02d:%02d", fields.tm_year + 1900,
+                      fields.tm_mon + 1, fields.tm_mday, fields.tm_hour, fields.tm_min, fields.tm_sec);
+  memcpy(moment, shifted, TIMESTAMP_BYTES);
+  return size == TIMESTAMP_BYTES;
+}
+
+// Writes RFC 3339 in UTC. False for what that cannot hold, such as "infinity" or a year BC.
+static bool put_timestamp(struct bytes *json, struct span text) {
+  if (text.size < TIMESTAMP_BYTES || text.data[DATE_BYTES] != ' ') return false;
+  size_t size = TIMESTAMP_BYTES + strspn(text.data + TIMESTAMP_BYTES, ".0123456789");
   long offset = 0;
-  if (*read_offset(fraction + fraction_size, &offset) != '\0') return false;
-  time_t moment = timegm(&fields) - offset;
-  char written[2 * TIMESTAMP_BYTES];
-  if (!gmtime_r(&moment, &fields)) return false;
-  put_text(json, "\"");
-  // The format is a variable because the compiler does not know glibc's padding flags.
-  const char *format = "%04Y-%m-%dT%H:%M:%S";
-  bytes_append(json, written, strftime(written, sizeof written, format, &fields));
-  bytes_append(json, fraction, fraction_size);
-  put_text(json, "Z\"");
+  if (*read_offset(text.data + size, &offset) != '\0') return false;
+  char *quoted = bytes_room(json, size + sizeof "\"Z\"");
+  char *moment = packed_put(quoted, "\"", 1);
+  packed_put(packed_put(moment, text.data, size), "Z\"", sizeof "Z\"");
+  moment[DATE_BYTES] = 'T';
+  if (offset != 0 && !shift(moment, -offset)) return false;
+  json->size += size + strlen("\"Z\"");
   return true;
+}
+
+// Division and averages pad a numeric with zeros. Without them a double often holds it exactly, which spares its row
+// the cost of keeping the spelling.
+static struct span without_padding(struct span numeral) {
+  size_t size = numeral.size;
+  if (size <= EXACT_DIGITS || !memchr(numeral.data, '.', size) || memchr(numeral.data, 'e', size)) return numeral;
+  while (numeral.data[size - 1] == '0')
+    size--;
+  if (numeral.data[size - 1] == '.') size--;
+  return size <= EXACT_DIGITS ? (struct span){numeral.data, size} : numeral;
 }
 
 // A line break in a `json` value can only be white space, and would end the row's line.
@@ -67,11 +88,14 @@ static void put_json(struct bytes *json, struct span text) {
 static void put_scalar(struct bytes *json, struct span text, enum postgres_kind kind) {
   if (kind == POSTGRES_BOOLEAN) {
     put_text(json, *text.data == 't' ? "true" : "false");
-  } else if (kind == POSTGRES_INTEGER || (kind == POSTGRES_DECIMAL && is_json_number(text))) {
+  } else if (kind == POSTGRES_INTEGER) {
     bytes_append(json, text.data, text.size);
+  } else if (kind == POSTGRES_DECIMAL && is_json_number(text)) {
+    struct span numeral = without_padding(text);
+    bytes_append(json, numeral.data, numeral.size);
   } else if (kind == POSTGRES_JSON) {
     put_json(json, text);
-  } else if (kind != POSTGRES_TIMESTAMP || !put_timestamp(json, text.data)) {
+  } else if (kind != POSTGRES_TIMESTAMP || !put_timestamp(json, text)) {
     postgres_json_put_string(json, text);
   }
 }

@@ -5,7 +5,10 @@ local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 
-local parameters = {}
+local parameters = {
+  ---Keeps alive the strings that the C arrays point to.
+  texts = {},
+}
 
 local NOT_FINITE = { [math.huge] = "Infinity", [-math.huge] = "-Infinity" }
 local LARGEST_EXACT_INTEGER = 2 ^ 53
@@ -28,7 +31,7 @@ local function text_of(value, of)
   return text ~= nil and ffi.string(text) or nil
 end
 
----The C arrays are filled and sent with no wait between, so one set serves the cell. `texts` keeps their strings alive.
+---The C arrays are filled and sent with no wait between, so one set serves the cell.
 local native, texts, room =
   ffi.new "struct postgres_parameters", --[[@as any]]
   {},
@@ -58,7 +61,7 @@ function parameters.encode(what, given, wanted)
     local is_bytes = of.kind == C.POSTGRES_BYTES and not of.is_array and type(value) == "string"
     local text = is_bytes and value or text_of(value, of)
     if text == nil then errors.raise("invalid", "%s: $%d holds a zero byte, which only bytea can", what, index) end
-    texts[index], values[index - 1] = text, text or nil
+    parameters.texts[index], values[index - 1] = text, text or nil
     sizes[index - 1], is_binary[index - 1] = is_bytes and #value or 0, is_bytes and 1 or 0
   end
   return native
