@@ -59,13 +59,13 @@ end
 ---@return eddy.Fiber? waiter the first, whose turn is then over
 ---@return eddy.PostgresTurn? turn
 function Pool:next_turn()
-  for turn in self.turns.pop, self.turns do
-    local waiter = turn.waiter
-    if waiter then
-      turn.waiter, self.waiting = false, self.waiting - 1
-      return waiter, turn
-    end
-  end
+  local turn = self.turns:pop()
+  if not turn then return nil, nil end
+  local waiter = turn.waiter
+  -- A loop would end the trace of every query.
+  if not waiter then return self:next_turn() end
+  turn.waiter, self.waiting = false, self.waiting - 1
+  return waiter, turn
 end
 
 ---@private
@@ -153,12 +153,13 @@ end
 ---@return eddy.PostgresConnection
 function Pool:acquire(deadline)
   local idle = self.idle
-  while #idle > 0 do
+  if #idle > 0 then
     local connection = idle[#idle]
     idle[#idle] = nil
     self.unused = math.min(self.unused, #idle)
     if connection:is_open() then return connection end
     self:discard(connection)
+    return self:acquire(deadline)
   end
   local turn = { waiter = fiber.prepare(deadline.what), connection = false }
   self.turns:push(turn)
