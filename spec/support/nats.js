@@ -3,6 +3,8 @@
 //   store SUBJECTS TEXT publishes the text to each of the subjects, which have spaces between them
 //   read SUBJECT        prints what is stored on the subject
 //   api OPERATION JSON  prints JetStream's answer
+//   dump STREAM         prints its name and subjects, and then each of its messages, as lines of JSON
+//   load                makes the streams that its input has dumps of, with the same sequences
 const net = require('node:net');
 
 const [command, subject, body = ''] = process.argv.slice(2);
@@ -24,26 +26,53 @@ socket.on('data', (data) => {
 });
 
 function request(to, text) {
-  socket.write(`PUB ${to} in${process.pid}.${waiting.length} ${Buffer.byteLength(text)}\r\n${text}\r\n`);
+  const head = `PUB ${to} in${process.pid}.${waiting.length} ${Buffer.byteLength(text)}\r\n`;
+  socket.write(Buffer.concat([head, text, '\r\n'].map((part) => Buffer.from(part))));
   return new Promise((resolve) => waiting.push(resolve));
 }
 
 const api = (operation, given) => request(`$JS.API.${operation}`, JSON.stringify(given));
 
+const inputLines = async () => (await require('node:stream/consumers').text(process.stdin)).split('\n').slice(0, -1);
+
+async function* messagesOf(stream, filter) {
+  for (let seq = 1; stream; ) {
+    const { message } = await api(`STREAM.MSG.GET.${stream}`, { seq, next_by_subj: filter });
+    if (!message) return;
+    yield { ...message, data: Buffer.from(message.data, 'base64') };
+    seq = message.seq + 1;
+  }
+}
+
 const commands = {
   async put() {
-    const lines = (await require('node:stream/consumers').text(process.stdin)).split('\n').slice(0, -1);
+    const lines = await inputLines();
     const name = subject.replaceAll('.', '_');
     await api(`STREAM.CREATE.${name}`, { name, subjects: [subject] });
     await Promise.all(lines.map((line) => request(subject, line)));
   },
   async read() {
     const [stream] = (await api('STREAM.NAMES', { subject })).streams ?? [];
-    for (let seq = 1; stream; ) {
-      const { message } = await api(`STREAM.MSG.GET.${stream}`, { seq, next_by_subj: subject });
-      if (!message) return;
-      console.log(Buffer.from(message.data, 'base64').toString());
-      seq = message.seq + 1;
+    for await (const message of messagesOf(stream, subject)) console.log(message.data.toString());
+  },
+  async dump() {
+    const { name, subjects } = (await api(`STREAM.INFO.${subject}`, {})).config;
+    console.log(JSON.stringify({ name, subjects }));
+    for await (const message of messagesOf(name, '>')) {
+      console.log(JSON.stringify([message.seq, message.subject, message.data.toString('latin1')]));
+    }
+  },
+  async load() {
+    let name;
+    for (const line of (await inputLines()).map((text) => JSON.parse(text))) {
+      if (line.name) {
+        ({ name } = (await api(`STREAM.CREATE.${line.name}`, line)).config);
+        continue;
+      }
+      const [wanted, to, data] = line;
+      for (let seq; (seq = (await request(to, Buffer.from(data, 'latin1'))).seq) < wanted; ) {
+        await api(`STREAM.MSG.DELETE.${name}`, { seq, no_erase: true });
+      }
     }
   },
   async store() {

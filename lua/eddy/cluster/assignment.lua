@@ -30,6 +30,9 @@ local assignment = {
 local entries = {}
 ---@type table<integer, "owned"|"leaving">
 local partitions = {}
+---How many partitions the member has, if that is its share and none is free.
+---@type integer|false
+local balanced_at = false
 local has_joined, joined = false, wait.signal()
 ---@type eddy.Tell?
 local tell
@@ -116,6 +119,16 @@ end
 ---The messages from the member.
 local news = {}
 
+function news.upgrade()
+  service.work(function()
+    require("eddy.cluster.format_1").convert()
+    assert(tell) "take_part"
+  end, nil, function(_, err) lifecycle.abort("the cluster cannot be converted from format 1", err) end)
+end
+
+---@param count integer|false
+function news.balanced(_, count) balanced_at = count end
+
 function news.joined()
   has_joined = true
   joined:notify()
@@ -153,7 +166,19 @@ function assignment.manage(holder)
   reconcile()
 end
 
----Returns once the app's streams exist.
+---@param holder eddy.ClusterHolder
+---@return boolean # whether it has taken up all of this process's share, and no partition is moving
+function assignment.is_balanced(holder)
+  local count = 0
+  for _, entry in ipairs(entries) do
+    for _ in pairs(entry.holder == holder and entry.ready or {}) do
+      count = count + 1
+    end
+  end
+  return count == balanced_at
+end
+
+---Returns once the app's streams exist, and have the present format.
 function assignment.await_joined()
   while not has_joined do
     joined:wait "joining the cluster"

@@ -26,6 +26,7 @@ local BUSY_MESSAGES, GATHER_MS = 16, 15
 ---@field private news string
 ---@field sender string
 ---@field serials table<integer, integer> the last, by partition
+---@field samples table<string, eddy.TimeSample>|false the last stored event of each input, if they are wanted
 ---@field private count number of the events that it has sent
 ---@field private unsent eddy.InboxRequest[]
 ---@field private kept eddy.Deque the requests that were stored last
@@ -41,17 +42,18 @@ Forwarder.__index = Forwarder
 local forwarders = {}
 
 ---@param loop string its name
+---@param sender? string default: a new one
 ---@return eddy.Forwarder
-function Forwarder.of(loop)
-  if forwarders[loop] then return forwarders[loop] end
+function Forwarder.new(loop, sender)
   local jetstream = JetStream.new(settings.url, ('an inbox of loop "%s"'):format(loop), "release")
   local prefix, news = format.subjects(loop)
-  forwarders[loop] = setmetatable({
+  return setmetatable({
     jetstream = jetstream,
     reads = JetStream.new(settings.url, jetstream.name, "drain", { outage = jetstream.outage }),
     prefix = prefix,
     news = news,
-    sender = jetstream.link:unique(),
+    sender = sender or jetstream.link:unique(),
+    samples = false,
     serials = {},
     count = 0,
     unsent = {},
@@ -62,6 +64,12 @@ function Forwarder.of(loop)
     is_busy = false,
     changed = wait.signal(),
   }, Forwarder)
+end
+
+---@param loop string its name
+---@return eddy.Forwarder # this process's
+function Forwarder.of(loop)
+  forwarders[loop] = forwarders[loop] or Forwarder.new(loop)
   return forwarders[loop]
 end
 
@@ -177,27 +185,20 @@ function Forwarder:check_size(line, most_bytes)
 end
 
 ---Returns once the lines are stored.
----@param text string
----@param pass_on fun(line: string) takes those that are no events for an inbox
-function Forwarder:forward(text, pass_on)
+---@param lines string[] from `format.line`
+---@return integer # how many messages they took
+function Forwarder:send_lines(lines)
   local batches, open, requests = {}, {}, {}
-  if text == "" then return end
-  self.forwarding = self.forwarding + 1
-  assignment.await_joined()
   self.jetstream:connect()
   local most_bytes = self.jetstream.link.most_bytes - format.HEAD_BYTES
-  for _, line in ipairs(bytes.split_lines(text)) do
-    local number = format.partition_of(line)
+  for _, line in ipairs(lines) do
+    local number = format.partition_of(line) --[[@as integer]]
     local batch = open[number]
-    if not number then
-      pass_on(line)
-    else
-      if not batch or batch.size + #line > most_bytes or #batch == format.MOST_LINES then
-        batch = { number = number, size = 0 }
-        open[number], batches[#batches + 1] = batch, batch
-      end
-      batch[#batch + 1], batch.size = line, batch.size + #line + 1
+    if not batch or batch.size + #line > most_bytes or #batch == format.MOST_LINES then
+      batch = { number = number, size = 0 }
+      open[number], batches[#batches + 1] = batch, batch
     end
+    batch[#batch + 1], batch.size = line, batch.size + #line + 1
   end
   for index, batch in ipairs(batches) do
     local number = batch.number
@@ -206,8 +207,30 @@ function Forwarder:forward(text, pass_on)
     requests[index] = { number = number, subject = self.prefix .. number, body = body }
   end
   self:send(requests)
+  return #requests
+end
+
+---Returns once what the intake has written is stored.
+---@param text string
+---@param pass_on fun(line: string) takes the lines that are no events for an inbox
+function Forwarder:forward(text, pass_on)
+  if text == "" then return end
+  self.forwarding = self.forwarding + 1
+  assignment.await_joined()
+  local lines = {}
+  for _, line in ipairs(bytes.split_lines(text)) do
+    if format.partition_of(line) then
+      lines[#lines + 1] = line
+    else
+      pass_on(line)
+    end
+  end
+  local count = self:send_lines(lines)
+  for input, sample in pairs(self.samples and format.last_events(lines) or {}) do
+    self.samples[input] = sample
+  end
   self.forwarding = self.forwarding - 1
-  if #requests >= BUSY_MESSAGES then wait.sleep(GATHER_MS, "an inbox") end
+  if count >= BUSY_MESSAGES then wait.sleep(GATHER_MS, "an inbox") end
 end
 
 return Forwarder

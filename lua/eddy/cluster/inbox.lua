@@ -73,11 +73,6 @@ local function details_of(batch, index)
   return details
 end
 
----@param batch eddy.Batch
----@param index integer
----@return number
-local function mark_of(batch, index) return batch.events[index].position end
-
 ---@private
 ---@param message eddy.InboxMessage
 ---@param read eddy.ReadMessage
@@ -98,7 +93,6 @@ function Inbox:append(message, read, lines)
     ids = not has_numbers and ids or nil,
     received = received,
     details = details_of,
-    mark = mark_of,
     payload = {
       read = read,
       events = events,
@@ -196,6 +190,9 @@ function Inbox:poll()
   return READY, batch, count
 end
 
+---@return boolean # whether its operators, if it has any, wait for no input's end
+function Inbox:is_finished() return not self.feeders or self.feeders:is_finished() end
+
 function Inbox:settle(...) self.tracker:settle(...) end
 
 ---@param callback fun()
@@ -287,7 +284,7 @@ function Inbox.open(source, number)
     source = source,
     subject = source.prefix .. number,
     state = state,
-    position = Position.load(state),
+    position = Position.load(state, source.keys.former_partition_of),
     unstored = Deque.new(),
     pass = 0,
     is_fresh = true,

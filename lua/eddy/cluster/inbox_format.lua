@@ -4,9 +4,7 @@
 --   line    = ["eddy:",PARTITION,ID,MARK,RECEIVED,{details},"eddy:",{origin},"eddy:",EVENT]
 --
 -- A sender numbers its messages to each partition from 1. COUNT is how many events it has sent to all partitions.
--- The tags let a reader split a line without parsing it. A message of format 1 has only lines, which are
---
---   ["eddy:",PARTITION,SOURCE,ID,SERIES,UNIT,POISON,EVENT]
+-- The tags let a reader split a line without parsing it.
 local bytes = require "eddy.base.bytes"
 local checksum = require "eddy.cluster.checksum"
 local json = require "eddy.json"
@@ -17,7 +15,7 @@ local settings = require "eddy.cluster.settings"
 local TAG = "eddy:"
 local START, NUMBERS, SEPARATOR = '["eddy:",', '^%["eddy:",%d+,(%d+),(%d+),(%d+),()', '},"eddy:",'
 
-local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES, OLD_SENDER = "format 1" }
+local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES }
 
 ---What the events of one input have in common.
 ---@class eddy.InboxOrigin
@@ -93,42 +91,46 @@ function format.write(sender, serial, count, lines)
   return checksum.seal(("%s %d %d\n"):format(sender, serial, count) .. table.concat(lines, "\n"))
 end
 
----@param stored eddy.StoredMessage
----@return eddy.InboxMessage
-local function read_format_1(stored)
-  local events, origin = {}, {}
-  for index, line in ipairs(bytes.split_lines(stored.body)) do
-    local _, _, source, id, series, unit, poison, event = unpack(json.decode(line), 1, 8)
-    series = series and series:sub(1, 19) or nil
-    if origin.source ~= source or origin.series ~= series then
-      local defaults = poison and require("eddy.stream.lease").defaults(poison) or nil
-      origin =
-        { source = source, input = source, series = series, unit = unit or nil, defaults = defaults, live = true }
-    end
-    local text = json.encode(event == nil and json.null or event)
-    events[index] = { text = text, id = id, mark = 0, received = stored.time, details = "{}", origin = origin }
+---@param line string
+---@return string origin as JSON
+---@return integer event_start the event is the rest of the line, but for its last byte
+---@return integer details_end
+local function split(line)
+  local details_end, before_origin = line:find(SEPARATOR, 1, true)
+  local origin_end, before_event = line:find(SEPARATOR, before_origin, true)
+  return line:sub(before_origin + 1, origin_end), before_event + 1, details_end
+end
+
+---@param lines string[] from `format.line`
+---@return table<string, eddy.TimeSample> # the last event of each input, by its name
+function format.last_events(lines)
+  local by_origin, found = {}, {}
+  for _, line in ipairs(lines) do
+    by_origin[split(line)] = line
   end
-  return { sender = format.OLD_SENDER, serial = stored.sequence, count = 0, events = events }
+  for origin, line in pairs(by_origin) do
+    local received = select(3, line:match(NUMBERS))
+    found[json.decode(origin).input] = { text = line:sub((select(2, split(line))), -2), received = received + 0 }
+  end
+  return found
 end
 
 ---Raises if it is damaged.
 ---@param stored eddy.StoredMessage
 ---@return eddy.InboxMessage
 function format.read(stored)
-  if stored.body:sub(1, #START) == START then return read_format_1(stored) end
   local content = checksum.open(stored) or error(checksum.damage(settings.inboxes.stream, stored))
   local sender, serial, count, start = content:match "^(%S+) (%d+) (%d+)\n()"
-  local events, origin_text, origin = {}, nil, nil
+  local events, last_origin_text, origin = {}, nil, nil
   for index, line in ipairs(bytes.split_lines(content:sub(start))) do
     local id, mark, received, details_start = line:match(NUMBERS)
-    local details_end, before_origin = line:find(SEPARATOR, details_start, true)
-    local origin_end, before_event = line:find(SEPARATOR, before_origin, true)
-    local details, text = line:sub(details_start, details_end), line:sub(before_origin + 1, origin_end)
-    if text ~= origin_text then
-      origin_text, origin = text, json.decode(text)
+    local origin_text, event_start, details_end = split(line)
+    local details = line:sub(details_start, details_end)
+    if origin_text ~= last_origin_text then
+      last_origin_text, origin = origin_text, json.decode(origin_text)
     end
     events[index] = {
-      text = line:sub(before_event + 1, -2),
+      text = line:sub(event_start, -2),
       id = id == "0" and json.decode(details).id or id + 0,
       mark = mark + 0,
       received = received + 0,

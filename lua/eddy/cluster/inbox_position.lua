@@ -2,13 +2,13 @@
 -- stream's sequences, which a server may give out again after a crash.
 --
 --   "sender ID"          the offset of the last settled event from that sender, and when that was stored
---   "source NAME"        the series, id and time of the last settled event from a source that all processes share
+--   "input NAME"         the series, id and time of the last settled event from an input that all processes share
 --   "marks ID SERIAL"    the marks in one of a sender's latest messages
---   "position"           format 1's, which is converted
+--   "former positions"   how far each partition had come in the shared inputs under format 1 (eddy.cluster.format_1)
 --
 -- An event's offset is its message's serial times `MOST_LINES`, plus its line. It shows that a message is a repeat. An
 -- event can also come again in a new message, if its first sender died before it had acknowledged it to its source.
--- That shows by its id if the source is shared and ordered, and else by its mark.
+-- That shows by its id if the input is shared and ordered, and else by its mark.
 local Deque = require "eddy.base.deque"
 local clock = require "eddy.runtime.clock"
 local format = require "eddy.cluster.inbox_format"
@@ -22,6 +22,9 @@ local MARKED_EVENTS = 32768
 
 ---@alias eddy.SourcePosition { series: string, id: number, time: number }
 
+---By an input's name, and then by the partition's number as text.
+---@alias eddy.FormerPositions table<string, table<string, { series: string, id: number }>>
+
 ---A message that has been read.
 ---@class eddy.InboxEntry
 ---@field sender string
@@ -34,21 +37,10 @@ local MARKED_EVENTS = 32768
 ---@field private sources table<string, eddy.SourcePosition> of what has been read
 ---@field private marks table<number, string> the key of the message that had each
 ---@field private marked table<string, eddy.Deque> of `{ key, count, marks }`, by sender
-local Position = {}
+---@field private former? { [1]: eddy.FormerPositions, [2]: number } and when they were noted
+---@field private former_partition_of fun(event: any): integer?
+local Position = { FORMER_KEY = "former positions" }
 Position.__index = Position
-
----@param state eddy.StatePartition
-local function convert_format_1(state)
-  local old = state:get "position"
-  if not old then return end
-  local position = json.decode(old)
-  state:put("position", nil)
-  state:put("sender " .. format.OLD_SENDER, json.encode { position.sequence * MOST_LINES + position.line, clock.now() })
-  for source, last in pairs(position.marks) do
-    -- With no time, no event counts as younger.
-    state:put("source " .. source, json.encode { series = last.series:sub(1, 19), id = last.id, time = clock.now() })
-  end
-end
 
 ---@private
 ---@param sender string
@@ -70,18 +62,21 @@ function Position:remember(sender, row)
 end
 
 ---@param state eddy.StatePartition
+---@param former_partition_of fun(event: any): integer? where format 1 would have put it
 ---@return eddy.InboxPosition
-function Position.load(state)
-  convert_format_1(state)
+function Position.load(state, former_partition_of)
   local self = setmetatable({ state = state, offsets = {}, sources = {}, marks = {}, marked = {} }, Position)
+  self.former_partition_of = former_partition_of
   local rows = {}
   for key, text in pairs(state:list()) do
     local kind, name = key:match "^(%l+) (.*)$"
     local value = json.decode(text)
-    if kind == "source" then
+    if kind == "input" then
       self.sources[name] = value
     elseif clock.now() - value[2] > KEPT_MS then
       state:put(key, nil)
+    elseif key == Position.FORMER_KEY then
+      self.former = value
     elseif kind == "sender" then
       self.offsets[name] = value[1]
     else
@@ -99,8 +94,17 @@ end
 ---@return integer? # how many of its sender's messages before it have not been read; nil if the sender is unknown
 function Position:count_missing(message)
   local offset = self.offsets[message.sender]
-  if message.sender == format.OLD_SENDER then return 0 end
   return offset and math.max(message.serial - math.ceil(offset / MOST_LINES), 0)
+end
+
+---@private
+---@param event eddy.InboxEvent one of a shared input
+---@return boolean
+function Position:was_in_format_1(event)
+  local former = self.former
+  local by_partition = former and event.received <= former[2] and former[1][event.origin.input]
+  local last = by_partition and by_partition[tostring(self.former_partition_of(json.decode(event.text)))]
+  return last and last.series == event.origin.series and event.id <= last.id or false
 end
 
 ---@private
@@ -109,8 +113,9 @@ end
 ---@param entry eddy.InboxEntry
 ---@return boolean
 function Position:is_new(event, key, entry)
-  local source, series = event.origin.source, event.origin.series
+  local source, series = event.origin.input, event.origin.series
   if not series then return (self.marks[event.mark] or key) == key end
+  if self:was_in_format_1(event) then return false end
   local last = self.sources[source]
   -- A lower id on a younger event means that NATS has lost the end of the source's stream.
   if last and last.series == series and event.id <= last.id and event.received <= last.time then return false end
@@ -149,7 +154,7 @@ end
 function Position:store(entry, offset)
   self.state:put("sender " .. entry.sender, json.encode { offset, clock.now() })
   for source, position in pairs(offset == entry.last_offset and entry.sources or {}) do
-    self.state:put("source " .. source, json.encode(position))
+    self.state:put("input " .. source, json.encode(position))
   end
 end
 

@@ -24,6 +24,7 @@ local CURRENT_MS = 2 * POLL_MS
 ---@field jetstream eddy.JetStream
 ---@field prefix string
 ---@field intake eddy.Intake
+---@field keys eddy.Partitioning
 ---@field changed eddy.Signal an inbox has closed
 ---@field reports? eddy.InputReports if the loop has an operator
 ---@field private what string
@@ -98,12 +99,16 @@ function Source:poll_stream()
   local state =
     self.jetstream:info("STREAM.INFO." .. settings.inboxes.stream, { subjects_filter = self.prefix .. "*" }).state
   local waiting = state.subjects or {}
+  -- Events that are being sorted would stay in the state of a partition that nobody takes up.
+  local is_finished = not self.reports or assignment.is_balanced(self)
   for number, inbox in pairs(self.inboxes) do
     inbox:check(waiting[self.prefix .. number] ~= nil)
+    is_finished = is_finished and inbox:is_finished()
   end
   forwarder:trim(state, interruptions)
   if forwarder:is_doubtful() then work(function() forwarder:send {} end, nil, function(_, err) self:fail(err) end) end
-  self.polled_at, self.is_done = clock.real(), is_over and interruptions == link.interruptions and not next(waiting)
+  self.polled_at = clock.real()
+  self.is_done = is_over and is_finished and interruptions == link.interruptions and not next(waiting)
   self:update_serving()
   self.intake.wake()
   clock.alarm(is_over and not self.is_done and FINAL_POLL_MS or POLL_MS, self.poll_soon, self, true)
@@ -135,17 +140,18 @@ function Source:close()
 end
 
 ---@param name string the loop's
----@param has_operator boolean
+---@param keys eddy.Partitioning
 ---@param is_input_over fun(): boolean whether this process will send no more events
 ---@param intake eddy.Intake
 ---@return eddy.InboxSource
-function Source.open(name, has_operator, is_input_over, intake)
+function Source.open(name, keys, is_input_over, intake)
   local prefix, news = format.subjects(name)
   local self = setmetatable({
     space = "inbox " .. name,
     what = ('loop "%s"'):format(name),
     prefix = prefix,
     intake = intake,
+    keys = keys,
     jetstream = JetStream.new(settings.url, ('an inbox of loop "%s"'):format(name), "drain"),
     forwarder = Forwarder.of(name),
     is_input_over = is_input_over,
@@ -163,7 +169,7 @@ function Source.open(name, has_operator, is_input_over, intake)
       if inbox then inbox:refill(true) end
     end
   end)
-  if has_operator then
+  if keys.operators[1] then
     self.reports = Upstreams.listen(self.jetstream.link, name, self.forwarder.sender, intake.wake)
     Reporter.of(name):start()
   end
@@ -174,17 +180,18 @@ function Source.open(name, has_operator, is_input_over, intake)
 end
 
 ---@param name string the loop's
----@param has_operator boolean
+---@param keys eddy.Partitioning
 ---@param is_input_over fun(): boolean
 ---@return eddy.Source
-function Source.declare(name, has_operator, is_input_over)
-  local function open(_, intake) return Source.open(name, has_operator, is_input_over, intake) end
+function Source.declare(name, keys, is_input_over)
+  local function open(_, intake) return Source.open(name, keys, is_input_over, intake) end
   return contract.source {
     name = "cluster",
-    recipe = { "cluster", name, has_operator },
+    recipe = { "cluster", name, keys.operators[1] ~= nil },
     durable = true,
     live = true,
     is_partitioned = true,
+    keys = keys,
     open = open,
   }
 end

@@ -4,6 +4,7 @@
 --   a partition's state        state_log, state_backend
 --   events by key              loops, forwarder, inbox_format, inbox_source, inbox, inbox_position
 --   their event time           input_reporter, upstreams
+--   stored formats             checksum, format_mark, format_1
 --   actors by key              router, remote_send, remote_receive, remote_watch, seen_messages
 --   the calls of channels      remote_calls
 local declarations = require "eddy.runtime.declarations"

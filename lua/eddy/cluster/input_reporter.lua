@@ -1,7 +1,8 @@
 -- Tells every process how the inputs of a loop's intake stand in this one, so that each counts towards the clock of
 -- every partition (eddy.cluster.upstreams). On the main cell.
 --
--- An input is reported as EMPTY or ENDED only once the events that it gave before are in their inboxes.
+-- An input is reported as EMPTY or ENDED only once the events that it gave before are in their inboxes. A report
+-- also has the latest event of each input, so that time passes in the partitions that get none of its events.
 local Forwarder = require "eddy.cluster.forwarder"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
@@ -14,12 +15,16 @@ local settings = require "eddy.cluster.settings"
 local EMPTY, LOADING, STALLED, ENDED = contract.EMPTY, contract.LOADING, contract.STALLED, contract.ENDED
 -- An input that has ended is reported so often, in case a report is lost.
 local REPORTS_OF_AN_END = 10
+-- JSON may double the size of a text, and the rest of a report needs room too.
+local SAMPLES_IN_A_MESSAGE = 1 / 3
 
 ---@class eddy.ReportedInput
 ---@field name string as in an `eddy.InboxOrigin`
 ---@field status eddy.PollStatus
 ---@field live? boolean
 ---@field is_standby? boolean another process reads it
+---@field is_passive? boolean
+---@field sample? eddy.TimeSample if it has given an event since the last report
 
 ---@class eddy.InputReport
 ---@field sender string
@@ -72,6 +77,14 @@ function Reporter:publish(inputs)
   for number, serial in pairs(forwarder.serials) do
     serials[tostring(number)] = serial
   end
+  local samples, room = forwarder.samples or {}, (forwarder.jetstream.link.most_bytes or 0) * SAMPLES_IN_A_MESSAGE
+  for _, input in ipairs(inputs) do
+    local sample = samples[input.name]
+    if sample and #sample.text <= room then
+      input.sample, room = sample, room - #sample.text
+    end
+  end
+  forwarder.samples = {}
   local report = json.encode { sender = forwarder.sender, serials = serials, inputs = inputs }
   forwarder.jetstream.link:publish(Reporter.subject(self.loop), report)
 end
@@ -95,6 +108,7 @@ function Reporter:report()
       status = status,
       live = contract.is_real_time(input),
       is_standby = input.is_standby,
+      is_passive = input.is_passive,
     }
     self.ends[input] = count < REPORTS_OF_AN_END and (status == ENDED and count + 1 or math.max(count, 0)) or nil
   end
@@ -114,6 +128,7 @@ end
 
 ---Calling it again does nothing.
 function Reporter:start()
+  self.forwarder.samples = self.forwarder.samples or {}
   if not self.is_running then self:report() end
 end
 

@@ -13,6 +13,7 @@ local fiber = require "eddy.runtime.fiber"
 local field = require "eddy.value.field"
 local format = require "eddy.cluster.inbox_format"
 local hash = require "eddy.base.hash"
+local script = require "eddy.loop.script"
 local store = require "eddy.store.state"
 
 -- As JSON, an event takes at most this many times its packed size, and the rest of its line at most so many bytes.
@@ -24,27 +25,51 @@ local loops = {}
 ---@type table<eddy.LoopSettings, string>
 local divisions = setmetatable({}, { __mode = "k" })
 
----What decides an event's partition. The loop's rules and its `key` must agree on it, or else all go to one.
+---How a loop's events fall into partitions.
+---@class eddy.Partitioning
+---@field key_of fun(event: any): any raises for a value that can be no key
+---@field former_partition_of fun(event: any): integer? under format 1, where 42 and "42" were two keys
+---@field operators eddy.OperatorSpec[]
+---@field has_scripts boolean besides those
+---@field is_undivided boolean all go to one
+
+---The loop's operators and its `key` must agree on the key, or else all events go to one partition.
 ---@param name string
 ---@param options eddy.LoopSettings
----@return (fun(event: any): any)? key_of nil if the loop needs no partitions
----@return boolean? is_undivided all go to one
-local function partition_key(name, options)
-  local key, key_of = options.key, options.key and field.reader(options.key)
-  for _, script in ipairs(options.script) do
-    if type(script) == "table" and script.key_of then
-      if not script.key or key and key ~= script.key then
-        return function() return name end, true
-      end
-      key, key_of = script.key, key_of or script.key_of
+---@return eddy.Partitioning? # nil if the loop needs no partitions
+local function partitioning_of(name, options)
+  local key, operators, is_undivided = options.key, {}, false
+  for _, each in ipairs(options.script) do
+    if script.is_operator(each) then
+      is_undivided = is_undivided or not each.key or key ~= nil and key ~= each.key
+      key, operators[#operators + 1] = each.key, each
     end
   end
-  return key_of
-    and function(event)
-      local found = key_of(event)
-      if found == nil then return name end
-      return field.check_key(found, key --[[@as eddy.Field]])
-    end
+  if not key and not is_undivided then return nil end
+  local read = is_undivided and function() end or field.reader(key --[[@as eddy.KeyField]])
+  local function key_of(event)
+    local found = read(event)
+    if found == nil then return name end
+    return field.check_key(found, key --[[@as eddy.KeyField]])
+  end
+  -- An operator fails an event with an unfit key itself, if the event concerns it.
+  local function lenient_key_of(event)
+    local ok, found = pcall(key_of, event)
+    if ok then return found end
+    return name
+  end
+  local function former_partition_of(event)
+    local ok, found = pcall(read, event)
+    if not ok or found == nil then found = name end
+    return store.partition_of(found)
+  end
+  return {
+    key_of = options.key and key_of or lenient_key_of,
+    former_partition_of = former_partition_of,
+    operators = operators,
+    has_scripts = #options.script > #operators,
+    is_undivided = is_undivided,
+  }
 end
 
 ---@param name string the loop's
@@ -58,7 +83,7 @@ local function origin_of(name, batch)
     unit = batch.unit,
     defaults = batch.defaults,
     live = contract.is_real_time(input),
-    series = input.is_shared and batch.series:match "^%S*" or nil,
+    series = input.is_shared and batch.received and (batch.series or ""):match "^%S*" or nil,
   }
 end
 
@@ -131,23 +156,15 @@ local function is_input_over(name)
   return intake ~= nil and intake:is_spent() and #intake.plan.sink.buffer == 0
 end
 
----@param options eddy.LoopSettings
----@return boolean
-local function has_operator(options)
-  for _, script in ipairs(options.script) do
-    if type(script) == "table" and script.key_of then return true end
-  end
-  return false
-end
-
 ---@param name string
 ---@param options eddy.LoopSettings
 ---@param declare fun(name: string, options: eddy.LoopSettings): eddy.Loop
 ---@return eddy.Loop
 function loops.declare(name, options, declare)
-  local key_of, is_undivided = partition_key(name, options)
-  if not key_of then return declare(name, options) end
-  divisions[options] = is_undivided and "in one partition" or "in partitions by key"
+  local keys = partitioning_of(name, options)
+  if not keys then return declare(name, options) end
+  local key_of = keys.key_of
+  divisions[options] = keys.is_undivided and "in one partition" or "in partitions by key"
   local intake = declare(intake_name(name), {
     from = options.from,
     reads_for = name,
@@ -172,7 +189,7 @@ function loops.declare(name, options, declare)
   options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
   options.from = require("eddy.cluster.inbox_source").declare(
     name,
-    has_operator(options),
+    keys,
     function() return is_input_over(name) end
   )
   return declare(name, options)

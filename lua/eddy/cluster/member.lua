@@ -10,6 +10,7 @@ local LeaseTable = require "eddy.cluster.lease_table"
 local ownership = require "eddy.cluster.ownership"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
+local format_mark = require "eddy.cluster.format_mark"
 local lifecycle = require "eddy.runtime.lifecycle"
 local log = require "eddy.runtime.log"
 local settings = require "eddy.cluster.settings"
@@ -37,6 +38,7 @@ local RENEWALS_A_LEASE, TICK_MS, SOON_MS, MOST_BATCHES, FORMAT = 8, 100, 10, 163
 ---@field spaces string
 ---@field valid_until number|false by the real clock; false while it has no lease
 ---@field partitions table<integer, eddy.OwnedPartition>
+---@field balanced_at integer|false as last told
 ---@field known string the living, as last logged
 ---@field is_over boolean
 local Member = {}
@@ -168,6 +170,9 @@ function Member:balance()
   for index = share + 1, #kept do
     self:release(kept[index], false)
   end
+  local balanced_at = #kept == share and #free == 0 and share
+  if balanced_at ~= self.balanced_at then self.tell("balanced", balanced_at) end
+  self.balanced_at = balanced_at
   -- Each member begins at another place in the list, so that few ask for the same partition.
   local first = math.floor(#free * rank / #living)
   for offset = 0, lifecycle.reached.stop and -1 or math.min(share - #kept, #free) - 1 do
@@ -251,8 +256,13 @@ function Member:join()
   })
   streams.make(jetstream, LeaseTable.CONFIG)
   jetstream:persist(function() return self:try_outlast_format_1() end)
+  if not format_mark.is_current(jetstream) then return self.tell "upgrade" end
+  self:take_part()
+end
+
+function Member:take_part()
   self.tell "joined"
-  self.verified = jetstream.link.interruptions
+  self.verified = self.jetstream.link.interruptions
   self:run_repeatedly(self.heartbeat)
   self:run_repeatedly(self.tick)
 end
@@ -283,6 +293,7 @@ function Member.new(tell)
     spaces = "",
     valid_until = false,
     partitions = {},
+    balanced_at = false,
     known = "",
     is_over = false,
   }, Member)

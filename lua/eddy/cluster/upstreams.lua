@@ -1,8 +1,8 @@
 -- The inputs, in any process, that feed one inbox, and how each stands as seen from there. The time stage of the
 -- partition takes these for its inputs. eddy.cluster.input_reporter sends what is known of them.
 --
--- An upstream is EMPTY or ENDED here once its process has said so, and the inbox has given out all that this process
--- had sent by then.
+-- That an upstream is EMPTY or ENDED, or has come as far as a sample, counts here only once the inbox has given out all
+-- that its process had sent by the time of the report.
 local Reporter = require "eddy.cluster.input_reporter"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
@@ -18,12 +18,19 @@ local REPORTS_TO_HEAR_ALL, REPORTS_A_LEASE = 3, settings.lease_ms / Reporter.INT
 ---The latest reports on one loop.
 ---@class eddy.InputReports
 ---@field by_sender table<string, eddy.InputReport|{ heard_at: number, heard_after: integer }>
+---@field own_sender string
 ---@field own_count integer
 ---@field version integer
 ---@field unsubscribe fun()
 
+---What a report says of one input, and the last message to this inbox before it.
+---@alias eddy.ReportedPoint { sender: string, serial: integer, status: eddy.PollStatus, sample?: eddy.TimeSample }
+
 ---@class eddy.ReportedUpstream: eddy.Upstream
----@field awaited? { sender: string, serial: integer, status: eddy.PollStatus } a report that the inbox is behind
+---@field awaited? eddy.ReportedPoint one that the inbox is behind
+---@field samples eddy.ReportedPoint[] the first and the last of those with a sample that the inbox is behind
+---@field last_sample? eddy.TimeSample the latest that has been reported
+---@field outlasts_process? boolean it is live, and another process reads it
 ---@field used_at number when it last had a batch or a report
 
 ---@class eddy.Upstreams
@@ -44,7 +51,7 @@ Upstreams.__index = Upstreams
 ---@param wake fun()
 ---@return eddy.InputReports
 function Upstreams.listen(link, loop, own_sender, wake)
-  local reports = { by_sender = {}, own_count = 0, version = 0 }
+  local reports = { by_sender = {}, own_sender = own_sender, own_count = 0, version = 0 }
   reports.unsubscribe = link:subscribe(Reporter.subject(loop), function(body)
     local ok, report = pcall(json.decode, body)
     if not ok or type(report) ~= "table" or not report.sender then return end
@@ -74,7 +81,7 @@ end
 function Upstreams:find(name, live)
   local upstream = self.by_name[name]
   if not upstream then
-    upstream = { name = name, status = LOADING, live = live }
+    upstream = { name = name, status = LOADING, live = live, samples = {} }
     self.by_name[name], self.list[#self.list + 1] = upstream, upstream
   end
   upstream.used_at = clock.real()
@@ -92,15 +99,33 @@ function Upstreams:note_taken(sender, serial) self.taken[sender] = math.max(self
 ---@param is_idle boolean
 function Upstreams:apply(report, input, status, is_idle)
   local latest = { sender = report.sender, serial = report.serials[self.number] or 0, status = status }
+  latest.sample = input.sample
   local function is_reached(point) return is_idle or point.serial <= (self.taken[point.sender] or 0) end
   if status == ENDED and not self.by_name[input.name] and is_reached(latest) then return end
   local upstream = self:find(input.name, input.live)
+  upstream.is_passive = input.is_passive
+  upstream.outlasts_process = input.live and report.sender ~= self.reports.own_sender
+  local samples = upstream.samples
+  if input.sample and input.sample ~= upstream.last_sample then
+    samples[math.min(#samples + 1, 2)], upstream.last_sample = latest, input.sample
+  end
+  while samples[1] and is_reached(samples[1]) do
+    upstream.sample = table.remove(samples, 1).sample
+  end
   if status ~= EMPTY and status ~= ENDED or is_reached(latest) then
     upstream.status, upstream.awaited = status, nil
   elseif not upstream.awaited or is_reached(upstream.awaited) then
     -- An inbox that is always behind the latest report goes by an earlier one.
     upstream.status, upstream.awaited = upstream.awaited and upstream.awaited.status or LOADING, latest
   end
+end
+
+---@return boolean # whether the time stage has heard the end of every input that this process could wait for
+function Upstreams:is_finished()
+  for _, upstream in pairs(self.by_name) do
+    if not upstream.outlasts_process then return false end
+  end
+  return self.own.status == EMPTY
 end
 
 ---@param status eddy.PollStatus the inbox's own

@@ -17,6 +17,7 @@ local progress = C.app_progress(cell.app)
 ---@field intake eddy.Intake
 ---@field reader eddy.Reader
 ---@field inputs eddy.Merge
+---@field stand_in? table
 ---@field is_closed? boolean
 ---@field defaults? table those of its first input that has any
 
@@ -182,12 +183,16 @@ function Inlet:poll()
   return self.time_merge:poll(self.merge, self.leaves)
 end
 
----@return eddy.Input[] # those that have not ended
+---@return eddy.Input[] # those that have not ended, and a stand-in for each source at rest that may yet add some
 function Inlet:inputs()
   local found = {}
   for _, leaf in ipairs(self.leaves) do
     local parts = leaf.is_closed and {} or leaf.inputs.parts
     table.move(parts, 1, #parts, #found + 1, found)
+    if not (leaf.is_closed or leaf.inputs.is_finished or leaf.source.live) then
+      leaf.stand_in = leaf.stand_in or { name = "the rest of " .. leaf.source.name }
+      found[#found + 1] = leaf.stand_in
+    end
   end
   return found
 end

@@ -81,6 +81,10 @@ contract.ENDED = 5
 ---An input of another process. Each batch of its events has it as `upstream`.
 ---@class eddy.Upstream: eddy.Input
 ---@field status eddy.PollStatus as far as its events have come here. After ENDED it leaves the list
+---@field sample? eddy.TimeSample its latest event that is known here, whichever partition it went to
+
+---An event that counts only for its time. Every earlier event of its input has been given.
+---@alias eddy.TimeSample { text: string, received: number }
 
 ---@class eddy.Input
 ---@field name string tells it from the other inputs of its loop, and is the same after a restart
@@ -93,7 +97,8 @@ contract.ENDED = 5
 ---@field upstreams? eddy.Upstream[] the inputs whose events it passes on, which count for event time in its place
 ---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
 ---@field partition? integer the one that its events' state belongs to, if partitions move between processes
----@field is_shared? boolean every process that runs the loop has this same input, and one at a time reads it
+---@field is_shared? boolean its name means the same input in every process, and one at a time reads it, as with a
+---broker's partition. Its events' ids then rise within a `series`
 ---@field is_standby? boolean with `is_shared`: another process reads it now
 ---@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect
 

@@ -13,6 +13,8 @@ local C = require("eddy.base.host").bind "rule/journal"
 
 local CHUNK, HEAD, BYTES = ffi.typeof "struct chunk_head", ffi.typeof "struct record_head", ffi.typeof "const char *"
 local CHUNK_SIZE, HEAD_SIZE = ffi.sizeof(CHUNK), ffi.sizeof(HEAD)
+-- Each process numbered its records from 1, and never came near this.
+local IDS_A_PARTITION = 2 ^ 44
 
 local format_1 = {}
 
@@ -66,21 +68,79 @@ local function open(record)
   return head, record:sub(HEAD_SIZE + 1, event_end), id
 end
 
----@param rows table<string, string> a partition's
----@return any[] # the starting event of each instance, and each event that was being sorted or held
-function format_1.events_of(rows)
-  local events = {}
-  for _, record in pairs(records_of(rows)) do
-    local _, packed = open(record)
-    events[#events + 1] = codec.native.unpack(ffi.cast(BYTES, packed), #packed)
-  end
-  return events
-end
+---@param header table a partition's row "c"
+---@param head any a record's
+---@return table
+local function source_of(header, head) return header.sources[math.floor((head.source - 1) / 64) + 1] or refuse() end
 
 ---@param id number
 ---@param record string
 ---@return string
 local function chunk_of(id, record) return ffi.string(CHUNK(id, #record), CHUNK_SIZE) .. record end
+
+---@param rows table<string, string> a partition's
+---@return table<string, table<number, true>> # the marks of the events that the rule has taken in, by source
+function format_1.marks_of(rows)
+  local found = {}
+  for key, value in pairs(rows) do
+    for source, runs in pairs(key:find "^m" and message.from_string(value) or {}) do
+      found[source] = found[source] or {}
+      for at = 1, #runs, 2 do
+        for mark = runs[at], runs[at] + runs[at + 1] - 1 do
+          found[source][mark] = true
+        end
+      end
+    end
+  end
+  return found
+end
+
+---@param header table a partition's row "c", which gains the source if it lacks it
+---@param source table
+---@return integer # the source's number in that partition's records
+local function number_in(header, source)
+  local place = 1
+  while header.sources[place] and header.sources[place].name ~= source.name do
+    place = place + 1
+  end
+  header.sources[place] = source
+  return (place - 1) * 64 + 1
+end
+
+---The changes that bring each record to the partition of its event, still in format 1. Once all the copies are
+---committed, the removals may be. After a crash in between, the same copies are made again, over the first.
+---@param rows_of table<integer, table<string, string>> by partition
+---@param partition_of fun(event: any): integer?
+---@return table<integer, table<string, string>> copies rows by partition
+---@return table<integer, table<string, string>> removals
+function format_1.regroup(rows_of, partition_of)
+  local headers, copies, removals = {}, {}, {}
+  for number, rows in pairs(rows_of) do
+    headers[number] = rows.c and message.from_string(rows.c)
+  end
+  for from, rows in pairs(rows_of) do
+    local moved, removed, own = {}, {}, headers[from]
+    for id, record in pairs(records_of(rows)) do
+      local head, packed = open(record)
+      local to = partition_of(codec.native.unpack(ffi.cast(BYTES, packed), #packed)) or from
+      if to ~= from then
+        headers[to] = headers[to] or { format = 1, latest = own.latest, sources = {} }
+        -- The earlier clock fires no deadline too soon, and makes no waiting event late.
+        headers[to].latest, moved[to] = math.min(headers[to].latest, own.latest), moved[to] or {}
+        head.source = number_in(headers[to], source_of(own, head))
+        local copy = ffi.string(head, HEAD_SIZE) .. record:sub(HEAD_SIZE + 1)
+        table.insert(moved[to], chunk_of(id + (from + 1) * IDS_A_PARTITION, copy))
+        removed[#removed + 1] = chunk_of(id, "")
+      end
+    end
+    for to, chunks in pairs(moved) do
+      copies[to] = copies[to] or {}
+      copies[to].c, copies[to]["lfrom" .. from] = message.to_string(headers[to]), table.concat(chunks)
+    end
+    removals[from] = removed[1] and { lremoved = table.concat(removed) }
+  end
+  return copies, removals
+end
 
 ---What is left of a rule's partitions once their instances have moved.
 ---@class eddy.FormerRule
@@ -102,7 +162,7 @@ local function move_instances(former, partition, name, timeline, checkpoint)
   if stored.format ~= 1 then errors.raise("invalid", "it has format %s; use a newer eddy", stored.format) end
   for number, record in pairs(records_of(rows)) do
     local head, packed, id = open(record)
-    head.source = checkpoint.set.origins:add(stored.sources[math.floor((head.source - 1) / 64) + 1] or refuse())
+    head.source = checkpoint.set.origins:add(source_of(stored, head))
     if head.kind == C.RECORD_SORTED then
       table.insert(former.sorted, { time = head.time, rank = number, origin = head.source, id = id, packed = packed })
       kept[#kept + 1] = chunk_of(number, record)

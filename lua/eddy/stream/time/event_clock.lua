@@ -92,9 +92,12 @@ function EventClock:note_latest(progress, now, has_received)
   self.latest = latest
 end
 
+local function ignore() end
+
 ---@param progress eddy.EventProgress
+---@param refuse? eddy.RefuseEvent nil for a sample, which fails where it is taken in
 function EventClock:read(progress, batch, first, count, times, refuse)
-  self.reader:read(batch, first, count, times, progress.near, refuse)
+  self.reader:read(batch, first, count, times, progress.near, refuse or ignore)
   local timing, state, is_live = self.timing, progress.state, progress.is_live
   local now, real = clock.steady(), self.wall.real()
   if count > refusals_room then
@@ -111,6 +114,7 @@ function EventClock:read(progress, batch, first, count, times, refuse)
   ---@cast first_received number?
   progress:on_events(timing, now, real, first_received, received)
   if state.earliest < huge then self:note_latest(progress, now, received ~= nil) end
+  if not refuse then return end
   self.tally.most_behind = max(self.tally.most_behind, state.most_behind)
   ---@cast refusals any
   for place = 0, refused - 1 do

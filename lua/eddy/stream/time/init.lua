@@ -36,6 +36,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field bound number it will give no older event
 ---@field reach number it is presumed to give no older event
 ---@field surplus integer how many events it has given since it got ahead of the limit
+---@field sample? eddy.TimeSample the last that has been read, if the input is an `eddy.Upstream`
 
 ---@class eddy.WallClock
 ---@field epoch fun(): number epoch milliseconds
@@ -161,6 +162,18 @@ function Stage:is_recovering()
     self.wake_at = huge
   end
   return now < self.recovered_at
+end
+
+---Lets an upstream's events for other partitions move this one's time on, as they would in one process.
+---@param upstream eddy.Upstream
+function Stage:note_sample(upstream)
+  local sample = upstream.sample
+  local progress = sample and self:open(upstream)
+  if not (sample and progress) or progress.sample == sample then return end
+  local batch = require("eddy.stream.batch").of_texts(upstream, { sample.text }, { received = sample.received })
+  progress.sample, self.is_current = sample, false
+  self.timekeeper:read(progress, batch, 0, 1, ffi.new "double[1]", nil)
+  batch:abandon()
 end
 
 ---The input has just answered a poll.

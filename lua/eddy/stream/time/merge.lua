@@ -44,6 +44,7 @@ TimeMerge.__index = TimeMerge
 ---@param input eddy.Input one that passes on the events of other inputs, which are the ones that count
 local function note_upstreams(stage, input)
   for _, upstream in ipairs(input.upstreams) do
+    stage:note_sample(upstream)
     stage:note(upstream, upstream.status)
   end
 end
