@@ -41,12 +41,16 @@ describe("a rule in a cluster", function()
 
     it("frees the engines of the partitions that leave, on " .. scheduler, function()
       local result = cluster.run(app(('time = "ts", scheduler = "%s",'):format(scheduler)) .. [[
+        local Counter = eddy.actor("Counter", { scheduler = rules[1].scheduler, on = { count = function()
+          collectgarbage()
+          local engines = 0
+          for _ in pairs(rules[1].engines) do engines = engines + 1 end
+          return engines
+        end } })
         eddy.main(function()
+          local counter = Counter:spawn()
           while eddy.args[1] == "a" do
-            collectgarbage()
-            local engines = 0
-            for _ in pairs(rules[1].engines) do engines = engines + 1 end
-            eddy.fs.write("engines", tostring(engines))
+            eddy.fs.write("engines", tostring(counter:ask "count"))
             eddy.sleep(50)
           end
         end)

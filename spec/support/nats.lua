@@ -27,19 +27,21 @@ nats.SHELL = require("spec.support.queues").SHELL
   }
 ]]
 
--- `serve_three` starts a cluster, with the servers' ids in ${servers[@]}. `join NAME [FLAG]...` starts app.lua with
--- NAME as its argument and its id in $NAME, and `members COUNT NAME` waits until that one knows of so many.
+-- `serve_three` starts a cluster, with the servers' ids in ${servers[@]}, and `serve_node N` starts one of them again.
+-- `join NAME [FLAG]...` starts app.lua with NAME as its argument and its id in $NAME, and `members COUNT NAME` waits
+-- until that one knows of so many.
 nats.CLUSTER_SHELL = nats.SHELL
   .. [[
   free_ports() { node -e 'for (let n = 0; n < 6; n++) require("net").createServer().listen(0, "127.0.0.1", function () {
     console.log(String(this.address().port)); this.unref(); })'; }
+  serve_node() {
+    nats-server -js -sd store$1 -n s$1 -a 127.0.0.1 -p ${ports[$1]} -l server$1.log --cluster_name three \
+      --cluster ${routes[$1]} --routes $(IFS=,; echo "${routes[*]}") & servers[$1]=$!
+  }
   serve_three() {
-    local routes=() urls=() ports=($(free_ports))
-    for n in 0 1 2; do routes+=(nats://127.0.0.1:${ports[n + 3]}); urls+=(nats://127.0.0.1:${ports[n]}); done
-    for n in 0 1 2; do
-      nats-server -js -sd store$n -n s$n -a 127.0.0.1 -p ${ports[n]} -l server$n.log --cluster_name three \
-        --cluster ${routes[n]} --routes $(IFS=,; echo "${routes[*]}") & servers+=($!)
-    done
+    local urls=(); ports=($(free_ports))
+    for n in 0 1 2; do routes[n]=nats://127.0.0.1:${ports[n + 3]}; urls+=(nats://127.0.0.1:${ports[n]}); done
+    for n in 0 1 2; do serve_node $n; done
     export NATS_URL=$(IFS=,; echo "${urls[*]}")
     await 'grep -qs "new JetStream cluster metadata leader" server?.log'
   }

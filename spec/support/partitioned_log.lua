@@ -27,6 +27,7 @@ function Partition.open(intake, path, number, owner)
   local self =
     setmetatable({ path = path, owner = owner, offset = tonumber((read(path .. ".offset"))) or 0 }, Partition)
   self.input = Offset.new(intake, self, { name = "log:" .. path, live = true, partition = number })
+  self.input.is_shared = true
   self.facts = { unit = "offset", details = function() return { partition = number } end }
   intake.add_input(self.input)
   return self

@@ -13,7 +13,7 @@ local names = require "eddy.connectors.nats.names"
 local settings = require "eddy.cluster.settings"
 
 local TAG = "eddy:"
-local START, NUMBERS, SEPARATOR = '["eddy:",', '^%["eddy:",%d+,(%d+),(%d+),(%d+),()', '},"eddy:",'
+local START, NUMBERS, SEPARATOR = '["eddy:",', '^%["eddy:",%d+,(%d+),([^,]+),(%d+),()', '},"eddy:",'
 
 local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES }
 
@@ -24,12 +24,12 @@ local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES }
 ---@field unit? string
 ---@field defaults? table the input's
 ---@field live? boolean
----@field series? string set if all processes share the input. Within it, each event has a higher id or a later time
+---@field series? string set if all processes share the input. Within it, each event has a higher mark or a later time
 
 ---@class eddy.InboxEvent
 ---@field text string
 ---@field id any
----@field mark number the same if the event is sent again; 0 if it cannot be, or if its origin has a series
+---@field mark number the same if the event is sent again, and 0 if it cannot be. In a series, its position
 ---@field received number
 ---@field details string as JSON
 ---@field origin eddy.InboxOrigin the same table for neighbours that share it

@@ -2,13 +2,13 @@
 -- stream's sequences, which a server may give out again after a crash.
 --
 --   "sender ID"          the offset of the last settled event from that sender, and when that was stored
---   "input NAME"         the series, id and time of the last settled event from an input that all processes share
+--   "input NAME"         the series, position and time of the last settled event from an input that all processes share
 --   "marks ID SERIAL"    the marks in one of a sender's latest messages
 --   "former positions"   how far each partition had come in the shared inputs under format 1 (eddy.cluster.format_1)
 --
 -- An event's offset is its message's serial times `MOST_LINES`, plus its line. It shows that a message is a repeat. An
 -- event can also come again in a new message, if its first sender died before it had acknowledged it to its source.
--- That shows by its id if the input is shared and ordered, and else by its mark.
+-- That shows by its position if the input is shared and ordered, and else by its mark.
 local Deque = require "eddy.base.deque"
 local clock = require "eddy.runtime.clock"
 local format = require "eddy.cluster.inbox_format"
@@ -20,7 +20,7 @@ local KEPT_MS = 7 * 24 * 3600 * 1000
 -- No source leaves so many of a sender's events unacknowledged.
 local MARKED_EVENTS = 32768
 
----@alias eddy.SourcePosition { series: string, id: number, time: number }
+---@alias eddy.SourcePosition { series: string, position: number, time: number }
 
 ---By an input's name, and then by the partition's number as text.
 ---@alias eddy.FormerPositions table<string, table<string, { series: string, id: number }>>
@@ -117,10 +117,11 @@ function Position:is_new(event, key, entry)
   if not series then return (self.marks[event.mark] or key) == key end
   if self:was_in_format_1(event) then return false end
   local last = self.sources[source]
-  -- A lower id on a younger event means that NATS has lost the end of the source's stream.
-  if last and last.series == series and event.id <= last.id and event.received <= last.time then return false end
+  local position = event.mark
+  -- A lower position on a younger event means that NATS has lost the end of the source's stream.
+  if last and last.series == series and position <= last.position and event.received <= last.time then return false end
   local time = math.max(event.received, last and last.series == series and last.time or 0)
-  self.sources[source] = { series = series, id = event.id, time = time }
+  self.sources[source] = { series = series, position = position, time = time }
   entry.sources[source] = self.sources[source]
   return true
 end
@@ -139,7 +140,8 @@ function Position:admit(message)
   for line, event in ipairs(message.events) do
     if self:is_new(event, key, entry) then
       lines[#lines + 1] = start + line > offset and line or nil
-      marks[#marks + 1] = event.mark ~= 0 and not self.marks[event.mark] and event.mark or nil
+      local needs_mark = event.mark ~= 0 and not event.origin.series and not self.marks[event.mark]
+      marks[#marks + 1] = needs_mark and event.mark or nil
     end
   end
   if #marks > 0 then

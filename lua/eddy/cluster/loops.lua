@@ -92,12 +92,12 @@ end
 ---@param received? number
 ---@return number # the same each time that the event is delivered, and never 0
 local function mark_of(batch, index, received)
-  local position = batch.input.settles == "offset" and batch.events[index].position or 0
-  local text = ("%s %s %s %d %d %s"):format(
+  local position = batch.mark and batch:mark(index) or batch.input.settles == "offset" and batch.events[index].position
+  local text = ("%s %s %s %.17g %d %s"):format(
     batch.source,
     batch.series,
     batch:id(index),
-    position,
+    position or 0,
     received or 0,
     batch:raw(index)
   )
@@ -116,7 +116,9 @@ local function addresser(name, key_of, is_mapped)
       last_batch, origin = batch, origin_of(name, batch)
     end
     local received = type(batch.received) == "table" and batch.received[index + 1] or batch.received
-    local mark = not origin.series and contract.is_durable(batch.input) and mark_of(batch, index, received) or 0
+    local mark = origin.series and batch.events[index].position
+      or contract.is_durable(batch.input) and mark_of(batch, index, received)
+      or 0
     local details = batch.details and batch:details(index)
     local line = format.line(partition, origin, batch:id(index), mark, received or clock.now(), details, event)
     local size = is_mapped and math.huge or select(2, batch:packed(index, 1))

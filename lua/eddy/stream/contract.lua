@@ -98,7 +98,7 @@ contract.ENDED = 5
 ---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
 ---@field partition? integer the one that its events' state belongs to, if partitions move between processes
 ---@field is_shared? boolean its name means the same input in every process, and one at a time reads it, as with a
----broker's partition. Its events' ids then rise within a `series`
+---broker's partition. It must settle by "offset"
 ---@field is_standby? boolean with `is_shared`: another process reads it now
 ---@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect
 
