@@ -1,10 +1,9 @@
--- SEED=N runs one seed alone, and SEEDS=N the first N.
+-- SEED=N runs one seed alone, and SEEDS=N the first N. `make simulation` runs a thousand.
 local eddy = require "eddy"
 local simulate = require "spec.support.simulation"
 
-local is_sanitized = os.getenv "ASAN_OPTIONS" ~= nil
 local first = tonumber(os.getenv "SEED" or 1)
-local last = tonumber(os.getenv "SEED" or os.getenv "SEEDS" or is_sanitized and 100 or 1000)
+local last = tonumber(os.getenv "SEED" or os.getenv "SEEDS" or 100)
 
 describe("a simulated cluster", function()
   it("loses no event, reorders no key and counts nothing twice, whatever fails", function()

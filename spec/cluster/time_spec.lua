@@ -23,7 +23,8 @@ local SHELL = [[
 
 describe("event time in a cluster", function()
   it("merges the backlogs of two subjects", function()
-    local result = cluster.run(app('eddy.source.merge { "nats:paid", "nats:in" }', 'time = "ts", advance_after = 1000,'), SHELL .. [[
+    local result =
+      cluster.run(app('eddy.source.merge { "nats:paid", "nats:in" }', 'time = "ts", advance_after = 1000,'), SHELL .. [[
       typed order 1 5000 0 50 | publish in; typed paid 1 5000 10 | publish paid
       join a; join b; outcomes 5000; leave $a $b
     ]])

@@ -79,6 +79,8 @@ const commands = {
     await Promise.all(subject.split(' ').map((each) => request(each, body)));
   },
   async api() {
+    // Servers that are still finding each other drop a request.
+    socket.setTimeout(5000, () => process.exit(1));
     console.log(JSON.stringify(await request(`$JS.API.${subject}`, body)));
   },
 };

@@ -180,7 +180,8 @@ local function convert_inboxes(jetstream, logs, loop)
   local last = resend(jetstream, loop, inboxes)
   local former = json.encode { positions_of(inboxes), clock.now() }
   for number, rows in pairs(rows_in(logs, space)) do
-    added[number], removed[number] = { [Position.FORMER_KEY] = rows[Position.FORMER_KEY] or former }, { position = false }
+    added[number], removed[number] =
+      { [Position.FORMER_KEY] = rows[Position.FORMER_KEY] or former }, { position = false }
   end
   commit(logs, space, added)
   if last > 0 then
@@ -223,7 +224,10 @@ local function convert_all(jetstream)
   for _, loop in pairs(find_loops(logs)) do
     convert_inboxes(jetstream, logs, loop)
     for _, space in ipairs(loop.rule_spaces) do
-      local copies, removals = rule_format.regroup(rows_in(logs, space), function(event) return partition_of(loop, event) end)
+      local copies, removals = rule_format.regroup(
+        rows_in(logs, space),
+        function(event) return partition_of(loop, event) end
+      )
       commit(logs, space, copies)
       commit(logs, space, removals)
     end

@@ -189,11 +189,7 @@ function loops.declare(name, options, declare)
   })
   options.fields = not options.map and options.fields or nil
   options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
-  options.from = require("eddy.cluster.inbox_source").declare(
-    name,
-    keys,
-    function() return is_input_over(name) end
-  )
+  options.from = require("eddy.cluster.inbox_source").declare(name, keys, function() return is_input_over(name) end)
   return declare(name, options)
 end
 
