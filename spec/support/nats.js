@@ -70,7 +70,9 @@ const commands = {
         continue;
       }
       const [wanted, to, data] = line;
-      for (let seq; (seq = (await request(to, Buffer.from(data, 'latin1'))).seq) < wanted; ) {
+      for (;;) {
+        const { seq } = await request(to, Buffer.from(data, 'latin1'));
+        if (seq >= wanted) break;
         await api(`STREAM.MSG.DELETE.${name}`, { seq, no_erase: true });
       }
     }
