@@ -140,7 +140,8 @@ describe("a NATS server", function()
   it("gives a script the subject and the headers, with or without a key or a cluster", function()
     local result = shell(
       [[serve; stream in
-        printf 'CONNECT {"headers":true}\r\nHPUB in 34 41\r\nNATS/1.0\r\nTrace: a\r\nTrace: b c\r\n\r\n{"k":1}\r\nPING\r\n' >hpub
+        printf 'CONNECT {"headers":true}\r\nHPUB in 34 41\r\n' >hpub
+        printf 'NATS/1.0\r\nTrace: a\r\nTrace: b c\r\n\r\n{"k":1}\r\nPING\r\n' >>hpub
         exec 3<>/dev/tcp/127.0.0.1/$port; cat hpub >&3; grep -qm1 PONG <&3
         alone -- one; alone -- two k; alone --cluster $NATS_URL -- three k]],
       [[eddy.loop(eddy.args[1], { from = "nats:in?drain=true", key = eddy.args[2], script = function()

@@ -14,7 +14,9 @@ describe("a keyed loop in a cluster reads", function()
       for p in {0..3}; do assign $p ${names[p % 2]}; done
       MEMBER=a join a; MEMBER=b join b; members 2 a; put 1 2000; await '(($(count out) == 2000))'
       grep -o '"reader":"."' out | sort -u | wc -l
-      for round in {1..8}; do put $((round * 2000 + 1)) $((round * 2000 + 2000)); assign $((round % 4)) ${names[round / 4 % 2]}; done
+      for round in {1..8}; do
+        put $((round * 2000 + 1)) $((round * 2000 + 2000)); assign $((round % 4)) ${names[round / 4 % 2]}
+      done
       await '(($(count out) >= 18000))'; leave $a $b
     ]]
     )
