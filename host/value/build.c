@@ -1,19 +1,18 @@
 #include "value/build.h"
 
+#include <lj_gc.h>
+#include <lj_obj.h>
+#include <lj_tab.h>
 #include <math.h>
 
 #include "value/native.h"
 #include "value/numeral.h"
 #include "value/shapes.h"
 
-enum {
-  // The values for a maker wait on the Lua stack. It grows as they are pushed, but not without limit.
-  MOST_DEPTH_FOR_MAKERS = 24,
-};
-
 struct build {
   lua_State *lua;
   struct shapes *shapes;
+  const void *array_metatable;
   struct span rest;
   // Each element takes a byte at least, so corrupt counts cannot ask for more room than this in all.
   size_t elements_left;
@@ -22,30 +21,62 @@ struct build {
 
 static bool push_value(struct build *build, int depth);
 
+static inline GCtab *table_on_top(const lua_State *lua) {
+  return tabV(lua->top - 1);
+}
+
+// Moves the value on top of the stack into a slot of the table, as lua_rawset would but without a search.
+static inline void pop_into(lua_State *lua, GCtab *table, TValue *slot) {
+  *slot = *--lua->top;
+  if (isblack(obj2gco(table))) lj_gc_barrierback(G(lua), table);
+}
+
 static bool push_array(struct build *build, bool is_marked, int depth) {
   lua_State *lua = build->lua;
   uint32_t count = 0;
   if (!packed_take_count(&build->rest, &count) || count > build->elements_left) return false;
   build->elements_left -= count;
   lua_createtable(lua, (int)count, 0);
+  GCtab *table = table_on_top(lua);
+  if (is_marked) setgcrefp(table->metatable, build->array_metatable);
   for (uint32_t index = 1; index <= count; index++) {
     if (!push_value(build, depth)) return false;
-    lua_rawseti(lua, -2, (int)index);
-  }
-  if (is_marked) {
-    lua_pushvalue(lua, UPVALUE_ARRAY);
-    lua_setmetatable(lua, -2);
+    pop_into(lua, table, arrayslot(table, index));
   }
   return true;
 }
 
-// With the maker and the metatable on the stack.
-static bool call_maker(struct build *build, int arity, int depth) {
-  for (int index = 0; index < arity; index++) {
-    if (!push_value(build, depth)) return false;
+// Replaces the shape on top of the stack, which keeps the template's keys alive, with the object.
+static inline bool push_from_template(struct build *build, const GCtab *template, int depth) {
+  lua_State *lua = build->lua;
+  lua_createtable(lua, 0, (int)template->hmask + 1);
+  GCtab *table = table_on_top(lua);
+  const Node *from = noderef(template->node);
+  Node *nodes = noderef(table->node);
+  for (uint32_t place = 0; place <= template->hmask; place++) {
+    const Node *next = nextnode(&from[place]);
+    nodes[place].key = from[place].key;
+    setmref(nodes[place].next, next ? nodes + (next - from) : NULL);
   }
-  lua_call(build->lua, 1 + arity, 1);
+  setfreetop(table, nodes, nodes + (getfreetop(template, from) - from));
+  // A key may be the name of a metamethod.
+  table->nomm = 0;
+  setgcref(table->metatable, gcV(lua->top - 2));
+  lua->top[-2] = lua->top[-1];
+  lua->top--;
+  for (uint32_t ordinal = 1; ordinal < template->asize; ordinal++) {
+    if (!push_value(build, depth)) return false;
+    pop_into(lua, table, &nodes[(int32_t)numberVnum(arrayslot(template, ordinal))].val);
+  }
   return true;
+}
+
+static void push_other_metatable(lua_State *lua, enum packed_tag tag) {
+  if (tag == PACKED_ERROR) {
+    lua_pushvalue(lua, UPVALUE_ERROR);
+  } else {
+    lua_pushnil(lua);
+  }
 }
 
 static bool push_key_by_key(struct build *build, struct span layout, int depth) {
@@ -73,16 +104,19 @@ static inline bool push_fields(struct build *build, enum packed_tag tag, int dep
   struct span layout;
   if (!packed_take_count(&build->rest, &size) || !packed_take_span(&build->rest, size, &layout)) return false;
   const struct shape *shape = shapes_find(lua, build->shapes, layout);
-  int arity = shape && depth <= MOST_DEPTH_FOR_MAKERS ? shape->arity : 0;
-  if (arity > 0) shapes_push_maker(lua, shape);
+  if (shape && shape->template) {
+    shapes_push_metatable(lua, shape, layout);
+    if (!push_from_template(build, shape->template, depth)) return false;
+    if (tag == PACKED_OBJECT) return true;
+    push_other_metatable(lua, tag);
+    lua_setmetatable(lua, -2);
+    return true;
+  }
   if (tag == PACKED_OBJECT && size > 0) {
     shapes_push_metatable(lua, shape, layout);
-  } else if (tag == PACKED_ERROR) {
-    lua_pushvalue(lua, UPVALUE_ERROR);
   } else {
-    lua_pushnil(lua);
+    push_other_metatable(lua, tag);
   }
-  if (arity > 0) return call_maker(build, arity, depth);
   if (!push_key_by_key(build, layout, depth)) return false;
   lua_insert(lua, -2);
   lua_setmetatable(lua, -2);
@@ -195,7 +229,8 @@ static inline __attribute__((always_inline)) bool push_value(struct build *build
 }
 
 bool build_value(lua_State *lua, struct span *packed) {
-  struct build build = {lua, lua_touserdata(lua, UPVALUE_SHAPES), *packed, packed->size, false};
+  struct build build = {
+      lua, lua_touserdata(lua, UPVALUE_SHAPES), lua_topointer(lua, UPVALUE_ARRAY), *packed, packed->size, false};
   bool is_sound = push_value(&build, 0);
   *packed = build.rest;
   return is_sound;

@@ -180,6 +180,13 @@ static int shape_without(lua_State *lua) {
   return 1;
 }
 
+// (table) gives its address, which is good for as long as the table is, and the mark of shapes.
+static int locate(lua_State *lua) {
+  lua_pushlightuserdata(lua, (void *)lua_topointer(lua, 1));
+  shapes_push_mark(lua);
+  return 2;
+}
+
 // (array_metatable, error_metatable, hooks)
 static int bind(lua_State *lua) {
   static const luaL_Reg functions[] = {
@@ -192,6 +199,7 @@ static int bind(lua_State *lua) {
       {"unpack_all", unpack_all},
       {"pack_state", pack_as_state},
       {"compile_selection", selection_compile},
+      {"locate", locate},
       {"project", selection_project},
       {NULL, NULL},
   };

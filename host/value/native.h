@@ -6,7 +6,7 @@
 
 // Every function of the module has these upvalues.
 #define UPVALUE_SHAPES lua_upvalueindex(1)    // userdata: struct shapes
-#define UPVALUE_ANCHORS lua_upvalueindex(2)   // each cached shape's metatable and maker
+#define UPVALUE_ANCHORS lua_upvalueindex(2)   // each cached shape's metatable
 #define UPVALUE_ARRAY lua_upvalueindex(3)     // the metatable of JSON arrays
 #define UPVALUE_ERROR lua_upvalueindex(4)     // the metatable of structured errors
 #define UPVALUE_HOOKS lua_upvalueindex(5)     // Lua functions, by name

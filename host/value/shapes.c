@@ -1,6 +1,7 @@
 #include "value/shapes.h"
 
 #include <lauxlib.h>
+#include <lj_obj.h>
 
 #include "value/keys.h"
 #include "value/native.h"
@@ -9,15 +10,8 @@
 enum {
   WAYS = 4,
   MOST_LAYOUT_BYTES = 2048,
-  // Compiling a maker costs about what this many uses of it save.
-  USES_FOR_MAKER = 256,
-  // As lua/eddy/value/shape.lua makes them.
-  LAYOUT_FIELD = 1,
-  MARK_FIELD = 2,
-  BASE_FIELD = 4,
-  LOST_FIELD = 5,
-  LOSSES_FIELD = 6,
-  SPELLINGS_FIELD = 7,
+  // Making a template costs about what this many uses of it save.
+  USES_FOR_TEMPLATE = 8,
   SLOTS_TO_LAY_OUT = 8,
 };
 
@@ -35,9 +29,9 @@ static void lay_out(lua_State *lua) {
   int shape = lua_gettop(lua);
   struct span layout = {0};
   lua_checkstack(lua, SLOTS_TO_LAY_OUT);
-  lua_rawgeti(lua, shape, LOST_FIELD);
-  lua_rawgeti(lua, shape, LOSSES_FIELD);
-  lua_rawgeti(lua, shape, BASE_FIELD);
+  lua_rawgeti(lua, shape, SHAPE_LOST_FIELD);
+  lua_rawgeti(lua, shape, SHAPE_LOSSES_FIELD);
+  lua_rawgeti(lua, shape, SHAPE_BASE_FIELD);
   shapes_layout_of(lua, -1, &layout);
   char *start = lua_newuserdata(lua, layout.size);
   char *end = start;
@@ -48,16 +42,16 @@ static void lay_out(lua_State *lua) {
     if (lua_isnil(lua, -1) || lua_lessthan(lua, shape + 2, -1)) end = packed_put_key(end, key, is_null);
   }
   lua_pushlstring(lua, start, end - start);
-  lua_rawseti(lua, shape, LAYOUT_FIELD);
+  lua_rawseti(lua, shape, SHAPE_LAYOUT_FIELD);
   lua_settop(lua, shape);
 }
 
 bool shapes_layout_of(lua_State *lua, int index, struct span *layout) {
-  lua_rawgeti(lua, index, MARK_FIELD);
+  lua_rawgeti(lua, index, SHAPE_MARK_FIELD);
   bool is_marked = lua_touserdata(lua, -1) == &mark;
   lua_pop(lua, 1);
   if (!is_marked) return false;
-  lua_rawgeti(lua, index, LAYOUT_FIELD);
+  lua_rawgeti(lua, index, SHAPE_LAYOUT_FIELD);
   layout->data = lua_tolstring(lua, -1, &layout->size);
   lua_pop(lua, 1);
   if (layout->data) return true;
@@ -129,7 +123,7 @@ void shapes_add_spellings(lua_State *lua, struct shapes *shapes, struct span pac
 
 bool shapes_push_spellings(lua_State *lua, int index) {
   lua_getmetatable(lua, index);
-  lua_rawgeti(lua, -1, SPELLINGS_FIELD);
+  lua_rawgeti(lua, -1, SHAPE_SPELLINGS_FIELD);
   lua_remove(lua, -2);
   if (lua_istable(lua, -1)) return true;
   lua_pop(lua, 1);
@@ -147,26 +141,62 @@ static struct shape *admit(lua_State *lua, struct shapes *shapes, struct shape *
   for (int way = 0; way < WAYS && shape->uses > 0; way++) {
     set[way].uses -= set[way].uses / 8;
   }
-  int anchor = shape->anchor ? shape->anchor : shapes->used_count++ * 2 + 1;
+  int anchor = shape->anchor ? shape->anchor : ++shapes->used_count;
   *shape = (struct shape){.hash = hash, .uses = 1, .anchor = anchor};
   shapes_layout_of(lua, -1, &shape->layout);
   lua_rawseti(lua, UPVALUE_ANCHORS, shape->anchor);
   return shape;
 }
 
+// Pushes a list of the layout's keys, with the template at 0, and gives that.
+static const GCtab *push_template(lua_State *lua, struct span layout) {
+  struct span key;
+  bool is_null = false;
+  int count = 0;
+  int present = 0;
+  for (struct span rest = layout; packed_take_key(&rest, &key, &is_null); count++) {
+    present += !is_null;
+  }
+  lua_createtable(lua, count, 0);
+  lua_createtable(lua, present, present);
+  int number = 0;
+  for (int ordinal = 0; packed_take_key(&layout, &key, &is_null);) {
+    lua_pushlstring(lua, key.data, key.size);
+    lua_pushvalue(lua, -1);
+    lua_rawseti(lua, -4, ++number);
+    if (is_null) {
+      lua_pop(lua, 1);
+      continue;
+    }
+    lua_pushinteger(lua, ++ordinal);
+    lua_rawset(lua, -3);
+  }
+  const GCtab *template = lua_topointer(lua, -1);
+  const Node *nodes = noderef(template->node);
+  int listed = 0;
+  for (uint32_t place = 0; place <= template->hmask; place++) {
+    if (tvisnil(&nodes[place].val)) continue;
+    lua_pushinteger(lua, place);
+    lua_rawseti(lua, -2, (int)numberVnum(&nodes[place].val));
+    listed++;
+  }
+  lua_rawseti(lua, -2, 0);
+  // A corrupt layout may have a key twice.
+  return listed == present && present > 0 && template->asize == (uint32_t)present + 1 ? template : NULL;
+}
+
 // NULL if a finalizer that decodes has displaced the shape meanwhile.
-static const struct shape *add_maker(lua_State *lua, struct shape *shape, struct span layout) {
-  lua_getfield(lua, UPVALUE_HOOKS, "compile_maker");
-  shapes_push_keys(lua, layout);
-  lua_call(lua, 2, 2);
-  uint16_t arity = (uint16_t)lua_tointeger(lua, -1);
-  lua_pop(lua, 1);
-  if (!span_equals(shape->layout, layout)) {
+static const struct shape *add_template(lua_State *lua, struct shape *shape, struct span layout) {
+  const GCtab *template = push_template(lua, layout);
+  if (!span_equals(shape->layout, layout) || shape->template) {
     lua_pop(lua, 1);
     return NULL;
   }
-  lua_rawseti(lua, UPVALUE_ANCHORS, shape->anchor + 1);
-  shape->arity = arity;
+  lua_rawgeti(lua, UPVALUE_ANCHORS, shape->anchor);
+  lua_insert(lua, -2);
+  lua_rawseti(lua, -2, SHAPE_KEYS_FIELD);
+  lua_pop(lua, 1);
+  shape->template = template;
   return shape;
 }
 
@@ -177,8 +207,8 @@ const struct shape *shapes_find(lua_State *lua, struct shapes *shapes, struct sp
   struct shape *set = &shapes->cached[wide_hash % (SHAPES_CACHED / WAYS) * WAYS];
   for (struct shape *shape = set; shape < set + WAYS; shape++) {
     if (shape->hash != hash || !span_equals(shape->layout, layout)) continue;
-    if (shape->uses == UINT16_MAX || ++shape->uses != USES_FOR_MAKER || shape->arity > 0) return shape;
-    return add_maker(lua, shape, layout);
+    if (shape->uses == UINT16_MAX || ++shape->uses != USES_FOR_TEMPLATE || shape->template) return shape;
+    return add_template(lua, shape, layout);
   }
   uint32_t *sighted = &shapes->sighted[wide_hash % SHAPES_SIGHTED];
   if (*sighted == hash) return admit(lua, shapes, set, layout, hash);
@@ -194,6 +224,6 @@ void shapes_push_metatable(lua_State *lua, const struct shape *shape, struct spa
   }
 }
 
-void shapes_push_maker(lua_State *lua, const struct shape *shape) {
-  lua_rawgeti(lua, UPVALUE_ANCHORS, shape->anchor + 1);
+void shapes_push_mark(lua_State *lua) {
+  lua_pushlightuserdata(lua, &mark);
 }

@@ -1,67 +1,37 @@
 -- Values as JSON text.
 --
--- The host's writer takes any value, but calling it ends a compiled trace. `buffer:encode` and an FFI call do not, so
--- they serve whenever they can (host/value/transcode_ffi.h). That serializer must be told of every shape beforehand,
--- so it is set up anew each time that new shapes have stopped appearing. Until then it serves the shapes that it knows.
+-- The host's writer takes any value, but calling it ends a compiled trace. An FFI call does not, so the direct writer
+-- (host/value/json_direct_ffi.h) serves whenever it can.
 local codec = require "eddy.value.codec"
-local ffi = require "ffi"
 local integer = require "eddy.value.integer"
-local new_buffer = require("string.buffer").new
-local shape = require "eddy.value.shape"
+local C = require("eddy.base.host").bind "value/json_direct"
 
-local C = ffi.C
-
-local MOST_SHAPES, MOST_SERIALIZED_BYTES = 16384, 1024 * 1024
--- A set-up is paid for by this many values since the latest new shape, and one more for each shape that it last had.
-local LEAST_CALM = 64
--- The first few need no wait. A program's traces are made in its first hundred events, and should not have the writer.
-local FREE_SET_UPS = 16
+local LEAST_ROOM, MOST_ROOM = 512, 1024 * 1024
 
 local encoder = {}
 
----@type string.buffer|false, any
-local serializer, transcoder = false, false
----The metatables that it knows, and how many shapes had been made when it was set up.
-local known, shapes_known = {}, -1
-local shapes_made, calm, calm_needed, set_ups = 0, 0, 0, 0
+local slots = { false, codec.array, codec.null, false }
+local slots_address, shape_mark = codec.native.locate(slots)
+slots[C.JSON_DIRECT_SHAPE_MARK], slots_address = shape_mark, require("ffi").cast("void *", slots_address)
+local scratch = require("string.buffer").new()
 
-local function set_up()
-  local metatables = shape.alive(MOST_SHAPES)
-  calm, set_ups = 0, set_ups + 1
-  calm_needed = set_ups < FREE_SET_UPS and 0 or LEAST_CALM + (metatables and #metatables or MOST_SHAPES)
-  if not metatables then return end
-  require("eddy.base.host").bind "value/transcode"
-  transcoder = ffi.gc(C.transcoder_new(), C.transcoder_free)
-  for _, each in ipairs(metatables) do
-    C.transcoder_add_shape(transcoder, each[1], #each[1])
-  end
-  table.insert(metatables, 1, codec.array)
-  known, shapes_known = {}, shapes_made
-  for _, each in ipairs(metatables) do
-    known[each] = true
-  end
-  serializer = new_buffer(0, { metatable = metatables } --[[@as any]])
-end
-
+---Appends the value and a newline, unless that takes the host's writer.
+---@param buffer string.buffer
 ---@param value any
----@return integer size of the transcoder's text; 0 if the host's writer is needed
-local function transcode(value)
-  if shapes_known ~= shape.made then
-    calm, shapes_made = shapes_made == shape.made and calm + 1 or 1, shape.made
-    if calm >= calm_needed then set_up() end
-    if not serializer then return 0 end
+---@param least_room integer
+---@return boolean is_written
+local function put_directly(buffer, value, least_room)
+  local space, room = buffer:reserve(least_room)
+  slots[C.JSON_DIRECT_VALUE] = value
+  local size = C.json_direct_write(slots_address, space, room)
+  -- The compiler would drop the first store to the slot if no test stood between it and the second.
+  if size > 0 then
+    slots[C.JSON_DIRECT_VALUE] = false
+    buffer:commit(size)
+    return true
   end
-  local knows_all = shapes_known == shape.made and not shape.has_spellings
-  if not knows_all and type(value) == "table" then
-    local metatable = debug.getmetatable(value)
-    if metatable and not known[metatable] then return 0 end
-  end
-  local is_serialized = pcall(serializer.encode, serializer:reset(), value)
-  if #serializer > MOST_SERIALIZED_BYTES then
-    serializer:free()
-    return 0
-  end
-  return is_serialized and C.transcoder_run(transcoder, knows_all, serializer:ref()) or 0
+  slots[C.JSON_DIRECT_VALUE] = false
+  return size == C.JSON_DIRECT_NO_ROOM and room < MOST_ROOM and put_directly(buffer, value, 4 * room)
 end
 
 ---@param value any
@@ -78,8 +48,8 @@ end
 ---@param is_pretty? boolean
 ---@return string
 function encoder.encode(value, is_pretty)
-  local size = is_pretty and 0 or transcode(value)
-  return size > 0 and ffi.string(C.transcoder_text(transcoder), size) or write(value, is_pretty)
+  if is_pretty or not put_directly(scratch:reset(), value, LEAST_ROOM) then return write(value, is_pretty) end
+  return scratch:get(#scratch - 1)
 end
 
 ---A string as it is, and a number with all of its digits, where `tostring` keeps 14. Nil for any other value.
@@ -95,12 +65,7 @@ end
 ---@param buffer string.buffer
 ---@param value any
 function encoder.put_line(buffer, value)
-  local size = transcode(value)
-  if size > 0 then
-    buffer:putcdata(C.transcoder_text(transcoder), size):put "\n"
-  else
-    buffer:put(write(value, false, true), "\n")
-  end
+  if not put_directly(buffer, value, LEAST_ROOM) then buffer:put(write(value, false, true), "\n") end
 end
 
 return encoder

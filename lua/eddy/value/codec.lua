@@ -45,10 +45,6 @@ end
 
 local hooks = { make_integer = integer.of_halves, new_shape = shape.new, add_spellings = shape.add_spellings }
 
----@param keys string[]
----@param nulls table<string, true>
-function hooks.compile_maker(keys, nulls) return require("eddy.value.generate").maker(keys, nulls) end
-
 ---@param value any
 ---@return "int64"|"uint64"|"opaque"|nil
 function hooks.kind_of(value)

@@ -2,13 +2,6 @@
 -- key. Keys are users' text, so each of their bytes enters the code as a numeric escape.
 local generate = {}
 
--- A Lua function has at most 200 locals.
-local MOST_MAKER_VALUES = 160
--- A maker takes a trace for each mix of its values' types, so many of them would crowd out the program's own traces.
-local MOST_COMPILED_MAKERS = 8
-
-local maker_count = 0
-
 ---@param byte string
 ---@return string
 local function escape(byte) return ("\\%03d"):format(byte:byte()) end
@@ -23,24 +16,6 @@ local function for_each(keys, format, separator)
     parts[index] = format:gsub("%u+", { KEY = '"' .. key:gsub(".", escape) .. '"', N = index })
   end
   return table.concat(parts, separator)
-end
-
----@param keys string[]
----@param nulls table<string, true>
----@return function? maker takes a metatable and the values of the keys that are not null, and gives their table
----@return integer? arity
-function generate.maker(keys, nulls)
-  local present = {}
-  for _, key in ipairs(keys) do
-    if not nulls[key] then present[#present + 1] = key end
-  end
-  if #present == 0 or #present > MOST_MAKER_VALUES then return nil end
-  local source = "local set = ... return function(meta, %s) return (set({ %s }, meta)) end"
-  source = source:format(for_each(present, "vN", ","), for_each(present, "[KEY] = vN", ","))
-  local maker = assert(load(source, "=[eddy]maker"))(setmetatable)
-  maker_count = maker_count + 1
-  if maker_count > MOST_COMPILED_MAKERS then jit.off(maker) end
-  return maker, #present
 end
 
 ---@alias eddy.Copier fun(source: any, depth: integer, root: any): any
