@@ -51,6 +51,7 @@ struct hold {
   struct deadline_queue deadlines;
   struct deadline_item held;  // in the engine's `holds`
   struct deadline_item ready; // in the engine's `ready_holds`, once the call-out is over
+  struct deadline_item call;  // in the engine's `calls`, by the event time at which its key stands
   int32_t calls;              // more than one only after a recovery
   // If there is a journal: of the interrupted dispatch's event, and of those in the backlog.
   struct record *interrupted_record;
@@ -87,6 +88,7 @@ struct engine {
   struct deadline_queue unlimited; // the waits that have no deadline
   struct deadline_queue holds;
   struct deadline_queue ready_holds;
+  struct deadline_queue calls;
   size_t held; // the count of held keys and of their events
   uint64_t serial;
   struct bytes slots; // instances by slot, from 1
@@ -131,7 +133,7 @@ void engine_queue_deadline(struct engine *engine, struct instance *instance);
 void engine_free_unused_key(struct engine *engine, struct key_state *key_state);
 
 // Holds (rule/hold.c).
-void engine_begin_call(struct engine *engine, struct key_state *key_state);
+void engine_begin_call(struct engine *engine, struct key_state *key_state, double now);
 void engine_end_call(struct engine *engine, struct key_state *key_state);
 // `seen_to` is the number of the last instance that has seen the event, or 0.
 void engine_set_aside(struct engine *engine, struct hold *hold, struct event *event, uint64_t seen_to);

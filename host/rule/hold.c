@@ -20,7 +20,7 @@ static struct record *record_dispatch(struct journal *journal, const struct disp
   return record_new(journal, dispatch->rule->number, RECORD_HELD, dispatch->event, caller->item.number);
 }
 
-void engine_begin_call(struct engine *engine, struct key_state *key_state) {
+void engine_begin_call(struct engine *engine, struct key_state *key_state, double now) {
   struct hold *hold = key_state->hold;
   if (!hold) {
     hold = key_state->hold = memory_new(sizeof *hold);
@@ -29,7 +29,11 @@ void engine_begin_call(struct engine *engine, struct key_state *key_state) {
     engine->held++;
     if (key_state->rule->held_keys++ == 0) router_update(&engine->router, key_state->rule);
   }
-  hold->calls++;
+  if (hold->calls++ == 0 || now < hold->call.due) {
+    deadline_queue_remove(&hold->call);
+    hold->call.due = now < INFINITY ? now : engine->latest;
+    deadline_queue_add(&engine->calls, &hold->call);
+  }
   deadline_queue_remove(&hold->ready);
   if (engine->dispatch.key_state != key_state) return;
   engine_own_event(engine);
@@ -105,6 +109,7 @@ void engine_release_hold(struct engine *engine, struct hold *hold) {
   if (--key_state->rule->held_keys == 0) router_update(&engine->router, key_state->rule);
   engine->held--;
   deadline_queue_remove(&hold->held);
+  deadline_queue_remove(&hold->call);
   deadline_queue_remove(&hold->ready);
   bytes_free(&hold->backlog);
   free(hold);

@@ -100,11 +100,12 @@ static int key_times(lua_State *lua) {
   return 1;
 }
 
-// Gives the next deadline, and whether too many keys and events are held for call-outs.
+// Gives the next deadline, whether too many keys and events are held for call-outs, and the time of the earliest of those.
 static int status(lua_State *lua) {
   lua_pushnumber(lua, deadline_queue_next_due(&engine_of(lua)->deadlines));
   lua_pushboolean(lua, engine_of(lua)->held >= ENGINE_MOST_HELD);
-  return 2;
+  lua_pushnumber(lua, deadline_queue_next_due(&engine_of(lua)->calls));
+  return 3;
 }
 
 // (packed_key)
@@ -286,7 +287,7 @@ static int recycle(lua_State *lua) {
 
 // (slot)
 static int begin_call(lua_State *lua) {
-  engine_begin_call(engine_of(lua), instance_of(lua)->key_state);
+  engine_begin_call(engine_of(lua), instance_of(lua)->key_state, instance_of(lua)->now);
   return 0;
 }
 

@@ -162,7 +162,7 @@ static int recover_one(lua_State *lua, struct recovering each) {
   struct key_state *key_state = key_state_find(rule, &key, scalar_hash(&key));
   if (!key_state) key_state = key_state_new(rule, &key, scalar_hash(&key));
   if (each.kind == RECORD_HELD) {
-    engine_begin_call(engine, key_state);
+    engine_begin_call(engine, key_state, event->item.due);
     engine_end_call(engine, key_state);
     engine_set_aside(engine, key_state->hold, event, number);
     record_end(each.record);

@@ -154,7 +154,9 @@ function Delivery:deliver(slice)
     return settle(slice)
   end
   local size = slice.lines and #slice.lines or 0
+  local tap, is_read = slice.plan.tap, false
   if size > 0 then
+    is_read = tap and tap:add(slice, slice.plan:without_routes(slice.lines:tostring()), on_results_stored)
     if input.settles == "reply" then slice.reply = slice.plan:without_routes(slice.lines:tostring()) end
     sink.buffer:put(slice.lines)
     slice.has_results = true
@@ -162,9 +164,9 @@ function Delivery:deliver(slice)
   slice:drop_lines()
   if slice.has_results then sink:flush() end
   if slice.delay_ms then return slice:settle(slice.first, 1, "deferred", slice.delay_ms) end
-  slice.unstored, self.unacknowledged = 1, self.unacknowledged + slice.count
+  slice.unstored, self.unacknowledged = is_read and 2 or 1, self.unacknowledged + slice.count
   if self:must_await_results(slice) then
-    slice.unstored = 2
+    slice.unstored = slice.unstored + 1
     sink:when_stored(contract.is_durable(input), on_results_stored, slice, size)
   end
   for _, index in ipairs(failed_indexes(slice)) do

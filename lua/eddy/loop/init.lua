@@ -42,7 +42,7 @@ local settings = require "eddy.loop.settings"
 ---@field private rate eddy.Rate|false
 ---@field private gatherer eddy.Gatherer|false
 ---@field private wanted boolean
----@field private has_begun boolean
+---@field has_begun boolean
 ---@field private is_retired boolean
 ---@field private input_ended boolean
 ---@field private spinning eddy.Keepalive
@@ -206,8 +206,13 @@ function Loop:begin()
 end
 
 ---@package
-function Loop:close_source()
-  self.inlet:close()
+---@param spares_chained? boolean
+function Loop:close_source(spares_chained)
+  if spares_chained then
+    self.inlet:close_unchained()
+  else
+    self.inlet:close()
+  end
   self.runner:interrupt()
   self:update_spinning()
 end
@@ -295,7 +300,13 @@ function Loop:on_source_end()
   self:close_source()
 end
 
+function Loop:on_source_reopened() self.input_ended = false end
+
+---From now on its input ends only once nothing else can happen.
+function Loop:expect_pushes() self.pushed = self.pushed or require("eddy.loop.pushed").new() end
+
 function Loop:on_idle()
+  if self.plan.tap then self.plan.tap:wake_readers() end
   if self.runner.is_admitting then return end
   if self.gatherer and not intake.may_bring_more(self) then self.gatherer:flush() end
   if not self.operator then return end
@@ -365,7 +376,7 @@ end
 function Loop:push(event)
   if Loop.called_from_afar(self, "push", event) then return end
   if event == nil then errors.raise("invalid", "loop:push needs an event; got nil") end
-  self.pushed = self.pushed or require("eddy.loop.pushed").new()
+  self:expect_pushes()
   self.pushed:add(event)
   self.runner:interrupt()
   if self.state == "started" then self:wake() end
@@ -388,7 +399,8 @@ end
 local function close_sources()
   for _, loop in ipairs(opened) do
     loop.is_ending = true
-    loop:close_source()
+    loop:close_source(not lifecycle.reached.stop)
+    if loop.plan.tap then loop.plan.tap:wake_readers() end
     if loop.rate and loop:count_pushed() == 0 then loop.rate:cancel() end
     if loop.gatherer then loop.gatherer:flush() end
   end

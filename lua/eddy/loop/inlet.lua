@@ -24,6 +24,7 @@ local progress = C.app_progress(cell.app)
 ---@class eddy.Inlet
 ---@field merge eddy.Merge|false what the loop polls; false before it is opened and once it is closed
 ---@field is_lost boolean a source has failed, so its end is not the end of the input
+---@field changes integer rises whenever its list of inputs may have
 ---@field private loop eddy.Loop
 ---@field private leaves eddy.OpenSource[]
 ---@field private time_merge eddy.TimeMerge|false once the loop has an operator
@@ -46,7 +47,7 @@ local parked = {}
 ---@param loop eddy.Loop
 ---@return eddy.Inlet
 function Inlet.new(loop)
-  return setmetatable({ loop = loop, merge = false, is_lost = false, leaves = {}, time_merge = false }, Inlet)
+  return setmetatable({ loop = loop, merge = false, is_lost = false, changes = 0, leaves = {}, time_merge = false }, Inlet)
 end
 
 ---Call it once the app is declared, as the events of a list can still change until then.
@@ -89,6 +90,7 @@ function Inlet:describe_to(intake)
   intake.count_waiting = function() return loop:count_waiting() end
   intake.cancel_revoked = function() loop:cancel_revoked() end
   intake.fail_input = function(err) lifecycle.fail(loop.what .. ": an input failed", err) end
+  intake.expect_more = function() loop:expect_pushes() end
   intake.wake, intake.fail = function() loop:wake() end, function(err) self:lose(err) end
   return intake
 end
@@ -134,9 +136,14 @@ function Inlet:open_leaf(source, leaf)
     leaf = { identity = identities[source], source = source, intake = intake, inputs = inputs }
     function intake.add_input(input)
       leaf.defaults = leaf.defaults or input.defaults
+      self.changes = self.changes + 1
       inputs:add(input)
     end
-    function intake.finish() inputs:finish() end
+    function intake.reopen() return self:reopen(leaf) end
+    function intake.finish()
+      self.changes = self.changes + 1
+      inputs:finish()
+    end
     local ok, reader = xpcall(source.open, errors.capture, source, intake)
     if not ok then
       self:lose(errors.capture(reader))
@@ -161,7 +168,7 @@ function Inlet:open(from)
       index = index + 1
       return self:open_leaf(source, kept[index])
     end
-    local merge = Merge.new(source.takes_turns and "events" or "priority")
+    local merge = Merge.new(source.takes_turns and "events" or "priority", source.is_chained)
     for _, part in ipairs(source.parts) do
       merge:add(build(part))
     end
@@ -172,15 +179,48 @@ function Inlet:open(from)
   self.merge = build(from)
 end
 
----The next events of its sources. An operator's time stages choose the input, and hear how each has answered.
+---@private
+---@param leaf eddy.OpenSource one that has ended, and has a new input all the same
+---@return boolean is_open false if it is no longer the loop's
+function Inlet:reopen(leaf)
+  if not all_leaves[leaf] or lifecycle.reached.stop then return false end
+  leaf.is_closed = false
+  self:open(self.loop.plan.options.from)
+  self.loop:on_source_reopened()
+  return true
+end
+
+---Closes all sources but other loops, whose events in progress have yet to give their results.
+function Inlet:close_unchained()
+  local from = self.loop.plan.options.from
+  if not (from.is_chained and self.merge) then return self:close() end
+  for _, leaf in ipairs(self.leaves) do
+    if not leaf.source.is_chained then close(leaf) end
+  end
+  self:open(from)
+end
+
+---@private
 ---@return eddy.PollStatus, eddy.Batch?, integer?
-function Inlet:poll()
-  local operator, pushed = self.loop.operator, self.loop.pushed
-  if not operator then return (self.merge or ENDED):poll(self.loop.plan.options.on_poll) end
+function Inlet:poll_once()
+  local operator, pushed, plan = self.loop.operator, self.loop.pushed, self.loop.plan
+  if not (operator and operator.note) then
+    return (self.merge or ENDED):poll(plan.tap and plan.tap.observe or plan.options.on_poll)
+  end
   self.time_merge = self.time_merge or require("eddy.stream.time.merge").new(operator)
   if pushed then operator:note(pushed.input, contract.EMPTY) end
   if not self.merge then return contract.ENDED end
   return self.time_merge:poll(self.merge, self.leaves)
+end
+
+---The next events of its sources. An operator's time stages choose the input, and hear how each has answered.
+---@return eddy.PollStatus, eddy.Batch?, integer?
+function Inlet:poll()
+  local changes = self.changes
+  local status, batch, count = self:poll_once()
+  -- The stages must know of an input that the poll has added before they go on.
+  if changes ~= self.changes and self.time_merge then return self:poll() end
+  return status, batch, count
 end
 
 ---@return eddy.Input[] # those that have not ended, and a stand-in for each source at rest that may yet add some
@@ -218,7 +258,7 @@ function Inlet:pause()
 end
 
 function Inlet:close()
-  self.merge = false
+  self.merge, self.changes = false, self.changes + 1
   for _, leaf in ipairs(self.leaves) do
     close(leaf)
   end
@@ -229,7 +269,7 @@ function Inlet:retire()
   for _, leaf in ipairs(self.leaves) do
     let_go(leaf)
   end
-  self.merge, self.leaves = false, {}
+  self.merge, self.leaves, self.changes = false, {}, self.changes + 1
 end
 
 ---Raises for a new source that a reload could not open.

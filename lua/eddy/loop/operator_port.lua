@@ -25,6 +25,24 @@ function Port:write(value)
   self.loop.meter:count_results(1)
 end
 
+local scratch = require("string.buffer").new()
+
+---Raises if the value is not JSON.
+---@param value any
+---@return string # for `write_lines`
+function Port:encode(value)
+  self.loop.plan.put_result(scratch:reset(), value)
+  return scratch:get()
+end
+
+---@param partition integer|false
+---@return eddy.OperatorTap|false # false if no loop reads this one
+function Port:tap_for(partition) return self.loop.plan.tap and self.loop.plan.tap:of_operators(partition) end
+
+---@param lines string|string.buffer as for `write_lines`
+---@return string|false # the same as other loops read them, if any does
+function Port:for_readers(lines) return self.loop.plan.tap and self.loop.plan:without_routes(tostring(lines)) end
+
 ---@param lines string|string.buffer what the loop's `plan.put_result` has written, on any cell
 ---@param count integer
 function Port:write_lines(lines, count)

@@ -97,7 +97,10 @@ function Outlets:failures(input)
 end
 
 ---@return boolean
-function Outlets:are_full() return self.loop.plan.sink:is_full() or self.pressed and self.pressed:is_full() end
+function Outlets:are_full()
+  local plan = self.loop.plan
+  return plan.sink:is_full() or self.pressed and self.pressed:is_full() or plan.tap and plan.tap:is_full()
+end
 
 ---Raises, and appends nothing, if the memory limit leaves no room.
 ---@param buffer string.buffer

@@ -8,6 +8,17 @@ local field = require "eddy.value.field"
 local script = require "eddy.loop.script"
 local watchdog = require "eddy.runtime.watchdog"
 
+---Takes a loop's results to the loops that read them. None of its methods waits.
+---@class eddy.ResultTap
+---@field attach fun(self: any, plan: eddy.Plan) that has become the loop's
+---@field observe fun(input: eddy.Input, status: eddy.PollStatus) is told how each input answers
+---@field count_unfinished fun(self: any, batch: eddy.Batch, count: integer) events were taken; if negative, finished
+---@field add fun(self: any, slice: eddy.Slice, lines: any, on_taken: function): boolean whether it will call
+---`on_taken(slice, cancellation, refusal)`, once the readers have settled the results
+---@field of_operators fun(self: any, partition: integer|false): eddy.OperatorTap
+---@field is_full fun(self: any): boolean the loop's outlets are told when it no longer is
+---@field wake_readers fun(self: any)
+
 ---@class eddy.Plan
 ---@field name string
 ---@field what string names the loop in messages
@@ -21,6 +32,8 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field read_key (fun(event: any): any)|false
 ---@field put_result fun(lines: string.buffer, value: any)|false false if results are not written
 ---@field accept (fun(job: eddy.Job, value: any): any)|false sees what a script succeeds with, and gives what to write
+---@field tap eddy.ResultTap|false if other loops read it
+---@field readers table<string, true> their names
 ---@field loop eddy.Loop this and the rest are set once the loop starts
 ---@field scripts eddy.Script[] those that this cell calls
 ---@field has_scripts boolean here or on other cells
@@ -66,6 +79,8 @@ function Plan.new(name, what, options)
     read_key = options.key and field.reader(options.key) or false,
     put_result = options.route and require("eddy.loop.routes").encoder(options) or encoder.put_line,
     accept = false,
+    tap = false,
+    readers = {},
     has_admission = false,
     gather = false,
     dealer = false,
@@ -95,6 +110,20 @@ function Plan.for_worker(kind, name, index)
   if index > 0 then self.options = { script = self.options.script } end
   if kind == "script" then self.put_result = false end
   return self
+end
+
+---Takes what a loop that is read writes, unless it has a `to` of its own.
+local NOWHERE = { store = function(_, buffer) buffer:reset() end }
+
+---@param tap eddy.ResultTap
+---@param reader string the name of a loop that reads this one
+function Plan:add_reader(tap, reader)
+  local options = self.options
+  if self.readers[reader] then errors.raise("invalid", 'loop "%s" reads %s twice', reader, self.what) end
+  self.tap, self.readers[reader] = tap, true
+  if options.has_own_to then return end
+  options.to = { name = "loop:" .. reader, open = function() return NOWHERE end }
+  options.targets[1] = options.to
 end
 
 ---Raises what the user's predicates raise.
@@ -157,8 +186,11 @@ function Plan:attach(loop)
   self.loop, self.sink = loop, loop.outlets:results(options)
   self:attach_scripts(loop)
   self.may_be_refused = self.sink.may_refuse
-  self.needs_lines = self.may_be_refused or options.route ~= nil
-  self.reports_each = self.may_be_refused or self.has_callbacks
+  self.needs_lines = self.may_be_refused or options.route ~= nil or self.tap ~= false
+  -- A reader needs to know each result's event, unless that has neither a time nor an acknowledgement.
+  local from = options.from
+  local is_traced = self.tap and (from.live or from.durable or from.is_chained) and (self.has_scripts or self.map)
+  self.reports_each = self.may_be_refused or self.has_callbacks or is_traced and true or false
   self.isolates = self.reports_each and not self.dealer
   self.key_reader = self.dealer and options.key and require("eddy.value.field").packed_reader(options.key) or nil
   if self.key_reader then self.read_key = false end
@@ -168,6 +200,7 @@ function Plan:attach(loop)
   self.gather = options.batch and function(job) loop:gather(job) end or false
   local has_steps = self.selects_in_lua or self.map or not self.dealer and (self.has_scripts or self.has_callbacks)
   self.takes_whole_batches = not (has_steps or self.dealer and self.has_admission)
+  if self.tap then self.tap:attach(self) end
 end
 
 ---Raises if a destination that `earlier` does not have cannot be opened.

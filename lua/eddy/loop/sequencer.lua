@@ -43,6 +43,7 @@ end
 
 function Sequencer:grow(slice, count)
   slice.count, self.unfinished = slice.count + count, self.unfinished + count
+  if slice.plan.tap then slice.plan.tap:count_unfinished(slice.batch, count) end
   -- An event that comes again has been counted.
   if slice.batch.attempt == 1 then self.meter:count_events(count) end
 end
@@ -71,6 +72,7 @@ function Sequencer:note_retry(slice, attempt, err) self.delivery:report_retry(sl
 ---@param slice eddy.Slice
 function Sequencer:deliver(slice)
   self.unfinished = self.unfinished - slice.count
+  if slice.plan.tap then slice.plan.tap:count_unfinished(slice.batch, -slice.count) end
   self.delivery:deliver(slice)
 end
 

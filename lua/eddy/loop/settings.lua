@@ -13,7 +13,7 @@ local settings = {}
 
 ---@class eddy.LoopOptions
 ---@field script function|table a function, or a list of them that each get every event
----@field from? string|eddy.Source default: `--from`, else standard input
+---@field from? string|eddy.Source|eddy.Loop default: `--from`, else standard input
 ---@field to? string|table default: `--to`, else standard output
 ---@field failed? string where the records of failed events go; default: `--failed`
 ---@field where? eddy.Pattern other events are settled unseen
@@ -44,6 +44,7 @@ local settings = {}
 ---@field time_limit? number|false
 ---@field from eddy.Source
 ---@field to eddy.Target
+---@field has_own_to boolean
 ---@field failed? eddy.Target
 ---@field routes? { name: string, target: eddy.Target }[] by name
 ---@field targets eddy.Target[] every destination that it names
@@ -134,13 +135,14 @@ function settings.check(what, given)
   for _, name in ipairs { "from", "to" } do
     -- `next` raises for a key that the table has never had, and not for one that was given nil.
     if given[name] == nil and pcall(next, given, name) then
-      errors.raise("invalid", "%s: %s is nil; give an address, or leave the option out", what, name)
+      local others = name == "from" and " or a loop that is declared above, since loops cannot form a circle" or ""
+      errors.raise("invalid", "%s: %s is nil; give an address%s, or leave the option out", what, name, others)
     end
   end
   if (checked.route == nil) ~= (checked.routes == nil) then
     errors.raise("invalid", "%s: route names a result's route and routes gives their addresses; it needs both", what)
   end
-  checked.from = checked.from or default_source()
+  checked.from, checked.has_own_to = checked.from or default_source(), checked.to ~= nil
   checked.to = checked.to or destination.resolve(invocation.value "to" or "-")
   checked.failed = checked.failed or invocation.value "failed" and destination.resolve(invocation.value "failed")
   return checked

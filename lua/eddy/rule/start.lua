@@ -63,13 +63,20 @@ function Start:describe()
   }
 end
 
+---@return number? # its instance's event time, unless a task or a timer asks
+function Start:now()
+  local owner = fiber.current and fiber.current.owner
+  if owner and owner.start == self then return require("eddy.rule.native").now(owner.engine.handle, owner.slot) end
+end
+
 ---@param value any raises if it is not JSON
 ---@param label? "success" if it is the last
 function Start:emit(value, label)
   local journal = self.rule_state.journal
   if value == nil or journal and journal.has_given(self, label or "emit") then return end
   if progress.notify then progress.notify(self, "result", value) end
-  self.rule_state.output:write(value)
+  local output = self.rule_state.output
+  output:write(value, output.needs_times and self:now() or nil)
   if journal then journal.note_given(self, label or "emit") end
 end
 

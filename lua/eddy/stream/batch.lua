@@ -27,6 +27,7 @@ local LARGE_BYTES = 128 * 1024
 ---@field details? fun(batch: eddy.Batch, index: integer): table `key`, `headers`, `topic` and `partition`
 ---@field record_raw? boolean a failure's record has the event's own bytes
 ---@field mark? fun(batch: eddy.Batch, index: integer): number tells an event from the source's others
+---@field may_repeat? boolean this run may have had some of its events before, though it is their first attempt
 ---@field has_no_text? boolean its events were Lua values, so only a broken one has a `raw`
 ---@field upstream? eddy.Upstream the one of its input's `upstreams` that its events are from
 ---@field payload? any the connector's own
@@ -95,6 +96,7 @@ function Batch.new(input, handle, facts)
     details = facts.details,
     record_raw = facts.record_raw,
     mark = facts.mark,
+    may_repeat = facts.may_repeat,
     has_no_text = facts.has_no_text,
     upstream = facts.upstream,
     payload = facts.payload,

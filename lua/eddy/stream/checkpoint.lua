@@ -6,6 +6,7 @@
 --
 --   "c"              the format, the origins that events' numbers stand for, and each timeline's id and members
 --   "s" an id "/"    that timeline's: the rows of its stage ("t...") and of its seen events ("p...", "m...")
+--   "results"...     those that other loops have yet to take, as its `tap` keeps them
 --   all others       the operators' own
 local GroupCommit = require "eddy.runtime.group_commit"
 local clock = require "eddy.runtime.clock"
@@ -269,6 +270,8 @@ function Checkpoint:cut(cuts, covered)
       self:cut_timeline(timeline, rows)
     end
   end
+  covered.tap = self.set.tap
+  if covered.tap then covered.tap:cut() end
   self:add_header(rows)
   cuts[#cuts + 1], covered.acks, self.acks = rows, self.acks, {}
   self:delay_last_ack(covered.acks)
@@ -302,6 +305,7 @@ function Checkpoint:store(covered)
   for place, cut in ipairs(cuts) do
     if future.is(cut) then cuts[place] = cut:await() end
   end
+  if covered.tap then cuts[#cuts + 1] = covered.tap:seal() end
   if self.has_output then
     self.has_output = false
     local err = await_callback(function(callback) set.port:when_synced(callback) end)
@@ -309,6 +313,7 @@ function Checkpoint:store(covered)
     if err then error(lifecycle.ending_error(err.kind, err.message)) end
   end
   self:commit(cuts)
+  if covered.tap then covered.tap:confirm() end
   for _, timeline in ipairs(set.timelines) do
     if covered[timeline] then timeline.operator:confirm() end
     if covered[timeline] and covered[timeline].is_spent then set:drive(set.remove, set, timeline) end

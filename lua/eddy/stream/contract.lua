@@ -27,6 +27,7 @@ contract.ENDED = 5
 ---@field durable? boolean an event that is not acknowledged comes again after a crash
 ---@field live? boolean events arrive in real time
 ---@field is_partitioned? boolean each input has a `partition`, whose state moves between processes
+---@field is_chained? boolean it has other loops' results. They are read to their end also at a shutdown
 ---@field is_sequential? boolean a script gets each of its inputs whole, in the order added, rather than in turns
 ---@field path? string the file that it reads; "-" for standard input
 ---@field includes? fun(path: string, file: string): boolean whether that folder or glob has the file
@@ -52,6 +53,8 @@ contract.ENDED = 5
 ---@field selection? eddy.Selection the loop's `where` and `fields`, for a reader that can apply them as it parses
 ---@field add_input fun(input: eddy.Input) at any time, also during `open`
 ---@field finish fun() no more inputs will be added, so the source ends when those that it has do
+---@field reopen fun(): boolean has the loop poll an input that was added after the source ended; false if it never will
+---@field expect_more fun() the source is about to end, but may be reopened, as if events were pushed
 ---@field wake fun() has the loop poll again
 ---@field count_waiting fun(): integer how many events the loop has taken that wait for their key or their turn
 ---@field cancel_revoked fun() cancels the scripts that run for the inputs that are now `is_revoked`
@@ -94,6 +97,11 @@ contract.ENDED = 5
 ---@field note? fun(self: any, batch: eddy.Batch, first: integer, count: integer, progress: eddy.Progress)
 ---@field live? boolean events arrive in real time, and silence means that time passes
 ---@field is_passive? boolean it promises nothing about event time, and so holds no other input back
+---@field has_fractions? boolean its positions need not be whole numbers
+---@field is_chained? boolean another input may be waiting for it to be read, so it is never waited for or left unread
+---@field clock? fun(self: any): number, number its batches' `received` are event times. Gives a time that no event
+---still to be taken is older than, and a time, maybe later, that none is presumed to be
+---@field await_time? fun(self: any, time: number) with `clock`: it is to wake the loop once it has come that far
 ---@field upstreams? eddy.Upstream[] the inputs whose events it passes on, which count for event time in its place
 ---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
 ---@field partition? integer the one that its events' state belongs to, if partitions move between processes

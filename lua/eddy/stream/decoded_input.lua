@@ -232,6 +232,7 @@ function DecodedInput.apply_to(source)
     local function add_input(inner)
       local settles = inner.settles == "lease" and "callback" or inner.settles
       local input = { inner = inner, decoder = decoder, batch = false, partly_settled = {}, settles = settles }
+      input.has_fractions = true
       inputs[setmetatable(input, DecodedInput)] = true
       intake.add_input(input)
     end

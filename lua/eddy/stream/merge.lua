@@ -12,14 +12,18 @@ local READY, EMPTY, LOADING, STALLED, ENDED =
 ---@class eddy.Merge
 ---@field parts (eddy.Input|eddy.Merge)[] those that have not ended
 ---@field private order eddy.MergeOrder
+---@field private is_chained boolean a part may be loading only because another has not been read
 ---@field private turn integer which part to ask first, from 0
 ---@field is_finished boolean no more parts will be added
 local Merge = {}
 Merge.__index = Merge
 
 ---@param order eddy.MergeOrder
+---@param is_chained? boolean
 ---@return eddy.Merge
-function Merge.new(order) return setmetatable({ parts = {}, order = order, turn = 0, is_finished = false }, Merge) end
+function Merge.new(order, is_chained)
+  return setmetatable({ parts = {}, order = order, is_chained = is_chained or false, turn = 0, is_finished = false }, Merge)
+end
 
 ---@param part eddy.Input|eddy.Merge
 function Merge:add(part) self.parts[#self.parts + 1] = part end
@@ -46,7 +50,7 @@ function Merge:poll(observe)
     if status == READY then
       if order ~= "priority" then self.turn = index + 1 end
       return READY, batch, order == "events" and #parts > 1 and 1 or count
-    elseif status == LOADING and order ~= "batches" then
+    elseif status == LOADING and order ~= "batches" and not self.is_chained then
       -- It keeps its turn, so that which of two files comes first does not depend on the disk.
       return LOADING
     elseif status == ENDED then

@@ -46,7 +46,8 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field origins eddy.Origins
 ---@field room eddy.Signal notified when it may no longer be full
 ---@field is_full fun(self: any): boolean the operator should then wait for `room`
----@field write fun(self: any, value: any) raises if the value is not JSON
+---@field needs_times? boolean another loop reads the results, so each is to be written with its event time
+---@field write fun(self: any, value: any, time?: number) raises if the value is not JSON
 ---@field fail fun(self: any, subject: string|false, err: eddy.Error, event: any, origin: integer, id: any) `subject` is
 ---a format for the event's place, such as "the instance that %s started", or false if the event itself has failed
 ---@field on_change fun(self: any) the state or the next deadline has changed, other than within `take` or `advance`
@@ -65,6 +66,8 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field next_deadline fun(self: any): number
 ---@field is_crowded fun(self: any): boolean it holds too much to take more, until its next `on_change`
 ---@field abandon_input? fun(self: any) at a shutdown, `take` may leave the rest of its events
+---@field earliest_result? fun(self: any, clock: number): number the least time of a result that it may yet give, if it
+---has been advanced that far; default: the clock
 ---@field is_busy? fun(self: any): boolean events that it has been given may still begin something
 
 ---@class eddy.OperatorHost: eddy.LoopOperator, eddy.StateHolder
@@ -160,6 +163,8 @@ function Host:open_input(input, rank)
   if self.is_open[input] then return end
   self.is_open[input], self.inputs[#self.inputs + 1] = true, { input = input, rank = rank }
   self:each_stage(input, Stage.open, rank)
+  local set = self:set_of(input)
+  if set and not input.is_passive then set:on_input_open() end
 end
 
 ---@param input eddy.Input

@@ -22,6 +22,14 @@ function registry.add(scheme, connector)
   ends.source[scheme], ends.destination[scheme] = connector.source, connector.destination
 end
 
+---@type table<fun(value: any): any, eddy.ConnectorEnd>
+local kinds = {}
+
+---Lets values other than addresses stand for a source.
+---@param is_one fun(value: any): any
+---@param module eddy.ConnectorEnd its `new` gets the value
+function registry.add_kind(is_one, module) kinds[is_one] = module end
+
 ---@param module eddy.ConnectorEnd
 ---@param name any
 ---@param given? table
@@ -47,8 +55,11 @@ function registry.source(given)
   if contract.is_source(given) then
     return given --[[@as eddy.Source]]
   end
+  for is_one, module in pairs(kinds) do
+    if is_one(given) then return registry.make_source(module, given) end
+  end
   if type(given) ~= "string" then
-    errors.raise("invalid", "a source must be an address or one of eddy.source; got %s", errors.show(given))
+    errors.raise("invalid", "a source must be an address, a loop or one of eddy.source; got %s", errors.show(given))
   end
   local parsed = address.parse(given --[[@as string]], ends.source)
   return registry.make_source(ends.source[parsed.scheme], parsed.name, parsed.options)
@@ -63,6 +74,7 @@ function registry.combine(kind, given)
     local part = registry.source(each)
     combined.parts[index], combined.durable, combined.live =
       part, combined.durable or part.durable, combined.live or part.live
+    combined.is_chained = combined.is_chained or part.is_chained
   end
   return contract.source(combined)
 end

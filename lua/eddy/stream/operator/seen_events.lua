@@ -148,13 +148,14 @@ end
 ---@return integer limit
 function Seen:next_new(batch, from, limit)
   local highest, events = self:position_in(batch), batch.events
-  local mark = (self.inherited_index or batch.attempt > 1) and batch.mark
+  local may_be_own = batch.attempt > 1 or batch.may_repeat or false
+  local mark = (self.inherited_index or may_be_own) and batch.mark
   if not mark and events[from].position > highest then return from, limit end
   local refusals, first = refusals_of(batch), nil
   for index = from, limit - 1 do
     local position = events[index].position
     local is_repeat = position <= highest and not self:has_mark(refusals, position, true)
-      or mark and self:has_mark(batch.source, mark(batch, index), batch.attempt > 1)
+      or mark and self:has_mark(batch.source, mark(batch, index), may_be_own)
     if is_repeat and first then return first, index end
     first = first or not is_repeat and index or nil
   end

@@ -12,12 +12,27 @@ local wait = require "eddy.runtime.wait"
 
 local WHAT = "an operator"
 
+---Takes a set's results to the loops that read them. Only `restore` waits.
+---@class eddy.OperatorTap
+---@field join fun(self: any, set: eddy.OperatorSet)
+---@field leave fun(self: any) the set is closed
+---@field add fun(self: any, lines: string, count: integer, times: any, is_covered?: boolean) as for `write_lines`
+---@field on_progress fun(self: any) the set's `result_clock` may have moved, or it may be at rest
+---@field restore fun(self: any, state: eddy.StatePartition) whenever a durable set is arranged
+---@field cut fun(self: any) the operators have been asked for their cuts
+---@field seal fun(self: any): table<string, string|false> they have given them; gives its rows for the same commit
+---@field confirm fun(self: any) those are committed
+
 ---@class eddy.OperatorSet: eddy.OperatorOutput
 ---@field port eddy.OperatorPort
 ---@field partition integer|false
 ---@field timelines eddy.Timeline[]
 ---@field open_inputs fun(stage: eddy.TimeStage)
 ---@field checkpoint eddy.Checkpoint|false once any of its operators is durable
+---@field tap eddy.OperatorTap|false once another loop has read its results
+---@field private awaited number the time that such a loop waits for
+---@field private pulling integer how many of `pull_soon` are not over
+---@field package is_flushed boolean
 ---@field package has_news boolean events have come since the input last ended
 ---@field package has_input_ended boolean
 ---@field private is_driven boolean
@@ -52,6 +67,10 @@ function Set.new(port, partition, open_inputs)
     origins = Origins.new(),
     checkpoint = false,
     room = wait.signal(),
+    tap = false,
+    awaited = math.huge,
+    pulling = 0,
+    is_flushed = false,
     has_news = false,
     has_input_ended = false,
     is_driven = false,
@@ -120,6 +139,9 @@ end
 ---@private
 ---@param specs eddy.OperatorSpec[]
 function Set:place(specs)
+  self.tap = self.tap or self.port:tap_for(self.partition)
+  self.needs_times = self.tap ~= false
+  if self.tap then self.tap:join(self) end
   if not self.checkpoint and grouping.any_durable(self, specs) then
     -- A loop that a reload has removed, and another has brought back.
     for _, other in ipairs { unpack(self.partition and {} or sets) } do
@@ -132,6 +154,7 @@ function Set:place(specs)
   end
   local added
   self.timelines, added = grouping.arrange(self, specs)
+  if self.checkpoint and self.tap then self.tap:restore(self.checkpoint.partition) end
   if self.checkpoint then self.checkpoint:restore(added) end
   for _, timeline in ipairs(added) do
     self.open_inputs(timeline.stage)
@@ -175,17 +198,54 @@ end
 function Set:is_full() return self.port:is_full() end
 
 ---@param value any
-function Set:write(value)
+---@param time? number
+function Set:write(value, time)
+  if self.tap then return self:write_lines(self.port:encode(value), 1, time) end
   self.port:write(value)
   if self.checkpoint then self.checkpoint:note_output() end
 end
 
 ---@param lines string
 ---@param count integer
-function Set:write_lines(lines, count)
+---@param times? number|number[] one for all, or for each
+---@param is_covered? boolean they come from a shard that has yet to make the cut that it was asked for
+function Set:write_lines(lines, count, times, is_covered)
+  local plain = self.tap and self.port:for_readers(lines)
+  if plain then self.tap:add(plain, count, times, is_covered) end
   self.port:write_lines(lines, count)
   if self.checkpoint then self.checkpoint:note_output() end
 end
+
+---@return number floor no result that is still to come is older
+---@return number clock none is presumed to be
+function Set:result_clock()
+  if self.arranging > 0 or not self.timelines[1] then return -math.huge, -math.huge end
+  local floor, clock = math.huge, math.huge
+  for _, timeline in ipairs(self.timelines) do
+    local own_floor, own_clock = timeline:result_clock()
+    floor, clock = math.min(floor, own_floor), math.min(clock, own_clock)
+  end
+  return floor, clock
+end
+
+---Has the operators advanced once the clock comes to that time, though they may have no deadline then.
+---@param time number
+function Set:await_time(time)
+  self.awaited = time
+  self:review_soon()
+end
+
+---@return boolean # whether only more events or more time can bring a result
+function Set:is_at_rest()
+  if self.slice or self.pulling + self.arranging > 0 then return false end
+  for _, timeline in ipairs(self.timelines) do
+    if timeline:earliest_result(math.huge) < math.huge then return false end
+  end
+  return true
+end
+
+---@return boolean # whether the operators have been told of the input's end, or of a shutdown
+function Set:has_finished() return self.is_flushed or self.has_input_ended and not self.has_news end
 
 function Set:fail(subject, err, event, origin_number, id)
   local slice, origin = self.slice, self.origins.list[origin_number]
@@ -251,6 +311,7 @@ function Set:take(slice)
     self.slice = false
     if not ok then self:abort("its operators cannot go on", done) end
     if self.checkpoint then self.checkpoint:request() end
+    if self.tap then self.tap:on_progress() end
   end
   if not (ok and done) then Set.fail_all(slice, lifecycle.cancellation()) end
 end
@@ -265,10 +326,11 @@ function Set:pull_soon(method)
     return self:pull()
   end
   working:add(1)
-  self.queued = self.queued + 1
+  self.queued, self.pulling = self.queued + 1, self.pulling + 1
   fiber.spawn(function()
     self.queued = self.queued - 1
     local ok, done = pcall(self.drive, self, pull)
+    self.pulling = self.pulling - 1
     working:add(-1)
     if not ok then self:abort("its operators cannot go on", errors.capture(done)) end
     if ok and done then self:on_change() end
@@ -285,12 +347,13 @@ end
 
 ---Has the operators given what is due, or else sets the alarm for when something will be.
 function Set:review()
+  if self.tap then self.tap:on_progress() end
   if self.is_driven or self.queued + self.arranging > 0 then return end
   -- Once only pushes can bring more, event time does not wait for the real clock: the input ends instead.
   local delay_ms, is_weak = math.huge, self.has_input_ended
   for _, timeline in ipairs((self.is_closed or lifecycle.reached.drain) and {} or self.timelines) do
-    if timeline:has_work() then return self:pull_soon() end
-    delay_ms = math.min(delay_ms, timeline.stage:wake_in(timeline.operator:next_deadline()))
+    if timeline:has_work(self.awaited) then return self:pull_soon() end
+    delay_ms = math.min(delay_ms, timeline:wake_in(self.awaited))
     is_weak = is_weak and timeline.stage.timing.time ~= nil
   end
   local alarm_at = clock.steady() + delay_ms
@@ -325,9 +388,18 @@ function Set:finish()
   self:pull_soon "finish"
 end
 
+---@package
+function Set:flush()
+  self.is_flushed = true
+  self:pull_soon "flush"
+end
+
+function Set:on_input_open() self.has_input_ended = false end
+
 ---@param is_pushed_to boolean more may be pushed, so that the input has ended only once nothing else can happen
 function Set:on_input_end(is_pushed_to)
   self.has_input_ended = true
+  if lifecycle.reached.drain and self.port:options().from.is_chained then return self:flush() end
   if self.checkpoint then self.checkpoint:forget_settled(true) end
   if not is_pushed_to and not lifecycle.reached.drain then self:finish() end
 end
@@ -347,6 +419,7 @@ function Set:discard()
   self:drive(function()
     local timelines = self.timelines
     self.timelines, self.is_closed = {}, true
+    if self.tap then self.tap:leave() end
     for _, timeline in ipairs(timelines) do
       timeline.operator:close()
     end
@@ -380,13 +453,15 @@ lifecycle.on("drain", function()
     for _, timeline in ipairs(set.timelines) do
       timeline:on_drain()
     end
-    set:pull_soon "flush"
+    -- The loop that it reads has yet to give its last results.
+    if set.has_input_ended or not set.port:options().from.is_chained then set:flush() end
   end
 end)
 
 lifecycle.on("stop", function()
   for _, set in ipairs(lifecycle.reached.release and {} or sets) do
-    if set.checkpoint then set.checkpoint:forget_settled(false) end
+    -- The event behind a result may have been given up for another reader's sake.
+    if set.checkpoint and not set.port:options().from.is_chained then set.checkpoint:forget_settled(false) end
   end
 end)
 

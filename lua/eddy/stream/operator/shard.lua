@@ -23,6 +23,10 @@ local MAIN, STAMP_BYTES = 0, ffi.sizeof "struct time_stamp"
 ---@field count integer of results
 ---@field has_changed boolean its state may have
 ---@field lines string
+---@field times? number[] of the results, if another loop reads them; so for the next two
+---@field earliest? number the operator's `earliest_result` at its clock
+---@field earliest_held? number and at the end of time
+---@field has_cut? boolean it is the last before a cut's answer
 ---@field next_deadline number
 ---@field is_crowded boolean
 
@@ -34,6 +38,7 @@ local MAIN, STAMP_BYTES = 0, ffi.sizeof "struct time_stamp"
 ---@field loop string
 ---@field put_result fun(lines: string.buffer, value: any)
 ---@field inbox eddy.Deque of letters
+---@field clock number
 ---@field is_driven boolean
 ---@field report eddy.ShardReport|false one that will be sent before the turn ends
 ---@field results string.buffer
@@ -44,12 +49,20 @@ Shard.__index = Shard
 ---@type table<integer, eddy.Shard>
 local shards = {}
 
+---@param clock number
+---@return number
+function Shard:earliest(clock)
+  local operator = self.operator
+  return not operator and math.huge or operator.earliest_result and operator:earliest_result(clock) or clock
+end
+
 function Shard:send_report()
   local report, operator = self.report, self.operator
   if not report then return end
   report.lines, self.report = self.results:get(), false
   report.next_deadline = operator and operator:next_deadline() or math.huge
   report.is_crowded = operator and operator:is_crowded()
+  if self.needs_times then report.earliest, report.earliest_held = self:earliest(self.clock), self:earliest(math.huge) end
   mail.post(MAIN, "eddy.stream.operator.shard_router", mail.draft():encode(self.number):encode(report))
 end
 
@@ -67,10 +80,20 @@ function Shard:on_change()
   self:next_report().has_changed = true
 end
 
-function Shard:write(value)
+function Shard:write(value, time)
   self.put_result(self.results, value)
+  self:count_results(1, time)
+end
+
+---@param count integer
+---@param times? number|number[]
+function Shard:count_results(count, times)
   local report = self.report or self:next_report()
-  report.count = report.count + 1
+  report.times = report.times or self.needs_times and {} or nil
+  for number = 1, report.times and count or 0 do
+    report.times[report.count + number] = type(times) == "number" and times or times and times[number] or math.huge
+  end
+  report.count = report.count + count
 end
 
 function Shard:fail(subject, err, event, origin, id)
@@ -116,6 +139,7 @@ function CALLS.advance(self, times)
   local due = self.operator:next_deadline()
   if due <= times[1] then self:on_change() end
   self.operator:advance(times[1], times[2])
+  self.clock = times[1]
 end
 
 function CALLS.restore(self, given)
@@ -151,6 +175,7 @@ function Shard:serve(call)
   report.letters = report.letters + 1
   if err and not call.ticket then lifecycle.abort("an operator cannot be spread over cells", err) end
   if not call.ticket then return end
+  report.has_cut = call.method == "cut"
   -- The results that a cut covers must arrive before it.
   self:send_report()
   local letter = mail.draft()
@@ -163,6 +188,7 @@ function Shard:take(run)
   local events, batch = self.events + 0, ffi.cast("struct batch *", run.batch)
   events.batch, events.first, events.count, events.has_ids = batch, run.first, run.count, run.has_ids
   events.stamps = ffi.cast("const struct time_stamp *", run.stamps)
+  self.clock = math.min(self.clock, events.stamps[0].time)
   if self.operator then self.operator:take(events, run.floor) end
   C.batch_release(batch)
   local report = self:next_report()
@@ -173,6 +199,7 @@ function Shard:drive()
   while self.inbox.count > 0 do
     local letter, loop = self.inbox:pop(), self.loop and declarations.find("loop", self.loop)
     self.put_result = loop and loop.plan.put_result or self.put_result
+    self.needs_times = self.needs_times or loop and loop.plan.tap ~= false
     if letter.method then
       self:serve(letter)
     else
@@ -196,6 +223,7 @@ local function enqueue(number, letter)
       origins = Origins.new(),
       room = wait.signal(),
       inbox = Deque.new(),
+      clock = -math.huge,
       is_driven = false,
       report = false,
       results = require("string.buffer").new(),

@@ -23,6 +23,9 @@ local STAMP_BYTES = ffi.sizeof "struct time_stamp"
 ---@field events integer in those
 ---@field next_deadline number as it last reported, as is the next
 ---@field is_crowded boolean
+---@field earliest? number as in its last report, as is the next
+---@field earliest_held? number
+---@field is_cutting? boolean it has been asked for a cut, and has not made it
 
 ---@class eddy.ShardRouter: eddy.Operator
 ---@field package set eddy.OperatorSet
@@ -165,7 +168,21 @@ function Router:restore(_, wanted)
   self:ask("restore", { space = self.set.port.what, partition = self.set.partition or 0, wanted = wanted }):await()
 end
 
-function Router:cut() return self:ask "cut" end
+function Router:cut()
+  for _, link in pairs(self.links) do
+    link.is_cutting = true
+  end
+  return self:ask "cut"
+end
+
+function Router:earliest_result(clock)
+  local earliest = clock
+  for _, link in pairs(self.links) do
+    local is_beyond = link.letters == 0 and clock > self.time
+    earliest = math.min(earliest, is_beyond and (link.earliest_held or clock) or link.earliest or -math.huge)
+  end
+  return earliest
+end
 
 function Router:confirm() self:tell "confirm" end
 
@@ -206,7 +223,9 @@ mail.read("eddy.stream.operator.shard_router", function(letter, from)
   local link = self.links[from]
   link.letters, link.events = link.letters - report.letters, link.events - report.events
   link.next_deadline, link.is_crowded = report.next_deadline, report.is_crowded
-  if report.count > 0 then self.set:write_lines(report.lines, report.count) end
+  if report.count > 0 then self.set:write_lines(report.lines, report.count, report.times, link.is_cutting) end
+  link.earliest, link.earliest_held = report.earliest, report.earliest_held
+  link.is_cutting = link.is_cutting and not report.has_cut
   self.set:on_change(not report.has_changed)
 end)
 

@@ -18,6 +18,8 @@ local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
 ---@field private set eddy.OperatorSet
 ---@field private pending ffi.cdata*|false what the stage has given, and the operator has yet to take
 ---@field private advanced_to number
+---@field private reached number the clock that the operator has dealt with
+---@field private reached_floor number
 ---@field private slice eddy.Slice|false
 ---@field private on_refusal function
 ---@field private is_taking boolean the operator is
@@ -59,6 +61,8 @@ function Timeline.new(set, specs, scheduler_name, is_durable, past)
     seen = is_durable and require("eddy.stream.operator.seen_events").new(former and former.seen),
     pending = false,
     advanced_to = -math.huge,
+    reached = -math.huge,
+    reached_floor = -math.huge,
     slice = false,
     is_taking = false,
     is_abandoned = false,
@@ -82,17 +86,40 @@ function Timeline:take_pending()
   local events = self.pending
   if not events then return true end
   self.pending, self.advanced_to, self.is_taking = false, -math.huge, true
+  self.reached = math.min(self.reached, events.stamps[0].time)
   local done = self.operator:take(events, self.stage.floor)
   self.is_taking = false
   return done
 end
 
+---@param awaited number a time that another loop is waiting for
 ---@return boolean # whether `pull` would do anything
-function Timeline:has_work()
+function Timeline:has_work(awaited)
   self.pending = self.pending or self.stage:next() or false
   local clock, deadline = self.stage.clock, self.operator:next_deadline()
   if self.pending or clock == math.huge and self.advanced_to < clock then return true end
-  return deadline <= clock and deadline < math.huge
+  return deadline <= clock and deadline < math.huge or awaited <= clock and self.advanced_to < awaited
+end
+
+---@param awaited number as for `has_work`
+---@return number milliseconds until the real clock may give it work
+function Timeline:wake_in(awaited)
+  return self.stage:wake_in(math.min(self.operator:next_deadline(), awaited > self.stage.clock and awaited or math.huge))
+end
+
+---@param clock number
+---@return number # as an operator's
+function Timeline:earliest_result(clock)
+  local operator = self.operator
+  return operator.earliest_result and operator:earliest_result(clock) or clock
+end
+
+---@return number floor no result that is still to come is older
+---@return number clock none is presumed to be
+function Timeline:result_clock()
+  local clock = self:earliest_result(self.reached)
+  -- A window's results are a millisecond before its end.
+  return self.reached_floor < self.reached and math.min(self.reached_floor - 1, clock) or clock, clock
 end
 
 ---Gives the operator the events whose time has come, and then the clock.
@@ -103,7 +130,10 @@ function Timeline:pull()
     self.pending = self.pending or stage:next() or false
     if not self.pending then
       self.advanced_to = stage.clock
-      return self.operator:advance(stage.clock, stage.floor)
+      local clock, floor = stage.clock, stage.floor
+      if not self.operator:advance(clock, floor) then return false end
+      self.reached, self.reached_floor = clock, floor
+      return true
     end
     if not self:take_pending() then return false end
   end

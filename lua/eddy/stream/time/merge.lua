@@ -100,8 +100,8 @@ function TimeMerge:weigh(entry)
   self.host:each_stage(input, ask_stage, entry)
   -- Whoever waits for a reply cannot be left in the source.
   if input.settles == "reply" then entry.need = -huge end
-  entry.is_wanted = entry.is_wanted or input.settles == "reply" or entry.need == huge
-  self.goes_by_time = self.goes_by_time or entry.has_time or contract.is_real_time(input)
+  entry.is_wanted = entry.is_wanted or input.settles == "reply" or input.is_chained or entry.need == huge
+  self.goes_by_time = self.goes_by_time or entry.has_time or input.is_chained or contract.is_real_time(input)
 end
 
 ---A source that may yet add inputs holds the clock as an input would: for good if it is at rest, and as a silent one if
@@ -165,7 +165,7 @@ function TimeMerge:poll_by_time()
       if status == ENDED then return group:remove(input) end
       self.note(input, status)
       -- Waiting for a file keeps the order of reading the same in every run.
-      if status == READY or status == LOADING and not input.live then return status, batch, count end
+      if status == READY or status == LOADING and not (input.live or input.is_chained) then return status, batch, count end
       lack = (status == LOADING or status == STALLED and lack == EMPTY) and status or lack
     end
   end
