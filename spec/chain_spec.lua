@@ -107,7 +107,8 @@ describe("a loop that reads another", function()
   it("gets whole lists with `batch`, and leaves out what `where` rules out", function()
     local app = [[
       local a = eddy.loop("a", { script = function(e) eddy.sleep(1) return e end })
-      eddy.loop("b", { from = a, where = { k = cep.gt(1) }, batch = { size = 3 }, script = function(list) return #list end })
+      eddy.loop("b", { from = a, where = { k = cep.gt(1) }, batch = { size = 3 },
+        script = function(list) return #list end })
     ]]
     assert_lines({ "3", "3", "1" }, shell(app, "count_to 8 >in; eddy run app.lua --from in"))
   end)
@@ -166,7 +167,8 @@ describe("a loop that reads another", function()
             cep.wait({})
             return "a third"
           end
-          eddy.loop("b", { from = a, to = "b", script = cep.rule("twice", { key = "k", on = {}, overlap = false, run = twice }) })
+          local rule = cep.rule("twice", { key = "k", on = {}, overlap = false, run = twice })
+          eddy.loop("b", { from = a, to = "b", script = rule })
           eddy.loop("c", { from = a, to = "c", script = same, autostart = eddy.args[1] ~= nil })
         ]]):format(from, first)
         local script = ([[count_to 100 | %s; touch b c

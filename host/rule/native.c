@@ -100,7 +100,8 @@ static int key_times(lua_State *lua) {
   return 1;
 }
 
-// Gives the next deadline, whether too many keys and events are held for call-outs, and the time of the earliest of those.
+// Gives the next deadline, whether too many keys and events are held for call-outs, and the time of the earliest of
+// those.
 static int status(lua_State *lua) {
   lua_pushnumber(lua, deadline_queue_next_due(&engine_of(lua)->deadlines));
   lua_pushboolean(lua, engine_of(lua)->held >= ENGINE_MOST_HELD);

@@ -47,7 +47,10 @@ local parked = {}
 ---@param loop eddy.Loop
 ---@return eddy.Inlet
 function Inlet.new(loop)
-  return setmetatable({ loop = loop, merge = false, is_lost = false, changes = 0, leaves = {}, time_merge = false }, Inlet)
+  return setmetatable(
+    { loop = loop, merge = false, is_lost = false, changes = 0, leaves = {}, time_merge = false },
+    Inlet
+  )
 end
 
 ---Call it once the app is declared, as the events of a list can still change until then.

@@ -22,7 +22,10 @@ Merge.__index = Merge
 ---@param is_chained? boolean
 ---@return eddy.Merge
 function Merge.new(order, is_chained)
-  return setmetatable({ parts = {}, order = order, is_chained = is_chained or false, turn = 0, is_finished = false }, Merge)
+  return setmetatable(
+    { parts = {}, order = order, is_chained = is_chained or false, turn = 0, is_finished = false },
+    Merge
+  )
 end
 
 ---@param part eddy.Input|eddy.Merge

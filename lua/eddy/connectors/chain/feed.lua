@@ -84,7 +84,9 @@ end
 ---@private
 ---@param input eddy.Input
 ---@return eddy.ScriptProducer
-function Feed:producer_of(input) return self.producers[input] or self:add_producer(input, ScriptProducer.new(self, input)) end
+function Feed:producer_of(input)
+  return self.producers[input] or self:add_producer(input, ScriptProducer.new(self, input))
+end
 
 function Feed:of_operators(partition)
   return self.producers[partition or 0] or self:add_producer(partition or 0, OperatorProducer.new(self, partition))
@@ -122,7 +124,9 @@ end
 ---@return boolean
 function Feed:is_input_over()
   local loop = self.loop
-  return not loop:has_source() and loop.sequencer.unfinished == 0 and (loop:count_pushed() == 0 or not loop:is_started())
+  return not loop:has_source()
+    and loop.sequencer.unfinished == 0
+    and (loop:count_pushed() == 0 or not loop:is_started())
 end
 
 ---@package
@@ -152,7 +156,9 @@ end
 
 function Feed:count_unfinished(batch, count)
   local plan = self.loop.plan
-  if not plan.operator or self.producers[batch.input] then self:producer_of(batch.input):count_unfinished(batch, count) end
+  if not plan.operator or self.producers[batch.input] then
+    self:producer_of(batch.input):count_unfinished(batch, count)
+  end
   if count < 0 then self:wake_readers() end
 end
 

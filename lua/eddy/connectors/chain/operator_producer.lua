@@ -112,7 +112,9 @@ function Producer:add(lines, count, times, is_covered)
     return self.feed:publish(chunk, count)
   end
   local chunks = is_covered and self.covered or self.uncut
-  if not (chunks[1] and chunks[#chunks]:has_room()) then chunks[#chunks + 1] = Chunk.new(self, { settles = "offset" }) end
+  if not (chunks[1] and chunks[#chunks]:has_room()) then
+    chunks[#chunks + 1] = Chunk.new(self, { settles = "offset" })
+  end
   chunks[#chunks]:append(lines, count, times)
 end
 

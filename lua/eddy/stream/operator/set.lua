@@ -220,12 +220,12 @@ end
 ---@return number clock none is presumed to be
 function Set:result_clock()
   if self.arranging > 0 or not self.timelines[1] then return -math.huge, -math.huge end
-  local floor, clock = math.huge, math.huge
+  local floor, presumed = math.huge, math.huge
   for _, timeline in ipairs(self.timelines) do
     local own_floor, own_clock = timeline:result_clock()
-    floor, clock = math.min(floor, own_floor), math.min(clock, own_clock)
+    floor, presumed = math.min(floor, own_floor), math.min(presumed, own_clock)
   end
-  return floor, clock
+  return floor, presumed
 end
 
 ---Has the operators advanced once the clock comes to that time, though they may have no deadline then.

@@ -62,7 +62,9 @@ function Shard:send_report()
   report.lines, self.report = self.results:get(), false
   report.next_deadline = operator and operator:next_deadline() or math.huge
   report.is_crowded = operator and operator:is_crowded()
-  if self.needs_times then report.earliest, report.earliest_held = self:earliest(self.clock), self:earliest(math.huge) end
+  if self.needs_times then
+    report.earliest, report.earliest_held = self:earliest(self.clock), self:earliest(math.huge)
+  end
   mail.post(MAIN, "eddy.stream.operator.shard_router", mail.draft():encode(self.number):encode(report))
 end
 

@@ -104,7 +104,9 @@ end
 ---@param awaited number as for `has_work`
 ---@return number milliseconds until the real clock may give it work
 function Timeline:wake_in(awaited)
-  return self.stage:wake_in(math.min(self.operator:next_deadline(), awaited > self.stage.clock and awaited or math.huge))
+  return self.stage:wake_in(
+    math.min(self.operator:next_deadline(), awaited > self.stage.clock and awaited or math.huge)
+  )
 end
 
 ---@param clock number

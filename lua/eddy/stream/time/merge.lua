@@ -165,7 +165,9 @@ function TimeMerge:poll_by_time()
       if status == ENDED then return group:remove(input) end
       self.note(input, status)
       -- Waiting for a file keeps the order of reading the same in every run.
-      if status == READY or status == LOADING and not (input.live or input.is_chained) then return status, batch, count end
+      if status == READY or status == LOADING and not (input.live or input.is_chained) then
+        return status, batch, count
+      end
       lack = (status == LOADING or status == STALLED and lack == EMPTY) and status or lack
     end
   end
