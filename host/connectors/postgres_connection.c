@@ -46,7 +46,7 @@ static void *connect_now(void *argument) {
   bool is_open = libpq.PQstatus(handle) == CONNECTION_OK && libpq.PQsetnonblocking(handle, true) == 0;
   if (is_open) connection->descriptor = fcntl(libpq.PQsocket(handle), F_DUPFD_CLOEXEC, 0);
   if (connection->descriptor < 0) {
-    connection->reply.outcome = POSTGRES_LOST;
+    connection->reply.is_lost = true;
     connection->reply.message =
         is_open ? "connection to server failed: too many open files" : libpq.PQerrorMessage(handle);
   }
@@ -85,6 +85,7 @@ static void destroy(struct postgres_connection *connection) {
   bytes_free(&connection->types);
   bytes_free(&connection->columns);
   bytes_free(&connection->keys);
+  bytes_free(&connection->byte_columns);
   bytes_free(&connection->rows);
   bytes_free(&connection->oids);
   free(connection);

@@ -24,8 +24,8 @@ struct postgres_connection {
   struct bytes types;   // of struct known_type
   struct bytes columns; // of struct reply_column, for the statement whose rows are arriving
   struct bytes keys;    // their names as JSON
-  struct bytes rows, oids;
-  PGresult *kept; // the first failure, or a description, which the reply points into
+  struct bytes byte_columns, rows, oids;
+  PGresult *kept; // the first failure, which the reply points into
   struct postgres_reply reply;
 };
 

@@ -24,7 +24,6 @@ enum postgres_outcome {
   POSTGRES_DONE,
   POSTGRES_PAUSED, // the rows have reached `most_bytes`; postgres_resume goes on
   POSTGRES_FAILED,
-  POSTGRES_LOST, // the connection can only be closed
 };
 
 enum postgres_transaction { POSTGRES_NO_TRANSACTION, POSTGRES_IN_TRANSACTION, POSTGRES_FAILED_TRANSACTION };
@@ -33,10 +32,12 @@ enum postgres_transaction { POSTGRES_NO_TRANSACTION, POSTGRES_IN_TRANSACTION, PO
 struct postgres_reply {
   enum postgres_outcome outcome;
   enum postgres_transaction transaction;
+  bool is_lost;     // the connection can only be closed. This is also set when an idle one is lost
   const char *rows; // a JSON array of objects, or with `as_lines` one object a line; empty if there are none
   int32_t rows_size;
-  int32_t completed; // how many statements have run to their end
-  double affected;   // rows, by the last of them
+  const char *byte_columns; // a JSON array of the names of the bytea columns; NULL if there is none
+  int32_t completed;        // how many statements have run to their end
+  double affected;          // rows, by the last of them
   // After postgres_send_describe: the types of the parameters, and then those of the columns.
   const uint32_t *oids;
   int32_t parameter_count, column_count;
@@ -54,7 +55,7 @@ bool postgres_is_url(const char *url);
 void postgres_connect(struct cell *cell, double token, const char *url);
 // NULL or empty if it has none.
 const char *postgres_password(struct postgres_connection *connection);
-// From now on the end of each request is posted with this token, and so is the loss of an idle connection.
+// From now on the end of each request is posted with this token.
 void postgres_attach(struct postgres_connection *connection, double token);
 const struct postgres_reply *postgres_reply_of(struct postgres_connection *connection);
 // Frees it. A request in progress is cancelled on the server; it then gives true, and posts `token` once that is sent.
@@ -64,8 +65,6 @@ bool postgres_close(struct postgres_connection *connection, double token);
 void postgres_add_type(struct postgres_connection *connection, uint32_t oid, const struct postgres_type *type);
 void postgres_shape_replies(struct postgres_connection *connection, bool as_lines, int32_t most_bytes);
 void postgres_resume(struct postgres_connection *connection);
-// The name of one of the described columns.
-const char *postgres_column_name(struct postgres_connection *connection, int32_t index);
 
 struct postgres_parameters {
   int32_t count;

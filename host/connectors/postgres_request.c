@@ -25,10 +25,6 @@ void postgres_shape_replies(struct postgres_connection *connection, bool as_line
   connection->most_bytes = most_bytes;
 }
 
-const char *postgres_column_name(struct postgres_connection *connection, int32_t index) {
-  return libpq.PQfname(connection->kept, index);
-}
-
 static struct postgres_type type_of(const struct postgres_connection *connection, Oid oid) {
   const struct known_type *known = (const struct known_type *)connection->types.data;
   for (size_t index = 0; index < connection->types.size / sizeof *known; index++) {
@@ -38,7 +34,8 @@ static struct postgres_type type_of(const struct postgres_connection *connection
 }
 
 static void begin_rows(struct postgres_connection *connection, const PGresult *result) {
-  connection->keys.size = connection->rows.size = 0;
+  struct bytes *byte_columns = &connection->byte_columns;
+  connection->keys.size = connection->rows.size = byte_columns->size = 0;
   for (int index = 0; index < libpq.PQnfields(result); index++) {
     const char *name = libpq.PQfname(result, index);
     if (index > 0) bytes_append(&connection->keys, ",", 1);
@@ -46,7 +43,12 @@ static void begin_rows(struct postgres_connection *connection, const PGresult *r
     bytes_append(&connection->keys, ":", 1);
     struct reply_column column = {type_of(connection, libpq.PQftype(result, index)), connection->keys.size};
     bytes_append(&connection->columns, &column, sizeof column);
+    if (column.type.kind != POSTGRES_BYTES || column.type.delimiter) continue;
+    bytes_append(byte_columns, byte_columns->size == 0 ? "[" : ",", 1);
+    postgres_json_put_string(byte_columns, (struct span){name, strlen(name)});
   }
+  if (byte_columns->size > 0) bytes_append(byte_columns, "]", sizeof "]");
+  connection->reply.byte_columns = byte_columns->size > 0 ? byte_columns->data : NULL;
   connection->has_rows = true;
 }
 
@@ -80,9 +82,8 @@ static void end_statement(struct postgres_connection *connection, PGresult *resu
   connection->reply.affected = (double)strtoll(libpq.PQcmdTuples(result), NULL, 10);
 }
 
-static void keep_description(struct postgres_connection *connection, PGresult *result) {
+static void read_description(struct postgres_connection *connection, const PGresult *result) {
   struct postgres_reply *reply = &connection->reply;
-  connection->kept = result;
   connection->oids.size = 0;
   reply->parameter_count = libpq.PQnparams(result);
   reply->column_count = libpq.PQnfields(result);
@@ -151,10 +152,7 @@ static void take_result(struct postgres_connection *connection, PGresult *result
     end_statement(connection, result);
     break;
   case PGRES_COMMAND_OK:
-    if (connection->is_describing) {
-      keep_description(connection, result);
-      return;
-    }
+    if (connection->is_describing) read_description(connection, result);
     end_statement(connection, result);
     break;
   case PGRES_FATAL_ERROR:
@@ -203,8 +201,10 @@ static void proceed(struct postgres_connection *connection) {
   int unsent = connection->is_lost ? 0 : libpq.PQflush(connection->handle);
   if (unsent < 0) connection->is_lost = true;
   postgres_poll(connection, unsent > 0);
-  if (!connection->is_lost && !connection->is_paused) return;
-  connection->reply.outcome = connection->is_lost ? POSTGRES_LOST : POSTGRES_PAUSED;
+  connection->reply.is_lost = connection->is_lost;
+  // The reply of a request that has ended may not have been read yet, and must stay as it is.
+  if (!connection->is_busy || !(connection->is_lost || connection->is_paused)) return;
+  connection->reply.outcome = connection->is_lost ? POSTGRES_FAILED : POSTGRES_PAUSED;
   if (!connection->reply.message) connection->reply.message = libpq.PQerrorMessage(connection->handle);
   post_reply(connection);
 }

@@ -81,6 +81,7 @@ describe("postgres:TABLE", function()
         [1500] = { '{"id":1500,"parrent":1}', 'no column takes the field "parrent"; did you mean "parent"' },
         [1501] = { "[1]", "a row must be an object" },
         [1502] = { '{"id":1502,"note":"a\\u0000b"}', "zero byte" },
+        [2000] = { '{"id":2000,"words":"a & &"}', "42601" },
         [3000] = { '{"n":1}', "23502" },
       }
       local lines = {}
@@ -88,13 +89,13 @@ describe("postgres:TABLE", function()
         lines[id] = bad[id] and bad[id][1] or ('{"id":%d,"n":1}'):format(id)
       end
       local rows, failures = store(
-        [[create table t (id int primary key, n int check (n > 0), note text,
+        [[create table t (id int primary key, n int check (n > 0), note text, words tsquery,
           parent int references t deferrable initially deferred); create view seen as select * from t]],
         address,
         lines,
         "select count(*), sum(n) from t"
       )
-      assert.same({ "2992|2992" }, rows)
+      assert.same({ "2991|2991" }, rows)
       for id, case in pairs(bad) do
         assert.matches(case[2], failures[id])
         failures[id] = nil
@@ -102,6 +103,22 @@ describe("postgres:TABLE", function()
       assert.same({}, failures)
     end)
   end
+
+  it("fails a row that a policy or a trigger refuses, and waits for a lock that times out", function()
+    local result = beside_server(
+      APP,
+      [[sql "create table t (n int); create role guest login password 'guest-sesame'; grant insert on t to guest;
+        alter role guest set lock_timeout = 20; alter table t enable row level security;
+        create policy p on t with check (n <> 2); create trigger c before insert on t for each row when (new.n = 4)
+        execute function suppress_redundant_updates_trigger()"
+      mkfifo session; psql $DATABASE_URL -Xq <session & exec 3>session; echo 'begin; lock t; \! touch locked' >&3
+      await '[ -e locked ]'; numbers 1 2 3 4 5 >in.jsonl
+      DATABASE_URL=postgres://guest:guest-sesame@127.0.0.1:$port/postgres start -- postgres:t
+      await 'grep -q 55P03 log'; echo 'commit;' >&3; wait $consumer; echo $?
+      sql 'select n from t'; grep -o 'SQLSTATE [0-9A-Z]*' failed.jsonl]]
+    )
+    assert.same({ "0", "1", "3", "5", "SQLSTATE 42501", "SQLSTATE 39P01" }, result.lines)
+  end)
 
   it("ends the run, and fails no event, if no row could ever be stored", function()
     local result = beside_server(

@@ -29,7 +29,7 @@ describe("eddy.postgres", function()
       show(db:query [[select '2026-03-01 00:10:00.25+01'::timestamptz as at, '2026-03-01 10:00'::timestamp as plain,
         '0900-01-01 00:00Z'::timestamptz as old, 'infinity'::timestamptz as never, '2026-03-01'::date as day]])
       show(db:query "select 1 where false")
-      show(db:query "select 1 as a; select array[2] as b")
+      show(db:query "select 1 as a; select array[2] as b, 'hi'::bytea as c, 3 / 2.0 as d")
       print(db:query("select $1::bytea as b", "\0\255\\x")[1].b == "\0\255\\x")
     ]==],
       "",
@@ -45,7 +45,7 @@ describe("eddy.postgres", function()
       '[{"at":"2026-02-28T23:10:00.25Z","plain":"2026-03-01T10:00:00Z","old":"0900-01-01T00:00:00Z",'
         .. '"never":"infinity","day":"2026-03-01"}]',
       "[]",
-      '[{"b":[2]}]',
+      '[{"b":[2],"c":"hi","d":1.5}]',
       "true",
     }, lines)
     assert.equal("", log)
@@ -237,6 +237,21 @@ describe("eddy.postgres", function()
     assert.same({ '{"n":20000}', '{"n":20000}' }, result.lines, result.stderr)
     assert.matches('^[^\n]*loop "broken"[^\n]*42P01[^\n]*\n$', result.stderr)
     assert.equal(1, result.status)
+  end)
+
+  it("feeds a lookup, which reads the rows again at each refresh and outlasts a restart", function()
+    local result = beside_server(
+      HEAD
+        .. [[local users = eddy.lookup("users", { from = db:rows "select * from users", key = "id", refresh = 20 })
+      eddy.main(function()
+        eddy.write("out.jsonl", users:get(1))
+        while not users:get(2) do eddy.sleep(5) end
+        eddy.write("out.jsonl", { users:get(2), users:get(1) == nil })
+      end)]],
+      [[sql 'create table users as select 1 as id'; start; await '[ -s out.jsonl ]'; unserve
+      await 'grep -q unavailable log'; serve; sql 'update users set id = 2'; wait $consumer; cat out.jsonl]]
+    )
+    assert.same({ '{"id":1}', '[{"id":2},true]' }, result.lines)
   end)
 
   it("records a durable rule's queries and transactions, so that a recovery repeats none", function()

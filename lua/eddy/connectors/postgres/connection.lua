@@ -24,7 +24,6 @@ local TEXT = types.new(0)
 ---@class eddy.PostgresStatement
 ---@field name string
 ---@field parameters eddy.PostgresType[]
----@field byte_columns string[]
 
 ---@class eddy.PostgresConnection
 ---@field what string
@@ -75,7 +74,7 @@ end
 ---Also false for a connection that the server has closed while it was idle.
 ---@return boolean
 function Connection:is_open()
-  if self.handle and self.reply.outcome == C.POSTGRES_LOST then self:close() end
+  if self.handle and self.reply.is_lost then self:close() end
   return self.handle ~= false
 end
 
@@ -101,7 +100,7 @@ function Connection:request(deadline, send, ...)
   local reply = self.reply
   if reply.outcome == C.POSTGRES_DONE or reply.outcome == C.POSTGRES_PAUSED then return false end
   local err, completed = faults.of_reply(self.what, reply), reply.completed
-  if reply.outcome == C.POSTGRES_LOST then self:close() end
+  if reply.is_lost then self:close() end
   return err, completed
 end
 
@@ -208,21 +207,15 @@ function Connection:find(sql) return self.statements[sql] end
 ---@return eddy.PostgresStatement
 function Connection:prepare(deadline, sql)
   self.prepared, self.last_number = self.prepared + 1, self.last_number + 1
-  local statement = { name = "eddy_" .. self.last_number, parameters = {}, byte_columns = {} }
+  local statement = { name = "eddy_" .. self.last_number, parameters = {} }
   self:require(deadline, C.postgres_send_prepare, statement.name, sql)
   self:require(deadline, C.postgres_send_describe, statement.name)
-  local oids, names, count = {}, {}, self.reply.parameter_count
-  for index = 0, count + self.reply.column_count - 1 do
-    oids[index + 1] = self.reply.oids[index]
-    names[index + 1] = index >= count and ffi.string(C.postgres_column_name(self.handle, index - count))
+  local oids, count = {}, self.reply.parameter_count
+  for index = 1, count + self.reply.column_count do
+    oids[index] = self.reply.oids[index - 1]
   end
-  for index, found in ipairs(self:types_of(deadline, oids)) do
-    if index <= count then
-      statement.parameters[index] = found
-    elseif found.kind == C.POSTGRES_BYTES and not found.is_array then
-      table.insert(statement.byte_columns, names[index])
-    end
-  end
+  -- The host needs the columns' types too.
+  table.move(self:types_of(deadline, oids), 1, count, 1, statement.parameters) ---@diagnostic disable-line: deprecated
   self.statements[sql] = statement
   return statement
 end
@@ -252,7 +245,7 @@ function Connection.open(what, url)
     if self.waiter then fiber.wake(self.waiter) end
   end)
   local ok, err = pcall(function()
-    if self.reply.outcome == C.POSTGRES_LOST then error(faults.of_connecting(what, handle)) end
+    if self.reply.is_lost then error(faults.of_connecting(what, handle)) end
     C.postgres_attach(handle, self.token)
     C.postgres_shape_replies(handle, false, MOST_RESULT_MIB * 2 ^ 20)
     for oid, common in pairs(types.common()) do

@@ -86,7 +86,7 @@ local function try_query(connection, deadline, read, sql, given)
       deadline.what
     )
   end
-  return false, read(connection, sql)
+  return false, read(connection)
 end
 
 ---A function of its own, since making a closure would keep the usual path from being compiled.

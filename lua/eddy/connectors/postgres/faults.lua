@@ -51,7 +51,7 @@ function faults.of_reply(what, reply)
   ) --[[@as eddy.PostgresError]]
   err.sqlstate, err.detail, err.hint = sqlstate, detail, text_at(reply.hint)
   err.constraint, err.column = text_at(reply.constraint), text_at(reply.column)
-  if faults.is_among(err, PASSING) or not sqlstate and reply.outcome == C.POSTGRES_LOST then err.kind = "io" end
+  if faults.is_among(err, PASSING) or not sqlstate and reply.is_lost then err.kind = "io" end
   return err
 end
 

@@ -32,9 +32,8 @@ local function text_of(value, of)
 end
 
 ---The C arrays are filled and sent with no wait between, so one set serves the cell.
-local native, room =
-  ffi.new "struct postgres_parameters", --[[@as any]]
-  0
+local native = ffi.new "struct postgres_parameters" --[[@as any]]
+local room = 0
 local values, sizes, is_binary
 
 ---@param count integer

@@ -166,10 +166,9 @@ function Pool:acquire(deadline)
   self.waiting = self.waiting + 1
   self:grow()
   local err = deadline:suspend(turn.waiter)
-  if not err then
-    return turn.connection --[[@as eddy.PostgresConnection]]
-  end
+  if not err and turn.connection and turn.connection:is_open() then return turn.connection end
   self:leave(turn)
+  if not err then return self:acquire(deadline) end
   if err.kind == "timeout" and not fiber.current.cancelled then
     local cause = self.count >= self.size and "all in the pool are in use" or self.cause
     err.message = err.message .. ", waiting for a connection" .. (cause and ": " .. cause or "")

@@ -1,6 +1,8 @@
 -- Runs the user's SQL on a connection.
 local C = require "eddy.connectors.postgres.native"
 local faults = require "eddy.connectors.postgres.faults"
+local ffi = require "ffi"
+local json = require "eddy.json"
 local parameters = require "eddy.connectors.postgres.parameters"
 
 local query = {}
@@ -41,7 +43,8 @@ local function byte_of(hex) return string.char(tonumber(hex, 16)) end
 ---@param name string
 local function decode_bytes(rows, name)
   for _, row in ipairs(rows) do
-    if type(row[name]) == "string" then row[name] = row[name]:sub(#"\\x" + 1):gsub("..", byte_of) end
+    local hex = type(row[name]) == "string" and row[name]:match "^\\x(%x*)$"
+    if hex then row[name] = hex:gsub("..", byte_of) end
   end
 end
 
@@ -69,21 +72,21 @@ function query.send(connection, deadline, sql, given)
   local err, completed = connection:request(deadline, C.postgres_send_query, name, sql, encoded)
   if not err then return false end
   if faults.is_among(err, MAYBE_STALE) then connection:forget(sql) end
-  -- A procedure may have committed part of its work.
   local may_pass = faults.is_among(err, query.CONFLICTS)
     or err.sqlstate == SHUTDOWN and completed == 0
     or is_reused and faults.is_among(err, STALE)
+  -- A procedure may have committed part of its work.
   return err, may_pass and not (sql:find "^%s*[Cc][Aa][Ll][Ll]%f[%W]" or sql:find "^%s*[Dd][Oo]%f[%W]")
 end
 
 ---After `send`: the rows, with `bytea` as bytes.
 ---@param connection eddy.PostgresConnection
----@param sql string
 ---@return table[]
-function query.rows(connection, sql)
-  local rows, statement = connection:rows(), connection:find(sql)
-  for index = 1, statement and #statement.byte_columns or 0 do
-    decode_bytes(rows, statement.byte_columns[index]) ---@diagnostic disable-line: need-check-nil
+function query.rows(connection)
+  local rows, names = connection:rows(), connection.reply.byte_columns
+  if names == nil then return rows end
+  for _, name in ipairs(json.decode(ffi.string(names))) do
+    decode_bytes(rows, name)
   end
   return rows
 end

@@ -48,7 +48,7 @@ end
 local function send_and_read(connection, deadline, read, sql, given)
   local err = query.send(connection, deadline, sql, given)
   if err then error(err) end
-  return read(connection, sql)
+  return read(connection)
 end
 
 ---@private

@@ -21,6 +21,8 @@ local MOST_STATEMENTS_A_PIECE = 64
 local NOT_OF_ROWS =
   { ["0A"] = true, ["26"] = true, ["28"] = true, ["3D"] = true, ["3F"] = true, ["42"] = true, ["55"] = true }
 local DENIED = "42501"
+---The statements here are well formed, so this is of a value, such as a `tsquery`.
+local SYNTAX_ERROR = "42601"
 
 ---One call of `store`. It outlasts a connection, so that what has been committed is not sent again.
 ---@class eddy.PostgresRound
@@ -134,7 +136,7 @@ end
 ---@param err eddy.PostgresError
 ---@return boolean
 function Writer:is_refusal(err)
-  if err.sqlstate == DENIED and self.table.has_policies then return true end
+  if err.sqlstate == SYNTAX_ERROR or err.sqlstate == DENIED and self.table.has_policies then return true end
   return not faults.is_among(err, NOT_OF_ROWS)
 end
 
