@@ -80,8 +80,9 @@ void postgres_send_describe(struct postgres_connection *connection, const char *
 // Runs the prepared statement of that name, or if `name` is NULL, the text.
 void postgres_send_query(struct postgres_connection *connection, const char *name, const char *sql,
                          const struct postgres_parameters *parameters);
-// Runs a COPY FROM STDIN. The data must last until the request has ended.
-void postgres_send_copy(struct postgres_connection *connection, const char *sql, const char *data, size_t size);
+// A COPY FROM STDIN is sent as a script, and is given its data in the same turn. The data must last until the request
+// has ended.
+void postgres_give_copy_data(struct postgres_connection *connection, const char *data, size_t size);
 // Prepared statements that are sent without waiting for each other, and succeed or fail together.
 void postgres_pipeline_add(struct postgres_connection *connection, const char *name,
                            const struct postgres_parameters *parameters);

@@ -285,9 +285,10 @@ void postgres_send_query(struct postgres_connection *connection, const char *nam
   begin_request(connection, is_sent, true);
 }
 
-void postgres_send_copy(struct postgres_connection *connection, const char *sql, const char *data, size_t size) {
-  begin_request(connection, libpq.PQsendQuery(connection->handle, sql), false);
+void postgres_give_copy_data(struct postgres_connection *connection, const char *data, size_t size) {
   connection->copy_data = (struct span){data, size};
+  // A server nearby has asked for the data by now, and would otherwise be idle until the cell's turn ends.
+  if (!connection->is_lost) on_ready(&connection->poll, 0, UV_READABLE);
 }
 
 void postgres_pipeline_add(struct postgres_connection *connection, const char *name,

@@ -109,9 +109,12 @@ function Writer:store_piece(rows, first, count)
   local chosen = self.table.takes_copy and #self.settings.keys == 0 and C.postgres_rows_columns(rows, first, count)
   chosen = chosen and chosen ~= nil and ffi.string(chosen) or ""
   if not chosen:find("1", 1, true) then return self:insert(rows, first, count) end
-  local data = C.postgres_rows_copy(rows, first, count, size_out)
-  return (self.connection:request(self.deadline, C.postgres_send_copy, self.table:copy(chosen), data, size_out[0])),
-    count
+  local function send(handle)
+    C.postgres_send_script(handle, self.table:copy(chosen))
+    local data = C.postgres_rows_copy(rows, first, count, size_out)
+    C.postgres_give_copy_data(handle, data, size_out[0])
+  end
+  return (self.connection:request(self.deadline, send)), count
 end
 
 ---@private
