@@ -153,6 +153,10 @@ static bool step_zstd(struct decompressor *decompressor, struct span *input, ZST
   return !zstd.ZSTD_isError(status);
 }
 
+bool decompressor_is_open(const struct decompressor *decompressor) {
+  return decompressor->gzip ? decompressor->gzip->part != GZIP_BETWEEN_MEMBERS : decompressor->is_in_frame;
+}
+
 const char *decompressor_run(struct decompressor *decompressor, struct span *input, bool is_final, size_t most,
                              struct bytes *out) {
   struct gzip *gzip = decompressor->gzip;
@@ -171,7 +175,6 @@ const char *decompressor_run(struct decompressor *decompressor, struct span *inp
   out->size += buffer.pos;
   if (!is_sound)
     return gzip ? "is a damaged gzip archive" : "is a damaged zstd archive, or needs a window over 128 MiB";
-  bool is_open = gzip ? gzip->part != GZIP_BETWEEN_MEMBERS : decompressor->is_in_frame;
-  if (!is_final || !is_open || buffer.pos == most) return NULL;
+  if (!is_final || !decompressor_is_open(decompressor) || buffer.pos == most) return NULL;
   return gzip ? "is a gzip archive that is cut short" : "is a zstd archive that is cut short";
 }

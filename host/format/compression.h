@@ -15,6 +15,8 @@ struct decompressor;
 
 struct decompressor *decompressor_new(enum compression compression);
 void decompressor_free(struct decompressor *decompressor);
+// Whether the input so far ends within a member or frame.
+bool decompressor_is_open(const struct decompressor *decompressor);
 // Takes from the front of `input`, and appends up to `most` bytes. It stops short of that only when the input is used
 // up or damaged. Gives NULL, or what is wrong in words that complete "the input ...".
 const char *decompressor_run(struct decompressor *decompressor, struct span *input, bool is_final, size_t most,

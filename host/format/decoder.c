@@ -98,6 +98,14 @@ void decoder_flush(struct decoder *decoder) {
   decoder->framer.is_quiet = true;
 }
 
+bool decoder_has_whole_archive(const struct decoder *decoder) {
+  return decoder->decompressor && !decompressor_is_open(decoder->decompressor);
+}
+
+bool decoder_is_unfinished(const struct decoder *decoder) {
+  return framer_rest(&decoder->framer).size > 0 || (decoder->decompressor && !decoder_has_whole_archive(decoder));
+}
+
 bool decoder_is_done(const struct decoder *decoder) {
   return decoder->is_done;
 }

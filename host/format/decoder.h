@@ -38,6 +38,11 @@ bool decoder_is_holding(const struct decoder *decoder);
 // The stream is silent for now. What only waited for more lines can be cut, such as the last record of several lines.
 void decoder_flush(struct decoder *decoder);
 
+// Whether the bytes so far are a whole archive.
+bool decoder_has_whole_archive(const struct decoder *decoder);
+// Whether the bytes so far end within an event or an archive.
+bool decoder_is_unfinished(const struct decoder *decoder);
+
 // Whether all has been cut, or the stream is refused.
 bool decoder_is_done(const struct decoder *decoder);
 // Whether more may be cut without more bytes.

@@ -133,7 +133,7 @@ static void choose_layout(struct json_framing *json, struct span content, bool i
   }
 }
 
-// Gives the object that starts a line if another follows it, and otherwise the line.
+// Gives the object that starts a line if another follows it or the stream has gone quiet, and otherwise the line.
 static enum framing frame_long_line(struct framer *framer, struct json_framing *json, struct frame *frame,
                                     struct line line) {
   if (!json->in_long_line) json->value = (struct extent){0};
@@ -143,7 +143,7 @@ static enum framing frame_long_line(struct framer *framer, struct json_framing *
   if (is_closed && framer->dropped == 0) {
     struct span value = {line.text.data, json->value.end.size};
     struct span next = without_gap(span_from(line.text, value.size));
-    if (span_starts_with(next, "{")) {
+    if (span_starts_with(next, "{") || (next.size == 0 && framer->is_quiet && !line.is_whole)) {
       json->in_long_line = false;
       return framer_give(framer, frame, value, value.data + value.size - framer_rest(framer).data, 0);
     }

@@ -113,3 +113,7 @@ void store_finish(struct store *store) {
   database_close(&store->database);
   if (store->is_temporary) files_remove_flat_folder(store->database.folder);
 }
+
+const char *store_folder(const struct store *store) {
+  return store->database.folder;
+}

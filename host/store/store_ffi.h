@@ -105,3 +105,6 @@ void consumer_begin(struct consumer *consumer, double turn);
 void consumer_end(struct consumer *consumer, double turn);
 // Posts one notice when the queue may have changed since the last take.
 void consumer_watch(struct consumer *consumer);
+
+// The data folder, which may not exist yet.
+const char *store_folder(const struct store *store);

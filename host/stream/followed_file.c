@@ -1,6 +1,8 @@
 #include "stream/followed_file.h"
 
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -21,7 +23,20 @@ static bool can_resume(struct followed_file *file) {
   return got <= 0 || decoder_can_resume(file->context->format, (struct span){file->context->buffer, got});
 }
 
+static bool has_own_offsets(const struct followed_file *file) {
+  return !file->context->format->options.encoding && !rotation_is_archive(file->descriptor);
+}
+
+// An event that was given before its line had ended would be given again with the line break.
+static void pass_line_break(struct followed_file *file) {
+  char around[3] = {0};
+  if (file->offset == 0 || pread(file->descriptor, around, sizeof around, (off_t)file->offset - 1) < 2) return;
+  if (around[0] == '\n' || !has_own_offsets(file)) return;
+  file->offset += around[1] == '\n' ? 1 : around[1] == '\r' && around[2] == '\n' ? 2 : 0;
+}
+
 void followed_file_begin(struct followed_file *file) {
+  pass_line_break(file);
   file->tail_size = file->offset < FOLLOWED_TAIL_BYTES ? file->offset : FOLLOWED_TAIL_BYTES;
   ssize_t got = pread(file->descriptor, file->tail, file->tail_size, (off_t)(file->offset - file->tail_size));
   // Within an array, a value of several lines, CSV or an archive, only reading from the start tells what is open.
@@ -36,7 +51,20 @@ void followed_file_begin(struct followed_file *file) {
   start_framing(file, file->offset);
 }
 
+// The offsets of such a file count its text, which only decoding it tells.
+static void decode_to_end(struct followed_file *file) {
+  followed_file_begin(file);
+  while (!decoder_is_done(file->decoder) && followed_file_read(file) == FOLLOWED_READ_SOME) {
+    struct batch *batch = batch_cut(file->decoder);
+    if (batch) batch_release(batch);
+  }
+  struct decoder_start place = decoder_place(file->decoder);
+  file->offset = place.offset;
+  file->line = place.lines + 1;
+}
+
 void followed_file_skip_to_end(struct followed_file *file) {
+  if (!has_own_offsets(file)) return decode_to_end(file);
   char *buffer = file->context->buffer;
   off_t end = lseek(file->descriptor, 0, SEEK_END);
   ssize_t got = 0;
@@ -61,6 +89,37 @@ static size_t skip_hole(struct followed_file *file, const char *data, size_t siz
   return zeros;
 }
 
+double followed_file_quiet_ms(const struct followed_file *file) {
+  struct stat status;
+  struct timespec now;
+  double unread_ms = clock_monotonic_ms() - file->read_ms;
+  if (fstat(file->descriptor, &status) != 0 || clock_gettime(CLOCK_REALTIME, &now) != 0) return unread_ms;
+  double unwritten_ms =
+      (double)(now.tv_sec - status.st_mtim.tv_sec) * 1e3 + (double)(now.tv_nsec - status.st_mtim.tv_nsec) / 1e6;
+  return unwritten_ms > unread_ms ? unwritten_ms : unread_ms;
+}
+
+uint64_t followed_file_least_size(const struct followed_file *file) {
+  return file->context->format->options.encoding ? 0 : file->offset;
+}
+
+// Lets a decoder that has been finished go on.
+static void restart_framing(struct followed_file *file) {
+  struct decoder_start place = decoder_place(file->decoder);
+  file->line = place.lines + 1;
+  if (can_resume(file)) return start_framing(file, file->offset);
+  file->offset = place.offset;
+  followed_file_begin(file);
+}
+
+// Frees what only waited for more lines. The last line of a whole archive needs no newline.
+static enum followed_progress reach_end(struct followed_file *file) {
+  if (!decoder_is_holding(file->decoder) || followed_file_quiet_ms(file) < DECODER_QUIET_MS) return FOLLOWED_AT_END;
+  if (decoder_has_whole_archive(file->decoder)) decoder_finish(file->decoder);
+  decoder_flush(file->decoder);
+  return FOLLOWED_READ_SOME;
+}
+
 // Each read takes in the end of the last, which shows a truncation even if the file has grown again.
 enum followed_progress followed_file_read(struct followed_file *file) {
   char *buffer = file->context->buffer;
@@ -70,10 +129,9 @@ enum followed_progress followed_file_read(struct followed_file *file) {
   if (got < 0) return FOLLOWED_ERROR;
   if ((size_t)got < known || memcmp(buffer, file->tail, known) != 0) return FOLLOWED_TRUNCATED;
   size_t size = got - known;
-  if (size == 0) {
-    if (!decoder_is_holding(file->decoder) || clock_monotonic_ms() - file->read_ms < DECODER_QUIET_MS)
-      return FOLLOWED_AT_END;
-    decoder_flush(file->decoder);
+  if (size == 0) return reach_end(file);
+  if (decoder_is_done(file->decoder)) {
+    restart_framing(file);
     return FOLLOWED_READ_SOME;
   }
   size_t skipped = skip_hole(file, buffer + known, size);
@@ -99,14 +157,7 @@ struct batch *followed_file_cut(struct followed_file *file) {
 struct batch *followed_file_flush(struct followed_file *file) {
   decoder_finish(file->decoder);
   struct batch *batch = followed_file_cut(file);
-  struct decoder_start place = decoder_place(file->decoder);
-  file->line = place.lines + 1;
-  if (can_resume(file)) {
-    start_framing(file, file->offset);
-  } else {
-    file->offset = place.offset;
-    followed_file_begin(file);
-  }
+  restart_framing(file);
   return batch;
 }
 
@@ -114,7 +165,7 @@ bool followed_file_is_copied_to(const struct followed_file *file, int descriptor
   char tail[FOLLOWED_TAIL_BYTES];
   ssize_t got = pread(descriptor, tail, file->tail_size, (off_t)(file->offset - file->tail_size));
   return got == (ssize_t)file->tail_size && memcmp(tail, file->tail, file->tail_size) == 0 &&
-         file_mark_fits(&file->mark, descriptor, file->offset);
+         file_mark_fits(&file->mark, descriptor, followed_file_least_size(file));
 }
 
 void followed_file_adopt(struct followed_file *file, int descriptor) {

@@ -35,6 +35,10 @@ enum followed_progress { FOLLOWED_READ_SOME, FOLLOWED_AT_END, FOLLOWED_TRUNCATED
 void followed_file_skip_to_end(struct followed_file *file);
 // Prepares to give the events after `offset`. Call it before the first read.
 void followed_file_begin(struct followed_file *file);
+// For how long nothing has been written to it.
+double followed_file_quiet_ms(const struct followed_file *file);
+// The least size that it must still have, when it is looked for again.
+uint64_t followed_file_least_size(const struct followed_file *file);
 // With FOLLOWED_ERROR, errno is set.
 enum followed_progress followed_file_read(struct followed_file *file);
 // The whole events that have been read since the last call, or NULL.

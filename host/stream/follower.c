@@ -34,7 +34,7 @@ struct follower {
   // The thread's.
   bool resumes;
   bool from_end;
-  bool may_vanish;
+  bool is_pinned;
   struct followed_file current;
   struct followed_file retired[MOST_RETIRED]; // the oldest first
   int retired_count;
@@ -104,7 +104,7 @@ static void start_file(struct follower *self, int descriptor, bool may_get_late_
 static void find_retired(struct follower *self) {
   for (int index = self->retired_count - 1; index >= 0; index--) {
     struct followed_file *file = &self->retired[index];
-    file->descriptor = rotation_find_same(self->path, &file->mark, file->offset);
+    file->descriptor = rotation_find_same(self->path, &file->mark, followed_file_least_size(file));
     if (file->descriptor < 0) {
       drop_retired(self, index);
     } else {
@@ -122,19 +122,20 @@ static int find_current(struct follower *self) {
     start_file(self, found, false);
     return 0;
   }
-  found = self->resumes && file->mark.inode ? rotation_find(self->path, &file->mark, file->offset, -1) : -1;
+  found = self->resumes && file->mark.inode ? rotation_find(self->path, &file->mark, followed_file_least_size(file), -1)
+                                            : -1;
   int next = found < 0 ? rotation_after(self->path, &file->mark) : -1;
   int error = errno;
   // The file is gone, and the path has a copy of it, as after rsync.
   if (next >= 0 && file->offset > 0 && rotation_is_at(self->path, next) &&
-      file_mark_fits(&file->mark, next, file->offset))
+      file_mark_fits(&file->mark, next, followed_file_least_size(file)))
     found = next;
   if (found >= 0) {
     followed_file_adopt(file, found);
     begin_current(self);
     return 0;
   }
-  if (file->offset > 0 && (next >= 0 || !self->may_vanish)) {
+  if (file->offset > 0) {
     log_say(LOG_WARN,
             "%s was truncated or replaced since it was last read; "
             "any lines that are only in compressed or removed copies are skipped",
@@ -144,7 +145,7 @@ static int find_current(struct follower *self) {
   if (next >= 0) {
     start_file(self, next, false);
   } else {
-    if (!self->may_vanish) log_say(LOG_INFO, "waiting for %s to be made", self->path);
+    log_say(LOG_INFO, "waiting for %s to be made", self->path);
     // Stored, so that a later run does not skip to the end of what has been written by then.
     if (self->from_end) post_place(self, FOLLOWER_OPENED, file);
   }
@@ -152,10 +153,23 @@ static int find_current(struct follower *self) {
   return 0;
 }
 
+// Returns 0 or an errno.
+static int find_pinned(struct follower *self) {
+  struct followed_file *file = &self->current;
+  int at_path = rotation_open(self->path);
+  if (at_path < 0 && errno != ENOENT) return errno;
+  if (at_path >= 0) close(at_path);
+  file->descriptor = rotation_find_same(self->path, &file->mark, 0);
+  if (file->descriptor < 0) return ENOENT;
+  if (self->from_end) followed_file_skip_to_end(file);
+  begin_current(self);
+  return 0;
+}
+
 // What was not read yet is in the copy, if one was made.
 static void recover_from_truncation(struct follower *self) {
   struct followed_file *file = &self->current;
-  int copy = rotation_find(self->path, &file->mark, file->offset, file->descriptor);
+  int copy = rotation_find(self->path, &file->mark, followed_file_least_size(file), file->descriptor);
   if (copy >= 0 && followed_file_is_copied_to(file, copy)) return followed_file_adopt(file, copy);
   if (copy >= 0) close(copy);
   int later = rotation_later_copy(self->path, &file->mark);
@@ -227,8 +241,9 @@ static bool await_credit(struct follower *self) {
 // Once a run, for a file that was saved with no newline at its end, whose last event would seem to be ignored.
 static void mention_unfinished_line(struct follower *self) {
   const struct followed_file *file = &self->current;
-  if (self->has_mentioned || clock_monotonic_ms() - file->read_ms < UNFINISHED_LINE_MS) return;
-  self->has_mentioned = file->tail_size > 0 && file->tail[file->tail_size - 1] != '\n';
+  if (self->has_mentioned || !file->decoder || !decoder_is_unfinished(file->decoder)) return;
+  self->has_mentioned = file->tail_size > 0 && file->tail[file->tail_size - 1] != '\n' &&
+                        followed_file_quiet_ms(file) >= UNFINISHED_LINE_MS;
   if (self->has_mentioned) log_say(LOG_INFO, "the last line of %s has no newline yet; waiting for it", self->path);
 }
 
@@ -242,21 +257,23 @@ static int read_until_closed(struct follower *self) {
     enum followed_progress progress =
         had_late_writes || file->descriptor < 0 ? FOLLOWED_AT_END : followed_file_read(file);
     if (progress == FOLLOWED_ERROR) return errno;
+    if (progress == FOLLOWED_TRUNCATED && self->is_pinned) return ENOENT;
     if (progress == FOLLOWED_TRUNCATED) recover_from_truncation(self);
     if (progress == FOLLOWED_READ_SOME) post_batch(self, file, followed_file_cut(file));
-    if (had_late_writes || progress != FOLLOWED_AT_END || move_on(self)) {
+    if (had_late_writes || progress != FOLLOWED_AT_END || (!self->is_pinned && move_on(self))) {
       pause_us = 0;
       has_caught_up = false;
       continue;
     }
+    mention_unfinished_line(self);
     // With a successor waiting, the path has more to give.
     if (!has_caught_up && self->replaced_ms == 0) {
       has_caught_up = true;
-      cell_post(self->cell, self->token, FOLLOWER_CAUGHT_UP, NULL);
+      bool is_holding = file->decoder && decoder_is_holding(file->decoder);
+      post(self, FOLLOWER_CAUGHT_UP, file, (struct followed_piece){.is_holding = is_holding});
     }
     if (pause_us < LONGEST_PAUSE_US) pause_us = pause_us ? 2 * pause_us : FIRST_PAUSE_US;
     usleep(pause_us);
-    mention_unfinished_line(self);
   }
   return 0;
 }
@@ -264,7 +281,7 @@ static int read_until_closed(struct follower *self) {
 static void *follow(void *argument) {
   struct follower *self = argument;
   find_retired(self);
-  int error = find_current(self);
+  int error = self->is_pinned ? find_pinned(self) : find_current(self);
   if (!error) error = read_until_closed(self);
   if (error) post(self, FOLLOWER_FAILED, &self->current, (struct followed_piece){.error = error});
   pthread_mutex_lock(&self->lock);
@@ -306,11 +323,19 @@ void follower_resume(struct follower *follower, const char *mark, double number,
   follower->current.line = (uint64_t)line;
 }
 
-void follower_start(struct follower *follower, bool from_end, bool has_given_events, bool may_vanish) {
-  follower->may_vanish = may_vanish;
-  follower->from_end = from_end && !follower->resumes;
+static void start(struct follower *follower, bool from_end, bool has_given_events) {
+  follower->from_end = from_end;
   follower->context.has_given_events = has_given_events;
   pthread_detach(thread_start("eddy-follower", follow, follower));
+}
+
+void follower_start(struct follower *follower, bool from_end, bool has_given_events) {
+  start(follower, from_end && !follower->resumes, has_given_events);
+}
+
+void follower_start_pinned(struct follower *follower, bool from_end, bool has_given_events) {
+  follower->is_pinned = true;
+  start(follower, from_end, has_given_events);
 }
 
 void follower_advance(struct follower *follower) {

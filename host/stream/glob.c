@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -99,4 +100,8 @@ bool glob_is_pattern(const char *path) {
 char *glob_pattern_of(const char *path) {
   struct stat status;
   return stat(path, &status) == 0 && S_ISDIR(status.st_mode) ? pattern_below(path, "**/*") : pattern_below("", path);
+}
+
+bool glob_matches(const char *pattern, const char *path) {
+  return fnmatch(pattern, path, FNM_PATHNAME | FNM_PERIOD) == 0;
 }

@@ -12,3 +12,5 @@ void glob_expand(const char *pattern, struct glob_result *result);
 bool glob_is_pattern(const char *path);
 // The pattern for all that is below a folder, or else the path as it is. The caller frees it.
 char *glob_pattern_of(const char *path);
+// Whether a pattern with no `**/` or braces matches the path, which need not exist.
+bool glob_matches(const char *pattern, const char *path);

@@ -19,9 +19,12 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "format/compression.h"
 
 // A shorter head under the followed name itself may well be a new file that begins the same way.
 enum { TELLING_HEAD_BYTES = 1024, LEAST_DIGITS_OF_DATE = 6 };
+// zstd gives nothing before it has a whole block, of up to 128 KiB.
+enum { COMPRESSED_HEAD_BYTES = 132 << 10 };
 
 struct sibling {
   char name[NAME_MAX + 1];
@@ -31,6 +34,7 @@ struct sibling {
 
 struct folder {
   DIR *handle;
+  char path[PATH_MAX];
   char followed[NAME_MAX + 1]; // the name within it
   struct bytes siblings;
   size_t count;
@@ -84,17 +88,6 @@ struct file_mark file_mark_parse(const char *text) {
 static uint64_t find_begun_ns(uint64_t born_ns, const struct stat *status) {
   uint64_t written_ns = nanoseconds(status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
   return born_ns && born_ns < written_ns ? born_ns : written_ns;
-}
-
-bool rotation_inspect(const char *path, struct file_facts *facts) {
-  struct stat status;
-  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return false;
-  struct file_mark mark = mark_in(AT_FDCWD, path);
-  file_mark_format(&mark, facts->mark, sizeof facts->mark);
-  facts->size = (double)status.st_size;
-  facts->begun_ms = (double)find_begun_ns(mark.born_ns, &status) / 1e6;
-  facts->changed_ms = (double)nanoseconds(status.st_ctim.tv_sec, status.st_ctim.tv_nsec) / 1e6;
-  return true;
 }
 
 bool rotation_is_at(const char *path, int descriptor) {
@@ -160,8 +153,9 @@ static struct folder list_folder(const char *path, uint64_t inode) {
   if (!real) real = memory_copy_string(path);
   struct folder folder = {0};
   (void)snprintf(folder.followed, sizeof folder.followed, "%s", strrchr(real, '/') + 1);
-  folder.handle = opendir(dirname(real));
+  (void)snprintf(folder.path, sizeof folder.path, "%s", dirname(real));
   free(real);
+  folder.handle = opendir(folder.path);
   if (!folder.handle) return folder;
   char own_name[NAME_MAX + 1] = "";
   for (const struct dirent *entry = NULL; inode && !*own_name && (entry = readdir(folder.handle));) {
@@ -194,11 +188,24 @@ static bool has_data_up_to(int descriptor, uint64_t size) {
   return size == 0 || (pread(descriptor, &last, 1, (off_t)size - 1) == 1 && last != 0);
 }
 
+static enum compression compression_of(int descriptor) {
+  char start[4];
+  ssize_t got = pread(descriptor, start, sizeof start, 0);
+  enum compression compression = COMPRESSION_NONE;
+  compression_detect((struct span){start, got > 0 ? got : 0}, true, &compression);
+  return compression;
+}
+
+bool rotation_is_archive(int descriptor) {
+  return compression_of(descriptor) != COMPRESSION_NONE;
+}
+
+// An offset in an archive counts its text, and so says nothing of the file's size.
 bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size) {
   char head[ROTATION_HEAD_BYTES];
   ssize_t got = pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, 0);
   return got == (ssize_t)mark->head_size && hash_extend(HASH_START, head, got) == mark->head_hash &&
-         has_data_up_to(descriptor, size);
+         (has_data_up_to(descriptor, size) || rotation_is_archive(descriptor));
 }
 
 // Takes the descriptor, and gives it back if the mark fits the file.
@@ -259,7 +266,7 @@ static bool was_written_before(const struct sibling *one, const struct sibling *
 }
 
 // One like app-2.log is left out, as it may be another program's.
-bool rotation_is_surely_named(const char *name, const char *followed) {
+static bool is_surely_named(const char *name, const char *followed) {
   return is_named_as_rotation(name, followed) &&
          (strncmp(name, followed, strlen(followed)) == 0 || is_dated(name, followed));
 }
@@ -287,9 +294,9 @@ static int open_later_rotation(const char *path, const struct stat *current, uin
   bool is_usual = self && is_named_as_rotation(self->name, folder.followed);
   for (size_t index = 0; index < folder.count; index++) {
     const struct sibling *sibling = &siblings[index];
-    bool is_later = (self && is_later_of_form(sibling, self, present, folder.followed)) ||
-                    (!is_usual && born_ns && sibling->begun_ns > born_ns &&
-                     rotation_is_surely_named(sibling->name, folder.followed));
+    bool is_later =
+        (self && is_later_of_form(sibling, self, present, folder.followed)) ||
+        (!is_usual && born_ns && sibling->begun_ns > born_ns && is_surely_named(sibling->name, folder.followed));
     if (!is_later || sibling == self || sibling->status.st_size == 0) continue;
     if (!next || was_written_before(sibling, next, folder.followed)) next = sibling;
   }
@@ -348,4 +355,112 @@ void rotation_warn_of_skipped(const char *path, int old, int successor) {
               sibling->name, path);
   }
   close_folder(&folder);
+}
+
+static void describe(struct file_sighting *sighting, const struct file_mark *mark, const struct stat *status) {
+  file_mark_format(mark, sighting->mark, sizeof sighting->mark);
+  sighting->size = (double)status->st_size;
+  sighting->changed_ms = (double)nanoseconds(status->st_ctim.tv_sec, status->st_ctim.tv_nsec) / 1e6;
+}
+
+bool rotation_inspect(const char *path, struct file_sighting *sighting) {
+  struct stat status;
+  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  struct file_mark mark = mark_in(AT_FDCWD, path);
+  describe(sighting, &mark, &status);
+  return true;
+}
+
+// Compares the marked head with the file's text, decompressed if need be. Gives `if_short` if it has too little.
+static bool begins_with_head(int descriptor, const struct file_mark *mark, bool if_short) {
+  enum compression compression = compression_of(descriptor);
+  size_t wanted = compression == COMPRESSION_NONE ? mark->head_size : COMPRESSED_HEAD_BYTES;
+  struct bytes raw = {0};
+  struct bytes text = {0};
+  ssize_t got = pread(descriptor, bytes_reserve(&raw, wanted + 1), wanted, 0);
+  struct span head = {raw.data, got > 0 ? got : 0};
+  if (compression != COMPRESSION_NONE) {
+    struct decompressor *decompressor = decompressor_new(compression);
+    decompressor_run(decompressor, &head, false, ROTATION_HEAD_BYTES, &text);
+    decompressor_free(decompressor);
+    head = (struct span){text.data, text.size};
+  }
+  bool begins =
+      head.size < mark->head_size ? if_short : hash_extend(HASH_START, head.data, mark->head_size) == mark->head_hash;
+  bytes_free(&raw);
+  bytes_free(&text);
+  return begins;
+}
+
+bool rotation_may_be_copy(const char *path, const char *mark) {
+  struct file_mark parsed = file_mark_parse(mark);
+  int descriptor = rotation_open(path);
+  if (descriptor < 0) return false;
+  bool may_be = begins_with_head(descriptor, &parsed, true);
+  close(descriptor);
+  return may_be;
+}
+
+static bool is_named_as_copy(const char *name, const char *followed) {
+  const char *extension = strrchr(name, '.');
+  if (!extension || (strcmp(extension, ".gz") != 0 && strcmp(extension, ".zst") != 0))
+    return is_named_as_rotation(name, followed);
+  char plain[NAME_MAX + 1];
+  (void)snprintf(plain, sizeof plain, "%.*s", (int)(extension - name), name);
+  return same_form(plain, followed) || is_named_as_rotation(plain, followed);
+}
+
+// A copy of a file that is rotated may fall short of what was read, as lines can come between copying and truncating.
+static bool holds_text(const struct sibling *sibling, int descriptor, const char *followed,
+                       const struct file_mark *mark, uint64_t size) {
+  uint64_t own_size = sibling->status.st_size;
+  if (same_file(file_mark_of(descriptor), mark)) return own_size >= size && file_mark_fits(mark, descriptor, 0);
+  if (mark->head_size == 0) return false;
+  if (strcmp(sibling->name, followed) != 0) return begins_with_head(descriptor, mark, false);
+  return own_size >= size + (mark->head_size < TELLING_HEAD_BYTES) && file_mark_fits(mark, descriptor, 0);
+}
+
+static void describe_open(struct file_sighting *sighting, int descriptor, const struct stat *status) {
+  char head[ROTATION_HEAD_BYTES];
+  struct file_mark mark = file_mark_of(descriptor);
+  ssize_t got = pread(descriptor, head, sizeof head, 0);
+  file_mark_extend(&mark, 0, head, got > 0 ? got : 0);
+  describe(sighting, &mark, status);
+}
+
+// Gives 0 if the file in the folder has the text, ENOENT if it has not, or why that cannot be told.
+static int examine(int folder, const char *name, const char *followed, const struct file_mark *mark, uint64_t size,
+                   struct file_sighting *sighting) {
+  int descriptor = open_in(folder, name);
+  if (descriptor < 0) return errno == ENOTDIR || errno == EISDIR || errno == ESPIPE ? ENOENT : errno;
+  struct sibling sibling = {0};
+  (void)snprintf(sibling.name, sizeof sibling.name, "%s", folder == AT_FDCWD ? followed : name);
+  bool has_text = fstat(descriptor, &sibling.status) == 0 && holds_text(&sibling, descriptor, followed, mark, size);
+  if (has_text) describe_open(sighting, descriptor, &sibling.status);
+  close(descriptor);
+  return has_text ? 0 : ENOENT;
+}
+
+int32_t rotation_locate(const char *path, const char *mark, double size, char *found, struct file_sighting *sighting) {
+  struct file_mark parsed = file_mark_parse(mark);
+  (void)snprintf(found, ROTATION_PATH_BYTES, "%s", path);
+  bool is_in_place = same_file(mark_in(AT_FDCWD, path), &parsed);
+  int error = is_in_place ? examine(AT_FDCWD, path, "", &parsed, (uint64_t)size, sighting) : ENOENT;
+  if (error != ENOENT) return error;
+  struct folder folder = list_folder(path, parsed.inode);
+  if (!folder.handle) return errno == ENOENT ? ENOTDIR : errno;
+  const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
+  // The file itself goes before any copy.
+  for (size_t turn = 0; turn < 2 * folder.count && error == ENOENT; turn++) {
+    const struct sibling *sibling = &siblings[turn % folder.count];
+    bool is_candidate = turn < folder.count ? sibling->status.st_ino == parsed.inode
+                                            : strcmp(sibling->name, folder.followed) == 0 ||
+                                                  is_named_as_copy(sibling->name, folder.followed);
+    if (!is_candidate) continue;
+    error = examine(dirfd(folder.handle), sibling->name, folder.followed, &parsed, (uint64_t)size, sighting);
+    if (snprintf(found, ROTATION_PATH_BYTES, "%s/%s", folder.path, sibling->name) >= ROTATION_PATH_BYTES)
+      error = ENOENT;
+  }
+  close_folder(&folder);
+  return error;
 }

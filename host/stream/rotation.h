@@ -29,6 +29,7 @@ bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size)
 void file_mark_format(const struct file_mark *mark, char *text, size_t size);
 struct file_mark file_mark_parse(const char *text);
 
+bool rotation_is_archive(int descriptor);
 bool rotation_is_at(const char *path, int descriptor);
 // Whether `old` was removed no earlier than `successor` was made, as when a copy is renamed over it.
 bool rotation_has_replaced(int successor, int old);

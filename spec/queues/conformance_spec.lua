@@ -49,6 +49,30 @@ describe("a followed file", function()
   })
 end)
 
+describe("a followed folder", function()
+  require "spec.support.kills"(it, assert, {
+    from = '"in?follow=true"',
+    failed = '"failed.jsonl"',
+    -- Each round's file is the last one rotated, and the one before it is compressed.
+    shell = function()
+      return FAILED_FILE
+        .. [[
+          mkdir in
+          put() {
+            round=$(ls in | grep -c 'log\.')
+            [ -e in/log.$round ] && gzip in/log.$round
+            [ -e in/log ] && mv in/log in/log.$((++round))
+            cat >in/log
+          }
+          pending() {
+            sqlite3 -readonly eddy-data/eddy.db "SELECT $(zcat -f in/* | wc -l)
+              - sum(CAST(value AS TEXT) ->> '$.position.line' - 1) FROM state WHERE space = 'follow files'"
+          }
+        ]]
+    end,
+  })
+end)
+
 describe("an HTTP source", function()
   conforms(it, assert, {
     from = '"http://127.0.0.1:0/"',

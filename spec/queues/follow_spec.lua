@@ -55,6 +55,18 @@ describe("a followed file", function()
     assert.equal("2 3", (results(script)))
   end)
 
+  for name, case in pairs {
+    ["an archive"] = { "gzip", "" },
+    ["UTF-16"] = { "iconv -t UTF-16LE", "&encoding=UTF-16LE" },
+  } do
+    it("resumes within " .. name .. ", and starts at its end", function()
+      local script = [[add() { numbers "$@" | %s >>$F; }; O='%s'; add $(seq 1001 1200); follow "$O&start=end"; stored
+        add $(seq 200); finish 200; add 201; follow "$O"; finish 201]]
+      local out, log = results(script:format(case[1], case[2]))
+      assert.same({ 201, "200 201", "" }, { select(2, out:gsub("%d+", "")), out:sub(-7), log })
+    end)
+  end
+
   it("is read as text", function()
     local script = "echo 'a {' >$F; follow '&format=text'; finish 1"
     assert.equal('"a {"', (results(script, "return function(event) return event.line end")))
@@ -232,7 +244,7 @@ describe("a followed file", function()
   end)
 
   for address, message in pairs {
-    [".?follow=true"] = "cannot follow .: Is a directory",
+    ["/dev/null?follow=true"] = "not a regular file",
     ["wide?follow=true"] = "UTF-16",
     ["-?follow=true"] = "standard input cannot be followed",
     ["wide?start=end"] = "start needs follow",

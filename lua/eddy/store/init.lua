@@ -137,6 +137,9 @@ function store.read(ask, copy)
   return fiber.suspend(waiter)
 end
 
+---@return string # the data folder, which may not exist yet
+function store.folder() return ffi.string(C.store_folder(store.handle)) end
+
 ---Takes a lock that this process keeps until it ends.
 ---@param name string
 ---@return boolean claimed false if another process has it

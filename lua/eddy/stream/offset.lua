@@ -20,6 +20,7 @@ local MOST_UNSTORED = 8192
 ---@field poison fun(self: any, batch: eddy.Batch, index: integer, err: eddy.Error) keeps a failed event that no
 ---`failed` has taken. It must be safe by the time that the next `store` is
 ---@field on_consumed? fun(self: any) a batch is wholly taken, so there is room to read another
+---@field on_starved? fun(self: any) the loop has asked for events, and none has been appended
 ---@field on_closed? fun(self: any) it has ended, and no `store` is in progress or will follow
 
 ---@class eddy.OffsetSettings
@@ -219,6 +220,7 @@ function Tracker:poll()
     entry = self.untaken:peek()
   end
   if not entry then
+    if self.status == contract.LOADING and self.log.on_starved then self.log:on_starved() end
     if self.status == contract.ENDED then self:close() end
     return self.status
   end

@@ -3,18 +3,17 @@
 -- The path's position is a place in each file that is being read: those that were rotated away and may still get late
 -- writes, and last the current one.
 local Batch = require "eddy.stream.batch"
+local Follower = require "eddy.connectors.file.follower"
 local Offset = require "eddy.stream.offset"
-local cell = require "eddy.runtime.cell"
 local contract = require "eddy.stream.contract"
-local errno = require "eddy.base.errno"
-local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local format = require "eddy.format"
 local hash = require "eddy.base.hash"
 local json = require "eddy.json"
 local store = require "eddy.store"
-local C = require("eddy.base.host").bind("base/memory", "base/files", "stream/batch", "stream/follower")
+local C = require("eddy.base.host").bind "stream/follower"
 
-local ESPIPE = 29
+local SPACE, BATCHES_AHEAD = "follow", 16
 
 ---Never changed once made, since positions share them.
 ---@class eddy.FilePlace
@@ -28,52 +27,27 @@ local ESPIPE = 29
 ---@field places eddy.FilePlace[]
 ---@field count number of the events before it, in all of the path's files
 
----@class eddy.FollowSettings
----@field intake eddy.Intake
----@field format? "json"|"text"
----@field batches_ahead integer
----@field pattern? string the glob that found the path
----@field on_change fun(path?: eddy.FollowedPath) it has caught up, got more, been consumed or ended
-
----@class eddy.FollowedPath: eddy.Log
----@field path string
----@field input eddy.OffsetTracker
----@field latest eddy.FilePosition after the last batch that has been read
----@field follower ffi.cdata*|false false while it is parked
----@field is_caught_up boolean
----@field unconsumed integer batches
----@field private full_path string
----@field is_ended? boolean no more is read
----@field is_closed? boolean and no more is stored
----@field private key string
----@field is_forgotten? boolean
+---@class eddy.FollowedPath: eddy.Log, eddy.Followed
+---@field private path string
+---@field private key string of its row in the store
 ---@field private settings eddy.FollowSettings
+---@field private input eddy.OffsetTracker
+---@field private latest eddy.FilePosition after the last batch that has been read
+---@field private follower eddy.Follower|false
+---@field private is_caught_up boolean
+---@field private unconsumed integer batches
+---@field private is_ended boolean no more is read
 ---@field private keeps_last_place boolean the next file does not replace the current one, which is retired
-local Path = { SPACE = "follow" }
+local Path = {}
 Path.__index = Path
 
 ---@param path string
----@return string
-function Path.absolute(path)
-  local joined = C.files_absolute(path)
-  local text = ffi.string(joined):gsub("/%.%f[/]", ""):gsub("//+", "/")
-  C.free(joined)
-  return text
-end
-
----@param loop string
----@param path string
----@return string # of its row in the store
-function Path.key_of(loop, path) return loop .. "\0" .. Path.absolute(path) end
-
----@param path string
 ---@param settings eddy.FollowSettings
----@return eddy.FollowedPath # which is LOADING until it is started
+---@return eddy.FollowedPath
 function Path.new(path, settings)
   local self = setmetatable({
     path = path,
-    full_path = Path.absolute(path),
-    key = Path.key_of(settings.intake.name, path),
+    key = settings.intake.name .. "\0" .. Follower.absolute(path),
     settings = settings,
     latest = { places = {}, count = 0 },
     follower = false,
@@ -81,9 +55,11 @@ function Path.new(path, settings)
   }, Path)
   self.input = Offset.new(settings.intake, self, { name = path, live = true })
   settings.intake.add_input(self.input)
+  settings.intake.finish()
   return self
 end
 
+---@private
 ---@param row table as `store` wrote it
 function Path:restore(row)
   local places = { unpack(row.retired or {}) }
@@ -95,12 +71,12 @@ end
 ---@param position eddy.FilePosition
 function Path:store(position)
   local places = position.places
-  local row = { count = position.count, pattern = self.settings.pattern, path = self.settings.pattern and self.path }
+  local row = { count = position.count }
   row.retired = #places > 1 and { unpack(places, 1, #places - 1) } or nil
   for name, value in pairs(places[#places]) do
     row[name] = value
   end
-  store.put(Path.SPACE, self.key, json.encode(row))
+  store.put(SPACE, self.key, json.encode(row))
   store.commit()
 end
 
@@ -134,21 +110,12 @@ function Path.position_after(_, batch, index)
   return { places = with(start.places, start.number, place), count = start.count + index + 1 }
 end
 
----With no `failed` address, the line is kept in a queue, so that it is not lost and does not hold the offset back.
----@param batch eddy.Batch
----@param index integer
----@param err eddy.Error
-function Path:poison(batch, index, err)
-  local queue = require "eddy.store.queue"
-  local record =
-    require "eddy.stream.failure_record"({ source = self.path, id = batch:id(index), raw = batch:raw(index) }, err)
-  queue.push(self.settings.intake.name:gsub("[^%w_.]+", "-") .. queue.POISON_SUFFIX, record)
-end
+function Path:poison(batch, index, err) Follower.poison(self.settings.intake.name, batch, index, err) end
 
 function Path:on_consumed()
   self.unconsumed = self.unconsumed - 1
-  if self.follower then C.follower_advance(self.follower) end
-  self.settings.on_change(self)
+  self.follower:advance()
+  self.settings.on_change()
 end
 
 ---@param batch eddy.Batch
@@ -196,16 +163,9 @@ end
 ---Ends the input after the events that have been read.
 ---@private
 function Path:finish()
-  self:park()
+  if self.follower then self.follower:close() end
   self.is_ended = true
   self.input:set_status(contract.ENDED)
-end
-
----@private
----@param err eddy.Error
-function Path:fail(err)
-  self.settings.intake.fail(err)
-  self:finish()
 end
 
 ---@private
@@ -214,71 +174,43 @@ end
 function Path:hear(news, piece)
   self.is_caught_up = news == C.FOLLOWER_CAUGHT_UP or news == C.FOLLOWER_DROPPED and self.is_caught_up
   self.input:set_status(self.is_caught_up and contract.EMPTY or contract.LOADING)
-  if news == C.FOLLOWER_FAILED then
-    self:fail(errno.error(piece.error, "follow " .. self.path, piece.error == ESPIPE and "not a regular file" or nil))
-  elseif news == C.FOLLOWER_READ and piece.batch.refusal ~= nil then
-    self:fail(errors.bare("invalid", ("cannot follow %s: it %s"):format(self.path, ffi.string(piece.batch.refusal))))
-    C.batch_release(piece.batch)
+  local err = Follower.take_error(self.path, news, piece)
+  if err then
+    self.settings.intake.fail(err)
+    self:finish()
   elseif news == C.FOLLOWER_READ then
     self:receive(piece)
   elseif news ~= C.FOLLOWER_CAUGHT_UP then
     self:move(news, piece)
   end
-  self.settings.on_change(self)
+  self.settings.on_change()
 end
 
----Reads on from the latest position.
----@param from_end boolean if there is none
-function Path:start(from_end)
-  local settings, follower, token = self.settings, nil, nil
-  token = cell.listen(function(news, payload)
-    local piece = ffi.cast("struct followed_piece *", payload)
-    if news == C.FOLLOWER_CLOSED then
-      cell.unlisten(token)
-    elseif rawequal(self.follower, follower) then
-      self:hear(news, piece)
-    elseif news == C.FOLLOWER_READ then
-      C.batch_release(piece.batch)
-    end
-    C.free(payload)
-  end)
-  local decoder = require("eddy.format").decoder(self.path, settings.format, self.path)
-  follower =
-    C.follower_new(self.full_path, decoder.handle, settings.batches_ahead - self.unconsumed, cell.handle, token)
+function Path:begin(from_end)
+  Follower.claim(SPACE, self.settings.intake.name, self.path)
+  local row = store.list(SPACE, self.key, self.key)[self.key]
+  if self.is_ended then return end
+  if row then self:restore(json.decode(row)) end
+  local decoder = format.decoder(self.path, self.settings.format, self.path)
+  self.follower = Follower.new(self.path, decoder, BATCHES_AHEAD, function(news, piece) self:hear(news, piece) end)
   for _, place in ipairs(self.latest.places) do
-    C.follower_resume(follower, place.file, place.number, place.offset, place.line)
+    C.follower_resume(self.follower.handle, place.file, place.number, place.offset, place.line)
   end
-  C.follower_start(follower, from_end, self.latest.count > 0, settings.pattern ~= nil)
-  self.follower, self.is_caught_up, self.keeps_last_place = follower, false, false
-  self.input:set_status(contract.LOADING)
+  C.follower_start(self.follower.handle, from_end, self.latest.count > 0)
 end
 
----Gives up the follower's thread and descriptors, until the next `start`.
-function Path:park()
-  if self.follower then C.follower_close(self.follower) end
-  self.follower = false
-end
-
----@return boolean # whether the loop has to wait for the follower
 function Path:is_reading() return self.follower and not self.is_caught_up and self.unconsumed == 0 end
+
+function Path:is_over() return self.is_ended end
 
 function Path:close()
   self:finish()
   self.input:close()
 end
 
----Ends the input after the events that have been read, and then removes the stored position.
-function Path:forget()
-  self.is_forgotten = true
-  if self.is_closed then return self:on_closed() end
-  self:finish()
-end
-
 function Path:on_closed()
   self:finish()
-  if self.is_forgotten then store.put(Path.SPACE, self.key, nil) end
-  self.is_closed = true
-  self.settings.on_change(self)
+  self.settings.on_change()
 end
 
 return Path

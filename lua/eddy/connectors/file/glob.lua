@@ -54,4 +54,15 @@ function glob.includes(path, file)
   return false
 end
 
+---@param path string a folder or a glob, which is absolute
+---@param file string absolute
+---@return boolean # whether that file would be among those of the path if it were made
+function glob.would_include(path, file)
+  local pattern = pattern_of(path)
+  for depth = 0, select(2, file:gsub("/", "")) do
+    if C.glob_matches((pattern:gsub("%*%*/", ("*/"):rep(depth))), file) then return true end
+  end
+  return false
+end
+
 return glob

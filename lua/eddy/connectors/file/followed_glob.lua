@@ -1,0 +1,294 @@
+-- All the files that a followed glob or folder matches. A scan finds those that are new, changed, moved or gone.
+--
+-- A file is known by its identity and its first bytes, never by its name. So one that is rotated, copied or compressed
+-- to another name which the glob matches is not read twice.
+local Follower = require "eddy.connectors.file.follower"
+local Member = require "eddy.connectors.file.glob_member"
+local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local fiber = require "eddy.runtime.fiber"
+local glob = require "eddy.connectors.file.glob"
+local hash = require "eddy.base.hash"
+local json = require "eddy.json"
+local lifecycle = require "eddy.runtime.lifecycle"
+local store = require "eddy.store"
+local C = require("eddy.base.host").bind("base/clock", "stream/rotation")
+
+local MOST_FOLLOWERS = 16
+-- Scans take at most this share of the main cell's time.
+local LEAST_PAUSE_MS, SCAN_SHARE = 200, 0.05
+-- A file that has not changed for this long is no input, and so holds no rule's clock back.
+local IDLE_MS = 60000
+-- The original of a copy is truncated or removed within this time.
+local COPY_MS = 2000
+-- A folder that is missing may only be unmounted.
+local MISSING_FOLDER_MS = 3600000
+local ENOENT, ENOTDIR = 2, 20
+
+local sighting = ffi.new "struct file_sighting" --[[@as any]]
+local found_path = ffi.new("char[?]", C.ROTATION_PATH_BYTES)
+
+---@class eddy.SeenFile: eddy.FileStamp
+---@field path string
+---@field mark string
+
+---@class eddy.FollowedGlob: eddy.Followed
+---@field settings eddy.FollowSettings
+---@field private pattern string
+---@field private key string of its own row, and the start of its members'
+---@field private count integer of the members that it has ever had
+---@field private members eddy.GlobMember[] in the order found
+---@field private following eddy.GlobMember[] those that have a follower, the oldest first
+---@field private missing_since table<eddy.GlobMember, number> for those whose folder is gone
+---@field private alarm eddy.Alarm|false
+---@field private complaint string|false why the last scan failed
+---@field private busy_ms number how long the last scan kept the cell
+---@field private has_scanned boolean
+---@field private is_closed boolean
+local Glob = {}
+Glob.__index = Glob
+
+---@param pattern string
+---@param settings eddy.FollowSettings
+---@return eddy.FollowedGlob
+function Glob.new(pattern, settings)
+  local key = settings.intake.name .. "\0" .. Follower.absolute(pattern) .. "\0"
+  local self = { pattern = pattern, settings = settings, key = key, count = 0, members = {}, following = {} }
+  self.missing_since = setmetatable({}, { __mode = "k" })
+  -- It stands for the files until the first scan has found them, so that no rule takes the source for silent.
+  local function poll() return self.has_scanned and contract.ENDED or contract.LOADING end
+  settings.intake.add_input { name = pattern, live = true, poll = poll }
+  return setmetatable(self, Glob)
+end
+
+---@param number integer a member's
+---@return string
+function Glob:key_of(number) return ("%s%012d"):format(self.key, number) end
+
+---@param number integer a member's
+---@return string
+function Glob:series_of(number) return bit.tohex(hash.of_text(self:key_of(number))) end
+
+---@param mark string
+---@return string
+local function identity_of(mark) return mark:match "^%x+ %x+" end
+
+---@param file eddy.SeenFile|ffi.cdata*
+---@return eddy.FileStamp
+local function stamp_of(file) return { size = file.size, changed_ms = file.changed_ms } end
+
+---@param stamp eddy.FileStamp
+---@return number
+local function age_ms(stamp) return C.clock_epoch_ms() - stamp.changed_ms end
+
+---@param member eddy.GlobMember
+---@return boolean
+function Glob.is_idle(_, member) return age_ms(member.stamp) >= IDLE_MS end
+
+---@param member eddy.GlobMember
+function Glob:on_parked(member)
+  for place, other in ipairs(self.following) do
+    if other == member then table.remove(self.following, place) end
+  end
+end
+
+---Takes a follower from another member if there are too many. One whose file is gone could not open it again.
+---@param member eddy.GlobMember
+---@return boolean # whether it may start one
+function Glob:make_room(member)
+  local count, caught_up, blocked = 0, nil, nil
+  for _, other in ipairs(self.following) do
+    if not other.is_gone then
+      count, caught_up = count + 1, caught_up or other.is_caught_up and other
+      blocked = other:is_blocked() and other or blocked
+    end
+  end
+  if count >= MOST_FOLLOWERS then
+    if not (caught_up or blocked) then return false end
+    if caught_up then
+      caught_up:finish(true)
+    else
+      blocked:park()
+    end
+  end
+  self.following[#self.following + 1] = member
+  return true
+end
+
+---@private
+---@return eddy.SeenFile[] files in the order of their names, each once however many links it has, less the store's
+---@return table<string, eddy.SeenFile> by_identity
+function Glob:list()
+  local files, by_identity = {}, {}
+  -- Closing a descriptor of the store's file would let go of SQLite's locks on it.
+  for _, path in ipairs((glob.expand(store.folder():gsub("[][*?{}\\]", "\\%0") .. "/eddy.*"))) do
+    if C.rotation_inspect(path, sighting) then by_identity[identity_of(ffi.string(sighting.mark))] = false end
+  end
+  for _, path in ipairs((glob.expand(self.pattern))) do
+    local mark = C.rotation_inspect(path, sighting) and ffi.string(sighting.mark)
+    if mark and by_identity[identity_of(mark)] == nil then
+      files[#files + 1] = { path = path, mark = mark, size = sighting.size, changed_ms = sighting.changed_ms }
+      by_identity[identity_of(mark)] = files[#files]
+    end
+  end
+  return files, by_identity
+end
+
+---Finds the text of a member whose file has changed, or is not among those listed.
+---@private
+---@param member eddy.GlobMember
+---@param listed table<string, eddy.SeenFile>
+---@param owners table<string, eddy.GlobMember> by identity
+function Glob:locate(member, listed, owners)
+  local identity = identity_of(member.mark)
+  local path = listed[identity] and listed[identity].path or member.path
+  local fault = C.rotation_locate(Follower.absolute(path), member.mark, member.stamp.size, found_path, sighting)
+  local mark = fault == 0 and ffi.string(sighting.mark)
+  local found = mark and identity_of(mark)
+  self.missing_since[member] = fault == ENOTDIR and (self.missing_since[member] or clock.real()) or nil
+  local is_unmounted = fault == ENOTDIR and clock.real() - self.missing_since[member] < MISSING_FOLDER_MS
+  if is_unmounted then return end
+  if fault == ENOENT or fault == ENOTDIR or found and (owners[found] or member) ~= member then
+    owners[identity] = owners[identity] ~= member and owners[identity] or nil
+    return member:forget()
+  end
+  if not mark then
+    -- Its follower reports why it cannot be read.
+    member.stamp = listed[identity] and stamp_of(listed[identity]) or member.stamp
+    return
+  end
+  local new_path = listed[found] and listed[found].path or ffi.string(found_path)
+  local has_moved = found ~= identity or new_path ~= member.path
+  if found ~= identity then
+    member:park()
+    owners[identity], owners[found], member.mark = nil, member, mark
+  end
+  member.path, member.stamp = new_path, stamp_of(sighting)
+  if has_moved then member:save() end
+  -- One that has left the glob is watched for late writes, until it is idle.
+  if not listed[found] and not member.input and not member:has_news() and self:is_idle(member) then member:forget() end
+end
+
+---Whether the file may be a copy that a rotation is still making, whose original is then truncated or removed.
+---@param file eddy.SeenFile
+---@param by_path table<string, eddy.GlobMember>
+---@return boolean
+local function may_be_copy(file, by_path)
+  if age_ms(file) >= COPY_MS then return false end
+  local plain = file.path:gsub("%.gz$", ""):gsub("%.zst$", "")
+  local stem, extension = plain:match "^(.-)[._-]%d[%d._:TZ-]*(%.[^./]*)$"
+  local original = by_path[plain]
+    or by_path[plain:gsub("[._-]%d[%d._:TZ-]*$", "")]
+    or stem and by_path[stem .. extension]
+  return original ~= nil and C.rotation_may_be_copy(file.path, original.mark)
+end
+
+---@private
+---@param file eddy.SeenFile
+---@param names table<string, boolean> those that members have
+---@param from_end boolean
+function Glob:add_member(file, names, from_end)
+  self.count = self.count + 1
+  local name = names[file.path] and ("%s (%d)"):format(file.path, self.count) or file.path
+  local position = { offset = 0, line = 1, from_end = from_end or nil }
+  local row = { name = name, path = file.path, file = file.mark, stamp = stamp_of(file), position = position }
+  local member = Member.new(self, self.count, row)
+  self.members[#self.members + 1] = member
+  member:save()
+end
+
+---Waits for the store.
+---@private
+---@param from_end boolean for the files that are new
+function Glob:scan(from_end)
+  local began = clock.real()
+  local files, listed = self:list()
+  local owners, kept, by_path, names, earlier_count = {}, {}, {}, {}, self.count
+  for _, member in ipairs(self.members) do
+    if not member.is_gone then owners[identity_of(member.mark)] = member end
+  end
+  for _, member in ipairs(self.members) do
+    local file = listed[identity_of(member.mark)]
+    local is_unchanged = file and file.path == member.path and Member.is_same_stamp(member.stamp, file)
+    -- Before `locate`, so that a follower has a scan's time to read the last lines of a file that is gone.
+    member:finish_if_idle()
+    if not member.is_gone and not is_unchanged then self:locate(member, listed, owners) end
+    if member.input or not member.is_gone then
+      kept[#kept + 1], names[member.name] = member, true
+    end
+    if not member.is_gone then by_path[member.path] = member end
+  end
+  self.members = kept
+  for _, file in ipairs(files) do
+    local is_new = not owners[identity_of(file.mark)] and file.size > 0 and not may_be_copy(file, by_path)
+    if is_new then self:add_member(file, names, from_end) end
+  end
+  self.busy_ms = clock.real() - began
+  -- A member's number tells its events from all others, so it is stored before any is given.
+  if self.count > earlier_count or from_end then
+    store.put(Member.SPACE, self.key, json.encode { count = self.count })
+    store.commit()
+  end
+  for _, member in ipairs(self.is_closed and {} or self.members) do
+    local is_there = not member.is_gone and not self.missing_since[member]
+    if is_there and not member.input and member:has_news() then member:add_input() end
+  end
+  self.has_scanned = true
+  self.settings.intake.wake()
+end
+
+---@private
+function Glob:scan_later()
+  if self.is_closed then return end
+  self.alarm = clock.alarm(math.max(self.busy_ms / SCAN_SHARE, LEAST_PAUSE_MS), function()
+    self.alarm = false
+    fiber.spawn_internal(self.rescan, self)
+  end, nil, true)
+end
+
+---@private
+function Glob:rescan()
+  local ok, err = xpcall(self.scan, errors.capture, self, false)
+  local complaint = not ok and not lifecycle.caused(err) and errors.capture(err).message
+  if complaint and complaint ~= self.complaint then require("eddy.log").warn(complaint .. "; will try again") end
+  self.complaint = complaint
+  self:scan_later()
+end
+
+function Glob:begin(from_end)
+  Follower.claim(Member.SPACE, self.settings.intake.name, self.pattern)
+  local rows = store.list(Member.SPACE, self.key, self.key .. ":")
+  for key, value in pairs(rows) do
+    local number, row = tonumber(key:sub(#self.key + 1)), json.decode(value)
+    self.members[#self.members + 1] = number and Member.new(self, number, row) or nil
+    self.count = row.count or self.count
+  end
+  table.sort(self.members, function(one, other) return one.number < other.number end)
+  if self.is_closed then return end
+  self:scan(from_end and not rows[self.key])
+  self:scan_later()
+end
+
+function Glob:is_reading()
+  for _, member in ipairs(self.following) do
+    if not member.is_caught_up and member.unconsumed == 0 then return true end
+  end
+  return false
+end
+
+function Glob:is_over() return self.is_closed end
+
+function Glob:close()
+  self.is_closed, self.has_scanned = true, true
+  if self.alarm then clock.clear(self.alarm) end
+  self.alarm = false
+  for _, member in ipairs(self.members) do
+    member:park()
+    if member.input then member.input:close() end
+  end
+  self.settings.intake.finish()
+end
+
+return Glob

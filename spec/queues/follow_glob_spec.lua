@@ -1,0 +1,120 @@
+local run = require "spec.support.run"
+
+-- `follow` starts the app on the glob $G. `upto N` waits for N results, and `files N` until so many offsets are stored.
+-- `last N` adds a file whose event comes after any repeat, and ends the run.
+local SHELL = require("spec.support.queues").SHELL
+  .. [[
+    mkdir logs; touch out log; G=logs; F=logs/app.log
+    follow() { start --from "$G?follow=true${1-}" --to out; }
+    upto() { await "((\$(wc -l <out) >= $1))"; }
+    finish() { upto $1; kill $consumer; wait $consumer; }
+    rows() { sqlite3 -readonly eddy-data/eddy.db "SELECT count(*) - 1 FROM state WHERE space = 'follow files'"; }
+    files() { await "[ \$(rows) = $1 ]"; }
+    last() { numbers $1 >logs/zz$1.log; await "grep -qx $1 out"; finish 0; }
+  ]]
+
+local function results(script, app)
+  local result =
+    run.app(app or "return function(event) return event.n end", { shell = SHELL .. script, keep = { "out", "log" } })
+  assert.same({ 0, "" }, { result.status, result.stderr }, result.files.log)
+  return table.concat(run.lines(result.files.out), " "), result.files.log, result.lines
+end
+
+describe("a followed folder", function()
+  it("gives its files in the order of their names, then new ones and new lines, once across a restart", function()
+    local script = [[mkdir logs/b; numbers 3 | gzip >logs/b/x.gz; numbers 1 2 >logs/a; printf 'n\n4\n' >logs/c.csv
+      follow; upto 4; numbers 5 >logs/0; upto 5; echo 6 >>logs/c.csv; finish 6
+      numbers 7 >>logs/a; echo 8 >>logs/c.csv; follow; upto 8; last 9]]
+    assert.same({ "1 2 3 4 5 6 7 8 9", "", {} }, { results(script) })
+  end)
+
+  it("names each event's file and line, and reads two files with the same text", function()
+    local app = "return function() return eddy.event().source .. ':' .. eddy.event().id end"
+    local script = "numbers 1 2 >logs/a; cp logs/a logs/b; ln logs/a logs/c; follow; finish 4"
+    assert.equal('"logs/a:1" "logs/a:2" "logs/b:1" "logs/b:2"', (results(script, app)))
+  end)
+
+  it("gives the last event of an archive, and a last JSON value, that have no newline", function()
+    local script = [[printf 'n\n1' | gzip >logs/a.csv.gz; printf '{"n":2}' >logs/b; touch -d '1 hour ago' logs/*
+      follow; finish 2; echo >>logs/b; follow; last 3]]
+    assert.equal("1 2 3", (results(script)))
+  end)
+
+  it("is waited for, and starts at the end only of the files that are there the first time", function()
+    local script = [[G=logs/sub/; follow '&start=end'; await '[ $(rows) = 0 ]'; mkdir $G; numbers 1 >${G}a; finish 1
+      G='logs/**'; follow '&start=end'; await '[ $(rows) = 3 ]'; sleep 0.1; numbers 2 >>logs/sub/a; finish 2
+      numbers 3 >logs/b; follow '&start=end'; finish 3]]
+    assert.equal("1 2 3", (results(script)))
+  end)
+
+  local ROTATIONS = {
+    ["renamed"] = "mv $F $F.1",
+    ["renamed and compressed"] = "mv $F $F.1; gzip $F.1",
+    ["copied and truncated"] = "cp $F $F.1; : >$F",
+    ["copied, truncated and compressed"] = "cp $F logs/app-20260301.log; : >$F; gzip logs/app-*",
+  }
+  for how, rotate in pairs(ROTATIONS) do
+    for _, pattern in ipairs { "logs", "logs/???.log" } do
+      it(("gives each line once if a file of %s is %s, while eddy runs or is down"):format(pattern, how), function()
+        local script = [[G='%s'; rotate() { rm -f $F.1* logs/app-*; %s; }
+          numbers 1 >$F; follow; upto 1; numbers 2 >>$F; rotate; numbers 3 >>$F; finish 3
+          numbers 4 >>$F; rotate; numbers 5 >>$F; follow; upto 5; last 6; sort -o out out]]
+        assert.equal("1 2 3 4 5 6", (results(script:format(pattern, rotate))))
+      end)
+    end
+  end
+
+  it("does not read a copy that is slow to be made", function()
+    local script = [[numbers 1 >$F; follow; upto 1; cp $F $F.1; numbers 2 >logs/b; upto 2; : >$F; numbers 3 >>$F
+      upto 3; last 4]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
+  it("goes on in a longer copy that replaces a file, and starts again in other text", function()
+    local script =
+      [[numbers 1 >$F; follow; upto 1; numbers 1 2 >new; mv new $F; upto 2; numbers 3 4 5 >$F; upto 5; last 6]]
+    assert.equal("1 2 3 4 5 6", (results(script)))
+  end)
+
+  it("forgets the files that are gone, but not those of a folder that is away", function()
+    local script = [[mkdir logs/sub; numbers 1 >logs/a; numbers 2 >logs/b; numbers 3 >logs/sub/c; follow; upto 3
+      rm logs/a; files 2; finish 3; rm logs/b; mv logs/sub away; follow; files 1; mv away logs/sub; last 4]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
+  it("goes on past a file that it cannot read, and names it once", function()
+    local out, log, lines = results [[printf '\37\213 no archive at all' >logs/a; numbers 1 >logs/b; follow; upto 1
+      last 2; echo $?]]
+    assert.same({ "1 2", { "1" }, 1 }, { out, lines, select(2, log:gsub("cannot follow logs/a", "")) })
+  end)
+
+  it("needs few descriptors for many files", function()
+    local script = [[for n in {1000..1299}; do echo "{\"n\":$n}" >logs/$n; done; ulimit -n 64; follow; upto 300
+      numbers 1300 >>logs/1000; finish 301; seq 1000 1300 | cmp - out]]
+    assert.equal("", (select(2, results(script))))
+  end)
+
+  it("merges more files by event time than it keeps open", function()
+    local app = [[return require("eddy.cep").rule("r", { time = "n", on = {}, run = function(e) return e.n end })]]
+    local script =
+      [[for f in {1..20}; do seq $f 20 20000 | sed "s/.*/{\"n\":&,\"pad\":\"$(printf %0500d)\"}/" >logs/$f; done
+      follow; upto 19000; finish 0; seq 19000 | cmp - <(head -19000 out)]]
+    assert.is_nil(select(2, results(script, app)):find "late")
+  end)
+
+  it("leaves out the store, and may not get the loop's own results", function()
+    local script = [[numbers 1 >logs/a; start --from 'logs?follow=true' --to out --data logs/data; upto 1; last 2
+      start --from 'logs?follow=true' --to logs/new; wait $consumer || :]]
+    local out, log = results(script)
+    assert.equal("1 2", out)
+    assert.matches("^[^\n]*would read its own output[^\n]*\n", log)
+  end)
+
+  it("is read under the virtual clock", function()
+    local app = [[eddy.loop("l", { script = function(e) eddy.sleep "1s"; return e.n end })
+      eddy.main(function() eddy.sleep "1m"; eddy.shutdown() end)]]
+    local script =
+      "numbers 1 >logs/a; numbers 2 >logs/b; eddy run app.lua --clock virtual --from 'logs?follow=true' >out"
+    assert.equal("1 2", (results(script, app)))
+  end)
+end)
