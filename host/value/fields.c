@@ -195,18 +195,27 @@ struct scalar fields_peek(struct fields *fields, int field, struct span packed) 
   return scalar_of_packed(find_field(fields, field, packed));
 }
 
-const struct scalar *fields_read(struct fields *fields, int field) {
+static inline struct span find_in_event(struct fields *fields, int field) {
   if (!fields->layout) {
     fields->members = fields->packed;
     fields->layout = take_known_layout(fields, &fields->members);
   }
+  const struct field_path *path = &fields->paths[field];
+  bool is_near = fields->layout && path->parent == FIELD_NONE && !path->dotted.data;
+  return is_near ? find_known(fields, field, fields->layout, fields->members)
+                 : find_field(fields, field, fields->packed);
+}
+
+struct span fields_find(struct fields *fields, int field) {
+  return find_in_event(fields, field);
+}
+
+const struct scalar *fields_read(struct fields *fields, int field) {
   struct field_path *path = &fields->paths[field];
   if (path->part_count > 0) {
     fields->values[field] = make_key(fields, field, fields->packed, &path->keys[0]);
   } else {
-    bool is_near = fields->layout && path->parent == FIELD_NONE && !path->dotted.data;
-    scalar_read(&fields->values[field], is_near ? find_known(fields, field, fields->layout, fields->members)
-                                                : find_field(fields, field, fields->packed));
+    scalar_read(&fields->values[field], find_in_event(fields, field));
   }
   fields->known |= UINT64_C(1) << field;
   return &fields->values[field];

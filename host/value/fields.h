@@ -54,6 +54,8 @@ int fields_path(struct fields *fields, int parent, struct span path);
 int fields_key(struct fields *fields, const int *parts, int count);
 void fields_free(struct fields *fields);
 const struct scalar *fields_read(struct fields *fields, int field);
+// The bytes from the field's packed value on, or none. Not for a key of several fields.
+struct span fields_find(struct fields *fields, int field);
 // The value in some other event.
 struct scalar fields_peek(struct fields *fields, int field, struct span packed);
 

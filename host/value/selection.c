@@ -47,16 +47,20 @@ uint64_t selection_id(const struct selection *selection) {
   return selection ? selection->id : 0;
 }
 
-static bool passes(const struct selection *selection, struct selector *selector, event_packer *pack, void *event) {
+bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed) {
   if (selector->selection_id != selection->id) {
     if (!selector->fields) selector->fields = memory_new(sizeof *selector->fields);
     *selector->fields = selection->fields;
     selector->selection_id = selection->id;
   }
+  fields_look_at(selector->fields, packed);
+  return filter_passes(selection->filter, selector->fields);
+}
+
+static bool passes(const struct selection *selection, struct selector *selector, event_packer *pack, void *event) {
   selector->tested.size = 0;
   pack(event, &selection->tested, &selector->tested);
-  fields_look_at(selector->fields, (struct span){selector->tested.data, selector->tested.size});
-  return filter_passes(selection->filter, selector->fields);
+  return selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
 }
 
 bool selection_apply(const struct selection *selection, struct selector *selector, event_packer *pack, void *event,

@@ -20,6 +20,8 @@ struct selector {
 // Appends what the selection keeps of the event. If it rules the event out, appends a nil and gives false.
 bool selection_apply(const struct selection *selection, struct selector *selector, event_packer *pack, void *event,
                      struct bytes *out);
+// Whether a packed event passes the selection's tests.
+bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed);
 // The event_packer of an event that is a `struct span` of packed bytes.
 void selection_copy_packed(void *event, const struct projection *projection, struct bytes *out);
 void selector_free(struct selector *selector);

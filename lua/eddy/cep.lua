@@ -1,10 +1,27 @@
--- What `require "eddy.cep"` gives: rules, the members that they wait for, and matchers.
+-- What `require "eddy.cep"` gives: rules and the members that they wait for, windows and their aggregates, joins, and
+-- matchers.
+local aggregates = require("eddy.window.aggregates").constructors
 local calls = require "eddy.rule.calls"
 local matchers = require("eddy.value.pattern").matchers
 local member = require "eddy.rule.member"
 
 return {
   rule = require("eddy.rule").declare,
+  window = require("eddy.window").window,
+  join = require("eddy.window").join,
+  count = aggregates.count,
+  sum = aggregates.sum,
+  mean = aggregates.mean,
+  min = aggregates.min,
+  max = aggregates.max,
+  stddev = aggregates.stddev,
+  first = aggregates.first,
+  last = aggregates.last,
+  distinct = aggregates.distinct,
+  quantile = aggregates.quantile,
+  top = aggregates.top,
+  list = aggregates.list,
+  fold = aggregates.fold,
   wait = calls.wait,
   collect = calls.collect,
   now = calls.now,

@@ -114,18 +114,22 @@ end
 ---@param limit integer
 ---@return table[]
 function here.instances(name, key, limit)
-  local rule = declarations.find("rule", name)
+  local rule, window =
+    declarations.find("rule", name), declarations.find("window", name) or declarations.find("join", name)
+  if window and not rule then return portable(window:open_rows(key, limit)) end
   return portable(rule and require("eddy.inspect.instances").find(rule, key, limit) or {})
 end
 
 ---A rule's live instances on all cells: each one's key, starting event, present, line, deadline and trace so far.
----@param rule eddy.Rule|string
+---For a window it gives the open rows, and for a join the waiting events.
+---@param rule eddy.Rule|eddy.Window|string
 ---@param key? any only those of this key
 ---@param limit? integer default 20
 ---@return table[]
 function peek.instances(rule, key, limit)
   local name, rules = type(rule) == "table" and rule.name or tostring(rule), declarations.all "rule"
-  if not rules[name] then errors.raise("invalid", "there is no rule %s", options.unknown(name, rules)) end
+  local is_known = rules[name] or declarations.find("window", name) or declarations.find("join", name)
+  if not is_known then errors.raise("invalid", "there is no rule %s", options.unknown(name, rules)) end
   limit = options.argument("instances: the limit", options.count, limit or USUAL_LIMIT)
   local found = here.instances(name, key, limit)
   -- What is declared in a REPL's own host exists only in its main cell.

@@ -17,6 +17,8 @@ local MOST_A_SECOND, LONGEST_TEXT = 1000, 2000
 local KINDS = {
   loop = function(...) require "eddy.inspect.trace_loop"(...) end,
   rule = function(...) require "eddy.inspect.trace_rule"(...) end,
+  window = function(...) require "eddy.inspect.trace_window"(...) end,
+  join = function(...) require "eddy.inspect.trace_window"(...) end,
   behaviour = function(...) require("eddy.inspect.trace_actor").behaviour(...) end,
   channel = function(...) require("eddy.inspect.trace_actor").channel(...) end,
 }
@@ -122,7 +124,12 @@ local function refuse(name)
     end
   end
   local hint = name:find "^/" and "" or options.suggestion(name, known)
-  errors.raise("invalid", "no loop, rule, behaviour, channel or live actor is called %s%s", errors.show(name), hint)
+  errors.raise(
+    "invalid",
+    "no loop, rule, window, behaviour, channel or live actor is called %s%s",
+    errors.show(name),
+    hint
+  )
 end
 
 ---@param record table as a tracer sends it

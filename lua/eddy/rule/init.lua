@@ -1,11 +1,11 @@
--- `cep.rule`: the declaration, and how it reads an event's key and time.
+-- `cep.rule`: the declaration.
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
-local fiber = require "eddy.runtime.fiber"
 local field = require "eddy.value.field"
 local member = require "eddy.rule.member"
 local options = require "eddy.base.options"
 local pattern = require "eddy.value.pattern"
+local readers = require "eddy.stream.operator.readers"
 local script = require "eddy.loop.script"
 local series = require("eddy.metrics.registry").series
 local timings = require "eddy.stream.time.settings"
@@ -56,50 +56,9 @@ for name, check in pairs(timings.SCHEMA) do
   SCHEMA[name] = check
 end
 
----The user's function as one that gives its error rather than raising it. It may not wait: all keys would have to.
----@param what string names the rule
----@param call any a function or a callable table
----@return fun(event: any): any, eddy.Error?
-local function contained(what, call)
-  return function(event)
-    local current = fiber.current --[[@as eddy.Fiber]]
-    current.barriers = current.barriers + 1
-    watchdog.begin(current.kind)
-    local ok, value = xpcall(call, errors.capture, event)
-    current.barriers = current.barriers - 1
-    if ok then return value end
-    return nil, errors.about(what, errors.capture(value))
-  end
-end
-
----@param what string
----@param path eddy.Field
----@return fun(event: any): any, eddy.Error?
-local function reader(what, path) return options.is_callable(path) and contained(what, path) or field.reader(path) end
-
----@param what string
----@param path? eddy.Field
----@return fun(event: any): any, eddy.Error?
-local function key_reader(what, path)
-  if not path then
-    return function() return true end
-  end
-  local read = reader(what, path)
-  return function(event)
-    local key, err = read(event)
-    if key == nil then return nil, err end
-    local ok, checked = pcall(field.check_key, key, path)
-    if ok then return checked end
-  end
-end
-
 ---@param event any one for which `key_of` gave nothing
 ---@return eddy.Error
-function Rule:key_error(event)
-  local key = reader(self.what, self.key)(event)
-  if key ~= nil then return errors.about(self.what, select(2, pcall(field.check_key, key, self.key))) end
-  return errors.bare("invalid", self.what .. ": " .. field.describe_missing_key(self.key, event))
-end
+function Rule:key_error(event) return readers.key_error(self.what, self.key, event) end
 
 ---Not for the top level, where the upvalues of `run` may have yet to be set.
 ---@return eddy.FirstWait|false
@@ -129,25 +88,6 @@ end
 ---@param loop eddy.Loop
 function Rule:attach(loop) require("eddy.stream.operator").attach(self, loop) end
 
----@param rule eddy.Rule
----@return string[] # the dotted paths in its `on`, `key` and `time`
-local function expected_fields(rule)
-  local paths = {}
-  local function add(prefix, fields)
-    for name, expected in pairs(type(fields) == "table" and not pattern.is_matcher(fields) and fields or {}) do
-      local count = #paths
-      if type(name) == "string" then add(prefix .. name .. ".", expected) end
-      if type(name) == "string" and #paths == count then paths[count + 1] = prefix .. name end
-    end
-  end
-  add("", rule.on)
-  table.sort(paths)
-  for _, path in ipairs { rule.time or false, unpack(type(rule.key) == "table" and rule.key or { rule.key }) } do
-    if type(path) == "string" then paths[#paths + 1] = path end
-  end
-  return paths
-end
-
 ---Declares a script that a matching event starts, and that can wait for later events.
 ---@param name string
 ---@param given eddy.RuleOptions
@@ -161,7 +101,7 @@ local function declare(name, given)
   self.overlap, self.max_instances = self.overlap == nil or self.overlap, self.max_instances or 1000000
   self.kind, self.engines = watchdog.kind(what, self.time_limit), setmetatable({}, { __mode = "k" })
   self.starts_count, self.live_count = series("rule_starts_total", name), series("rule_instances", name)
-  self.timing = timings.new(what, self, self.time and reader(what, self.time))
+  self.timing = timings.new(what, self, self.time and readers.of_field(what, self.time))
   self.module, self.subject = "eddy.rule.engine", what:gsub("%%", "%%%%") .. ": the instance that %s started"
   self.on = pattern.snapshot(self.on)
   local fields = type(self.on) == "table" and self.on or {}
@@ -170,8 +110,8 @@ local function declare(name, given)
   do
     member.refuse_in_field(field_name, expected)
   end
-  self.expected_fields = expected_fields(self)
-  self.starts, self.key_of = contained(what, pattern.compile(self.on)), key_reader(what, self.key)
+  self.expected_fields = readers.paths_in(self.on, self.key, self.time)
+  self.starts, self.key_of = readers.contained(what, pattern.compile(self.on)), readers.of_key(what, self.key)
   return declarations.add("rule", name, self)
 end
 

@@ -27,6 +27,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field DECLARED_AS string the kind by which other cells find a spec in `declarations`. It begins its rows' keys
 ---@field STATE_NOUN string what a member's `counts[0]` counts, such as "live instance"
 ---@field SHARES? boolean one operator can run several specs
+---@field NEEDS_ONE_SHARD? boolean its results have an order across keys
 ---@field new fun(members: eddy.OperatorMember[], context: eddy.OperatorContext): eddy.Operator
 ---@field import? fun(timeline: eddy.Timeline, checkpoint: eddy.Checkpoint) converts an older format; may wait
 
@@ -48,6 +49,8 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field is_full fun(self: any): boolean the operator should then wait for `room`
 ---@field needs_times? boolean another loop reads the results, so each is to be written with its event time
 ---@field write fun(self: any, value: any, time?: number) raises if the value is not JSON
+---@field takes_lines fun(self: any): boolean whether results may be given to `write_lines`, as plain JSON
+---@field write_lines fun(self: any, lines: string, count: integer, times?: number|number[])
 ---@field fail fun(self: any, subject: string|false, err: eddy.Error, event: any, origin: integer, id: any) `subject` is
 ---a format for the event's place, such as "the instance that %s started", or false if the event itself has failed
 ---@field on_change fun(self: any) the state or the next deadline has changed, other than within `take` or `advance`
@@ -65,6 +68,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field close fun(self: any) drops its state with no result. What is stored stays
 ---@field next_deadline fun(self: any): number
 ---@field is_crowded fun(self: any): boolean it holds too much to take more, until its next `on_change`
+---@field finish? fun(self: any): boolean the input has ended, though the clock may stay at the present. As `advance`
 ---@field abandon_input? fun(self: any) at a shutdown, `take` may leave the rest of its events
 ---@field earliest_result? fun(self: any, clock: number): number the least time of a result that it may yet give, if it
 ---has been advanced that far; default: the clock

@@ -13,12 +13,20 @@ return console.command(function()
   local link = Link.open()
   local stats, actors = summary.fetch(link), link:ask({ op = "actors", limit = limit }).actors
   if invocation.value "json" then
-    return console.write(
-      require("eddy.json").encode { loops = stats.loops, awaited = stats.awaited, rules = stats.rules, actors = actors }
-        .. "\n"
-    )
+    return console.write(require("eddy.json").encode {
+      loops = stats.loops,
+      awaited = stats.awaited,
+      rules = stats.rules,
+      windows = stats.windows,
+      actors = actors,
+    } .. "\n")
   end
-  local all =
-    { sections.group("loops", stats), sections.awaited(stats), sections.group("rules", stats), sections.actors(actors) }
+  local all = {
+    sections.group("loops", stats),
+    sections.awaited(stats),
+    sections.group("rules", stats),
+    sections.group("windows", stats),
+    sections.actors(actors),
+  }
   console.write(table.concat(sections.page(all, stats), "\n") .. "\n")
 end)

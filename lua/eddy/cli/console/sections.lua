@@ -76,6 +76,7 @@ local COLUMNS = {
     total("STARTS", "starts"),
     total("FAILED", "failures"),
   },
+  windows = { heading = "WINDOW", level("OPEN", "open"), total("ROWS", "rows"), total("FAILED", "failures") },
   channels = { heading = "CHANNEL", total("PUBLISHED", "published") },
   subscribers = { heading = "SUBSCRIBER", total("CONSUMED", "consumed"), total("FAILED", "failures") },
   behaviours = {
@@ -149,7 +150,7 @@ end
 ---@return eddy.Section[]
 function sections.all_groups(stats, before)
   local all = {}
-  for index, group in ipairs { "loops", "queues", "rules", "channels", "subscribers", "behaviours", "cells" } do
+  for index, group in ipairs { "loops", "queues", "rules", "windows", "channels", "subscribers", "behaviours", "cells" } do
     all[index] = sections.group(group, stats, before)
   end
   table.insert(all, 2, sections.awaited(stats))

@@ -9,6 +9,7 @@ local GROUPS = {
   actor = "behaviours",
   actors = "behaviours",
   rule = "rules",
+  window = "windows",
   channel = "channels",
   subscriber = "subscribers",
   queue = "queues",

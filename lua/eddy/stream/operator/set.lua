@@ -205,6 +205,8 @@ function Set:write(value, time)
   if self.checkpoint then self.checkpoint:note_output() end
 end
 
+function Set:takes_lines() return not self.port:options().route end
+
 ---@param lines string
 ---@param count integer
 ---@param times? number|number[] one for all, or for each
@@ -323,7 +325,11 @@ function Set:pull_soon(method)
     for _, timeline in ipairs(method and self.timelines or {}) do
       timeline.stage[method](timeline.stage)
     end
-    return self:pull()
+    local done = self:pull()
+    for _, timeline in ipairs(method == "finish" and self.timelines or {}) do
+      done = done and (not timeline.operator.finish or timeline.operator:finish())
+    end
+    return done
   end
   working:add(1)
   self.queued, self.pulling = self.queued + 1, self.pulling + 1

@@ -87,6 +87,13 @@ function Shard:write(value, time)
   self:count_results(1, time)
 end
 
+function Shard:takes_lines() return self.put_result == encoder.put_line end
+
+function Shard:write_lines(lines, count, times)
+  self.results:put(lines)
+  self:count_results(count, times)
+end
+
 ---@param count integer
 ---@param times? number|number[]
 function Shard:count_results(count, times)
@@ -142,6 +149,12 @@ function CALLS.advance(self, times)
   if due <= times[1] then self:on_change() end
   self.operator:advance(times[1], times[2])
   self.clock = times[1]
+end
+
+function CALLS.finish(self)
+  if not self.operator.finish then return end
+  self.operator:finish()
+  self:on_change()
 end
 
 function CALLS.restore(self, given)

@@ -100,8 +100,9 @@ end
 function Router.new(members, context, name)
   local set, chosen, spec = context.output, scheduler.resolve(name), members[1].spec ---@cast set eddy.OperatorSet
   local self = { set = set, members = members, links = {}, origins_told = 0, time = -math.huge }
-  self.count, self.declared_as =
-    spec.key and math.min(chosen.lanes, chosen.threads) or 1, require(spec.module).DECLARED_AS
+  local kind = require(spec.module)
+  self.count = spec.key and not kind.NEEDS_ONE_SHARD and math.min(chosen.lanes, chosen.threads) or 1
+  self.declared_as = kind.DECLARED_AS
   last_number = last_number + 1
   self.number, routers[last_number] = last_number, setmetatable(self, Router)
   local described = { module = spec.module, loop = set.port.name, is_durable = context.is_durable, cells = {} }
@@ -160,6 +161,11 @@ function Router:advance(clock, floor)
   if self.is_level and clock <= self.time then return true end
   self.time, self.is_level = clock, true
   self:tell("advance", { clock, floor })
+  return true
+end
+
+function Router:finish()
+  self:tell "finish"
   return true
 end
 

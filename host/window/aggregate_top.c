@@ -1,0 +1,154 @@
+// top: counts every value exactly. The running state also keeps its values in a tree, the commonest first.
+#include <math.h>
+
+#include "window/aggregate.h"
+#include "window/rank_tree.h"
+
+struct counted {
+  struct keyed value;
+  double count;
+  struct rank_node node;
+};
+
+static struct counted *counted_of(const struct rank_node *node) {
+  return (struct counted *)((const char *)node - offsetof(struct counted, node));
+}
+
+static int order_bytes(struct span one, struct span other) {
+  int order = memcmp(one.data, other.data, one.size < other.size ? one.size : other.size);
+  return order != 0 ? order : (one.size > other.size) - (one.size < other.size);
+}
+
+// Tables, then booleans, numbers and strings.
+static int order_values(struct span one, struct span other) {
+  struct scalar left = scalar_of_packed(one);
+  struct scalar right = scalar_of_packed(other);
+  if (left.kind != right.kind) return (int)left.kind - (int)right.kind;
+  if (left.kind != SCALAR_NUMBER) return order_bytes(left.text, right.text);
+  if (left.number < right.number || left.number > right.number) return left.number < right.number ? -1 : 1;
+  if (isnan(left.number) != isnan(right.number)) return isnan(left.number) ? 1 : -1;
+  return left.residue != right.residue ? left.residue - right.residue : order_bytes(one, other);
+}
+
+static int order_counted(const struct rank_node *one, const struct rank_node *other) {
+  const struct counted *left = counted_of(one);
+  const struct counted *right = counted_of(other);
+  if (left->count != right->count) return left->count > right->count ? -1 : 1;
+  return order_values(keyed_packed(&left->value), keyed_packed(&right->value));
+}
+
+static struct counted *find_or_add(struct hash_table *table, const struct value *value) {
+  struct identity identity;
+  identity_of(&identity, value);
+  struct counted *counted = keyed_find(table, &identity);
+  return counted ? counted : keyed_add(table, sizeof *counted, &identity, value_packed(value));
+}
+
+static void add(const struct aggregate *aggregate, void *state, const struct value *value) {
+  (void)aggregate;
+  find_or_add(state, value)->count++;
+}
+
+static struct rank_node *rank(struct rank_node *root, struct counted *counted) {
+  counted->node.weight = 1;
+  return rank_tree_add(root, &counted->node, order_counted);
+}
+
+static bool write_tree(const struct aggregate *aggregate, struct rank_node *root, struct bytes *out) {
+  static const char layout[] = "\12count\12value";
+  int64_t count = root ? (int64_t)fmin((double)root->total, aggregate->parameter) : 0;
+  value_put_head(out, PACKED_ARRAY, count);
+  for (int64_t place = 1; place <= count; place++) {
+    const struct counted *counted = counted_of(rank_tree_at(root, place));
+    struct span packed = keyed_packed(&counted->value);
+    value_put_head(out, PACKED_RECORD, sizeof layout - 1);
+    bytes_append(out, layout, sizeof layout - 1);
+    value_put_number(out, counted->count);
+    bytes_append(out, packed.data, packed.size);
+  }
+  return true;
+}
+
+static bool write_state(const struct aggregate *aggregate, const void *state, struct bytes *out) {
+  struct rank_node *root = NULL;
+  struct rank_node *last = NULL; // once the tree is full
+  for (struct counted *counted = NULL; (counted = keyed_next(state, (struct keyed *)counted));) {
+    if (last && order_counted(&counted->node, last) > 0) continue;
+    root = rank(last ? rank_tree_remove(root, last, order_counted) : root, counted);
+    if ((double)root->total == aggregate->parameter) last = rank_tree_at(root, root->total);
+  }
+  return write_tree(aggregate, root, out);
+}
+
+static void remove_counted(void *table, void *counted) {
+  keyed_remove(table, counted);
+}
+
+static void free_state(void *state) {
+  keyed_remove_all(state, remove_counted, state);
+}
+
+static void save(const void *state, struct bytes *out) {
+  bytes_append(out, &(uint32_t){((const struct hash_table *)state)->count}, sizeof(uint32_t));
+  for (struct counted *counted = NULL; (counted = keyed_next(state, (struct keyed *)counted));) {
+    keyed_save(&counted->value, out);
+    bytes_append(out, &counted->count, sizeof counted->count);
+  }
+}
+
+static bool load(void *state, struct span *rest) {
+  for (uint32_t left = packed_next_count(rest); left > 0; left--) {
+    struct counted *counted = keyed_load(state, sizeof *counted, rest);
+    if (!counted || !packed_take(rest, &counted->count, sizeof counted->count)) return false;
+  }
+  return true;
+}
+
+struct running_top {
+  struct hash_table table;
+  struct rank_node *root;
+};
+
+static void change_counts(struct running_top *all, const struct hash_table *pane, int sign) {
+  for (struct counted *own = NULL; (own = keyed_next(pane, (struct keyed *)own));) {
+    struct value value;
+    value_read(&value, keyed_packed(&own->value));
+    struct counted *counted = find_or_add(&all->table, &value);
+    if (counted->count > 0) all->root = rank_tree_remove(all->root, &counted->node, order_counted);
+    counted->count += sign * own->count;
+    if (counted->count > 0) {
+      all->root = rank(all->root, counted);
+    } else {
+      keyed_remove(&all->table, &counted->value);
+    }
+  }
+}
+
+static void enter(const struct aggregate *aggregate, void *running, const void *state) {
+  (void)aggregate;
+  change_counts(running, state, 1);
+}
+
+static void leave(const struct aggregate *aggregate, void *running, const void *state) {
+  (void)aggregate;
+  change_counts(running, state, -1);
+}
+
+static bool write_running(const struct aggregate *aggregate, const void *running, struct bytes *out) {
+  return write_tree(aggregate, ((const struct running_top *)running)->root, out);
+}
+
+static void free_running(void *running) {
+  free_state(&((struct running_top *)running)->table);
+}
+
+const struct aggregate_kind TOP_AGGREGATE = {
+    .grows = true,
+    .state = {sizeof(struct hash_table), write_state, free_state},
+    .add = add,
+    .save = save,
+    .load = load,
+    .running = {sizeof(struct running_top), write_running, free_running},
+    .enter = enter,
+    .leave = leave,
+};

@@ -1,0 +1,123 @@
+// The inside of a core (core_ffi.h). core.c goes through the events and the deadlines in order of time, and leaves
+// each to the core's shape:
+//
+//   event ──> columns ──> its key's group ──> aggregates, panes or waiting events
+//   deadline ──> row ──> the group is held until the floor has passed it, so that an older event is known to be late
+#pragma once
+
+#include "stream/time.h"
+#include "value/selection.h"
+#include "window/aggregate.h"
+#include "window/grid.h"
+#include "window/snapshots.h"
+
+#include "rule/deadline_queue.h"
+#include "window/core_ffi.h"
+
+enum { COLUMN_WANTED, COLUMN_KEY, COLUMNS_BEFORE_AGGREGATES };
+
+struct condition {
+  struct selection *selection; // NULL passes everything
+  struct selector selector;
+};
+
+struct column {
+  enum column_kind kind;
+  int field;
+  struct condition condition;
+  struct bytes answer;
+  uint64_t answered_turn;
+  struct value value;         // in the event in hand
+  struct aggregate aggregate; // if it has one
+};
+
+struct row_field {
+  int32_t part;
+  size_t key_size; // in the layout
+};
+
+// One key's state. The shape's own fields follow.
+struct group {
+  struct keyed key;
+  double latest; // an older event is late
+  struct stored stored;
+};
+
+struct shape {
+  // Deals with the event in hand. STEP_DONE goes on to the next; otherwise it is called again for the same one.
+  enum step_outcome (*take)(struct core *core, double time);
+  // These two get an item that has been taken off `open`, or off `held`.
+  void (*close)(struct core *core, struct deadline_item *item);
+  void (*forget)(struct core *core, struct deadline_item *item);
+  void (*remove)(struct core *core, struct group *group);
+  // Writes rows, and changes nothing.
+  void (*list)(struct core *core, struct group *group, int32_t limit);
+  void (*save)(struct core *core, const struct stored *item, struct bytes *out);
+  struct stored *(*load)(struct core *core, const struct snapshot_index *index, struct stored item, struct span bytes);
+  // The rest may be NULL.
+  bool (*add_again)(struct core *core, struct stored *item, struct span bytes);
+  void (*note_members_changed)(struct core *core, struct group *group);
+  void (*retire)(struct core *core, struct group *group);
+};
+
+extern const struct shape SEPARATE_WINDOWS, OVERLAPPING_WINDOWS, JOIN;
+
+struct rows {
+  struct bytes packed;
+  struct bytes ends;
+  struct bytes times;
+};
+
+struct core {
+  struct core_status status;
+  struct core_settings settings;
+  const struct shape *shape;
+  struct grid grid;
+  struct column *columns;
+  int32_t column_count;
+  size_t states_size;
+  size_t running_size;
+  bool grows; // some aggregate does
+  struct bytes layout;
+  struct bytes row_fields;
+  struct condition when;
+  bool is_when_decided;
+
+  const struct timed_events *events;
+  int32_t end;
+  double clock;
+  double floor;
+  enum core_room room;
+  uint64_t turn; // counts the events, from 1
+  uint64_t folded_turn;
+  double taken_serial; // of the last event that changed it
+  struct {
+    int side;
+    struct waiting_event *next; // NULL unless an event's pairs have been cut short
+    bool has_partner[2];
+  } pairing;
+
+  struct hash_table groups;
+  struct deadline_queue open[2]; // a join has one for each side, so that each stays in order
+  struct deadline_queue held;
+  double next_due; // nothing that is open is due before this
+  struct {
+    uint64_t last_id;
+    double forgotten; // an event that is older may belong to a group that was not held for long enough
+    double latest;    // the time that it has come to
+  } totals;
+  struct stored stored_totals;
+  struct snapshots snapshots;
+  bool is_retired;
+  const struct core *earlier;
+
+  struct rows rows;
+  bool awaits_judgement;
+  bool *matched; // for a sliding window: whether the key's row before the one that is being judged matched
+  struct bytes scratch;
+  struct fields fields;
+};
+
+static inline bool condition_passes(struct condition *condition, struct span packed) {
+  return !condition->selection || selection_passes(condition->selection, &condition->selector, packed);
+}

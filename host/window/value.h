@@ -1,0 +1,106 @@
+// A value that has been read from an event, and tables that are keyed by such values.
+#pragma once
+
+#include "base/bytes.h"
+#include "rule/hash_table.h"
+#include "value/keys.h"
+#include "value/scalar.h"
+
+struct value {
+  struct span from;     // its packed form, and whatever follows that
+  struct scalar scalar; // SCALAR_MISSING for null too
+};
+
+static inline void value_read(struct value *value, struct span from) {
+  value->from = from;
+  scalar_read(&value->scalar, from);
+  if (value->scalar.kind == SCALAR_OTHER && *from.data == PACKED_NULL) value->scalar.kind = SCALAR_MISSING;
+}
+
+// Takes one packed value from the front of `rest`.
+static inline struct span value_take(struct span *rest) {
+  struct span taken = *rest;
+  packed_skip_value(rest);
+  return (struct span){taken.data, taken.size - rest->size};
+}
+
+static inline struct span value_packed(const struct value *value) {
+  struct span rest = value->from;
+  return value_take(&rest);
+}
+
+static inline void value_put_number(struct bytes *out, double number) {
+  char *to = bytes_room(out, 1 + sizeof number);
+  *to = PACKED_NUMBER;
+  out->size = packed_put(to + 1, &number, sizeof number) - out->data;
+}
+
+// The tag of a table, and the count that follows it.
+static inline void value_put_head(struct bytes *out, enum packed_tag tag, size_t count) {
+  char *to = bytes_room(out, 1 + sizeof(uint32_t));
+  *to = (char)tag;
+  out->size = packed_put_count(to + 1, count) - out->data;
+}
+
+// The same kind and bytes for values that are one key, such as 42 and "42". It may point into itself.
+struct identity {
+  enum scalar_kind kind;
+  struct span bytes;
+  double number[2];
+};
+
+static inline void identity_of(struct identity *identity, const struct value *value) {
+  struct scalar integer;
+  const struct scalar *scalar = scalar_canonical(&value->scalar, &integer);
+  identity->kind = scalar->kind;
+  if (scalar->kind == SCALAR_STRING) {
+    identity->bytes = scalar->text;
+  } else if (scalar->kind == SCALAR_NUMBER) {
+    // Adding 0 makes -0 the same bytes as 0.
+    identity->number[0] = scalar->number + 0.0;
+    identity->number[1] = scalar->residue;
+    identity->bytes = (struct span){(const char *)identity->number, sizeof identity->number};
+  } else {
+    identity->bytes = scalar->kind == SCALAR_OTHER ? value_packed(value) : (struct span){"", 0};
+  }
+}
+
+// The first field of an item in such a table. The item is followed by its identity's bytes and its packed value.
+struct keyed {
+  struct hash_link link;
+  uint32_t item_size;
+  uint32_t identity_size;
+  uint32_t packed_size;
+  enum scalar_kind kind;
+};
+
+static inline struct span keyed_bytes(const struct keyed *item) {
+  return (struct span){(const char *)item + item->item_size, item->identity_size};
+}
+
+static inline struct span keyed_packed(const struct keyed *item) {
+  return (struct span){(const char *)item + item->item_size + item->identity_size, item->packed_size};
+}
+
+// NULL if the table has none.
+static inline void *keyed_find(const struct hash_table *table, const struct identity *identity) {
+  uint64_t hash = keys_hash(identity->bytes);
+  for (struct hash_link *link = hash_table_find(table, hash); link; link = link->next) {
+    struct keyed *item = (struct keyed *)link;
+    if (link->hash == hash && item->kind == identity->kind && span_equals(keyed_bytes(item), identity->bytes)) {
+      return item;
+    }
+  }
+  return NULL;
+}
+
+// Adds a zeroed item, in the cell's heap. `packed` is the value as it is to be shown.
+void *keyed_add(struct hash_table *table, size_t item_size, const struct identity *identity, struct span packed);
+void keyed_remove(struct hash_table *table, struct keyed *item);
+// Goes through the items in no set order, from NULL to NULL. The table must not change meanwhile.
+void *keyed_next(const struct hash_table *table, const struct keyed *item);
+// Calls `remove` for each item. That must remove it, and no other.
+void keyed_remove_all(struct hash_table *table, void (*remove)(void *context, void *item), void *context);
+void keyed_save(const struct keyed *item, struct bytes *out);
+// Adds the item whose key keyed_save wrote at the front of `rest`. NULL if that is too short.
+void *keyed_load(struct hash_table *table, size_t item_size, struct span *rest);

@@ -1,0 +1,329 @@
+-- The open windows of one definition. It drives a host's core (host/window/core_ffi.h), does what that leaves to Lua,
+-- and turns its rows into results.
+local Selection = require "eddy.stream.selection"
+local cell = require "eddy.runtime.cell"
+local columns = require "eddy.window.columns"
+local errors = require "eddy.base.errors"
+local ffi = require "ffi"
+local lifecycle = require "eddy.runtime.lifecycle"
+local memory = require "eddy.runtime.memory"
+local message = require "eddy.value.message"
+local native = require("eddy.value.codec").native
+local readers = require "eddy.stream.operator.readers"
+local wait = require "eddy.runtime.wait"
+local C = require("eddy.base.host").bind("stream/batch", "stream/time", "value/selection", "window/core")
+
+local WHAT = "a window"
+local DONE, PAUSED = C.STEP_DONE, C.STEP_PAUSED
+
+local size_out, count_out = ffi.new "size_t[1]", ffi.new "int32_t[1]"
+
+---@class eddy.WindowCore
+---@field definition eddy.WindowDefinition
+---@field handle ffi.cdata*
+---@field status any `const struct core_status *`
+---@field folds eddy.Folds|false
+---@field is_retired boolean
+---@field log eddy.WindowLog|false if it is durable
+---@field running_at number the time of the row that `run` has now, or infinity
+---@field private operator eddy.WindowOperator
+---@field private what string
+---@field private computed table<integer, eddy.ColumnReader>
+---@field private matches (fun(row: table): boolean?, eddy.Error?)|false what the host cannot decide of `when`
+---@field private script eddy.RowScript|false
+---@field private events any `const struct timed_events *`
+---@field private built any the event at `built_place`
+---@field private built_place integer
+---@field private has_failed boolean an event has, since it was last fed
+---@field private memory_error? eddy.Error
+local Core = {}
+Core.__index = Core
+
+---@param definition eddy.WindowDefinition
+---@param is_durable boolean
+---@return ffi.cdata*
+local function new_handle(definition, is_durable)
+  local settings = ffi.new("struct core_settings", {
+    shape = C["SHAPE_" .. definition.shape:upper()],
+    size = definition.size,
+    step = definition.step,
+    zone = definition.zone and require("eddy.base.zone").load(definition.zone),
+    reach = { definition.later or 0, definition.earlier or 0 },
+    gives_alone = { definition.kind ~= "inner", definition.kind == "full" },
+    is_durable = is_durable,
+    takes_any_key = definition.any_key or false,
+    has_folds = definition.folds[1] ~= nil,
+  })
+  return ffi.gc(C.core_new(settings), C.core_free)
+end
+
+---@param operator eddy.WindowOperator
+---@param definition eddy.WindowDefinition
+---@return eddy.WindowCore
+function Core.new(operator, definition)
+  local what, handle = operator.spec.what, new_handle(definition, operator.is_durable)
+  local self = setmetatable({
+    operator = operator,
+    what = what,
+    handle = handle,
+    status = C.core_status(handle),
+    computed = columns.add(handle, what, definition),
+    folds = definition.folds[1] and require("eddy.window.folds").new(what, definition.folds, operator.is_durable)
+      or false,
+    is_retired = false,
+    log = false,
+    running_at = math.huge,
+    built_place = -1,
+    has_failed = false,
+  }, Core)
+  self:define_results(definition)
+  return self
+end
+
+---@private
+---@param definition eddy.WindowDefinition
+function Core:define_results(definition)
+  local when, what = definition.when, self.what
+  -- The host's rows lack the totals of folds, so then it can rule none out.
+  local selection = when
+    and Selection.new { where = self.folds and require("eddy.value.pattern").compile(when) or when }
+  C.core_set_when(self.handle, selection and selection.handle, not (selection and selection.test))
+  self.definition, self.matches =
+    definition, selection and selection.test and readers.contained(what, selection.test) or false
+  self.script = definition.run and require("eddy.window.script").new(what, definition, self.operator.is_durable)
+    or false
+end
+
+---Goes on under a definition whose state is the same, and lets go of the former one's functions.
+---@param definition eddy.WindowDefinition
+function Core:redefine(definition)
+  local unused = new_handle(definition, false)
+  self.computed = columns.add(unused, self.what, definition)
+  if self.folds then self.folds:redefine(definition.folds) end
+  self:define_results(definition)
+end
+
+function Core:retire()
+  self.is_retired = true
+  C.core_retire(self.handle)
+end
+
+---@param earlier? eddy.WindowCore
+function Core:follow(earlier) C.core_follow(self.handle, earlier and earlier.handle) end
+
+function Core:close() C.core_free(ffi.gc(self.handle, nil)) end
+
+---@return number
+function Core:next_deadline() return C.core_next_deadline(self.handle) end
+
+---@private
+---@return any # the event in hand, which must not be changed
+function Core:event()
+  local place = self.status.place
+  if place ~= self.built_place then
+    self.built, self.built_place = self.operator:build_event(self.events, place), place
+  end
+  return self.built
+end
+
+---@private
+---@param err eddy.Error
+function Core:refuse(err)
+  self.has_failed = true
+  self.operator:fail_event(self.events, self.status.place, err)
+  C.core_pass_over(self.handle)
+end
+
+---@private
+---@param place integer
+---@return table
+function Core:build_row(place)
+  local ends = self.status.row_ends
+  local start = place > 0 and ends[place - 1] or 0
+  return (native.unpack(self.status.packed_rows + start, ends[place] - start))
+end
+
+---@package
+function Core:on_compute()
+  local packed, err = self.computed[self.status.column](self:event())
+  if packed then return C.core_answer(self.handle, packed, #packed) end
+  self:refuse(err --[[@as eddy.Error]])
+end
+
+---@package
+function Core:on_fold()
+  local err = self.folds:add(self.status.group_id, self:event())
+  if err then return self:refuse(err) end
+  C.core_answer(self.handle, nil, 0)
+end
+
+---@package
+function Core:on_judge()
+  local place = self.status.row_count - 1
+  local row = self:build_row(place)
+  if self.folds then self.folds:fill(row, false) end
+  local matches, err = self.matches(row)
+  if err then self.operator:fail_row(row, err) end
+  if self.folds and not matches then self.folds:fill(self:build_row(place), true) end
+  C.core_judge(self.handle, matches or false)
+end
+
+---@package
+function Core:on_no_key()
+  self:refuse(readers.key_error(self.what, self.definition.columns[self.status.column + 1].source, self:event()))
+end
+
+---@package
+function Core:on_no_number()
+  self:refuse(columns.number_error(self.what, self.definition.columns[self.status.column + 1], self:event()))
+end
+
+---@package
+function Core:on_late() self:refuse(require("eddy.stream.time.key_rows").late_error(self.status.late_by)) end
+
+---@package
+function Core:on_out_of_range()
+  self:refuse(errors.bare("invalid", self.what .. ": the event's time is more than 100,000 years from 1970"))
+end
+
+---@package
+function Core:on_no_room()
+  self:refuse(errors.bare("memory", self.what .. " cannot hold more: " .. self.memory_error.message))
+end
+
+local ACTIONS = {
+  [C.STEP_COMPUTE] = Core.on_compute,
+  [C.STEP_FOLD] = Core.on_fold,
+  [C.STEP_JUDGE] = Core.on_judge,
+  [C.STEP_NO_KEY] = Core.on_no_key,
+  [C.STEP_NO_NUMBER] = Core.on_no_number,
+  [C.STEP_LATE] = Core.on_late,
+  [C.STEP_OUT_OF_RANGE] = Core.on_out_of_range,
+  [C.STEP_NO_ROOM] = Core.on_no_room,
+}
+
+---Lets the cell's other handlers run if the turn is over, and waits while the output is full.
+---@param output eddy.OperatorOutput
+local function yield_if_due(output)
+  if cell.turn_is_over() then wait.turn(WHAT) end
+  while output:is_full() do
+    output.room:wait(WHAT)
+  end
+end
+
+---@private
+---@param place integer
+---@return boolean done false if the end of the run has cut it off
+function Core:give_row(place)
+  local operator, row, time = self.operator, self:build_row(place), self.status.row_times[place]
+  if self.folds then self.folds:fill(row, true) end
+  local ok, value, emitted = true, row, false
+  if self.script then
+    operator:trace("row", row)
+    self.running_at = time
+    ok, value, emitted = self.script:run(row)
+    self.running_at = math.huge
+  end
+  if not ok and lifecycle.caused(value) then return false end
+  for number = 1, emitted and #emitted or 0 do
+    if ok then
+      local is_written, err = operator:write(emitted[number], time)
+      ok, value = is_written, err or value
+    end
+  end
+  if ok and value ~= nil then
+    ok, value = operator:write(value, time)
+  end
+  -- `run` may have changed the row.
+  if not ok then operator:fail_row(self.folds and row or self:build_row(place), value) end
+  return true
+end
+
+---@private
+---@return boolean done
+function Core:give_rows()
+  local operator, count, place = self.operator, self.status.row_count, 0
+  local are_plain = not (self.script or self.folds) and operator:takes_lines()
+  operator:count_rows(count)
+  while place < count do
+    local lines = are_plain and C.core_rows_as_lines(self.handle, place, count_out, size_out)
+    if are_plain and count_out[0] > 0 then
+      local written = count_out[0]
+      operator.output:write_lines(ffi.string(lines, size_out[0]), written, self.status.row_times + place - 1)
+      place = place + written
+    elseif self:give_row(place) and (place % 64 < 63 or pcall(yield_if_due, operator.output)) then
+      place = place + 1
+    else
+      return false
+    end
+  end
+  C.core_clear_rows(self.handle)
+  return true
+end
+
+---@private
+---@return integer room
+function Core:find_room()
+  self.memory_error = memory.judge_intake(self.operator:count_all_open())
+  if not self.memory_error then return C.ROOM_FOR_ALL end
+  return memory.is_far_passed() and C.ROOM_FOR_NOTHING or C.ROOM_FOR_OPEN_WINDOWS
+end
+
+-- Each costs a call of Lua, which may allocate, so the turn and the memory are looked at this often.
+local ACTIONS_PER_YIELD = 256
+
+---@private
+---@return boolean done
+function Core:run()
+  local handle, operator = self.handle, self.operator
+  while true do
+    local room, outcome = self:find_room(), PAUSED
+    for _ = 1, ACTIONS_PER_YIELD do
+      outcome = C.core_step(handle, room)
+      if outcome == DONE or outcome == PAUSED then break end
+      ACTIONS[outcome](self)
+    end
+    operator:count_open()
+    if self.status.row_count > 0 and not self:give_rows() then return false end
+    if not pcall(yield_if_due, operator.output) then return false end
+    if outcome == DONE then return true end
+  end
+end
+
+---May wait.
+---@param events ffi.cdata* a `const struct timed_events *`
+---@param first integer
+---@param count integer
+---@param floor number
+---@return boolean done false if the end of the run has cut it off
+---@return boolean has_failed whether any of the events has
+function Core:take(events, first, count, floor)
+  self.events, self.built_place, self.has_failed = events, -1, false
+  C.core_feed(self.handle, events, first, first + count, floor)
+  local done = self:run()
+  self.built = nil
+  return done, self.has_failed
+end
+
+---May wait.
+---@param clock number
+---@param floor number
+---@return boolean done
+function Core:advance(clock, floor)
+  C.core_advance(self.handle, clock, floor)
+  return self:run()
+end
+
+---@param key? any
+---@param limit integer
+---@param rows table[] gains rows, until it has that many
+function Core:list(key, limit, rows)
+  local packed = key ~= nil and message.to_string(key) or nil
+  local list = C.core_list(self.handle, packed, packed and #packed or 0, math.min(limit - #rows, 2 ^ 31 - 1), size_out)
+  for _, row in ipairs((native.unpack(list, tonumber(size_out[0])))) do
+    if self.folds then self.folds:fill(row, false) end
+    rows[#rows + 1] = row
+  end
+end
+
+return Core
