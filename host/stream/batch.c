@@ -213,6 +213,13 @@ int32_t batch_copy_texts(const struct batch *batch, int32_t first, void *to, siz
   return index - first;
 }
 
+int32_t batch_next_wanted(const struct batch *batch, int32_t first, int32_t last) {
+  while (first < last && batch->events[first].is_skipped) {
+    first++;
+  }
+  return first;
+}
+
 int32_t batch_first_broken(const struct batch *batch) {
   for (int32_t index = 0; index < batch->count; index++) {
     if (batch->events[index].is_broken) return index;

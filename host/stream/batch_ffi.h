@@ -30,6 +30,8 @@ struct batch *batch_of_text(const char *text, size_t size, const struct format *
 struct batch *batch_of_lines(const char *text, size_t size);
 // Copies the texts of the events from `first` up to the next that is not `is_json`, each as a line. Gives their count.
 int32_t batch_copy_texts(const struct batch *batch, int32_t first, void *to, size_t *size);
+// The first event from `first` on that is not skipped, or `last` if all before that are.
+int32_t batch_next_wanted(const struct batch *batch, int32_t first, int32_t last);
 // -1 if no event is.
 int32_t batch_first_broken(const struct batch *batch);
 

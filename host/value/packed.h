@@ -61,7 +61,7 @@ static inline uint64_t ends_differ(const char *one, const char *other, size_t si
 }
 
 // Keys are short, and a call of memcmp would cost more than comparing them.
-static inline bool span_equals(struct span one, struct span other) {
+static inline __attribute__((always_inline)) bool span_equals(struct span one, struct span other) {
   size_t size = one.size;
   if (size != other.size) return false;
   if (size > 16) return memcmp(one.data, other.data, size) == 0;

@@ -12,6 +12,7 @@ enum {
   MOST_LAYOUT_BYTES = 2048,
   // Making a template costs about what this many uses of it save.
   USES_FOR_TEMPLATE = 8,
+  LEAST_KEYS_FOR_SPARE_NODE = 4,
   SLOTS_TO_LAY_OUT = 8,
 };
 
@@ -158,7 +159,8 @@ static const GCtab *push_template(lua_State *lua, struct span layout) {
     present += !is_null;
   }
   lua_createtable(lua, count, 0);
-  lua_createtable(lua, present, present);
+  // Scripts often add a field to an event, and a full table would then have to be rebuilt.
+  lua_createtable(lua, present, present + (present >= LEAST_KEYS_FOR_SPARE_NODE));
   int number = 0;
   for (int ordinal = 0; packed_take_key(&layout, &key, &is_null);) {
     lua_pushlstring(lua, key.data, key.size);

@@ -125,6 +125,27 @@ describe("a loop's `where` and `fields`", function()
     ["in.json"] = '{"n":1,"kind":"a"}\n{"kind":"a","geo":{"city":"Oslo","x":1},"n":2}\n{"n":3,"kind":"a"}\n{"n":4}\n',
     ["in.csv"] = "kind,geo.city,n\na,,1\na,Oslo,2\na,,3\n,,4\n",
   }
+  it("are each loop's own on a shared input", function()
+    local app = [[for _, name in ipairs { "a", "b" } do
+      local function script(event) return event end
+      eddy.loop(name, { from = "-?format=csv", where = { k = name }, fields = { name }, script = script })
+    end]]
+    local lines = run.output(app, { input = { "k,a,b", "a,1,2", "b,3,4" }, flags = "" })
+    table.sort(lines)
+    assert.same({ '{"a":1}', '{"b":4}' }, lines)
+  end)
+
+  it("pass over long runs of events, by key on a pool too", function()
+    for _, options in ipairs { "", 'scheduler = "pool",', 'scheduler = "pool", key = "n",' } do
+      local app = 'eddy.loop("some", { %s where = { m = 0 }, script = function(e) return e.n end })'
+      local result = run.app(app:format(options), {
+        shell = [[seq 50000 | awk '{ print "{\"n\":" $1 ",\"m\":" $1 % 7 "}" }' |
+          eddy run app.lua | cmp - <(seq 7 7 50000)]],
+      })
+      assert.same({ 0, "" }, { result.status, result.stderr })
+    end
+  end)
+
   for name, text in pairs(INPUTS) do
     for _, kind in ipairs { '"a"', "function(kind) return kind == 'a' end" } do
       it(("choose from %s by %s, and a failure keeps the whole event"):format(name, kind), function()

@@ -26,6 +26,14 @@ describe("a queue that is read with `each`", function()
     assert.equal(2, run.records(result.files.failed)[1].event)
   end)
 
+  it("gets a failed element back alone from `eddy queue retry`", function()
+    local read = "eddy run app.lua --from 'queue:jobs?each=r&drain=true'"
+    local app =
+      [[return function(n) if n == 2 and not os.getenv "MENDED" then error(eddy.permanent "no") end return n end]]
+    local result = run.app(app, { shell = FILL .. read .. " >/dev/null; eddy queue retry jobs >&2; MENDED=1 " .. read })
+    assert.same({ "2" }, result.lines)
+  end)
+
   it("keeps a message until all of its elements are done", function()
     local app = [[return function(n) if n == 6 then os.execute "kill -9 $PPID" end end]]
     local result = run.app(app, { shell = READ .. LEFT })

@@ -93,6 +93,7 @@ end
 ---@class eddy.Decoder
 ---@field handle any `const struct format *`, which lasts for ever
 ---@field kind string
+---@field each? string
 ---@field is_plain boolean JSON in UTF-8, with no options
 
 ---@param what string
@@ -130,7 +131,12 @@ function format.decoder(what, checked, file)
   given.encoding = encoding
   local handle = C.format_find(given, fault)
   if handle == nil then errors.raise("invalid", "%s: %s", what, ffi.string(fault)) end
-  return { handle = handle, kind = kind, is_plain = kind == "json" and not (encoding or checked.each) }
+  return {
+    handle = handle,
+    kind = kind,
+    each = checked.each,
+    is_plain = kind == "json" and not (encoding or checked.each),
+  }
 end
 
 return format

@@ -82,6 +82,7 @@ local function record_of(slice, index)
   local batch = slice.batch
   local record = { source = batch.source, id = batch:id(index), attempts = slice.attempt, raw = batch:raw(index) }
   if batch.events[index].is_broken then return record end
+  record.each = batch.each
   local is_built, event = pcall(batch.original, batch, index)
   if is_built then record.event = event == nil and require("eddy.json").null or event end
   return record

@@ -257,8 +257,9 @@ function work.run(runner, plan, batch, limit)
     end
     if batch.taken >= limit or runner.is_interrupted or cell.turn_is_over() then break end
     if job.lines and #job.lines >= MOST_LINE_BYTES then break end
-    job.index = batch:take(1)
-    output:grow(job.slice, 1)
+    local count = batch:count_through_wanted(limit)
+    job.index = batch:take(count) + count - 1
+    output:grow(job.slice, count)
   end
   job:release(job.slice)
   unbind(job)

@@ -26,6 +26,7 @@ local LARGE_BYTES = 128 * 1024
 ---@field received? number|number[] when the source got them, in epoch milliseconds; a list goes by index + 1
 ---@field details? fun(batch: eddy.Batch, index: integer): table `key`, `headers`, `topic` and `partition`
 ---@field record_raw? boolean a failure's record has the event's own bytes
+---@field each? string the path of the array in a message that its events are from
 ---@field mark? fun(batch: eddy.Batch, index: integer): number tells an event from the source's others
 ---@field may_repeat? boolean this run may have had some of its events before, though it is their first attempt
 ---@field has_no_text? boolean its events were Lua values, so only a broken one has a `raw`
@@ -95,6 +96,7 @@ function Batch.new(input, handle, facts)
     received = facts.received,
     details = facts.details,
     record_raw = facts.record_raw,
+    each = facts.each,
     mark = facts.mark,
     may_repeat = facts.may_repeat,
     has_no_text = facts.has_no_text,
@@ -235,6 +237,13 @@ function Batch:take(count)
   self.taken = first + count
   if input.note then input:note(self, first, count, "taken") end
   return first
+end
+
+---@param limit integer above `taken`
+---@return integer # how many to take so as to reach the next event that is not skipped, or the last before `limit`
+function Batch:count_through_wanted(limit)
+  return self.events[self.taken].is_skipped and C.batch_next_wanted(self.handle, self.taken, limit - 1) + 1 - self.taken
+    or 1
 end
 
 ---Makes the last events that were taken available again, if the input would not know the difference.

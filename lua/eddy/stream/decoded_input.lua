@@ -102,6 +102,7 @@ function DecodedInput:decode(from, available)
     spent = from.spent,
     runs_alone = from.runs_alone,
     series = from.series,
+    each = self.decoder.each,
     ids = ids,
     received = received,
     details = from.details and details_of,

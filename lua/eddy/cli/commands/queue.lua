@@ -143,6 +143,11 @@ local function event_from(message, address, id)
     return nil
   end
   if record.event == nil and not json.is_null(record, "event") then return nil end
+  if type(record.each) == "string" then
+    -- The event goes back alone, where its loop will look for it.
+    local opening, steps = record.each:gsub("([^.]+)%.?", function(step) return "{" .. json.encode(step) .. ":" end)
+    return ("%s[%s]%s"):format(opening, json.encode(record.event), ("}"):rep(steps))
+  end
   -- A loop writes the message's own bytes last.
   local text = body:match ',"event":(.*)}$'
   return text and pcall(json.decode, text) and text or json.encode(record.event)
