@@ -104,6 +104,36 @@ describe("postgres:TABLE", function()
     end)
   end
 
+  for _, settings in ipairs { "", 'scheduler = "pool",', 'scheduler = "pool", key = "k",', 'key = "k", concurrency = 4,' } do
+    it("finds the event of a refused row among events with none or several, with {" .. settings .. "}", function()
+      local result = beside_server(
+        ([[eddy.loop("l", { from = "in.jsonl", to = "postgres:t", failed = "failed.jsonl", %s script = {
+          function(e)
+            for _ = 1, e.n %% 3 do eddy.emit { n = e.n } end
+            if e.n %% 101 == 0 then return { n = -e.n } end
+          end,
+          function(e)
+            if e.n %% 202 == 0 or e.n %% 50 == 0 then eddy.sleep(1) end
+            if e.n %% 997 == 0 then return { n = -e.n } end
+          end,
+        } })]]):format(settings),
+        [[sql 'create table t (n int check (n > 0))'
+        seq 3000 | awk '{ printf "{\"n\":%d,\"k\":%d}\n", $1, $1 % 7 }' >in.jsonl
+        eddy run app.lua 2>log; sql 'select count(*) from t']],
+        { keep = { "failed.jsonl" } }
+      )
+      local expected, failed = {}, {}
+      for n = 1, 3000 do
+        expected[n] = (n % 101 == 0 or n % 997 == 0) and n or nil
+      end
+      for _, record in ipairs(run.records(result.files["failed.jsonl"])) do
+        failed[record.id] = (failed[record.id] or 0) + record.event.n
+      end
+      assert.same(expected, failed)
+      assert.same({ "3000" }, result.lines)
+    end)
+  end
+
   it("fails a row that a policy or a trigger refuses, and waits for a lock that times out", function()
     local result = beside_server(
       APP,

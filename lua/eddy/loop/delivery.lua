@@ -116,16 +116,20 @@ function Delivery:store_failure(slice, index)
   end, slice, size)
 end
 
----A slice whose results may be refused has one event.
 ---@param slice eddy.Slice
 ---@param store_error? eddy.Error
----@param refusal? eddy.Error
-local function on_results_stored(slice, store_error, refusal)
+---@param refusal? eddy.Error the first; without `refusals`, the slice has one event
+---@param refusals? eddy.Refusal[] with offsets in the slice's results
+local function on_results_stored(slice, store_error, refusal, refusals)
   local self = slice.plan.loop.delivery
   if store_error and slice.plan.may_be_refused and not slice.errors then self.released = self.released + slice.count end
   if refusal and not store_error and not slice.errors then
-    slice:fail(slice.first, refusal)
-    self:store_failure(slice, slice.first)
+    for _, each in ipairs(refusals or { { offset = 0, err = refusal } }) do
+      slice:fail(slice:event_at(each.offset), each.err)
+    end
+    for _, index in ipairs(failed_indexes(slice)) do
+      self:store_failure(slice, index)
+    end
   end
   on_stored(slice, store_error)
 end

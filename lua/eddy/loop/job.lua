@@ -111,7 +111,8 @@ function Job:isolate()
   if self.is_complete or earlier.count == 1 then return end
   runner.output:grow(earlier, -1)
   self.slice = runner.output:open(self.plan, self.batch, self.index, 1)
-  -- Its results so far are among the earlier events' lines.
+  -- Unless a refusal has to find them, its results so far stay among the earlier events' lines.
+  earlier:pass_results_to(self.slice)
   self.slice.has_results = self.has_results
   self:release(earlier)
 end
@@ -205,6 +206,7 @@ function Job:accept(value)
   else
     self.plan.put_result(lines, value)
   end
+  if self.plan.notes_ends then slice:note_end(self.index) end
   self.lines, self.has_results, slice.result_count =
     lines, true, slice.result_count + (emitted and self.emitted_count or 1)
 end

@@ -50,6 +50,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field sink eddy.Sink
 ---@field may_be_refused boolean its destination may refuse a result, which fails the event
 ---@field needs_lines boolean results go to the sink only as a finished slice's
+---@field notes_ends boolean slices note where each event's results end, so that a refusal finds its event
 ---@field reports_each boolean each event's scripts must give an outcome of their own
 ---@field isolates boolean so each event has a slice of its own on this cell
 local Plan = {}
@@ -82,6 +83,7 @@ function Plan.new(name, what, options)
     tap = false,
     readers = {},
     has_admission = false,
+    notes_ends = false,
     gather = false,
     dealer = false,
     rate = false,
@@ -190,7 +192,10 @@ function Plan:attach(loop)
   -- A reader needs to know each result's event, unless that has neither a time nor an acknowledgement.
   local from = options.from
   local is_traced = self.tap and (from.live or from.durable or from.is_chained) and (self.has_scripts or self.map)
-  self.reports_each = self.may_be_refused or self.has_callbacks or is_traced and true or false
+  -- Routes and readers take a slice's results apart, so with them a refusal needs a slice of one event.
+  local is_taken_apart = self.may_be_refused and (options.route or self.tap)
+  self.reports_each = (self.has_callbacks or is_traced or is_taken_apart) and true or false
+  self.notes_ends = self.may_be_refused and not self.reports_each
   self.isolates = self.reports_each and not self.dealer
   self.key_reader = self.dealer and options.key and require("eddy.value.field").packed_reader(options.key) or nil
   if self.key_reader then self.read_key = false end

@@ -15,6 +15,7 @@ local MOST_SPARE, SPARE_BYTES = 256, 64 * 1024
 ---@field count integer
 ---@field attempt integer the number of the attempt that failed
 ---@field lines string.buffer|false results that have yet to go to the sink
+---@field ends integer[]|false if its plan `notes_ends`: pairs of an event's index and where its results end in `lines`
 ---@field result_count integer
 ---@field has_results boolean it cannot be acknowledged before the sink has stored what it holds
 ---@field errors table<integer, eddy.Error>|false by index in the batch
@@ -52,6 +53,7 @@ function Slice.new(plan, batch, first, count)
     count = count,
     attempt = batch.attempt,
     lines = false,
+    ends = false,
     result_count = 0,
     has_results = false,
     errors = false,
@@ -80,6 +82,36 @@ function Slice:drop_lines()
   local lines = self.lines
   self.lines = false
   if lines and #lines < SPARE_BYTES and #spare < MOST_SPARE then spare[#spare + 1] = lines:reset() end
+end
+
+---@param index integer the event that has given the results at the end of `lines`
+function Slice:note_end(index)
+  local ends = self.ends or {}
+  local place = ends[#ends - 1] == index and #ends - 1 or #ends + 1
+  self.ends, ends[place], ends[place + 1] = ends, index, #self.lines
+end
+
+---Moves what its last event has given so far to the slice that the event has moved to.
+---@param alone eddy.Slice
+function Slice:pass_results_to(alone)
+  local ends, lines = self.ends, self.lines
+  if not (ends and lines and ends[#ends - 1] == alone.first) then return end
+  ends[#ends - 1], ends[#ends] = nil, nil
+  local text, start = lines:get(), ends[#ends] or 0
+  lines:put(text:sub(1, start))
+  local moved, count = text:sub(start + 1):gsub("\n", "\n")
+  alone:own_lines():put(moved)
+  self.result_count, alone.result_count = self.result_count - count, count
+end
+
+---@param offset integer in its results
+---@return integer index of the event that gave the result there
+function Slice:event_at(offset)
+  local ends = self.count > 1 and self.ends or {}
+  for place = 1, #ends, 2 do
+    if offset < ends[place + 1] then return ends[place] end
+  end
+  return self.first
 end
 
 ---Fails one event, unless it has failed already.

@@ -143,7 +143,7 @@ end
 ---@private
 ---@param refusals eddy.Refusal[]
 ---@param claims table[]
----@return table<integer, eddy.Error> # by place in `waiting`
+---@return table<integer, eddy.Refusal[]> # by place in `waiting`, with offsets in that caller's own bytes
 function Sink:assign(refusals, claims)
   local refused, index = {}, 1
   for _, refusal in ipairs(refusals) do
@@ -152,7 +152,11 @@ function Sink:assign(refusals, claims)
     end
     local claim = claims[index]
     if claim and claim.from <= refusal.offset then
-      refused[claim.place] = refused[claim.place] or refusal.err
+      refused[claim.place] = refused[claim.place] or {}
+      table.insert(
+        refused[claim.place],
+        { offset = refusal.offset - claim.from, line = refusal.line, err = refusal.err }
+      )
     elseif self.on_refusal then
       self.on_refusal(refusal)
     else
@@ -200,7 +204,8 @@ function Sink:store_round()
   else
     local refused = refusals and self:assign(refusals, claims)
     for index = 1, #waiting, 2 do
-      waiting[index](waiting[index + 1], self.failure or nil, refused and refused[index])
+      local own = refused and refused[index]
+      waiting[index](waiting[index + 1], self.failure or nil, own and own[1].err, own)
     end
   end
   self.storing = false
@@ -215,7 +220,8 @@ function Sink:flush() self.rounds:request() end
 ---Calls back once all that is in the buffer now is stored, or with the error that prevents it.
 ---@generic T
 ---@param sync boolean|nil
----@param callback fun(argument: T, err?: eddy.Error, refusal?: eddy.Error) must not wait or raise
+---@param callback fun(argument: T, err?: eddy.Error, refusal?: eddy.Error, all?: eddy.Refusal[]) must not wait or
+---raise. `refusal` is the first of `all`
 ---@param argument T not nil
 ---@param own_bytes? integer how much of the buffer's end is the caller's; it is told if a line of that is refused
 function Sink:when_stored(sync, callback, argument, own_bytes)

@@ -29,8 +29,8 @@ local TEXT = types.new(0)
 ---@field what string
 ---@field handle any `struct postgres_connection *`; false once it is closed
 ---@field reply any `struct postgres_reply *`; not to be read once it is closed
----@field private token number
----@field private waiter eddy.Fiber|false
+---@field package token number
+---@field package waiter eddy.Fiber|false
 ---@field private types table<integer, eddy.PostgresType> by OID
 ---@field private has_all_types boolean
 ---@field private statements table<string, eddy.PostgresStatement> by their text
@@ -143,7 +143,7 @@ function Connection:select(deadline, sql, ...)
   return self:rows()
 end
 
----@private
+---@package
 ---@param oid integer
 ---@param found eddy.PostgresType
 function Connection:add_type(oid, found)

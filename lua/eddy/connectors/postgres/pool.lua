@@ -161,12 +161,15 @@ function Pool:acquire(deadline)
     self:discard(connection)
     return self:acquire(deadline)
   end
-  local turn = { waiter = fiber.prepare(deadline.what), connection = false }
+  local waiter = fiber.prepare(deadline.what)
+  ---@type eddy.PostgresTurn
+  local turn = { waiter = waiter, connection = false }
   self.turns:push(turn)
   self.waiting = self.waiting + 1
   self:grow()
-  local err = deadline:suspend(turn.waiter)
-  if not err and turn.connection and turn.connection:is_open() then return turn.connection end
+  local err = deadline:suspend(waiter)
+  local given = turn.connection
+  if not err and given and given:is_open() then return given end
   self:leave(turn)
   if not err then return self:acquire(deadline) end
   if err.kind == "timeout" and not fiber.current.cancelled then

@@ -27,7 +27,7 @@ local openings = 0
 ---@field private series string a query need not give its rows in the same order twice
 ---@field private outage eddy.Outage
 ---@field private connection eddy.PostgresConnection|false
----@field private fetcher eddy.Fiber|false false once it has ended
+---@field package fetcher eddy.Fiber|false false once it has ended
 ---@field private batch eddy.Batch|false
 ---@field private taken eddy.Signal
 ---@field private count integer of the rows so far
@@ -101,6 +101,7 @@ end
 ---@package
 function Reader:run_fetcher()
   local ok, err = xpcall(self.fetch, errors.capture, self)
+  ---@cast err eddy.Error
   local is_closed = fiber.current.cancelled
   self.fetcher = false
   if self.connection then self.connection:close() end

@@ -121,7 +121,7 @@ function Transaction:close()
   self.is_over = true
   local ok, err = pcall(self.await_turn, self, "db:transaction")
   if ok then return end
-  self.connection:abort(err)
+  self.connection:abort(errors.capture(err))
   error(err, 0)
 end
 

@@ -106,8 +106,8 @@ end
 ---@return eddy.PostgresError|false err
 ---@return integer count of the rows that were tried
 function Writer:store_piece(rows, first, count)
-  local chosen = self.table.takes_copy and #self.settings.keys == 0 and C.postgres_rows_columns(rows, first, count)
-  chosen = chosen and chosen ~= nil and ffi.string(chosen) or ""
+  local columns = self.table.takes_copy and #self.settings.keys == 0 and C.postgres_rows_columns(rows, first, count)
+  local chosen = columns and columns ~= nil and ffi.string(columns) or ""
   if not chosen:find("1", 1, true) then return self:insert(rows, first, count) end
   local function send(handle)
     C.postgres_send_script(handle, self.table:copy(chosen))

@@ -28,6 +28,7 @@ local WORKER = "eddy.loop.pool.worker"
 ---@field permits? number the address of the `struct permits` that limit the loop's scripts
 ---@field wants_values? boolean what a script succeeds with is reported too
 ---@field reports_start? boolean the note that an event is "taken" is reported too
+---@field notes_ends? boolean as a plan's
 ---@field isolates? boolean each event is reported by itself
 ---@field handle number the address of a `struct batch`, with a reference that the worker releases
 ---@field first integer
@@ -106,6 +107,10 @@ local function read_slice(self, there, letter)
   local took_ms, size = letter:decode(), letter:decode() ---@type any, any
   if size > 0 then
     slice.result_count = letter:decode() --[[@as integer]]
+    slice.ends = letter:decode() --[[@as integer[] ]]
+    for place = 1, slice.ends and #slice.ends or 0, 2 do
+      slice.ends[place] = self.index_of(slice.ends[place])
+    end
     slice:own_lines():putcdata((letter:ref()), size)
     letter:skip(size)
   end

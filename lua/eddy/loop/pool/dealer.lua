@@ -89,6 +89,8 @@ function Dealer:send(assignment, handle, terms)
   terms.heading, terms.permits, terms.handle =
     plan.heading, Assignment.address_of(self.permits), Assignment.address_of(handle)
   terms.wants_values, terms.isolates = plan.options.on_success ~= nil, plan.reports_each
+  -- With a key, the split knows the size of each event's results.
+  terms.notes_ends = plan.notes_ends and not plan.options.key
   C.batch_retain(handle)
   Assignment.send(assignment, terms)
 end

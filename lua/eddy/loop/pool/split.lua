@@ -90,6 +90,7 @@ function Split:take_range(from)
   local number = from
   while number < self.count and offsets[number] >= 0 do
     lines:putcdata(results + offsets[number], lengths[number])
+    if part.plan.notes_ends then part:note_end(self.first + number) end
     offsets[number], number = HANDED_ON, number + 1
   end
   part.count, part.result_count, self.result_count = number - from, self.result_count, 0

@@ -105,7 +105,7 @@ function Worker:release(slice)
   end
   local letter = report_for(input, Assignment.SLICE, slice.first)
   letter:encode(slice.count):encode(clock.real() - slice.began_ms):encode(size)
-  if size > 0 then letter:encode(slice.result_count):putcdata((slice.lines:ref()), size) end
+  if size > 0 then letter:encode(slice.result_count):encode(slice.ends):putcdata((slice.lines:ref()), size) end
   letter:encode(err and true)
   if err then message.pack(letter:encode(slice.attempt):encode(slice.delay_ms), mail.portable(err)) end
   letter:encode(slice.batch.events[slice.first].is_skipped)
@@ -159,6 +159,7 @@ local function plan_for(terms)
   end
   local plan = Plan.for_worker(kind, name, math.floor(index))
   plan.isolates, plan.accept = terms.isolates or false, terms.wants_values and keep_value or false
+  plan.notes_ends = terms.notes_ends or false
   -- A spec may declare a name again.
   if not declarations.immediate then plans[terms.heading] = plan end
   return plan
