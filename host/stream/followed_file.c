@@ -24,7 +24,7 @@ static bool can_resume(struct followed_file *file) {
 }
 
 static bool has_own_offsets(const struct followed_file *file) {
-  return !file->context->format->options.encoding && !rotation_is_archive(file->descriptor);
+  return !file->context->format->options.encoding && rotation_compression(file->descriptor) == COMPRESSION_NONE;
 }
 
 // An event that was given before its line had ended would be given again with the line break.

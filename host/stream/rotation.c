@@ -19,12 +19,8 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "format/compression.h"
 
-// A shorter head under the followed name itself may well be a new file that begins the same way.
-enum { TELLING_HEAD_BYTES = 1024, LEAST_DIGITS_OF_DATE = 6 };
-// zstd gives nothing before it has a whole block, of up to 128 KiB.
-enum { COMPRESSED_HEAD_BYTES = 132 << 10 };
+enum { LEAST_DIGITS_OF_DATE = 6 };
 
 struct sibling {
   char name[NAME_MAX + 1];
@@ -34,7 +30,6 @@ struct sibling {
 
 struct folder {
   DIR *handle;
-  char path[PATH_MAX];
   char followed[NAME_MAX + 1]; // the name within it
   struct bytes siblings;
   size_t count;
@@ -44,7 +39,7 @@ static uint64_t nanoseconds(int64_t seconds, uint64_t rest_ns) {
   return (uint64_t)seconds * 1000000000U + rest_ns;
 }
 
-static struct file_mark mark_in(int folder, const char *name) {
+struct file_mark file_mark_in(int folder, const char *name) {
   struct statx status = {0};
   statx(folder, name, AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status);
   uint64_t born_ns = nanoseconds(status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
@@ -55,10 +50,10 @@ static struct file_mark mark_in(int folder, const char *name) {
 }
 
 struct file_mark file_mark_of(int descriptor) {
-  return mark_in(descriptor, "");
+  return file_mark_in(descriptor, "");
 }
 
-static bool same_file(struct file_mark one, const struct file_mark *other) {
+bool file_mark_is_same(struct file_mark one, const struct file_mark *other) {
   return one.inode == other->inode && one.born_ns == other->born_ns;
 }
 
@@ -92,7 +87,7 @@ static uint64_t find_begun_ns(uint64_t born_ns, const struct stat *status) {
 
 bool rotation_is_at(const char *path, int descriptor) {
   struct file_mark mark = file_mark_of(descriptor);
-  return same_file(mark_in(AT_FDCWD, path), &mark);
+  return file_mark_is_same(file_mark_in(AT_FDCWD, path), &mark);
 }
 
 bool rotation_has_replaced(int successor, int old) {
@@ -146,16 +141,18 @@ static bool has_stem(const char *name, const char *followed) {
   return found && !(isdigit((unsigned char)followed[size - 1]) && isdigit((unsigned char)found[size]));
 }
 
+char *rotation_real_path(const char *path) {
+  char *real = realpath(path, NULL);
+  return real ? real : memory_copy_string(path);
+}
+
 // Only the files that could be the followed one, so that a large folder costs little.
 static struct folder list_folder(const char *path, uint64_t inode) {
-  // The logs of containers are reached through links, and rotated where they really are.
-  char *real = realpath(path, NULL);
-  if (!real) real = memory_copy_string(path);
+  char *real = rotation_real_path(path);
   struct folder folder = {0};
   (void)snprintf(folder.followed, sizeof folder.followed, "%s", strrchr(real, '/') + 1);
-  (void)snprintf(folder.path, sizeof folder.path, "%s", dirname(real));
+  folder.handle = opendir(dirname(real));
   free(real);
-  folder.handle = opendir(folder.path);
   if (!folder.handle) return folder;
   char own_name[NAME_MAX + 1] = "";
   for (const struct dirent *entry = NULL; inode && !*own_name && (entry = readdir(folder.handle));) {
@@ -169,7 +166,7 @@ static struct folder list_folder(const char *path, uint64_t inode) {
     struct sibling sibling;
     if (fstatat(dirfd(folder.handle), entry->d_name, &sibling.status, 0) != 0) continue;
     if (!S_ISREG(sibling.status.st_mode)) continue;
-    sibling.begun_ns = find_begun_ns(mark_in(dirfd(folder.handle), entry->d_name).born_ns, &sibling.status);
+    sibling.begun_ns = find_begun_ns(file_mark_in(dirfd(folder.handle), entry->d_name).born_ns, &sibling.status);
     (void)snprintf(sibling.name, sizeof sibling.name, "%s", entry->d_name);
     bytes_append(&folder.siblings, &sibling, sizeof sibling);
     folder.count++;
@@ -188,7 +185,7 @@ static bool has_data_up_to(int descriptor, uint64_t size) {
   return size == 0 || (pread(descriptor, &last, 1, (off_t)size - 1) == 1 && last != 0);
 }
 
-static enum compression compression_of(int descriptor) {
+enum compression rotation_compression(int descriptor) {
   char start[4];
   ssize_t got = pread(descriptor, start, sizeof start, 0);
   enum compression compression = COMPRESSION_NONE;
@@ -196,22 +193,18 @@ static enum compression compression_of(int descriptor) {
   return compression;
 }
 
-bool rotation_is_archive(int descriptor) {
-  return compression_of(descriptor) != COMPRESSION_NONE;
-}
-
 // An offset in an archive counts its text, and so says nothing of the file's size.
 bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size) {
   char head[ROTATION_HEAD_BYTES];
   ssize_t got = pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, 0);
   return got == (ssize_t)mark->head_size && hash_extend(HASH_START, head, got) == mark->head_hash &&
-         (has_data_up_to(descriptor, size) || rotation_is_archive(descriptor));
+         (has_data_up_to(descriptor, size) || rotation_compression(descriptor) != COMPRESSION_NONE);
 }
 
 // Takes the descriptor, and gives it back if the mark fits the file.
 static int keep_if_alike(int descriptor, const struct file_mark *mark, uint64_t size, bool must_be_same) {
   if (descriptor < 0) return -1;
-  if (file_mark_fits(mark, descriptor, size) && (!must_be_same || same_file(file_mark_of(descriptor), mark)))
+  if (file_mark_fits(mark, descriptor, size) && (!must_be_same || file_mark_is_same(file_mark_of(descriptor), mark)))
     return descriptor;
   close(descriptor);
   return -1;
@@ -226,7 +219,7 @@ static int find(const char *path, const struct file_mark *mark, uint64_t size, i
   for (size_t index = 0; index < folder.count && found < 0; index++) {
     const struct sibling *sibling = &siblings[index];
     bool may_be_copy = strcmp(sibling->name, folder.followed) == 0
-                           ? mark->head_size >= TELLING_HEAD_BYTES
+                           ? mark->head_size >= ROTATION_TELLING_HEAD_BYTES
                            : mark->head_size > 0 && is_named_as_rotation(sibling->name, folder.followed);
     bool is_candidate = wants_copy ? may_be_copy : sibling->status.st_ino == mark->inode;
     if (!is_candidate || files_are_same(&sibling->status, &excluded)) continue;
@@ -306,7 +299,7 @@ static int open_later_rotation(const char *path, const struct stat *current, uin
 }
 
 int rotation_later_copy(const char *path, const struct file_mark *mark) {
-  if (!same_file(mark_in(AT_FDCWD, path), mark)) return -1;
+  if (!file_mark_is_same(file_mark_in(AT_FDCWD, path), mark)) return -1;
   // A file that was only truncated is older than all its copies, read or not, so its birth tells nothing.
   int later = open_later_rotation(path, &(struct stat){0}, mark->opened_ns);
   // The copy of the marked text falls short of what was read if lines came between the copying and the truncation.
@@ -320,7 +313,7 @@ int rotation_later_copy(const char *path, const struct file_mark *mark) {
 }
 
 int rotation_after(const char *path, const struct file_mark *mark) {
-  bool is_there = same_file(mark_in(AT_FDCWD, path), mark);
+  bool is_there = file_mark_is_same(file_mark_in(AT_FDCWD, path), mark);
   int later = is_there ? rotation_later_copy(path, mark) : open_later_rotation(path, &(struct stat){0}, mark->born_ns);
   return later >= 0 ? later : rotation_open(path);
 }
@@ -348,7 +341,7 @@ void rotation_warn_of_skipped(const char *path, int old, int successor) {
   const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
   for (size_t index = 0; index < folder.count; index++) {
     const struct sibling *sibling = &siblings[index];
-    struct file_mark mark = mark_in(dirfd(folder.handle), sibling->name);
+    struct file_mark mark = file_mark_in(dirfd(folder.handle), sibling->name);
     bool is_between = sibling->begun_ns > from_ns && mark.born_ns < to.born_ns;
     if (is_between && sibling->status.st_size > 0)
       log_say(LOG_WARN, "%s may be a rotation of %s, but is not read: it is compressed, or not named like the others",
@@ -357,110 +350,11 @@ void rotation_warn_of_skipped(const char *path, int old, int successor) {
   close_folder(&folder);
 }
 
-static void describe(struct file_sighting *sighting, const struct file_mark *mark, const struct stat *status) {
-  file_mark_format(mark, sighting->mark, sizeof sighting->mark);
-  sighting->size = (double)status->st_size;
-  sighting->changed_ms = (double)nanoseconds(status->st_ctim.tv_sec, status->st_ctim.tv_nsec) / 1e6;
-}
-
-bool rotation_inspect(const char *path, struct file_sighting *sighting) {
-  struct stat status;
-  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return false;
-  struct file_mark mark = mark_in(AT_FDCWD, path);
-  describe(sighting, &mark, &status);
-  return true;
-}
-
-// Compares the marked head with the file's text, decompressed if need be. Gives `if_short` if it has too little.
-static bool begins_with_head(int descriptor, const struct file_mark *mark, bool if_short) {
-  enum compression compression = compression_of(descriptor);
-  size_t wanted = compression == COMPRESSION_NONE ? mark->head_size : COMPRESSED_HEAD_BYTES;
-  struct bytes raw = {0};
-  struct bytes text = {0};
-  ssize_t got = pread(descriptor, bytes_reserve(&raw, wanted + 1), wanted, 0);
-  struct span head = {raw.data, got > 0 ? got : 0};
-  if (compression != COMPRESSION_NONE) {
-    struct decompressor *decompressor = decompressor_new(compression);
-    decompressor_run(decompressor, &head, false, ROTATION_HEAD_BYTES, &text);
-    decompressor_free(decompressor);
-    head = (struct span){text.data, text.size};
-  }
-  bool begins =
-      head.size < mark->head_size ? if_short : hash_extend(HASH_START, head.data, mark->head_size) == mark->head_hash;
-  bytes_free(&raw);
-  bytes_free(&text);
-  return begins;
-}
-
-bool rotation_may_be_copy(const char *path, const char *mark) {
-  struct file_mark parsed = file_mark_parse(mark);
-  int descriptor = rotation_open(path);
-  if (descriptor < 0) return false;
-  bool may_be = begins_with_head(descriptor, &parsed, true);
-  close(descriptor);
-  return may_be;
-}
-
-static bool is_named_as_copy(const char *name, const char *followed) {
+bool rotation_is_named_as_copy(const char *name, const char *followed) {
   const char *extension = strrchr(name, '.');
   if (!extension || (strcmp(extension, ".gz") != 0 && strcmp(extension, ".zst") != 0))
     return is_named_as_rotation(name, followed);
   char plain[NAME_MAX + 1];
   (void)snprintf(plain, sizeof plain, "%.*s", (int)(extension - name), name);
   return same_form(plain, followed) || is_named_as_rotation(plain, followed);
-}
-
-// A copy of a file that is rotated may fall short of what was read, as lines can come between copying and truncating.
-static bool holds_text(const struct sibling *sibling, int descriptor, const char *followed,
-                       const struct file_mark *mark, uint64_t size) {
-  uint64_t own_size = sibling->status.st_size;
-  if (same_file(file_mark_of(descriptor), mark)) return own_size >= size && file_mark_fits(mark, descriptor, 0);
-  if (mark->head_size == 0) return false;
-  if (strcmp(sibling->name, followed) != 0) return begins_with_head(descriptor, mark, false);
-  return own_size >= size + (mark->head_size < TELLING_HEAD_BYTES) && file_mark_fits(mark, descriptor, 0);
-}
-
-static void describe_open(struct file_sighting *sighting, int descriptor, const struct stat *status) {
-  char head[ROTATION_HEAD_BYTES];
-  struct file_mark mark = file_mark_of(descriptor);
-  ssize_t got = pread(descriptor, head, sizeof head, 0);
-  file_mark_extend(&mark, 0, head, got > 0 ? got : 0);
-  describe(sighting, &mark, status);
-}
-
-// Gives 0 if the file in the folder has the text, ENOENT if it has not, or why that cannot be told.
-static int examine(int folder, const char *name, const char *followed, const struct file_mark *mark, uint64_t size,
-                   struct file_sighting *sighting) {
-  int descriptor = open_in(folder, name);
-  if (descriptor < 0) return errno == ENOTDIR || errno == EISDIR || errno == ESPIPE ? ENOENT : errno;
-  struct sibling sibling = {0};
-  (void)snprintf(sibling.name, sizeof sibling.name, "%s", folder == AT_FDCWD ? followed : name);
-  bool has_text = fstat(descriptor, &sibling.status) == 0 && holds_text(&sibling, descriptor, followed, mark, size);
-  if (has_text) describe_open(sighting, descriptor, &sibling.status);
-  close(descriptor);
-  return has_text ? 0 : ENOENT;
-}
-
-int32_t rotation_locate(const char *path, const char *mark, double size, char *found, struct file_sighting *sighting) {
-  struct file_mark parsed = file_mark_parse(mark);
-  (void)snprintf(found, ROTATION_PATH_BYTES, "%s", path);
-  bool is_in_place = same_file(mark_in(AT_FDCWD, path), &parsed);
-  int error = is_in_place ? examine(AT_FDCWD, path, "", &parsed, (uint64_t)size, sighting) : ENOENT;
-  if (error != ENOENT) return error;
-  struct folder folder = list_folder(path, parsed.inode);
-  if (!folder.handle) return errno == ENOENT ? ENOTDIR : errno;
-  const struct sibling *siblings = (const struct sibling *)folder.siblings.data;
-  // The file itself goes before any copy.
-  for (size_t turn = 0; turn < 2 * folder.count && error == ENOENT; turn++) {
-    const struct sibling *sibling = &siblings[turn % folder.count];
-    bool is_candidate = turn < folder.count ? sibling->status.st_ino == parsed.inode
-                                            : strcmp(sibling->name, folder.followed) == 0 ||
-                                                  is_named_as_copy(sibling->name, folder.followed);
-    if (!is_candidate) continue;
-    error = examine(dirfd(folder.handle), sibling->name, folder.followed, &parsed, (uint64_t)size, sighting);
-    if (snprintf(found, ROTATION_PATH_BYTES, "%s/%s", folder.path, sibling->name) >= ROTATION_PATH_BYTES)
-      error = ENOENT;
-  }
-  close_folder(&folder);
-  return error;
 }

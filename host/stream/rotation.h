@@ -6,9 +6,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "stream/rotation_ffi.h"
+#include "format/compression.h"
 
-enum { ROTATION_HEAD_BYTES = 4096 };
+enum {
+  ROTATION_HEAD_BYTES = 4096,
+  // A shorter head under the followed name itself may well be a new file that begins the same way.
+  ROTATION_TELLING_HEAD_BYTES = 1024,
+};
 
 // Tells a file from others whatever it is called. Device numbers are left out, as they change with a restart.
 struct file_mark {
@@ -21,6 +25,8 @@ struct file_mark {
 
 // The mark of a file of which nothing has been read.
 struct file_mark file_mark_of(int descriptor);
+struct file_mark file_mark_in(int folder, const char *name);
+bool file_mark_is_same(struct file_mark one, const struct file_mark *other);
 // Adds bytes that were read at `offset`, as far as they continue the head.
 void file_mark_extend(struct file_mark *mark, uint64_t offset, const char *data, size_t size);
 // Whether the open file begins as the marked one did, and has at least `size` bytes.
@@ -29,7 +35,11 @@ bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size)
 void file_mark_format(const struct file_mark *mark, char *text, size_t size);
 struct file_mark file_mark_parse(const char *text);
 
-bool rotation_is_archive(int descriptor);
+enum compression rotation_compression(int descriptor);
+// The logs of containers are reached through links, and rotated where they really are. The caller frees it.
+char *rotation_real_path(const char *path);
+// Such as app.log.1 or app.log.2.gz, for app.log.
+bool rotation_is_named_as_copy(const char *name, const char *followed);
 bool rotation_is_at(const char *path, int descriptor);
 // Whether `old` was removed no earlier than `successor` was made, as when a copy is renamed over it.
 bool rotation_has_replaced(int successor, int old);

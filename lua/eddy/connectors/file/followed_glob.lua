@@ -14,7 +14,7 @@ local hash = require "eddy.base.hash"
 local json = require "eddy.json"
 local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
-local C = require("eddy.base.host").bind("base/clock", "stream/rotation")
+local C = require("eddy.base.host").bind("base/clock", "stream/file_search")
 
 local MOST_FOLLOWERS = 16
 -- Scans take at most this share of the main cell's time.
@@ -28,7 +28,7 @@ local MISSING_FOLDER_MS = 3600000
 local ENOENT, ENOTDIR = 2, 20
 
 local sighting = ffi.new "struct file_sighting" --[[@as any]]
-local found_path = ffi.new("char[?]", C.ROTATION_PATH_BYTES)
+local search = C.file_search_new()
 
 ---@class eddy.SeenFile: eddy.FileStamp
 ---@field path string
@@ -124,10 +124,10 @@ function Glob:list()
   local files, by_identity = {}, {}
   -- Closing a descriptor of the store's file would let go of SQLite's locks on it.
   for _, path in ipairs((glob.expand(store.folder():gsub("[][*?{}\\]", "\\%0") .. "/eddy.*"))) do
-    if C.rotation_inspect(path, sighting) then by_identity[identity_of(ffi.string(sighting.mark))] = false end
+    if C.file_search_inspect(path, sighting) then by_identity[identity_of(ffi.string(sighting.mark))] = false end
   end
   for _, path in ipairs((glob.expand(self.pattern))) do
-    local mark = C.rotation_inspect(path, sighting) and ffi.string(sighting.mark)
+    local mark = C.file_search_inspect(path, sighting) and ffi.string(sighting.mark)
     if mark and by_identity[identity_of(mark)] == nil then
       files[#files + 1] = { path = path, mark = mark, size = sighting.size, changed_ms = sighting.changed_ms }
       by_identity[identity_of(mark)] = files[#files]
@@ -144,7 +144,9 @@ end
 function Glob:locate(member, listed, owners)
   local identity = identity_of(member.mark)
   local path = listed[identity] and listed[identity].path or member.path
-  local fault = C.rotation_locate(Follower.absolute(path), member.mark, member.stamp.size, found_path, sighting)
+  -- A file that the scan has seen may have been rotated since its folder was listed.
+  if listed[identity] then C.file_search_forget(search) end
+  local fault = C.file_search_locate(search, Follower.absolute(path), member.mark, member.stamp.size, sighting)
   local mark = fault == 0 and ffi.string(sighting.mark)
   local found = mark and identity_of(mark)
   self.missing_since[member] = fault == ENOTDIR and (self.missing_since[member] or clock.real()) or nil
@@ -159,7 +161,7 @@ function Glob:locate(member, listed, owners)
     member.stamp = listed[identity] and stamp_of(listed[identity]) or member.stamp
     return
   end
-  local new_path = listed[found] and listed[found].path or ffi.string(found_path)
+  local new_path = listed[found] and listed[found].path or ffi.string(sighting.path)
   local has_moved = found ~= identity or new_path ~= member.path
   if found ~= identity then
     member:park()
@@ -182,7 +184,7 @@ local function may_be_copy(file, by_path)
   local original = by_path[plain]
     or by_path[plain:gsub("[._-]%d[%d._:TZ-]*$", "")]
     or stem and by_path[stem .. extension]
-  return original ~= nil and C.rotation_may_be_copy(file.path, original.mark)
+  return original ~= nil and C.file_search_may_be_copy(file.path, original.mark)
 end
 
 ---@private
@@ -220,6 +222,7 @@ function Glob:scan(from_end)
     end
     if not member.is_gone then by_path[member.path] = member end
   end
+  C.file_search_forget(search)
   self.members = kept
   for _, file in ipairs(files) do
     local is_new = not owners[identity_of(file.mark)] and file.size > 0 and not may_be_copy(file, by_path)

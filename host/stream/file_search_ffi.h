@@ -1,0 +1,27 @@
+// For the scan of a followed glob, which goes by files rather than by their names. These block on the disk.
+enum { FILE_SEARCH_MARK_BYTES = 96, FILE_SEARCH_PATH_BYTES = 4096 };
+
+struct file_sighting {
+  char mark[FILE_SEARCH_MARK_BYTES]; // as a follower's. Its first two words identify the file
+  double size;
+  double changed_ms; // when it was last written or renamed
+  char path[FILE_SEARCH_PATH_BYTES]; // set only by file_search_locate
+};
+
+// False if there is no such regular file. The mark is that of a file of which nothing has been read.
+bool file_search_inspect(const char *path, struct file_sighting *sighting);
+// Whether the file begins with the marked text once it is decompressed, or is too short to tell.
+bool file_search_may_be_copy(const char *path, const char *mark);
+
+// Keeps the listing of the last folder, so that thousands of files which are gone cost one.
+struct file_search;
+
+// It lasts as long as the process.
+struct file_search *file_search_new(void);
+// Has the next search list its folder afresh.
+void file_search_forget(struct file_search *search);
+// Finds the marked text, which was last seen at the absolute `path` with `size` bytes: in the same file under any name
+// in that folder, or else in a copy there, which may be compressed. Gives 0; ENOENT if the text is gone; ENOTDIR if the
+// folder is; or another errno if that cannot be told.
+int32_t file_search_locate(struct file_search *search, const char *path, const char *mark, double size,
+                           struct file_sighting *sighting);
