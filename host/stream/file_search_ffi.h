@@ -4,7 +4,7 @@ enum { FILE_SEARCH_MARK_BYTES = 96, FILE_SEARCH_PATH_BYTES = 4096 };
 struct file_sighting {
   char mark[FILE_SEARCH_MARK_BYTES]; // as a follower's. Its first two words identify the file
   double size;
-  double changed_ms; // when it was last written or renamed
+  double changed_ms;                 // when it was last written or renamed
   char path[FILE_SEARCH_PATH_BYTES]; // set only by file_search_locate
 };
 
