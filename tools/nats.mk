@@ -2,6 +2,7 @@
 # `make simulation` runs the simulated cluster from a thousand seeds, or from SEEDS, or from the one SEED.
 .PHONY: nats-test simulation
 
+CRASH_SPECS += spec/cluster/kills_spec.lua
 SUITES ?= trixie sid
 NATS_SPECS = $(or $(ONLY),$(filter-out %/simulation_spec.lua,$(wildcard spec/cluster/*_spec.lua)))
 

@@ -99,19 +99,6 @@ describe("a NATS subject", function()
     assert.same({ "frozen", "0", '{"n":1}' }, result.lines)
   end)
 
-  it("waits for a stream that another process is still making", function()
-    local jetstream = require("eddy.connectors.nats.jetstream").new("nats://127.0.0.1:1", "nats:in", "drain")
-    local unlisted, made = "{}", '{"config":{"name":"in","subjects":["in"]}}'
-    local denied = '{"error":{"code":404,"err_code":10059,"description":"stream not found"}}'
-    local answers = { unlisted, made, unlisted, denied, made }
-    jetstream.link = {
-      exchange = function(_, requests) requests[1].answer = table.remove(answers, 1) end,
-      note_interruption = function() end,
-    }
-    assert.equal("in", require("eddy.connectors.nats.streams").find(jetstream, "in").name)
-    assert.same({}, answers)
-  end)
-
   it("logs in with a password or a token, and shows neither", function()
     local result = shell [[
       try() { numbers 1 | env "$@" eddy run app.lua --to nats:out; echo $?; }

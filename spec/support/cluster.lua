@@ -16,12 +16,12 @@ local SHELL = nats.CLUSTER_SHELL
   count() { cat "$@" 2>/dev/null | wc -l; }
 ]]
 
-function cluster.run(app, script)
+function cluster.run(app, script, seconds)
   local result = run.app(app, {
     shell = SHELL .. script,
     files = { ["copy.lua"] = "return function(event) return event end" },
     keep = { "out", "instances", "a.log", "b.log", "c.log" },
-    seconds = 150,
+    seconds = seconds or 150,
   })
   result.logs = ""
   for _, name in ipairs { "a.log", "b.log", "c.log" } do
