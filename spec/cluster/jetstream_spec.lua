@@ -2,7 +2,6 @@
 local Consumer = require "eddy.connectors.nats.consumer"
 local JetStream = require "eddy.connectors.nats.jetstream"
 local Publisher = require "eddy.connectors.nats.publisher"
-local eddy = require "eddy"
 
 local function answering(answer)
   local jetstream, serial = JetStream.new("nats://127.0.0.1:1", "nats:in", "drain"), 0
@@ -67,7 +66,7 @@ describe("JetStream", function()
     local most, is_slow = 0, false
     local jetstream = answering(function(request, count)
       most = math.max(most, count)
-      if is_slow then eddy.sleep(300) end
+      if is_slow then os.execute "sleep 0.3" end
       return ('{"message":{"seq":%s}}'):format(request.body:match "%d+")
     end)
     for _ = 1, 10 do

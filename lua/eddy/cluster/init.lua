@@ -5,7 +5,7 @@
 --   events by key              loops, forwarder, inbox_format, inbox_source, inbox, inbox_position
 --   their event time           input_reporter, upstreams
 --   stored formats             checksum, format_mark, format_1
---   actors by key              router, remote_send, remote_receive, remote_watch, seen_messages
+--   actors by key              router, remote_send, route, remote_receive, remote_watch, seen_messages
 --   the calls of channels      remote_calls
 local declarations = require "eddy.runtime.declarations"
 local settings = require "eddy.cluster.settings"

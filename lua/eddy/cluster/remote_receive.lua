@@ -1,5 +1,5 @@
--- Takes other processes' messages for the actors of this one's partitions (eddy.cluster.remote_send), and ends those
--- actors when a partition leaves. On the main cell.
+-- Takes other processes' messages for the actors of this one's partitions (eddy.cluster.route), and ends those actors
+-- when a partition leaves. On the main cell.
 local JetStream = require "eddy.connectors.nats.jetstream"
 local SeenMessages = require "eddy.cluster.seen_messages"
 local assignment = require "eddy.cluster.assignment"
@@ -26,6 +26,8 @@ local work = require("eddy.runtime.service").work
 local STOP_TIMEOUT_MS = 10000
 
 ---@class eddy.ActorReceiver one partition's
+---@field number integer
+---@field tenure string differs each time that a process takes the partition up
 ---@field unsubscribe fun()
 ---@field seen eddy.SeenMessages
 ---@field busy table<string, boolean> the senders whose batch is being queued
@@ -59,9 +61,16 @@ local SIGNALS = {
   unwatch = remote_watch.unwatch,
 }
 
+---@param receiver eddy.ActorReceiver
+---@return boolean
+local function is_serving(receiver)
+  return receivers[receiver.number] == receiver and ownership.is_open(receiver.number) and not lifecycle.reached.stop
+end
+
+---@param receiver eddy.ActorReceiver
 ---@param from string
 ---@param fields any[] of one message
-local function deliver(from, fields)
+local function deliver(receiver, from, fields)
   local to, sender, ticket, terms, count = unpack(fields, 1, 5)
   local subject, ask = settings.answers_prefix .. from, nil
   if type(count) == "string" then
@@ -72,6 +81,8 @@ local function deliver(from, fields)
     local imported, outcome = routing.import_ask(to, terms)
     ask = imported
     future.watch(outcome, function()
+      -- The loss of the partition is no fault of the event's, whose sender gives the message to the next owner.
+      if imported.event and not future.outcome(outcome) and not is_serving(receiver) then return end
       local ok, answer = pcall(pack_answer, ticket, outcome)
       link:publish(subject, ok and answer or pack { ticket, false, errors.capture(answer) })
     end)
@@ -85,13 +96,16 @@ end
 local function take_batch(receiver, body, reply)
   local batch = new_buffer():set(body)
   local from = batch:decode() --[[@as string]]
+  local expected, session = batch:decode(), receiver.tenure .. " " .. link.interruptions
   if receiver.busy[from] then return end
+  if expected and expected ~= session then return link:publish(reply, session) end
   receiver.busy[from] = true
   work(function()
     while #batch > 0 do
       local serial, fields = batch:decode(), message.unpack(batch)
-      if receiver.seen:add(from, serial, (select(3, routing.key_of(fields[1])))) then
-        guard.call("a message from another process was not queued", deliver, from, fields)
+      local is_durable = serial > 0 and select(3, routing.key_of(fields[1]))
+      if receiver.seen:add(serial < 0 and from .. " renewed" or from, math.abs(serial), is_durable) then
+        guard.call("a message from another process was not queued", deliver, receiver, from, fields)
       end
     end
     receiver.busy[from] = nil
@@ -113,9 +127,9 @@ function remote_receive.take_up(_, numbers)
   link = jetstream.link
   local seen = flow.map(numbers, SeenMessages.open)
   for index, number in ipairs(numbers) do
-    local receiver = { seen = seen[index], busy = {} }
+    local receiver = { number = number, tenure = link:unique(), seen = seen[index], busy = {} }
     receiver.unsubscribe = link:subscribe(settings.actors_prefix .. number, function(body, _, reply)
-      if ownership.is_open(number) and not lifecycle.reached.stop then take_batch(receiver, body, reply) end
+      if is_serving(receiver) then take_batch(receiver, body, reply) end
     end)
     receivers[number] = receiver
     ownership.set_open(number, true)
