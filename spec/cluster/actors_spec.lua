@@ -126,6 +126,48 @@ describe("actors by key in a cluster", function()
     end)
   end
 
+  it("tell the events of two machines' queues apart", function()
+    local result = cluster.run(
+      [[
+      local Tally = eddy.actor("Tally", { durable = true, on = { add = function(self, n)
+        self.sum = (self.sum or 0) + n
+        return self.sum
+      end } })
+      eddy.loop("l", { from = "queue:in", to = "out", script = function(e) return Tally:get(1):ask("add", e.n) end })
+    ]],
+      [[
+      serve; numbers $(seq 200) | push in --data one; numbers $(seq 201 400) | push in --data two
+      join a --data one; join b --data two; await '(($(count out) >= 400)) || grep -q failed ?.log'
+      leave $a $b; sort -n out | tail -1
+    ]]
+    )
+    assert.same({ "status 0", "status 0", "80200" }, result.lines, result.logs)
+  end)
+
+  it("get what an event told them, in order, although their owner dies with it in their mailbox", function()
+    local result = cluster.run(
+      [[
+      local List = eddy.actor("List", { durable = true, on = { add = function(self, n)
+        if eddy.args[1] == "a" then eddy.fs.write("begun", ""); eddy.sleep "1h" end
+        self.seen = (self.seen or "") .. " " .. n
+        eddy.fs.append("out", self.seen .. "\n")
+      end } })
+      if eddy.args[1] == "b" then
+        eddy.loop("l", { from = "nats:in", attempts = 1, script = function(e) List:get(e.k):tell("add", e.n) end })
+      end
+    ]],
+      [[
+      lease=2s; serve; join a; members 1 a; join b; members 2 b; last=0
+      until [ -e begun ]; do more 97; done; more 97; kill -9 $a; more 97
+      await '[ "$(unsettled in l)" = 0 ]'; leave $b; client read in-poison
+      awk -v rounds=$((last / 97)) 'NF == rounds { whole++ }
+        { for (at = 2; at <= NF; at++) wrong += $at != $(at - 1) + 97 }
+        END { print whole, wrong }' out
+    ]]
+    )
+    assert.same({ "status 0", "97 0" }, result.lines, result.logs)
+  end)
+
   it("have their state refused by JetStream once another process has claimed it", function()
     local result = cluster.run(
       app(

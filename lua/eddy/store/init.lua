@@ -184,4 +184,13 @@ end
 ---@return table<string, string> # has the name of each space as a key
 function store.spaces() return store.read(C.store_spaces, copy_values) end
 
+---Waits as `commit` does.
+---@return string # made when it is first asked for, and kept. No other store has it
+function store.id()
+  local id = store.list("the store", "id", "id").id
+  if id then return id end
+  store.put("the store", "id", require("eddy.base.crypto").random_id())
+  return store.id()
+end
+
 return store

@@ -26,6 +26,7 @@ local OUTCOMES = {
 ---@field private transaction ffi.cdata*|false the open one, if it settles any message
 ---@field private tally { count: integer } how many
 ---@field private next_due_ms number
+---@field private series? string in a cluster, where the queues of other machines have the same name and the same ids
 local Broker = { most_fetched = 4096, is_watched = true, most_unconfirmed = 8192 }
 Broker.__index = Broker
 
@@ -46,6 +47,7 @@ function Broker:deliver(handle, rows, row_count, skipped)
   local facts = {
     unit = "message",
     attempt = rows.attempts + 1,
+    series = self.series,
     received = received,
     record_raw = true,
     mark = Batch.id,
@@ -83,6 +85,13 @@ end
 ---@param count integer
 function Broker:fetch(count)
   local tracker = self.tracker
+  if not self.series and require("eddy.runtime.invocation").value "cluster" then
+    return require("eddy.runtime.service").work(function()
+      self.series = store.id()
+      if self.consumer then return self:fetch(count) end
+      tracker:fetched(false, false)
+    end, tracker, tracker.fail)
+  end
   local function ask(transaction) return C.store_take(transaction, self.consumer, count, queue.now(), PARSE) end
   store.ask(ask, function(answer, err)
     if err then return tracker:fail(err) end
