@@ -27,6 +27,17 @@ describe("in a cluster,", function()
     assert.same({ "status 0", "status 0", "100 3" }, result.lines, result.logs)
   end)
 
+  it("a window with no size gives its rows once every process's input has ended", function()
+    local window = 'cep.window("w", { key = "k", compute = { n = cep.count() }, run = function(row) return row.n end })'
+    local result = cluster.run(
+      app(window):gsub("nats:in", "%0?drain=true"),
+      [[
+      serve; events 1 970 | publish in; join a; join b; wait $a $b; uniq -c out | xargs
+    ]]
+    )
+    assert.same({ "97 10" }, result.lines, result.logs)
+  end)
+
   it("a join finds the events that another process has kept", function()
     local join = [[cep.join("j", { left_key = "id", right_key = "order", time = "ts", within = "1m", lateness = 0,
       left = { type = "order" }, right = { type = "paid" },

@@ -49,6 +49,7 @@ local WAITING_A_SCRIPT = 8
 ---@field private may_have boolean
 ---@field private is_reading boolean
 ---@field private is_open boolean
+---@field private has_told_end? boolean
 local Inbox = { settles = "offset", live = true }
 
 -- `is_revoked` is looked up each time, so that a process which has been frozen drops its results before it hears more.
@@ -105,6 +106,7 @@ function Inbox:append(message, read, lines)
     local event = batch.events[index - 1]
     event.line, event.position = has_numbers and ids[index] or 0, message.serial * MOST_LINES + line
   end
+  self.has_told_end = false
   self.tracker:append(batch)
 end
 
@@ -192,6 +194,13 @@ end
 
 ---@return boolean # whether its operators, if it has any, wait for no input's end
 function Inbox:is_finished() return not self.feeders or self.feeders:is_finished() end
+
+---@return boolean # true once, whenever no input of any process is left and it has had events since
+function Inbox:take_end()
+  local is_end = self.feeders ~= nil and self.feeders:is_empty() and not self.has_told_end
+  self.has_told_end = self.has_told_end or is_end
+  return is_end
+end
 
 function Inbox:settle(...) self.tracker:settle(...) end
 

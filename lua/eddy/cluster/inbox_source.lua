@@ -8,6 +8,7 @@ local Upstreams = require "eddy.cluster.upstreams"
 local assignment = require "eddy.cluster.assignment"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
+local declarations = require "eddy.runtime.declarations"
 local duration = require "eddy.base.duration"
 local format = require "eddy.cluster.inbox_format"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -109,6 +110,10 @@ function Source:poll_stream()
   if forwarder:is_doubtful() then work(function() forwarder:send {} end, nil, function(_, err) self:fail(err) end) end
   self.polled_at = clock.real()
   self.is_done = is_over and is_finished and interruptions == link.interruptions and not next(waiting)
+  for number, inbox in pairs(self.is_done and self.inboxes or {}) do
+    local loop = inbox:take_end() and declarations.find("loop", self.intake.name)
+    if loop then loop.operator:on_upstreams_end(number) end
+  end
   self:update_serving()
   self.intake.wake()
   clock.alarm(is_over and not self.is_done and FINAL_POLL_MS or POLL_MS, self.poll_soon, self, true)

@@ -6,8 +6,9 @@
 -- One batch is in flight at a time, and is sent again until an owner has queued it; serials show the owner a repeat.
 --
 -- An event waits for the answers to its messages. One of those may never come if the session has changed since, so the
--- messages are then *renewed*: sent again ahead of all later ones, under serials of a second, negative series. A durable
--- actor knows them by its receipts. Only the answer to the last copy counts, so no copy outlives those receipts.
+-- messages are then *renewed*: sent again ahead of all later ones. A durable actor knows a copy by its receipts, and
+-- only the answer to the last copy counts, so no copy outlives those receipts. A message that may be renewed in flight
+-- has its serial in a second, negative series.
 local Deque = require "eddy.base.deque"
 local Link = require "eddy.connectors.nats.link"
 local asks = require "eddy.actor.asks"
@@ -95,7 +96,11 @@ end
 local function give_up(outgoing, reason)
   local to, sender, _, _, count, a, b, c, d = unpack(message.from_string(outgoing.packed), 1, 9)
   -- Its script has been cancelled, or has had its timeout, and the event comes again.
-  if Route.is_repeatable(outgoing.ask) and asks.has_lapsed(outgoing.ask --[[@as eddy.Ask]]) then return end
+  if
+    Route.is_repeatable(outgoing.ask) and asks.has_lapsed(outgoing.ask --[[@as eddy.Ask]])
+  then
+    return
+  end
   if type(count) ~= "string" then routing.dead_letter(reason, to, sender, outgoing.ask, count, a, b, c, d) end
 end
 

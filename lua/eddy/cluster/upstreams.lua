@@ -120,6 +120,9 @@ function Upstreams:apply(report, input, status, is_idle)
   end
 end
 
+---@return boolean
+function Upstreams:is_empty() return not next(self.by_name) end
+
 ---@return boolean # whether the time stage has heard the end of every input that this process could wait for
 function Upstreams:is_finished()
   for _, upstream in pairs(self.by_name) do

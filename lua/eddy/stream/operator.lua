@@ -213,6 +213,12 @@ function Host:on_input_end(is_pushed_to)
   if not self.is_partitioned then self.sets[0]:on_input_end(is_pushed_to) end
 end
 
+---Every input that feeds the partition has ended. Its clock goes on, as another process may yet send more.
+---@param number integer
+function Host:on_upstreams_end(number)
+  if self.sets[number] then self.sets[number]:pull_soon(nil, true) end
+end
+
 return {
   ---@param spec eddy.OperatorSpec
   ---@param loop eddy.Loop

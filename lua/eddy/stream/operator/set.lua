@@ -318,15 +318,15 @@ function Set:take(slice)
   if not (ok and done) then Set.fail_all(slice, lifecycle.cancellation()) end
 end
 
----@package
 ---@param method? "finish"|"flush" to call on each stage first
-function Set:pull_soon(method)
+---@param finishes_operators? boolean as "finish" does, though the clock goes on
+function Set:pull_soon(method, finishes_operators)
   local function pull()
     for _, timeline in ipairs(method and self.timelines or {}) do
       timeline.stage[method](timeline.stage)
     end
     local done = self:pull()
-    for _, timeline in ipairs(method == "finish" and self.timelines or {}) do
+    for _, timeline in ipairs((method == "finish" or finishes_operators) and self.timelines or {}) do
       done = done and (not timeline.operator.finish or timeline.operator:finish())
     end
     return done
