@@ -1,5 +1,6 @@
 // Sends a request and gathers its results. Rows are taken one at a time, so that a large result is held only as JSON,
 // and is converted over many turns of the cell.
+#include <sched.h>
 #include <stdlib.h>
 
 #include "connectors/postgres_connection.h"
@@ -287,7 +288,9 @@ void postgres_send_query(struct postgres_connection *connection, const char *nam
 
 void postgres_give_copy_data(struct postgres_connection *connection, const char *data, size_t size) {
   connection->copy_data = (struct span){data, size};
-  // A server nearby has asked for the data by now, and would otherwise be idle until the cell's turn ends.
+  // A server nearby has asked for the data by now, and would otherwise be idle until the cell's turn ends. One on
+  // this machine may be waiting for this core.
+  sched_yield();
   if (!connection->is_lost) on_ready(&connection->poll, 0, UV_READABLE);
 }
 

@@ -140,6 +140,7 @@ struct postgres_rows {
   std::vector<row_cell> cells; // each row's are in the order of the columns
   string texts;
   int32_t faulty_count;
+  size_t converted; // bytes of JSON
   string chosen, copy;
   std::vector<const char *> values;
   postgres_parameters parameters;
@@ -194,12 +195,13 @@ postgres_row_fault add_fields(postgres_rows &rows, const postgres_row &row, simd
   return POSTGRES_ROW_SOUND;
 }
 
-void add_row(postgres_rows &rows, const simdjson::padded_string &lines, uint32_t start, uint32_t size) {
+// The line must be followed by the parser's padding.
+void add_row(postgres_rows &rows, string_view text, uint32_t start) {
+  auto size = static_cast<uint32_t>(text.size());
   postgres_row row{start, size, POSTGRES_ROW_NO_OBJECT, static_cast<uint32_t>(rows.cells.size()), 0};
   string_view name;
   try {
-    simdjson::ondemand::document line =
-        own_parser().iterate(lines.data() + start, size, size + simdjson::SIMDJSON_PADDING);
+    simdjson::ondemand::document line = own_parser().iterate(text.data(), size, size + simdjson::SIMDJSON_PADDING);
     row.fault = add_fields(rows, row, line.get_object(), name);
   } catch (const simdjson::simdjson_error &) {
     name = {};
@@ -216,21 +218,23 @@ void add_row(postgres_rows &rows, const simdjson::padded_string &lines, uint32_t
 
 } // namespace
 
-postgres_rows *postgres_rows_new(const char *lines, size_t size, const postgres_column *columns, int32_t column_count,
-                                 bool ignores_unknown) {
+postgres_rows *postgres_rows_new(const postgres_column *columns, int32_t column_count, bool ignores_unknown) {
   auto *rows = new postgres_rows{};
   rows->columns = columns;
   rows->ignores_unknown = ignores_unknown;
   for (int32_t column = 0; column < column_count; column++)
     rows->names.emplace_back(columns[column].name);
-  rows->texts.reserve(size);
-  simdjson::padded_string padded(lines, size);
-  for (size_t start = 0; start < size;) {
-    size_t end = std::min(string_view(padded).find('\n', start), size);
-    add_row(*rows, padded, start, end - start);
-    start = end + 1;
-  }
   return rows;
+}
+
+void postgres_rows_extend(postgres_rows *rows, const char *lines, size_t size) {
+  simdjson::padded_string padded(lines + rows->converted, size - rows->converted);
+  for (string_view rest = padded; !rest.empty();) {
+    string_view line = rest.substr(0, rest.find('\n'));
+    add_row(*rows, line, size - rest.size());
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  rows->converted = size;
 }
 
 void postgres_rows_free(postgres_rows *rows) {

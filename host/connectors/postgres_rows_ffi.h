@@ -19,9 +19,11 @@ struct postgres_row {
   uint32_t first_cell, cell_count; // a faulty row has one cell, which holds the name of the field
 };
 
-// Converts lines of JSON to rows of a table. The columns must outlast the rows.
-struct postgres_rows *postgres_rows_new(const char *lines, size_t size, const struct postgres_column *columns,
-                                        int32_t column_count, bool ignores_unknown);
+// Rows of a table, at first none. The columns must outlast them.
+struct postgres_rows *postgres_rows_new(const struct postgres_column *columns, int32_t column_count,
+                                        bool ignores_unknown);
+// Converts the lines of JSON that it has not had yet. The text must begin with all that was given before.
+void postgres_rows_extend(struct postgres_rows *rows, const char *lines, size_t size);
 void postgres_rows_free(struct postgres_rows *rows);
 int32_t postgres_rows_count(const struct postgres_rows *rows);
 int32_t postgres_rows_count_faulty(const struct postgres_rows *rows);

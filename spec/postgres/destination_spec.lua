@@ -173,6 +173,21 @@ describe("postgres:TABLE", function()
     assert.same({ "status 0", "1|", "2|", "3|4", "0" }, result.lines)
   end)
 
+  it("stores many rounds in order, though the table changes and rows are refused among them", function()
+    local result = beside_server(
+      [[local db = eddy.postgres "main"
+      eddy.loop("l", { from = "in.jsonl", to = "postgres:t", failed = "failed.jsonl", script = function(n)
+        if n == 20000 then db:query "alter table t add late int" end
+        return { n = n, pad = ("x"):rep(100), late = n >= 20000 and 1 or nil }
+      end })]],
+      [[sql 'create table t (place serial, n int check (n % 7001 > 0), pad text)'; seq 40000 >in.jsonl
+      eddy run app.lua 2>log; grep -o '"id":[0-9]*' failed.jsonl | xargs
+      sql 'select count(*), count(distinct n), sum(late), bool_and(n > before)
+        from (select *, lag(n) over (order by place) as before from t) s']]
+    )
+    assert.same({ "id:7001 id:14002 id:21003 id:28004 id:35005", "39995|39995|19998|t" }, result.lines)
+  end)
+
   it("raises a refusal from eddy.write", function()
     local result = beside_server(
       [[eddy.main(function() eddy.write("postgres:t", { n = 1 })

@@ -17,6 +17,8 @@ local options = require "eddy.base.options"
 -- The table's definition is read again once it is this old, and before any row is refused.
 local DEFINITION_LIFE_MS = 1000
 local MOST_STATEMENTS_A_PIECE = 64
+-- During a round of this size, the next is converted this often.
+local LARGE_ROUND_BYTES, AHEAD_MS = 64 * 1024, 1
 ---Errors that no row is to blame for: the statement, the login, the database, the schema, the state of the table.
 local NOT_OF_ROWS =
   { ["0A"] = true, ["26"] = true, ["28"] = true, ["3D"] = true, ["3F"] = true, ["42"] = true, ["55"] = true }
@@ -31,6 +33,7 @@ local SYNTAX_ERROR = "42601"
 ---@field piece_size number
 ---@field refusals eddy.Refusal[]
 ---@field has_read_table boolean
+---@field converted? ffi.cdata* the rows of the start of the text, if they were converted ahead
 
 ---@class eddy.PostgresWriter: eddy.Destination
 ---@field outage eddy.Outage
@@ -40,6 +43,9 @@ local SYNTAX_ERROR = "42601"
 ---@field private deadline eddy.PostgresDeadline
 ---@field private connection eddy.PostgresConnection
 ---@field private table eddy.PostgresTable
+---@field private arriving string.buffer the sink's, which gathers the next round
+---@field private ahead? ffi.cdata* the rows of the start of that
+---@field private alarm? eddy.Alarm
 ---@field private read_at number when `table` was read
 local Writer = {}
 Writer.__index = Writer
@@ -61,11 +67,44 @@ function Writer.new(what, url, settings)
 end
 
 ---@private
+---@return ffi.cdata* # `struct postgres_rows *`, which the caller frees
+function Writer:new_rows()
+  return C.postgres_rows_new(self.table.native, #self.table.columns, self.settings.ignores_extra)
+end
+
+---@private
+---@param round? eddy.PostgresRound
+function Writer:drop_ahead(round)
+  C.postgres_rows_free(self.ahead)
+  C.postgres_rows_free(round and round.converted)
+  self.ahead = nil
+  if round then round.converted = nil end
+end
+
+---While the server works on one round, this converts what arrives for the next, so that the server need not wait.
+---@private
+function Writer:convert_ahead()
+  self.alarm = clock.alarm(AHEAD_MS, self.convert_ahead, self, true)
+  if not self.table or #self.arriving == 0 then return end
+  self.ahead = self.ahead or self:new_rows()
+  C.postgres_rows_extend(self.ahead, self.arriving:ref())
+end
+
+---@private
+function Writer:stop_converting()
+  if self.alarm then clock.clear(self.alarm) end
+  self.alarm = nil
+end
+
+---@private
 ---@param round eddy.PostgresRound
 function Writer:read_table(round)
   local fresh = Table.read(self.connection, self.deadline, self.settings.table, self.settings.keys)
-  if self.table and self.table.text ~= fresh.text then self.connection:forget() end
-  self.table, self.read_at, round.has_read_table = fresh, clock.real(), true
+  self.read_at, round.has_read_table = clock.real(), true
+  if self.table and self.table.text == fresh.text then return end
+  self:drop_ahead(round)
+  self.connection:forget()
+  self.table = fresh
 end
 
 local size_out = ffi.new "size_t[1]"
@@ -183,7 +222,9 @@ function Writer:store_rest(round)
   if clock.real() - self.read_at > DEFINITION_LIFE_MS then self:read_table(round) end
   while true do
     local rest, size = ffi.cast("const char *", round.text) + round.done, #round.text - round.done
-    local rows = C.postgres_rows_new(rest, size, self.table.native, #self.table.columns, self.settings.ignores_extra)
+    local rows = round.converted or self:new_rows()
+    round.converted = nil
+    C.postgres_rows_extend(rows, rest, size)
     local ok, is_done = pcall(self.store_rows, self, round, rows)
     C.postgres_rows_free(rows)
     if not ok then error(is_done, 0) end
@@ -198,6 +239,9 @@ end
 function Writer:try(round)
   local ok, err = pcall(self.store_rest, self, round)
   if ok then return nil end
+  -- The sink may now give what it has gathered to another destination.
+  self:stop_converting()
+  self:drop_ahead(round)
   ---@cast err any
   if err.kind ~= "io" then error(err, 0) end
   -- After a failover the same address may lead to another server.
@@ -210,18 +254,23 @@ end
 ---@return string? unstored
 function Writer:store(buffer)
   local round = { text = buffer:get(), done = 0, piece_size = math.huge, refusals = {}, has_read_table = false }
+  round.converted, self.ahead, self.arriving = self.ahead, nil, buffer
   if round.text == "" then
+    self:drop_ahead(round)
     -- A reload asks this of a new destination: a wrong table or password refuses the reload, and an outage does not.
     if not self.table then self:try(round) end
     return round.refusals
   end
+  if #round.text >= LARGE_ROUND_BYTES then self:convert_ahead() end
   local ok, err = pcall(self.outage.retry, self.outage, function() return self:try(round) end, "release")
+  self:stop_converting()
   if ok then return round.refusals end
   if rawequal(err, Outage.GIVEN_UP) then return nil, round.text end
   error(err, 0)
 end
 
 function Writer:close()
+  self:drop_ahead()
   if self.connection then self.connection:close() end
 end
 
