@@ -69,6 +69,20 @@ describe("the compiled path", function()
     end)
   end
 
+  for name, before in pairs { ["a dormant rule"] = "", ["a rule with a statement before its wait"] = "cep.now();" } do
+    it("covers " .. name, function()
+      local source = [[local cep = require "eddy.cep"
+        return cep.rule("r", { key = "user", time = "n", on = {}, run = function(e) %s
+          local seen = cep.wait(cep.all { { type = "login", n = cep.gt(e.n) }, { type = "query" } }, 120)
+          tick()
+          return { user = e.user, outcome = seen.outcome }
+        end })]]
+      local interpreted, aborted = measure(source:format(before))
+      assert.is_true(interpreted < 20, interpreted .. " instructions an instance were interpreted")
+      assert.equal(0, aborted)
+    end)
+  end
+
   it(
     "is measured by a probe that sees the interpreter",
     function() assert.is_true(measure(('jit.off(); eddy.loop("l", { %s })'):format(SCRIPT)) > 200) end

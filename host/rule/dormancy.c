@@ -1,7 +1,7 @@
 // What Lua's side of the engine needs for first waits and dormant instances. See rule/first_wait.h.
 #include "rule/handle.h"
 
-enum { ARGUMENT_MEMBER = 3, ARGUMENT_LIMIT, ARGUMENT_PATHS };
+enum { ARGUMENT_MEMBER = 3, ARGUMENT_LIMIT, ARGUMENT_PATHS, ARGUMENT_IGNORES_TRACE };
 
 // False if the engine has no room for the fields.
 static bool find_placeholders(lua_State *lua, struct first_wait *first_wait) {
@@ -33,6 +33,8 @@ int handle_set_first_wait(lua_State *lua) {
     first_wait_release(first_wait);
     return 0;
   }
+  first_wait->projection = rule->projection;
+  first_wait->ignores_trace = lua_toboolean(lua, ARGUMENT_IGNORES_TRACE);
   rule->first_wait = first_wait;
   lua_pushinteger(lua, first_wait->number);
   return 1;

@@ -50,10 +50,9 @@ void engine_end_wait(struct instance *instance) {
   deadline_queue_remove(&instance->item);
   wait_free(instance->wait);
   event_release(instance->offered);
-  event_release(instance->start);
   first_wait_release(instance->first_wait);
   instance->wait = NULL;
-  instance->offered = instance->start = NULL;
+  instance->offered = NULL;
   instance->first_wait = NULL;
 }
 
@@ -91,6 +90,7 @@ bool engine_start_dormant(struct engine *engine, const struct step *step) {
 
 void engine_remove(struct engine *engine, struct instance *instance) {
   record_end(instance->record);
+  event_release(instance->start);
   engine_end_wait(instance);
   key_state_remove(instance);
   free_slot(engine, instance->slot);

@@ -1,5 +1,6 @@
 #include "rule/native.h"
 
+#include <lj_obj.h>
 #include <math.h>
 
 #include "base/counter.h"
@@ -45,8 +46,8 @@ static int new_handle(lua_State *lua) {
   return 1;
 }
 
-// (number, on, overlap, most_instances, total_live, key, starts, live, is_retired, is_traced) where the key is nil for
-// none, or as the user gave it. The rule then has no first wait.
+// (number, on, overlap, most_instances, total_live, key, starts, live, is_retired, is_traced, names) where the key is
+// nil for none, or as the user gave it, and the names are for projection_of. The rule then has no first wait.
 static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
@@ -71,7 +72,15 @@ static int set_rule(lua_State *lua) {
   router_learn(&engine->router, rule, rule->on);
   rule->is_traced = lua_toboolean(lua, 11);
   router_update(&engine->router, rule);
+  rule->projection = projection_of(lua, 12, &engine->fields);
   return 0;
+}
+
+// (function, number), with no handle. Gives whether no code assigns to that upvalue.
+static int is_constant_upvalue(lua_State *lua) {
+  const GCupval *upvalue = lua_upvalueid(lua, 1, (int)lua_tointeger(lua, 2));
+  lua_pushboolean(lua, upvalue->immutable);
+  return 1;
 }
 
 // (events, floor) where `events` is a `const struct timed_events *`.
@@ -236,9 +245,16 @@ static int test_event(lua_State *lua) {
   return 2;
 }
 
-// (slot) gives a dormant instance's event, its source and its id.
+// (slot) gives the event of an instance that is dormant or has a projection, its source and its id.
 static int starting_event(lua_State *lua) {
   return handle_push_event(lua, instance_of(lua)->start);
+}
+
+// (slot) gives the same event packed.
+static int packed_start(lua_State *lua) {
+  struct span packed = instance_of(lua)->start->packed;
+  lua_pushlstring(lua, packed.data, packed.size);
+  return 1;
 }
 
 // (slot)
@@ -302,9 +318,11 @@ static int bind(lua_State *lua) {
   static const luaL_Reg functions[] = {
       {"new", new_handle},
       {"set_rule", set_rule},
+      {"is_constant_upvalue", is_constant_upvalue},
       {"set_first_wait", handle_set_first_wait},
       {"next_dormant", handle_next_dormant},
       {"starting_event", starting_event},
+      {"packed_start", packed_start},
       {"load_log", handle_load_log},
       {"sort_loaded", handle_sort_loaded},
       {"recover", handle_recover},
@@ -340,6 +358,8 @@ static int bind(lua_State *lua) {
     count++;
   }
   luaL_setfuncs(lua, functions, count);
+  projection_push_key(lua);
+  lua_setfield(lua, -2, "WHOLE_EVENT");
   return 1;
 }
 

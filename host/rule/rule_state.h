@@ -15,6 +15,7 @@ struct rule_state {
   int32_t number;
   struct wait *on;               // its one member is the pattern that starts an instance
   struct first_wait *first_wait; // retained, or NULL
+  struct projection projection;
   enum key_source key_source;
   int key_field;
   enum overlap overlap;
@@ -61,8 +62,8 @@ struct instance {
   struct lua_State *coroutine; // once it has waited; Lua keeps it alive
   struct instance *older;
   const void *objects[INSTANCE_OBJECTS]; // what else of Lua's a resume will touch, to be fetched ahead
-  struct first_wait *first_wait;         // retained while it is dormant, as is its starting event
-  struct event *start;
+  struct first_wait *first_wait;         // retained while it is dormant
+  struct event *start;                   // retained unless Lua has all of it
   struct key_state *key_state;
   struct index_entry *entries; // in its key's index
   struct event *offered;       // retained while Lua tests it

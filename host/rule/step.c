@@ -86,6 +86,32 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
 
 enum { ARGUMENT_ENGINE = 2, ARGUMENT_STARTER, ARGUMENT_MOST, ARGUMENT_FIRST_WAITS };
 
+// The instance keeps its packed starting event only if Lua gets no more than a projection.
+static int push_start(lua_State *lua, const struct step *step) {
+  struct instance *instance = step->instance;
+  const struct projection *projection =
+      instance->first_wait ? &instance->first_wait->projection : &step->rule->projection;
+  struct event *event = instance->first_wait ? instance->start : step->event;
+  engine_look_at(engine_of(lua), event);
+  bool is_partial = projection_push(lua, projection, &engine_of(lua)->fields, instance->slot);
+  if (!is_partial) push_packed(lua, event->packed);
+  int count = 1 + push_place(lua, event);
+  if (is_partial && !instance->start) instance->start = event_retain(event);
+  if (is_partial) return count;
+  event_release(instance->start);
+  instance->start = NULL;
+  return count;
+}
+
+static int push_first_outcome(lua_State *lua, struct instance *instance) {
+  if (!instance->first_wait->ignores_trace || instance->key_state->rule->is_traced)
+    return handle_push_outcome(lua, instance);
+  instance->now = instance->wait->now;
+  lua_pushinteger(lua, instance->wait->outcome);
+  engine_end_wait(instance);
+  return 1;
+}
+
 // Gives the instance's coroutine, with `count` values moved to it for lua/eddy/rule/instance.lua or calls.lua.
 static lua_State *pass_arguments(lua_State *lua, enum action action, const struct step *step, int *count) {
   lua_State *coroutine = step->instance->coroutine;
@@ -94,11 +120,11 @@ static lua_State *pass_arguments(lua_State *lua, enum action action, const struc
     lua_pushvalue(lua, ARGUMENT_ENGINE);
     lua_pushinteger(lua, step->instance->slot);
     lua_pushinteger(lua, step->instance->key_state->rule->number);
-    *count = 3 + handle_push_event(lua, first_wait ? step->instance->start : step->event);
+    *count = 3 + push_start(lua, step);
     if (first_wait) {
       lua_rawgeti(lua, ARGUMENT_FIRST_WAITS, first_wait->number);
       lua_pushboolean(lua, handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, first_wait));
-      *count += 2 + handle_push_outcome(lua, step->instance);
+      *count += 2 + push_first_outcome(lua, step->instance);
     }
     // Only now, as building the event may have run a finalizer. The copy keeps it alive.
     lua_rawgeti(lua, ARGUMENT_STARTER, 1);

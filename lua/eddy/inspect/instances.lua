@@ -38,7 +38,7 @@ function instances.find(rule, key, limit)
       if #found == limit then return found end
       local row = add(engine, slot, instance.start.rule_state)
       if row then
-        row.event, row.calling = instance.start.event, not instance.is_parked or nil
+        row.event, row.calling = instance.start:whole_event(), not instance.is_parked or nil
         row.at = select(2, errors.traceback(instance.thread))
       end
     end

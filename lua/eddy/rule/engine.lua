@@ -20,6 +20,7 @@ local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newes
 ---One rule at work in an engine.
 ---@class eddy.RuleState
 ---@field rule eddy.Rule
+---@field handle userdata its engine's
 ---@field member eddy.OperatorMember
 ---@field output eddy.OperatorOutput
 ---@field journal eddy.Journal|false its engine's
@@ -62,7 +63,8 @@ function Engine.new(members, context)
   self.journal = context.is_durable and require("eddy.rule.durable.journal").new(self)
   for number, member in ipairs(members) do
     local rule = member.spec --[[@as eddy.Rule]]
-    self.rule_states[number] = { rule = rule, member = member, output = self.output, journal = self.journal }
+    self.rule_states[number] =
+      { rule = rule, handle = self.handle, member = member, output = self.output, journal = self.journal }
     rule.engines[self] = true
   end
   self:refresh()
@@ -80,6 +82,8 @@ function Engine:refresh(only)
       memory.admit(rule.kind)
       local overlap, is_retired, is_traced = OVERLAPS[rule.overlap], member.is_retired, hooks.traced[rule]
       local most, starts, live = rule.max_instances, rule.starts_count, rule.live_count
+      -- A trace shows the starting event, and a durable instance may be parked with it.
+      local names = not (is_traced or self.journal) and rule:find_fields_read()
       native.set_rule(
         handle,
         number,
@@ -91,10 +95,12 @@ function Engine:refresh(only)
         starts,
         live,
         is_retired,
-        is_traced
+        is_traced,
+        names
       )
       local first = not is_retired and not is_traced and rule:find_first_wait()
-      local place = first and native.set_first_wait(handle, number, first.member, first.limit_ms, first.paths)
+      local place = first
+        and native.set_first_wait(handle, number, first.member, first.limit_ms, first.paths, first.ignores_trace)
       if first and place then self.first_waits[place] = first end
     end
   end

@@ -4,18 +4,15 @@
 -- event's fields, and calls of `cep`'s constructors or of functions that do no more than this. No branch is among
 -- those, so every instance takes this path. Anything else raises the reason why the rule has no first wait.
 local bit = require "bit"
+local bytecode = require "eddy.rule.bytecode"
 local calls = require "eddy.rule.calls"
+local fields_read = require "eddy.rule.fields_read"
 local member = require "eddy.rule.member"
 local pattern = require "eddy.value.pattern"
 local util = require "jit.util"
 
-local band, rshift, arshift, is = bit.band, bit.rshift, bit.arshift, pattern.matchers
+local arshift, is, OP, FIRST_ARGUMENT = bit.arshift, pattern.matchers, bytecode.OPCODES, bytecode.FIRST_ARGUMENT
 
--- As LuaJIT 2.1 numbers them.
-local MOV, ADDVN, ADDNV, ADDVV, KSTR, KSHORT, KNUM, KPRI, UGET = 18, 22, 27, 32, 39, 41, 42, 43, 45
-local TNEW, TDUP, GGET, TGETS, TGETB, TSETS, TSETB, TSETM = 52, 53, 54, 57, 58, 61, 62, 63
-local CALLM, CALL, CALLMT, CALLT, RET1 = 65, 66, 67, 68, 76
-local FIRST_ARGUMENT = require("ffi").abi "gc64" and 2 or 1
 local PRIMITIVES = { false, true }
 -- The host checks them all at each start.
 local MOST_DEPENDENCIES, MOST_STEPS = 256, 10000
@@ -39,6 +36,7 @@ local COMPARISONS = { [is.ne] = true, [is.lt] = true, [is.le] = true, [is.gt] = 
 ---@field member? eddy.Member
 ---@field limit_ms? number
 ---@field where? string the wait's file and line
+---@field ignores_trace? boolean the code reads no more of the wait's result than its outcome
 
 ---The starting event, or a field of it.
 ---@class eddy.EventPart
@@ -118,7 +116,7 @@ function Analysis:number(register) return need(tonumber((self:get(register))), "
 
 ---@param number integer
 ---@return any
-function Analysis:constant(number) return util.funck(self.code, -number - 1) end
+function Analysis:constant(number) return bytecode.constant(self.code, number) end
 
 ---@param model table
 ---@return table
@@ -165,6 +163,17 @@ function Analysis:place()
   return (util.funcinfo(self.code).loc:gsub("%d+$", util.funcinfo(self.code, math.max(self.at, 1)).currentline))
 end
 
+---Whether the code reads no more than the outcome from the result of the `cep.wait` that it has come to.
+---@param base integer
+---@param results? integer
+---@return boolean
+function Analysis:reads_only_outcome(base, results)
+  local names = results == 1 and {} or results == 2 and fields_read(self.code, self.at + 1, base)
+  if not names then return false end
+  names.outcome, names.matched = nil, nil
+  return next(names) == nil
+end
+
 ---@param base integer
 ---@param count integer of its arguments
 ---@param results? integer the operand that says how many results are wanted: 2 for one, 0 for all
@@ -181,6 +190,7 @@ function Analysis:call(base, count, results)
   if calls.terms[callee] then
     first_wait.member, first_wait.limit_ms = calls.terms[callee](unpack(arguments, 1, count))
     first_wait.where = self:place()
+    first_wait.ignores_trace = callee == calls.wait and self:reads_only_outcome(base, results)
   elseif is_known then
     result = callee(unpack(arguments, 1, count))
     self.seen[result] = "made"
@@ -196,25 +206,25 @@ end
 ---By opcode. Each is given the operands A, B, C and D.
 ---@type table<integer, fun(self: eddy.Analysis, a: integer, b: integer, c: integer, d: integer)>
 local INSTRUCTIONS = {
-  [MOV] = function(self, a, _, _, d) self:set(a, self.registers[d]) end,
-  [KSTR] = function(self, a, _, _, d) self:set(a, self:constant(d)) end,
-  [KSHORT] = function(self, a, _, _, d) self:set(a, arshift(d * 65536, 16)) end,
-  [KNUM] = function(self, a, _, _, d) self:set(a, util.funck(self.code, d)) end,
-  [KPRI] = function(self, a, _, _, d) self:set(a, PRIMITIVES[d]) end,
-  [UGET] = function(self, a, _, _, d)
+  [OP.MOV] = function(self, a, _, _, d) self:set(a, self.registers[d]) end,
+  [OP.KSTR] = function(self, a, _, _, d) self:set(a, self:constant(d)) end,
+  [OP.KSHORT] = function(self, a, _, _, d) self:set(a, arshift(d * 65536, 16)) end,
+  [OP.KNUM] = function(self, a, _, _, d) self:set(a, util.funck(self.code, d)) end,
+  [OP.KPRI] = function(self, a, _, _, d) self:set(a, PRIMITIVES[d]) end,
+  [OP.UGET] = function(self, a, _, _, d)
     self:set(a, self:depend(self.code, d + 1, (select(2, debug.getupvalue(self.code, d + 1)))))
   end,
-  [GGET] = function(self, a, _, _, d) self:set(a, self:index(getfenv(self.code), self:constant(d))) end,
-  [TNEW] = function(self, a) self:set(a, self:new_table {}) end,
-  [TDUP] = function(self, a, _, _, d) self:set(a, self:new_table(self:constant(d))) end,
-  [TGETS] = function(self, a, b, c) self:set(a, self:index(self.registers[b], self:constant(c))) end,
-  [TGETB] = function(self, a, b, c) self:set(a, self:index(self.registers[b], c)) end,
-  [TSETS] = function(self, a, b, c) self:fill(b, self:constant(c), self:get(a, true)) end,
-  [TSETB] = function(self, a, b, c) self:fill(b, c, self:get(a)) end,
+  [OP.GGET] = function(self, a, _, _, d) self:set(a, self:index(getfenv(self.code), self:constant(d))) end,
+  [OP.TNEW] = function(self, a) self:set(a, self:new_table {}) end,
+  [OP.TDUP] = function(self, a, _, _, d) self:set(a, self:new_table(self:constant(d))) end,
+  [OP.TGETS] = function(self, a, b, c) self:set(a, self:index(self.registers[b], self:constant(c))) end,
+  [OP.TGETB] = function(self, a, b, c) self:set(a, self:index(self.registers[b], c)) end,
+  [OP.TSETS] = function(self, a, b, c) self:fill(b, self:constant(c), self:get(a, true)) end,
+  [OP.TSETB] = function(self, a, b, c) self:fill(b, c, self:get(a)) end,
   -- The index is the low bits of a number from 2^52 up.
-  [TSETM] = function(self, a, _, _, d) self:fill(a - 1, util.funck(self.code, d) - 2 ^ 52, self:get(a)) end,
-  [CALL] = function(self, a, b, c) self:call(a, c - 1, b) end,
-  [CALLM] = function(self, a, b, c) self:call(a, c + 1, b) end,
+  [OP.TSETM] = function(self, a, _, _, d) self:fill(a - 1, util.funck(self.code, d) - 2 ^ 52, self:get(a)) end,
+  [OP.CALL] = function(self, a, b, c) self:call(a, c - 1, b) end,
+  [OP.CALLM] = function(self, a, b, c) self:call(a, c + 1, b) end,
 }
 for offset, compute in ipairs {
   function(left, right) return left + right end,
@@ -223,9 +233,9 @@ for offset, compute in ipairs {
   function(left, right) return left / right end,
 } do
   local constant, at = util.funck, offset - 1
-  INSTRUCTIONS[ADDVN + at] = function(self, a, b, c) self:set(a, compute(self:number(b), constant(self.code, c))) end
-  INSTRUCTIONS[ADDNV + at] = function(self, a, b, c) self:set(a, compute(constant(self.code, c), self:number(b))) end
-  INSTRUCTIONS[ADDVV + at] = function(self, a, b, c) self:set(a, compute(self:number(b), self:number(c))) end
+  INSTRUCTIONS[OP.ADDVN + at] = function(self, a, b, c) self:set(a, compute(self:number(b), constant(self.code, c))) end
+  INSTRUCTIONS[OP.ADDNV + at] = function(self, a, b, c) self:set(a, compute(constant(self.code, c), self:number(b))) end
+  INSTRUCTIONS[OP.ADDVV + at] = function(self, a, b, c) self:set(a, compute(self:number(b), self:number(c))) end
 end
 
 ---Follows a function until it returns or comes to the wait.
@@ -239,15 +249,15 @@ function Analysis:interpret(code, arguments)
   self.code, self.at, self.registers = code, 0, { [0] = arguments[1], unpack(arguments, 2, info.params) }
   repeat
     self.at, self.steps = self.at + 1, self.steps + 1
-    local word = need(self.steps < MOST_STEPS and util.funcbc(code, self.at), "runs for too long")
-    local opcode, a, d = band(word, 255), band(rshift(word, 8), 255), rshift(word, 16)
-    local returns = opcode == RET1 or opcode == CALLT or opcode == CALLMT
-    if opcode == RET1 then
+    local instruction = need(self.steps < MOST_STEPS and bytecode.read(code, self.at), "runs for too long")
+    local opcode, a, d = instruction.opcode, instruction.a, instruction.d
+    local returns = opcode == OP.RET1 or opcode == OP.CALLT or opcode == OP.CALLMT
+    if opcode == OP.RET1 then
       result = self.registers[a]
     elseif returns then
-      result = self:call(a, opcode == CALLT and d - 1 or d + 1)
+      result = self:call(a, opcode == OP.CALLT and d - 1 or d + 1)
     else
-      need(INSTRUCTIONS[opcode], "branches, returns or has an effect")(self, a, rshift(word, 24), band(d, 255), d)
+      need(INSTRUCTIONS[opcode], "branches, returns or has an effect")(self, a, instruction.b, instruction.c, d)
     end
   until returns or self.first_wait.where
   self.code, self.at, self.registers = outer_code or code, outer_code and outer_at or self.at, outer_registers

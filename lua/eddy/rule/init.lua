@@ -33,6 +33,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field scheduler? string
 ---@field script eddy.Script
 ---@field private first_wait? eddy.FirstWait|false
+---@field private fields_read? table<string, true>|false
 ---@field starts fun(event: any): boolean, eddy.Error?
 ---@field key_of fun(event: any): any, eddy.Error? nil if the event has no usable key
 local Rule = {}
@@ -65,6 +66,15 @@ function Rule:key_error(event) return readers.key_error(self.what, self.key, eve
 function Rule:find_first_wait()
   if self.first_wait == nil then self.first_wait = require "eddy.rule.first_wait"(self.script) end
   return self.first_wait
+end
+
+---Not for the top level either.
+---@return table<string, true>|false # the fields of the starting event that `run` can read; false for all
+function Rule:find_fields_read()
+  if self.fields_read == nil then
+    self.fields_read = require "eddy.rule.fields_read"(self.script.call, 1, 0) or false
+  end
+  return self.fields_read
 end
 
 function Rule:validate()

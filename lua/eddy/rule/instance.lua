@@ -105,7 +105,7 @@ function instance.register(self, engine, slot, start)
   engine.instances[slot], engine.count = self, engine.count + 1
   engine.peak = math.max(engine.peak, engine.count)
   enter(self)
-  if progress.notify and instance.woken ~= self then progress.notify(start, "starts", start.event) end
+  if progress.notify and instance.woken ~= self then progress.notify(start, "starts", start:whole_event()) end
 end
 
 ---It has been resumed in its wait.
@@ -123,6 +123,7 @@ end
 function instance.unregister(self, is_dropped)
   local engine = self.engine
   if progress.notify then progress.notify(self.start, "ends") end
+  self.start:outlive()
   if engine.journal and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
   engine.instances[self.slot], engine.count = nil, engine.count - 1
   if engine.count == 0 and engine.peak > MOST_SPARE then

@@ -6,11 +6,15 @@ local closure_stock = require "eddy.base.closure_stock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local message = require "eddy.value.message"
+local native = require "eddy.rule.native"
 local progress = require("eddy.rule.hooks").progress
+
+local WHOLE_EVENT = native.WHOLE_EVENT
 
 ---@class eddy.Start: eddy.Context
 ---@field rule_state eddy.RuleState
----@field event any
+---@field event any as `run` is given it, which may be only a projection (host/rule/projection.h)
 ---@field source integer its origin's number
 ---@field id any
 ---@field replay? eddy.Replay while a recovered instance has some of it ahead
@@ -24,8 +28,31 @@ Start.__index = Start
 local Settled = setmetatable({}, Start)
 Settled.__index = Settled
 
+---Has a projection hold the packed event, which the host keeps only while the instance lives.
+---@private
+function Start:keep_event()
+  local slot = type(self.event) == "table" and rawget(self.event, WHOLE_EVENT)
+  if type(slot) == "number" then self.event[WHOLE_EVENT] = native.packed_start(self.rule_state.handle, slot) end
+end
+
+---@return any # with what the instance has changed in it
+function Start:whole_event()
+  self:keep_event()
+  local packed = type(self.event) == "table" and rawget(self.event, WHOLE_EVENT)
+  if not packed then return self.event end
+  local whole = message.from_string(packed)
+  for name, value in pairs(self.event) do
+    if type(value) == "table" then whole[name] = value end
+  end
+  return whole
+end
+
+---Its instance is about to be removed, and may yet call `success` or `failure` from elsewhere.
+function Start:outlive() self:keep_event() end
+
 ---@return eddy.Start
 function Start:share()
+  self:keep_event()
   if self.rule_state.journal then self.instance = self.instance or fiber.current.owner or nil end
   return self
 end
@@ -54,7 +81,7 @@ end
 ---The text is not kept for each instance, so it is written anew.
 ---@return eddy.EventInfo
 function Start:describe()
-  local ok, raw = pcall(require("eddy.json").encode, self.event)
+  local ok, raw = pcall(require("eddy.json").encode, self:whole_event())
   return {
     source = self.rule_state.output.origins.list[self.source].name,
     id = self.id,
@@ -94,7 +121,7 @@ function Start:fail(err)
   if not err.where and rule.script.where then
     err.where, err.traceback = rule.script.where, rule.script.where
   end
-  self.rule_state.output:fail(rule.subject, err, self.event, self.source, self.id)
+  self.rule_state.output:fail(rule.subject, err, self:whole_event(), self.source, self.id)
 end
 
 ---@param value any
@@ -112,6 +139,8 @@ function Settled:fail(err)
   )
   require("eddy.runtime.report").error(subject, err, "warn")
 end
+
+function Settled.outlive() end
 
 function Settled:emit() self:fail(errors.new("late", "eddy.emit was ignored")) end
 
