@@ -96,6 +96,7 @@ struct line framer_take_line(const struct framer *framer, struct span *ahead, bo
 enum framing framer_give(struct framer *framer, struct frame *frame, struct span text, size_t size, uint64_t lines) {
   *frame = (struct frame){.start = text.data - framer->text.data, .size = text.size, .line = framer->line};
   frame->end_offset = framer->offset + framer->start + size;
+  frame->ending_size = framer->start + size - (frame->start + text.size);
   if (text.size + framer->dropped > FRAMER_MOST_KEPT_BYTES) {
     frame->size = FRAMER_MOST_KEPT_BYTES - (frame->start - framer->start);
     frame->fault = "the event is longer than the limit of 16 MiB; only its first 32 MiB are kept";

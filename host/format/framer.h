@@ -19,6 +19,7 @@ struct frame {
   size_t size;
   uint64_t line;       // where it starts, from 1
   uint64_t end_offset; // in the stream; that of a line is after its newline
+  size_t ending_size;  // of what lies between its text and that offset
   const char *fault;   // set if it is already known not to be an event
 };
 

@@ -114,19 +114,12 @@ static void publish(struct owned_batch *batch) {
 static bool add_parts(struct owned_batch *batch, struct parsing *parsing, const struct selection *selection,
                       const struct frame *frame) {
   struct span rest = {batch->text.data + frame->start, frame->size};
-  if (!batch->format || !batch->format->kind->split) return false;
-  // The offset of a byte in the line is known only from the line's end.
-  size_t ending = 0;
-  for (const char *end = rest.data + rest.size; ending < 2 && end + ending < batch->text.data + batch->text.size;) {
-    char byte = end[ending];
-    ending += byte == '\r' || byte == '\n';
-    if (byte != '\r') break;
-  }
+  if (!batch->format || !batch->format->kind->split || memchr(rest.data, '\n', rest.size)) return false;
   do {
     struct span text = batch->format->kind->split(&rest);
     if (text.size == frame->size) return false;
-    struct frame part = {text.data - batch->text.data, text.size, frame->line, frame->end_offset, NULL};
-    if (rest.size > 0) part.end_offset -= frame->start + frame->size - (part.start + part.size) + ending;
+    struct frame part = {.start = text.data - batch->text.data, .size = text.size, .line = frame->line, .end_offset = frame->end_offset};
+    if (rest.size > 0) part.end_offset -= frame->start + frame->size - (part.start + part.size) + frame->ending_size;
     if (text.size == 0 || (batch->done_offset > 0 && part.end_offset <= batch->done_offset)) continue;
     add_event(batch, parsing, selection, &part, parse(parsing, text, part.line) ? NULL : parsing->fault);
   } while (rest.size > 0);
