@@ -113,5 +113,5 @@ const struct format_kind FORMAT_ACCESS = {
     .can_resume = framer_always_resumes,
     .fits = parse,
     .parse = parse,
-    .pack = parsing_pack_flat,
+    .access = &FLAT_ACCESS,
 };

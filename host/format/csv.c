@@ -1,5 +1,8 @@
 // CSV and TSV. A row is a line, unless a quoted cell has line breaks. A quote that is never closed must not take the
 // rest of the file with it, so lines are joined only if they make a sound row that has no more cells than the header.
+#include <endian.h>
+#include <limits.h>
+
 #include "format/csv_encode.h"
 #include "format/csv_header.h"
 #include "format/parsing.h"
@@ -88,7 +91,8 @@ static enum framing frame_tsv(struct framer *framer, struct frame *frame) {
   return frame_row(framer, frame, '\t');
 }
 
-static void add_cell(struct flat *flat, const struct csv_header *header, uint32_t number, struct csv_cell cell) {
+static inline __attribute__((always_inline)) void add_cell(struct flat *flat, const struct csv_header *header,
+                                                           uint32_t number, struct csv_cell cell) {
   bool is_null = cell.text.size == 0 || (header->is_log && span_equals(cell.text, span_of_string("-")));
   enum flat_type type = is_null ? FLAT_NULL : header->columns[number].type;
   struct span text = cell.text;
@@ -100,9 +104,41 @@ static void add_cell(struct flat *flat, const struct csv_header *header, uint32_
   flat_add(flat, csv_column_name(header, number), text, type);
 }
 
+// The top bit of each of the eight bytes that is this one.
+static inline uint64_t find_bytes(const char *text, char byte) {
+  const uint64_t each = UINT64_MAX / 0xff;
+  const uint64_t low = each * 0x7f;
+  uint64_t word = 0;
+  memcpy(&word, text, sizeof word);
+  word = le64toh(word) ^ each * (unsigned char)byte;
+  return ~(((word & low) + low) | word | low);
+}
+
+// The usual row has no quote, and a cell for each column. This finds its delimiters a word at a time.
+static bool parse_plain_row(struct flat *flat, const struct csv_header *header, struct span text) {
+  if (header->dialect.is_padded || text.size < sizeof(uint64_t) || memchr(text.data, '"', text.size)) return false;
+  uint32_t count = 0;
+  const char *start = text.data;
+  for (size_t at = 0; at < text.size; at += sizeof(uint64_t)) {
+    // The last word overlaps the one before it.
+    size_t from = at + sizeof(uint64_t) <= text.size ? at : text.size - sizeof(uint64_t);
+    uint64_t found = find_bytes(text.data + from, header->dialect.delimiter) >> (at - from) * CHAR_BIT;
+    for (; found; found &= found - 1) {
+      const char *end = text.data + at + __builtin_ctzll(found) / CHAR_BIT;
+      if (count + 1 == header->count) return false;
+      add_cell(flat, header, count++, (struct csv_cell){.text = span_between(start, end)});
+      start = end + 1;
+    }
+  }
+  add_cell(flat, header, count++, (struct csv_cell){.text = span_between(start, text.data + text.size)});
+  return count == header->count;
+}
+
 static bool parse(struct parsing *parsing, struct span text) {
   const struct csv_header *header = (const struct csv_header *)parsing->header.data;
   text = parsing_begin_flat(parsing, text);
+  if (parse_plain_row(&parsing->flat, header, text)) return true;
+  flat_begin(&parsing->flat, text.size);
   size_t count = 0;
   size_t width = 0;
   for (struct csv_cell cell = {.end = CSV_DELIMITER}; cell.end == CSV_DELIMITER; count++) {
@@ -130,7 +166,7 @@ const struct format_kind FORMAT_CSV = {
     .framing_state_size = sizeof(struct joining),
     .frame = frame_csv,
     .parse = parse,
-    .pack = parsing_pack_flat,
+    .access = &FLAT_ACCESS,
     .resume_encoding = csv_resume_encoding,
     .encode = csv_encode,
 };
@@ -140,7 +176,7 @@ const struct format_kind FORMAT_TSV = {
     .framing_state_size = sizeof(struct joining),
     .frame = frame_tsv,
     .parse = parse,
-    .pack = parsing_pack_flat,
+    .access = &FLAT_ACCESS,
     .resume_encoding = csv_resume_encoding,
     .encode = csv_encode,
 };

@@ -176,5 +176,5 @@ const struct format_kind FORMAT_JSON_EACH = {
     .is_json = true,
     .fits = json_fits,
     .parse = json_parse_event,
-    .pack = json_pack_event,
+    .access = &JSON_ACCESS,
 };

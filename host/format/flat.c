@@ -1,6 +1,7 @@
 #include "format/flat.h"
 
 #include "format/margins.h"
+#include "value/json_text.h"
 #include "value/numeral.h"
 
 enum { MOST_COMMA_NUMERAL_BYTES = 320 };
@@ -76,6 +77,28 @@ static char *put_value(char *to, const struct flat_field *field) {
   if (end) return end;
   *to = PACKED_STRING;
   return packed_put_text(to + 1, field->value);
+}
+
+bool flat_read(const struct flat *flat, struct span name, struct scalar *value) {
+  const struct flat_field *field = (const struct flat_field *)flat->fields.data;
+  size_t left = count_of(flat);
+  for (; left > 0 && !span_equals(field->name, name); left--) {
+    field++;
+  }
+  *value = (struct scalar){.kind = SCALAR_MISSING};
+  if (left == 0 || field->type == FLAT_NULL) return true;
+  if (field->type == FLAT_PACKED) return false;
+  char room[MOST_COMMA_NUMERAL_BYTES];
+  struct span numeral = numeral_of(field->value, field->type, room);
+  if (!numeral.data) {
+    *value = (struct scalar){.kind = SCALAR_STRING, .text = field->value};
+    return true;
+  }
+  char packed[JSON_MOST_NUMBER_BYTES + NUMERAL_MOST_EXTRA_BYTES];
+  if (numeral.size > JSON_MOST_NUMBER_BYTES || !numeral_pack(packed, numeral, NUMERAL_KEEP_LONG)) return false;
+  *value = (struct scalar){.kind = SCALAR_NUMBER};
+  memcpy(&value->number, packed + 1, sizeof value->number);
+  return *packed == PACKED_NUMBER;
 }
 
 void flat_pack(struct flat *flat, const struct projection *projection, struct bytes *out) {

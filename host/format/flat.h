@@ -4,6 +4,7 @@
 
 #include "value/keys.h"
 #include "value/projection.h"
+#include "value/scalar.h"
 
 enum flat_type {
   FLAT_NULL,
@@ -66,6 +67,8 @@ struct span flat_plain_newlines(struct flat *flat, struct span text);
 // Of fields with one name, the first gives the place and the last the value.
 void flat_merge_repeats(struct flat *flat);
 void flat_pack(struct flat *flat, const struct projection *projection, struct bytes *out);
+// False if the value can only be read once it is packed.
+bool flat_read(const struct flat *flat, struct span name, struct scalar *value);
 
 // Whether a cell of that type is read as a number.
 bool flat_is_number(struct span cell, enum flat_type type);

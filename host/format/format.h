@@ -36,8 +36,8 @@ struct format_kind {
   bool (*fits)(struct parsing *parsing, struct span line);
   // False leaves a fault in `parsing`.
   bool (*parse)(struct parsing *parsing, struct span text);
-  // Packs what was parsed last. Its event is the `struct parsing`.
-  event_packer *pack;
+  // To what was parsed last. Its event is the `struct parsing`.
+  const struct event_access *access;
   // Optional, for a text that does not parse. Takes from its front the first of the events that it may consist of.
   struct span (*split)(struct span *text);
 

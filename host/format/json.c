@@ -214,9 +214,15 @@ bool json_parse_event(struct parsing *parsing, struct span text) {
   return outcome != JSON_BROKEN;
 }
 
-void json_pack_event(void *parsing, const struct projection *projection, struct bytes *out) {
+static void pack(void *parsing, const struct projection *projection, struct bytes *out) {
   json_pack(((struct parsing *)parsing)->json, projection, out);
 }
+
+static bool read_member(void *parsing, struct span name, struct scalar *value) {
+  return json_read_member(((struct parsing *)parsing)->json, name, value);
+}
+
+const struct event_access JSON_ACCESS = {pack, read_member};
 
 // An object ends where the next begins, or at NUL bytes before the next: a crash leaves those after half a line.
 static struct span split(struct span *text) {
@@ -250,7 +256,7 @@ const struct format_kind FORMAT_JSON = {
     .is_json = true,
     .fits = json_fits,
     .parse = json_parse_event,
-    .pack = json_pack_event,
+    .access = &JSON_ACCESS,
     .split = split,
     .encode = encode,
 };

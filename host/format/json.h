@@ -39,4 +39,4 @@ enum framing json_frame_in_array(struct framer *framer, struct json_framing *jso
 
 bool json_fits(struct parsing *parsing, struct span line);
 bool json_parse_event(struct parsing *parsing, struct span text);
-void json_pack_event(void *parsing, const struct projection *projection, struct bytes *out);
+extern const struct event_access JSON_ACCESS;

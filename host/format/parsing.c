@@ -56,7 +56,7 @@ bool parsing_fail(struct parsing *parsing, const char *format, ...) {
 }
 
 struct span parsing_begin_flat(struct parsing *parsing, struct span text) {
-  if (!json_is_utf8(text)) {
+  if (!parsing->is_utf8 && !json_is_utf8(text)) {
     parsing->is_repaired = true;
     text = readable_repair(&parsing->repaired, text);
   }
@@ -64,9 +64,15 @@ struct span parsing_begin_flat(struct parsing *parsing, struct span text) {
   return text;
 }
 
-void parsing_pack_flat(void *parsing, const struct projection *projection, struct bytes *out) {
+static void pack_flat(void *parsing, const struct projection *projection, struct bytes *out) {
   flat_pack(&((struct parsing *)parsing)->flat, projection, out);
 }
+
+static bool read_flat(void *parsing, struct span name, struct scalar *value) {
+  return flat_read(&((struct parsing *)parsing)->flat, name, value);
+}
+
+const struct event_access FLAT_ACCESS = {pack_flat, read_flat};
 
 struct span parsing_read_string(struct parsing *parsing, struct span quoted) {
   if (!memchr(quoted.data, '\\', quoted.size)) return (struct span){quoted.data + 1, quoted.size - 2};

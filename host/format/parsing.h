@@ -6,10 +6,11 @@
 #include "value/json_text.h"
 
 struct parsing {
-  // The caller of `parse` sets these three.
+  // The caller of `parse` sets these four.
   const struct format *format;
   struct span header; // the framer's
   uint64_t line;
+  bool is_utf8; // the text is known to be
 
   // `parse` may set these two, and its caller clears them.
   bool is_repaired;    // U+FFFD stands for something in the event
@@ -33,7 +34,7 @@ void parsing_trim(struct parsing *parsing);
 bool parsing_fail(struct parsing *parsing, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // Begins an event of named values. Gives its text, or a copy with U+FFFD for what is not UTF-8.
 struct span parsing_begin_flat(struct parsing *parsing, struct span text);
-// The `pack` of a format that parses to `flat`.
-void parsing_pack_flat(void *parsing, const struct projection *projection, struct bytes *out);
+// For a format that parses to `flat`.
+extern const struct event_access FLAT_ACCESS;
 // A JSON string with its quotes and JSON_PADDING, unescaped. It lasts until the next call. No data if it is broken.
 struct span parsing_read_string(struct parsing *parsing, struct span quoted);

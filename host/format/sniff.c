@@ -86,6 +86,7 @@ static bool fits(const struct format_kind *kind, const struct framer *framer, st
   struct parsing *parsing = parsing_of_thread();
   parsing->format = framer->format;
   parsing->line = 1;
+  parsing->is_utf8 = false;
   return kind->fits && kind->fits(parsing, line);
 }
 

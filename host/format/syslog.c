@@ -211,5 +211,5 @@ const struct format_kind FORMAT_SYSLOG = {
     .can_resume = framer_always_resumes,
     .fits = parse,
     .parse = parse,
-    .pack = parsing_pack_flat,
+    .access = &FLAT_ACCESS,
 };

@@ -159,6 +159,6 @@ const struct format_kind FORMAT_TEXT = {
     .frame = frame_text,
     .can_resume = framer_always_resumes,
     .parse = parse,
-    .pack = parsing_pack_flat,
+    .access = &FLAT_ACCESS,
     .encode = encode,
 };

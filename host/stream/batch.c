@@ -65,6 +65,7 @@ static struct parsing *begin_parsing(const struct owned_batch *batch) {
   struct parsing *parsing = parsing_of_thread();
   parsing->format = batch->format ? batch->format : format_json();
   parsing->header = (struct span){batch->header.data, batch->header.size};
+  parsing->is_utf8 = false;
   return parsing;
 }
 
@@ -95,7 +96,7 @@ static inline struct batch_event *add_event(struct owned_batch *batch, struct pa
   }
   const struct format_kind *kind = parsing->format->kind;
   event->is_json = kind->is_json && !parsing->is_nonstandard;
-  event->is_skipped = !selection_apply(selection, &parsing->selector, kind->pack, parsing, &batch->packed);
+  event->is_skipped = !selection_apply(selection, &parsing->selector, kind->access, parsing, &batch->packed);
   if (parsing->is_repaired && batch->shared.repaired_line == 0) batch->shared.repaired_line = event->line;
   return event;
 }
@@ -118,7 +119,8 @@ static bool add_parts(struct owned_batch *batch, struct parsing *parsing, const 
   do {
     struct span text = batch->format->kind->split(&rest);
     if (text.size == frame->size) return false;
-    struct frame part = {.start = text.data - batch->text.data, .size = text.size, .line = frame->line, .end_offset = frame->end_offset};
+    struct frame part = {
+        .start = text.data - batch->text.data, .size = text.size, .line = frame->line, .end_offset = frame->end_offset};
     if (rest.size > 0) part.end_offset -= frame->start + frame->size - (part.start + part.size) + frame->ending_size;
     if (text.size == 0 || (batch->done_offset > 0 && part.end_offset <= batch->done_offset)) continue;
     add_event(batch, parsing, selection, &part, parse(parsing, text, part.line) ? NULL : parsing->fault);
@@ -126,9 +128,17 @@ static bool add_parts(struct owned_batch *batch, struct parsing *parsing, const 
   return true;
 }
 
+// Checking it all at once is several times as quick as checking each event.
+static bool is_all_utf8(const struct owned_batch *batch) {
+  if (batch->frames.size == 0) return true;
+  const struct frame *last = (const struct frame *)(batch->frames.data + batch->frames.size) - 1;
+  return json_is_utf8((struct span){batch->text.data, last->start + last->size});
+}
+
 void batch_parse(struct batch *batch, const struct selection *selection) {
   struct owned_batch *owned = (struct owned_batch *)batch;
   struct parsing *parsing = begin_parsing(owned);
+  parsing->is_utf8 = !parsing->format->kind->is_json && is_all_utf8(owned);
   bytes_reserve(&owned->events, (batch->count + 2) * sizeof *batch->events);
   bytes_reserve(&owned->packed, owned->text.size + owned->text.size / 4);
   for (size_t at = 0; at < owned->frames.size; at += sizeof(struct frame)) {
@@ -336,11 +346,11 @@ static bool pack_again(const struct owned_batch *batch, int32_t index, const str
   struct parsing *parsing = begin_parsing(batch);
   if (batch->was_parsed_in_part) {
     parse(parsing, (struct span){batch->text.data + event->text_start, event->text_size}, 1);
-    return selection_apply(selection, &parsing->selector, parsing->format->kind->pack, parsing, out);
+    return selection_apply(selection, &parsing->selector, parsing->format->kind->access, parsing, out);
   }
   const struct former *whole = atomic_load(&batch->whole);
   struct span packed = packed_between(whole->packed.data, whole->starts[index], whole->starts[index + 1]);
-  return selection_apply(selection, &parsing->selector, selection_copy_packed, &packed, out);
+  return selection_apply(selection, &parsing->selector, &PACKED_ACCESS, &packed, out);
 }
 
 static const struct former *set_packed_aside(struct owned_batch *batch) {

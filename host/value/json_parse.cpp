@@ -1,3 +1,4 @@
+#include <cmath>
 #include <simdjson.h>
 #include <vector>
 
@@ -6,6 +7,7 @@ extern "C" {
 #include "value/keys.h"
 #include "value/numeral.h"
 #include "value/projection.h"
+#include "value/scalar.h"
 }
 
 namespace dom = simdjson::dom;
@@ -276,6 +278,32 @@ void json_pack(json_parser *parser, const projection *projection, bytes *packed)
   if (!is_inexact || !parse_rewritten(*parser, JSON_STRICT)) return;
   packed->size = before;
   pack(*parser, projection, packed);
+}
+
+bool json_read_member(const json_parser *parser, span name, scalar *value) {
+  dom::object object;
+  if (parser->is_rewritten || parser->root.get(object) != simdjson::SUCCESS) return false;
+  dom::element found;
+  bool is_found = false;
+  for (auto field = object.begin(), last = object.end(); field != last; ++field) {
+    if (field.key_length() != name.size || !span_equals(span_of(field.key()), name)) continue;
+    found = field.value();
+    is_found = true;
+  }
+  *value = {};
+  std::string_view text;
+  if (!is_found || found.is_null()) {
+    value->kind = SCALAR_MISSING;
+  } else if (found.get(text) == simdjson::SUCCESS) {
+    value->kind = SCALAR_STRING;
+    value->text = span_of(text);
+  } else if (found.is_bool()) {
+    value->kind = found.get_bool().value_unsafe() ? SCALAR_TRUE : SCALAR_FALSE;
+  } else {
+    value->kind = SCALAR_NUMBER;
+    return found.get(value->number) == simdjson::SUCCESS && std::fabs(value->number) < LARGEST_EXACT_INTEGER;
+  }
+  return true;
 }
 
 void json_parser_trim(json_parser *parser) {

@@ -35,6 +35,9 @@ enum json_outcome json_parse(struct json_parser *parser, struct span text, enum 
 // Appends the packed form of the value that was parsed last, whole if `projection` is NULL. Of two equal keys, the
 // first gives the place and the last the value.
 void json_pack(struct json_parser *parser, const struct projection *projection, struct bytes *packed);
+struct scalar;
+// Gives a member of the value that was parsed last. False if it can only be read once it is packed.
+bool json_read_member(const struct json_parser *parser, struct span name, struct scalar *value);
 // Forgets that value, and gives back its memory if it was large.
 void json_parser_trim(struct json_parser *parser);
 

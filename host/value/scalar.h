@@ -59,7 +59,7 @@ static inline void scalar_read(struct scalar *scalar, struct span packed) {
   struct span rest = packed;
   uint8_t tag = packed_next_tag(&rest);
   uint64_t bits = 0;
-  *scalar = (struct scalar){.kind = SCALAR_OTHER, .text = packed};
+  *scalar = (struct scalar){.kind = SCALAR_OTHER, .residue = 0, .text = packed};
   if (tag == PACKED_STRING) {
     scalar->kind = SCALAR_STRING;
     packed_take_text(&rest, &scalar->text);

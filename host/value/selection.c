@@ -47,33 +47,51 @@ uint64_t selection_id(const struct selection *selection) {
   return selection ? selection->id : 0;
 }
 
-bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed) {
+static inline struct fields *fields_for(const struct selection *selection, struct selector *selector) {
   if (selector->selection_id != selection->id) {
     if (!selector->fields) selector->fields = memory_new(sizeof *selector->fields);
     *selector->fields = selection->fields;
     selector->selection_id = selection->id;
   }
-  fields_look_at(selector->fields, packed);
+  return selector->fields;
+}
+
+bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed) {
+  fields_look_at(fields_for(selection, selector), packed);
   return filter_passes(selection->filter, selector->fields);
 }
 
-static bool passes(const struct selection *selection, struct selector *selector, event_packer *pack, void *event) {
-  selector->tested.size = 0;
-  pack(event, &selection->tested, &selector->tested);
-  return selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
-}
-
-bool selection_apply(const struct selection *selection, struct selector *selector, event_packer *pack, void *event,
-                     struct bytes *out) {
-  if (selection && selection->filter.count > 0 && !passes(selection, selector, pack, event)) {
-    bytes_append(out, &(char){PACKED_NIL}, 1);
-    return false;
+static bool read_fields(struct fields *fields, const struct event_access *access, void *event) {
+  for (int field = 0; field < fields->count; field++) {
+    const struct field_path *path = &fields->paths[field];
+    if (path->parent != FIELD_NONE || path->dotted.data) return false;
+    if (!access->read(event, path->name, &fields->values[field])) return false;
   }
-  pack(event, selection && !selection->keeps_all ? &selection->kept : NULL, out);
+  fields->known = UINT64_MAX;
   return true;
 }
 
-void selection_copy_packed(void *event, const struct projection *projection, struct bytes *out) {
+static bool passes(const struct selection *selection, struct selector *selector, const struct event_access *access,
+                   void *event) {
+  if (access->read && read_fields(fields_for(selection, selector), access, event)) {
+    return filter_passes(selection->filter, selector->fields);
+  }
+  selector->tested.size = 0;
+  access->pack(event, &selection->tested, &selector->tested);
+  return selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
+}
+
+bool selection_apply(const struct selection *selection, struct selector *selector, const struct event_access *access,
+                     void *event, struct bytes *out) {
+  if (selection && selection->filter.count > 0 && !passes(selection, selector, access, event)) {
+    bytes_append(out, &(char){PACKED_NIL}, 1);
+    return false;
+  }
+  access->pack(event, selection && !selection->keeps_all ? &selection->kept : NULL, out);
+  return true;
+}
+
+static void copy_packed(void *event, const struct projection *projection, struct bytes *out) {
   const struct span *packed = event;
   if (projection) {
     projection_copy(projection, *packed, out);
@@ -81,6 +99,8 @@ void selection_copy_packed(void *event, const struct projection *projection, str
     bytes_append(out, packed->data, packed->size);
   }
 }
+
+const struct event_access PACKED_ACCESS = {.pack = copy_packed};
 
 void selector_free(struct selector *selector) {
   free(selector->fields);

@@ -7,8 +7,13 @@
 #include "value/projection.h"
 #include "value/selection_ffi.h"
 
-// Appends the packed form of an event, whole if `projection` is NULL.
-typedef void event_packer(void *event, const struct projection *projection, struct bytes *out);
+// What a selection asks of an event that has been parsed.
+struct event_access {
+  // Appends its packed form, whole if `projection` is NULL.
+  void (*pack)(void *event, const struct projection *projection, struct bytes *out);
+  // Optional. Gives the value of its own field of that name, or false if that takes packing.
+  bool (*read)(void *event, struct span name, struct scalar *value);
+};
 
 // One thread's memory for applying selections. A zeroed one is ready.
 struct selector {
@@ -18,12 +23,12 @@ struct selector {
 };
 
 // Appends what the selection keeps of the event. If it rules the event out, appends a nil and gives false.
-bool selection_apply(const struct selection *selection, struct selector *selector, event_packer *pack, void *event,
-                     struct bytes *out);
+bool selection_apply(const struct selection *selection, struct selector *selector, const struct event_access *access,
+                     void *event, struct bytes *out);
 // Whether a packed event passes the selection's tests.
 bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed);
-// The event_packer of an event that is a `struct span` of packed bytes.
-void selection_copy_packed(void *event, const struct projection *projection, struct bytes *out);
+// For an event that is a `struct span` of packed bytes.
+extern const struct event_access PACKED_ACCESS;
 void selector_free(struct selector *selector);
 
 // NULL if it has none.

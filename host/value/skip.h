@@ -23,7 +23,7 @@ void packed_skip_values(struct span *rest, size_t count);
 
 static inline void packed_skip_value(struct span *rest) {
   struct span skipped;
-  uint8_t tag = rest->size > 1 ? (uint8_t)rest->data[0] : PACKED_NIL;
+  uint8_t tag = rest->size > 1 ? (uint8_t)rest->data[0] : (uint8_t)PACKED_NIL;
   if (tag == PACKED_NUMBER) {
     packed_take_span(rest, 1 + sizeof(double), &skipped);
   } else if (tag == PACKED_STRING && (uint8_t)rest->data[1] < PACKED_LONG_SIZE) {

@@ -5,6 +5,7 @@ local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local message = require "eddy.value.message"
 local native = require("eddy.value.codec").native
+local new_table = require "table.new"
 local C = require("eddy.base.host").bind "stream/batch"
 
 -- Tables are built several at a time, because compiled code cannot call the builder. Building more than this would
@@ -324,7 +325,8 @@ function Batch:build_ahead(from, limit)
   while to > from + 1 and events[to].packed_start - events[from].packed_start > BUILT_BYTES_AT_ONCE do
     to = from + math.floor((to - from) / 2)
   end
-  self.built, self.built_from, self.built_to = self.built or {}, from, from
+  self.built, self.built_from, self.built_to =
+    self.built or new_table(math.min(self.count - from, BUILT_AT_ONCE), 0), from, from
   local pointer, size = self:packed(from, to - from)
   native.unpack_all(pointer, size, self.built)
   self.built_to = to
