@@ -90,6 +90,8 @@ function Inlet:describe_to(intake)
   intake.name, intake.readers, intake.spin = options.reads_for or loop.name, options.readers, options.spin
   intake.concurrency, intake.attempts = loop:concurrency(), options.attempts
   intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
+  intake.has_state = loop.plan:feeds_operator()
+  intake.has_durable_state = loop.plan.operator and loop.plan.operator:is_durable()
   intake.count_waiting = function() return loop:count_waiting() end
   intake.cancel_revoked = function() loop:cancel_revoked() end
   intake.fail_input = function(err) lifecycle.fail(loop.what .. ": an input failed", err) end

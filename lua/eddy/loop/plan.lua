@@ -128,6 +128,19 @@ function Plan:add_reader(tap, reader)
   options.targets[1] = options.to
 end
 
+---Whether its events reach an operator in this process: its own, or that of a loop which reads its results.
+---@return boolean
+function Plan:feeds_operator()
+  for _, given in ipairs(self.options.script) do
+    if script.is_operator(given) then return true end
+  end
+  for name in pairs(self.readers) do
+    local reader = declarations.find("loop", name)
+    if reader and not reader.plan.options.intake and reader.plan:feeds_operator() then return true end
+  end
+  return false
+end
+
 ---Raises what the user's predicates raise.
 ---@param event any
 ---@return boolean

@@ -23,6 +23,7 @@ local script = {}
 ---@class eddy.LoopOperator
 ---@field open fun(self: any) all are attached
 ---@field take fun(self: any, slice: eddy.Slice) none of its events is broken. It may wait, and may fail some of them
+---@field is_durable fun(self: any): boolean
 ---@field on_idle fun(self: any) the loop has found nothing to do
 ---@field on_room fun(self: any) a sink has room again
 ---@field on_input_end fun(self: any, is_pushed_to: boolean) the source has ended, and each of its events is taken

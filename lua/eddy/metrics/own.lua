@@ -28,6 +28,7 @@ return {
   channel_published_total = metric("counter", "Calls made.", "channel"),
   subscriber_consumed_total = metric("counter", "Calls that have ended, well or not.", "channel", "subscriber"),
   subscriber_failures_total = metric("counter", "Calls that failed.", "channel", "subscriber"),
+  kafka_lag = metric("gauge", "Messages beyond the committed offset of a partition.", "group", "partition", "topic"),
   queue_ready = metric("gauge", "Messages that can be taken now.", "queue"),
   queue_delayed = metric("gauge", "Messages that wait for a retry.", "queue"),
   queue_leased = metric("gauge", "Messages that a loop holds.", "queue"),

@@ -50,6 +50,8 @@ contract.ENDED = 5
 ---@field spin? boolean
 ---@field own_id? string this process needs every message, so it adds this to the name of a group that others may share
 ---@field needs_order boolean the loop has a key or an operator, so a redelivery must not change the order
+---@field has_state boolean its events reach an operator, which must get all of the source's
+---@field has_durable_state boolean the loop itself has a durable one
 ---@field selection? eddy.Selection the loop's `where` and `fields`, for a reader that can apply them as it parses
 ---@field add_input fun(input: eddy.Input) at any time, also during `open`
 ---@field finish fun() no more inputs will be added, so the source ends when those that it has do

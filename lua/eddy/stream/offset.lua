@@ -29,6 +29,7 @@ local MOST_UNSTORED = 8192
 ---@field partition? integer needed for `revoke`
 ---@field defaults? table
 ---@field store_delay_ms? number how long settled events gather before a `store`; default 0
+---@field most_unstored? integer how many events may be taken beyond the stored position; default 8,192
 
 ---One appended batch, or a position with no events.
 ---@class eddy.LogEntry
@@ -44,6 +45,7 @@ local MOST_UNSTORED = 8192
 ---@field private intake eddy.Intake
 ---@field private log eddy.Log
 ---@field private store_delay_ms number
+---@field private most_unstored integer
 ---@field private status eddy.PollStatus what `poll` gives when there is no batch
 ---@field private untaken eddy.Deque entries with events to take
 ---@field private unpassed eddy.Deque entries that no `store` has covered whole
@@ -74,6 +76,7 @@ function Tracker.new(intake, log, settings)
     intake = intake,
     log = log,
     store_delay_ms = settings.store_delay_ms or 0,
+    most_unstored = settings.most_unstored or MOST_UNSTORED,
     status = contract.LOADING,
     untaken = Deque.new(),
     unpassed = Deque.new(),
@@ -211,6 +214,9 @@ function Tracker:count_untaken()
   return entry and self.appended - entry.start - entry.batch.taken or 0
 end
 
+---@return boolean # whether no event that was appended is still to be settled
+function Tracker:is_settled() return next(self.entries) == nil end
+
 ---@return eddy.PollStatus, eddy.Batch?, integer?
 function Tracker:poll()
   local entry = self.untaken:peek()
@@ -225,7 +231,7 @@ function Tracker:poll()
     return self.status
   end
   local batch = entry.batch
-  local room = self.stored + MOST_UNSTORED + self.intake.concurrency - entry.start - batch.taken
+  local room = self.stored + self.most_unstored + self.intake.concurrency - entry.start - batch.taken
   if room > 0 then return contract.READY, batch, math.min(room, entry.count - batch.taken) end
   if self.alarm then self:store_now() end
   return contract.STALLED

@@ -195,6 +195,14 @@ function Host:take(slice)
   if self.is_partitioned then set:review() end
 end
 
+---@return boolean # whether any of its operators is
+function Host:is_durable()
+  for _, spec in ipairs(self.specs or {}) do
+    if require("eddy.stream.operator.grouping").is_durable(spec, self.port:options().from) then return true end
+  end
+  return false
+end
+
 function Host:on_idle()
   for _, set in pairs(self.sets) do
     set:review()

@@ -86,7 +86,7 @@ local function file(stats, metric, labels, value)
     name = labels.subscriber and name .. ":" .. labels.subscriber or name
     group[name] = group[name] or { scheduler = labels.scheduler }
     group[name][field ~= "" and field or word] = value
-  elseif word then
+  elseif word == "dead" then
     stats.dead_letters[labels.reason] = value
   elseif PROCESS[metric.name] then
     stats[PROCESS[metric.name]] = value

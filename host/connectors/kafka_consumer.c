@@ -1,0 +1,252 @@
+// Offsets are left to librdkafka's automatic commit, which gets only those that are settled. It alone knows when the
+// group is rebalancing. A commit at such a time carries a stale generation, and costs the member all its partitions.
+#include "connectors/kafka_consumer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "value/selection.h"
+
+enum { IDLE_MS = 1000, MESSAGES_BETWEEN_LIMITS = 65536, MOST_COMMIT_MISSES = 3 };
+
+enum command_kind { COMMAND_JOIN, COMMAND_START_AT, COMMAND_REBALANCE, COMMAND_ASK, COMMAND_COMMIT, COMMAND_CLOSE };
+
+struct command {
+  enum command_kind kind;
+  int32_t partition;
+  int64_t offset;
+  struct selection *selection;
+};
+
+static void report(const struct kafka_consumer *consumer, rd_kafka_resp_err_t code, const char *what) {
+  char text[KAFKA_FAULT_BYTES];
+  (void)snprintf(text, sizeof text, "%s: %s", what, rdkafka.rd_kafka_err2str(code));
+  recipient_post_text(consumer->client.recipient, kafka_is_fatal(code) ? (int)BROKER_FATAL : KAFKA_TROUBLE, text);
+}
+
+static void commit(struct kafka_consumer *consumer, struct kafka_partition *partition, bool at_once) {
+  rd_kafka_topic_partition_list_t *list = kafka_list_of(&consumer->client, partition->number, partition->uncommitted);
+  rdkafka.rd_kafka_offsets_store(consumer->client.handle, list);
+  if (at_once) rdkafka.rd_kafka_commit(consumer->client.handle, list, true);
+  rdkafka.rd_kafka_topic_partition_list_destroy(list);
+  partition->commit_misses = 0;
+}
+
+static void note_commit(struct kafka_consumer *consumer, const rd_kafka_topic_partition_t *result,
+                        rd_kafka_resp_err_t code) {
+  struct kafka_partition *partition = kafka_partition_of(consumer, result->partition);
+  if (partition->uncommitted == KAFKA_NO_OFFSET) return;
+  // The automatic commit leaves out an offset that is not above the group's, as after a return to a checkpoint.
+  if (result->offset < 0 && ++partition->commit_misses == MOST_COMMIT_MISSES) commit(consumer, partition, true);
+  if (result->offset != partition->uncommitted || (code && !partition->is_revoked)) return;
+  struct kafka_notice notice = {.partition = partition->number, .offset = (double)result->offset};
+  kafka_post(consumer, code ? KAFKA_UNCOMMITTED : KAFKA_COMMITTED, notice);
+  partition->uncommitted = KAFKA_NO_OFFSET;
+}
+
+// Also called, with RD_KAFKA_RESP_ERR__NO_OFFSET, whenever the automatic commit has found nothing to do.
+static void on_commit(rd_kafka_t *handle, rd_kafka_resp_err_t code, rd_kafka_topic_partition_list_t *results,
+                      void *opaque) {
+  (void)handle;
+  struct kafka_consumer *consumer = opaque;
+  if (!code || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
+    kafka_surveyor_note_steady(&consumer->surveyor);
+  } else if (code != RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS) {
+    report(consumer, code, "a commit failed");
+  }
+  for (int index = 0; results && index < results->cnt; index++) {
+    note_commit(consumer, &results->elems[index], code ? code : results->elems[index].err);
+  }
+}
+
+static void answer_rebalance(struct kafka_consumer *consumer) {
+  rd_kafka_t *handle = consumer->client.handle;
+  rd_kafka_topic_partition_list_t *list = consumer->moving;
+  if (!list) return;
+  for (int index = 0; index < list->cnt; index++) {
+    struct kafka_partition *partition = kafka_partition_of(consumer, list->elems[index].partition);
+    consumer->read_count += consumer->is_assigning - partition->is_read;
+    partition->is_read = consumer->is_assigning;
+    partition->is_revoked = false;
+    partition->uncommitted = KAFKA_NO_OFFSET;
+    list->elems[index].offset = partition->next == KAFKA_NO_OFFSET ? RD_KAFKA_OFFSET_BEGINNING : partition->next;
+  }
+  const char *protocol = rdkafka.rd_kafka_rebalance_protocol(handle);
+  if (protocol && strcmp(protocol, "COOPERATIVE") == 0) {
+    rd_kafka_error_t *error = consumer->is_assigning ? rdkafka.rd_kafka_incremental_assign(handle, list)
+                                                     : rdkafka.rd_kafka_incremental_unassign(handle, list);
+    if (error) {
+      recipient_post_text(consumer->client.recipient, BROKER_FAILED, rdkafka.rd_kafka_error_string(error));
+      rdkafka.rd_kafka_error_destroy(error);
+    }
+  } else {
+    rdkafka.rd_kafka_assign(handle, consumer->is_assigning ? list : NULL);
+  }
+  rdkafka.rd_kafka_topic_partition_list_destroy(list);
+  consumer->moving = NULL;
+}
+
+// The group waits for answer_rebalance, while librdkafka goes on with its heartbeats.
+static void on_rebalance(rd_kafka_t *handle, rd_kafka_resp_err_t code, rd_kafka_topic_partition_list_t *list,
+                         void *opaque) {
+  struct kafka_consumer *consumer = opaque;
+  consumer->moving = rdkafka.rd_kafka_topic_partition_list_copy(list);
+  consumer->is_assigning = code == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+  consumer->surveyor.steady_to_ms = 0;
+  if (consumer->is_closing) {
+    answer_rebalance(consumer);
+    return;
+  }
+  enum kafka_news news = rdkafka.rd_kafka_assignment_lost(handle) ? KAFKA_LOST : KAFKA_REVOKED;
+  if (consumer->is_assigning) news = KAFKA_ASSIGNED;
+  struct kafka_notice *notice = memory_new(sizeof *notice + list->cnt * sizeof *notice->numbers);
+  notice->count = list->cnt;
+  for (int index = 0; index < list->cnt; index++) {
+    struct kafka_partition *partition = kafka_partition_of(consumer, list->elems[index].partition);
+    notice->numbers[index] = partition->number;
+    kafka_partition_stop(consumer, partition);
+    partition->is_revoked = news == KAFKA_REVOKED;
+    if (partition->is_revoked && partition->uncommitted != KAFKA_NO_OFFSET) commit(consumer, partition, true);
+  }
+  cell_post(consumer->client.recipient.cell, consumer->client.recipient.token, news, notice);
+}
+
+static void join(struct kafka_consumer *consumer) {
+  rd_kafka_topic_partition_list_t *topics = kafka_list_of(&consumer->client, RD_KAFKA_PARTITION_UA, 0);
+  rd_kafka_resp_err_t code = rdkafka.rd_kafka_subscribe(consumer->client.handle, topics);
+  if (code) recipient_post_text(consumer->client.recipient, BROKER_FAILED, rdkafka.rd_kafka_err2str(code));
+  rdkafka.rd_kafka_topic_partition_list_destroy(topics);
+}
+
+static void obey(struct kafka_consumer *consumer, const struct command *command) {
+  struct kafka_partition *partition = kafka_partition_of(consumer, command->partition);
+  switch (command->kind) {
+  case COMMAND_JOIN:
+    join(consumer);
+    break;
+  case COMMAND_START_AT:
+    partition->next = command->offset;
+    break;
+  case COMMAND_REBALANCE:
+    answer_rebalance(consumer);
+    break;
+  case COMMAND_ASK:
+    selection_release(partition->selection);
+    partition->selection = command->selection;
+    partition->is_asked = partition->is_read;
+    break;
+  case COMMAND_COMMIT:
+    partition->uncommitted = command->offset;
+    commit(consumer, partition, partition->is_revoked);
+    break;
+  case COMMAND_CLOSE:
+    consumer->is_closing = true;
+    break;
+  }
+}
+
+static void obey_all(struct kafka_consumer *consumer) {
+  struct bytes commands = {0};
+  pthread_mutex_lock(&consumer->lock);
+  bytes_swap(&commands, &consumer->commands);
+  pthread_mutex_unlock(&consumer->lock);
+  for (size_t at = 0; at < commands.size; at += sizeof(struct command)) {
+    obey(consumer, (const struct command *)(commands.data + at));
+  }
+  bytes_free(&commands);
+}
+
+// Empties librdkafka's queue before any parsing. If that queue reached its limit, fetching would stop for a second.
+static void receive_all(struct kafka_consumer *consumer, int timeout_ms) {
+  rd_kafka_message_t *message = NULL;
+  for (size_t count = 1; (message = rdkafka.rd_kafka_consumer_poll(consumer->client.handle, timeout_ms)); count++) {
+    if (!message->err || message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
+      kafka_partition_receive(consumer, message);
+    } else {
+      report(consumer, message->err, "reading failed");
+    }
+    rdkafka.rd_kafka_message_destroy(message);
+    timeout_ms = 0;
+    if (count == MESSAGES_BETWEEN_LIMITS) break;
+  }
+  kafka_partitions_limit(consumer);
+}
+
+static void leave(struct kafka_consumer *consumer) {
+  answer_rebalance(consumer);
+  for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
+    kafka_partition_stop(consumer, kafka_partition_of(consumer, number));
+  }
+  rdkafka.rd_kafka_consumer_close(consumer->client.handle);
+  kafka_post(consumer, KAFKA_LEFT, (struct kafka_notice){0});
+}
+
+static void *run(void *argument) {
+  struct kafka_consumer *consumer = argument;
+  // A wake-up may have been spent on the last poll, so commands are always looked at before a wait.
+  for (obey_all(consumer); !consumer->is_closing; obey_all(consumer)) {
+    receive_all(consumer, kafka_partitions_give(consumer) ? 0 : IDLE_MS);
+  }
+  leave(consumer);
+  kafka_surveyor_stop(&consumer->surveyor);
+  rdkafka.rd_kafka_queue_destroy(consumer->queue);
+  kafka_client_close(&consumer->client);
+  pthread_mutex_destroy(&consumer->lock);
+  bytes_free(&consumer->partitions);
+  bytes_free(&consumer->headers);
+  free(consumer);
+  return NULL;
+}
+
+struct kafka_consumer *kafka_consumer_open(struct kafka_properties *properties, const char *topic,
+                                           const struct format *format, struct cell *cell, double token, char *fault) {
+  struct kafka_consumer *consumer = memory_new(sizeof *consumer);
+  rd_kafka_conf_t *conf = (rd_kafka_conf_t *)properties;
+  consumer->client.recipient = (struct recipient){cell, token};
+  consumer->format = format;
+  rdkafka.rd_kafka_conf_set_rebalance_cb(conf, on_rebalance);
+  rdkafka.rd_kafka_conf_set_offset_commit_cb(conf, on_commit);
+  if (!kafka_client_open(&consumer->client, RD_KAFKA_CONSUMER, conf, topic, fault)) {
+    free(consumer);
+    return NULL;
+  }
+  rdkafka.rd_kafka_poll_set_consumer(consumer->client.handle);
+  consumer->queue = rdkafka.rd_kafka_queue_get_consumer(consumer->client.handle);
+  thread_init_brief_lock(&consumer->lock);
+  kafka_surveyor_start(consumer);
+  pthread_detach(thread_start("eddy-kafka-in", run, consumer));
+  return consumer;
+}
+
+static void command(struct kafka_consumer *consumer, struct command added) {
+  pthread_mutex_lock(&consumer->lock);
+  // Under the lock, since the thread may free the queue as soon as it has taken COMMAND_CLOSE.
+  if (consumer->commands.size == 0) rdkafka.rd_kafka_queue_yield(consumer->queue);
+  bytes_append(&consumer->commands, &added, sizeof added);
+  pthread_mutex_unlock(&consumer->lock);
+}
+
+void kafka_consumer_join(struct kafka_consumer *consumer) {
+  command(consumer, (struct command){.kind = COMMAND_JOIN});
+}
+
+void kafka_consumer_start_at(struct kafka_consumer *consumer, int32_t partition, double offset) {
+  command(consumer, (struct command){COMMAND_START_AT, partition, (int64_t)offset, NULL});
+}
+
+void kafka_consumer_rebalance(struct kafka_consumer *consumer) {
+  command(consumer, (struct command){.kind = COMMAND_REBALANCE});
+}
+
+void kafka_consumer_ask(struct kafka_consumer *consumer, int32_t partition, struct selection *selection) {
+  command(consumer, (struct command){COMMAND_ASK, partition, 0, selection_retain(selection)});
+}
+
+void kafka_consumer_commit(struct kafka_consumer *consumer, int32_t partition, double offset) {
+  command(consumer, (struct command){COMMAND_COMMIT, partition, (int64_t)offset, NULL});
+}
+
+void kafka_consumer_close(struct kafka_consumer *consumer) {
+  command(consumer, (struct command){.kind = COMMAND_CLOSE});
+}
