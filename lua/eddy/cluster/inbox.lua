@@ -186,7 +186,7 @@ function Inbox:poll()
   if self.feeders then self.feeders:update(status == READY and LOADING or status) end
   if status ~= READY then return status end
   ---@cast batch eddy.Batch
-  if self.feeders then batch:come_from(self.feeders:find(batch.payload.origin.input, batch.payload.origin.live)) end
+  if self.feeders then batch:come_from(self.feeders:find(batch.payload.origin.input, batch.payload.origin)) end
   local intake = self.source.intake
   if intake.count_waiting() > WAITING_A_SCRIPT * intake.concurrency then return LOADING end
   return READY, batch, count

@@ -13,7 +13,7 @@ local names = require "eddy.connectors.nats.names"
 local settings = require "eddy.cluster.settings"
 
 local TAG = "eddy:"
-local START, NUMBERS, SEPARATOR = '["eddy:",', '^%["eddy:",%d+,(%d+),([^,]+),(%d+),()', '},"eddy:",'
+local START, NUMBERS, SEPARATOR = '["eddy:",', '^%["eddy:",%d+,(%d+),([^,]+),(-?%d+),()', '},"eddy:",'
 
 local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES }
 
@@ -24,6 +24,7 @@ local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES }
 ---@field unit? string
 ---@field defaults? table the input's
 ---@field live? boolean
+---@field has_clock? boolean its events are another loop's results, and `received` is their event time
 ---@field series? string set if all processes share the input. Within it, each event has a higher mark or a later time
 
 ---@class eddy.InboxEvent

@@ -88,6 +88,8 @@ function Source:fail(err) lifecycle.abort(self.what .. ": its inboxes cannot be 
 ---@return boolean # whether the servers have answered just now
 function Source:is_current() return clock.real() - self.polled_at < CURRENT_MS and not self.jetstream.outage:is_on() end
 
+function Source:has_given_all() return self.is_done end
+
 ---@private
 function Source:update_serving() self.serving:set(not (self.is_done or self.is_paused or self.is_closed)) end
 

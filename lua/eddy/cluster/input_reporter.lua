@@ -14,7 +14,7 @@ local settings = require "eddy.cluster.settings"
 
 local EMPTY, LOADING, STALLED, ENDED = contract.EMPTY, contract.LOADING, contract.STALLED, contract.ENDED
 -- An input that has ended is reported so often, in case a report is lost.
-local REPORTS_OF_AN_END = 10
+local REPORTS_OF_AN_END, REPORTS_TO_SETTLE = 10, 2
 -- JSON may double the size of a text, and the rest of a report needs room too.
 local SAMPLES_IN_A_MESSAGE = 1 / 3
 
@@ -24,6 +24,9 @@ local SAMPLES_IN_A_MESSAGE = 1 / 3
 ---@field live? boolean
 ---@field is_standby? boolean another process reads it
 ---@field is_passive? boolean
+---@field is_chained? boolean
+---@field has_clock? boolean
+---@field clock? string[] the two times that its `clock` gave. As text, since JSON has no infinity
 ---@field sample? eddy.TimeSample if it has given an event since the last report
 
 ---@class eddy.InputReport
@@ -36,6 +39,7 @@ local SAMPLES_IN_A_MESSAGE = 1 / 3
 ---@field private forwarder eddy.Forwarder
 ---@field private statuses table<eddy.Input, eddy.PollStatus> the best of each input's answers since the last report
 ---@field private ends table<eddy.Input, integer> how often each input has been reported as ended
+---@field private reports_at_rest? integer in a row, since the intake has taken all that it could
 ---@field private is_running? boolean
 ---@field private is_waiting? boolean for the events before its last report to be stored
 local Reporter = { INTERVAL_MS = 200 }
@@ -89,6 +93,17 @@ function Reporter:publish(inputs)
   forwarder.jetstream.link:publish(Reporter.subject(self.loop), report)
 end
 
+---@param input eddy.Input one that has a clock
+---@return string[]
+local function clock_of(input)
+  local floor, presumed = input:clock()
+  -- An inbox keeps whole milliseconds.
+  return { ("%.17g"):format(math.floor(floor)), ("%.17g"):format(math.floor(presumed)) }
+end
+
+---@return boolean # whether the partitions have been told how its inputs stand since those gave their last events
+function Reporter:has_reported_all() return not self.is_running or (self.reports_at_rest or 0) > REPORTS_TO_SETTLE end
+
 ---@private
 function Reporter:report()
   local intake, inputs = declarations.find("loop", self.loop .. "/intake"), {}
@@ -96,7 +111,7 @@ function Reporter:report()
   if not self.is_running then return end
   local sink, statuses = intake.plan.sink, self.statuses
   local is_behind = self.is_waiting or intake.sequencer.unfinished > 0 or not sink
-  self.statuses = {}
+  self.statuses, self.reports_at_rest = {}, not is_behind and intake:has_taken_all() and (self.reports_at_rest or 0) + 1 or 0
   for _, input in ipairs(intake.inlet:inputs()) do
     statuses[input], self.ends[input] = statuses[input] or LOADING, -1
   end
@@ -109,6 +124,9 @@ function Reporter:report()
       live = contract.is_real_time(input),
       is_standby = input.is_standby,
       is_passive = input.is_passive,
+      is_chained = input.is_chained,
+      has_clock = input.clock and true,
+      clock = input.clock and not is_behind and clock_of(input) or nil,
     }
     self.ends[input] = count < REPORTS_OF_AN_END and (status == ENDED and count + 1 or math.max(count, 0)) or nil
   end

@@ -83,7 +83,8 @@ local function origin_of(name, batch)
     unit = batch.unit,
     defaults = batch.defaults,
     live = contract.is_real_time(input),
-    series = input.is_shared and batch.received and (batch.series or ""):match "^%S*" or nil,
+    has_clock = input.clock and true,
+    series = input.is_shared and input.settles == "offset" and batch.received and (batch.series or ""):match "^%S*" or nil,
   }
 end
 
@@ -155,7 +156,8 @@ local function intake_name(name) return name .. "/intake" end
 ---@return boolean
 local function is_input_over(name)
   local intake = declarations.find("loop", intake_name(name))
-  return intake ~= nil and intake:is_spent() and #intake.plan.sink.buffer == 0
+  if not (intake and intake:has_taken_all() and #intake.plan.sink.buffer == 0) then return false end
+  return intake:is_spent() or Reporter.of(name):has_reported_all()
 end
 
 ---@param name string
@@ -165,7 +167,11 @@ end
 function loops.declare(name, options, declare)
   local keys = partitioning_of(name, options)
   if not keys then return declare(name, options) end
-  local key_of = keys.key_of
+  for _, operator in ipairs(options.from.lacks_clock and keys.operators or {}) do
+    local text = '%s of loop "%s" needs a time: in a cluster, a loop with a key and only scripts passes on no clock'
+    if not operator.timing.time then errors.raise("invalid", text, operator.what, name) end
+  end
+  local key_of, from = keys.key_of, options.from
   divisions[options] = keys.is_undivided and "in one partition" or "in partitions by key"
   local intake = declare(intake_name(name), {
     from = options.from,
@@ -190,6 +196,7 @@ function loops.declare(name, options, declare)
   options.fields = not options.map and options.fields or nil
   options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
   options.from = require("eddy.cluster.inbox_source").declare(name, keys, function() return is_input_over(name) end)
+  options.from.lacks_clock = not keys.operators[1] and (from.has_clock or from.lacks_clock)
   return declare(name, options)
 end
 

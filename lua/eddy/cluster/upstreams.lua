@@ -24,11 +24,14 @@ local REPORTS_TO_HEAR_ALL, REPORTS_A_LEASE = 3, settings.lease_ms / Reporter.INT
 ---@field unsubscribe fun()
 
 ---What a report says of one input, and the last message to this inbox before it.
----@alias eddy.ReportedPoint { sender: string, serial: integer, status: eddy.PollStatus, sample?: eddy.TimeSample }
+---@alias eddy.ReportedPoint { sender: string, serial: integer, status: eddy.PollStatus, input: eddy.ReportedInput }
 
 ---@class eddy.ReportedUpstream: eddy.Upstream
 ---@field awaited? eddy.ReportedPoint one that the inbox is behind
 ---@field samples eddy.ReportedPoint[] the first and the last of those with a sample that the inbox is behind
+---@field clocks eddy.ReportedPoint[] likewise, of those with a clock
+---@field times? string[] the clock of the last that the inbox has come to
+---@field is_chained? boolean
 ---@field last_sample? eddy.TimeSample the latest that has been reported
 ---@field outlasts_process? boolean it is live, and another process reads it
 ---@field used_at number when it last had a batch or a report
@@ -75,13 +78,22 @@ function Upstreams.new(reports, number)
   return setmetatable(self, Upstreams)
 end
 
+---@param upstream eddy.ReportedUpstream
+---@return number floor
+---@return number clock
+local function clock_of(upstream)
+  local times = upstream.times
+  return times and tonumber(times[1]) or -math.huge, times and tonumber(times[2]) or -math.huge
+end
+
 ---@param name string
----@param live? boolean
+---@param described eddy.InboxOrigin|eddy.ReportedInput
 ---@return eddy.ReportedUpstream
-function Upstreams:find(name, live)
+function Upstreams:find(name, described)
   local upstream = self.by_name[name]
   if not upstream then
-    upstream = { name = name, status = LOADING, live = live, samples = {} }
+    upstream = { name = name, status = LOADING, live = described.live, samples = {}, clocks = {} }
+    upstream.clock = described.has_clock and clock_of or nil
     self.by_name[name], self.list[#self.list + 1] = upstream, upstream
   end
   upstream.used_at = clock.real()
@@ -98,19 +110,23 @@ function Upstreams:note_taken(sender, serial) self.taken[sender] = math.max(self
 ---@param status eddy.PollStatus
 ---@param is_idle boolean
 function Upstreams:apply(report, input, status, is_idle)
-  local latest = { sender = report.sender, serial = report.serials[self.number] or 0, status = status }
-  latest.sample = input.sample
+  local latest = { sender = report.sender, serial = report.serials[self.number] or 0, status = status, input = input }
   local function is_reached(point) return is_idle or point.serial <= (self.taken[point.sender] or 0) end
   if status == ENDED and not self.by_name[input.name] and is_reached(latest) then return end
-  local upstream = self:find(input.name, input.live)
-  upstream.is_passive = input.is_passive
+  local upstream = self:find(input.name, input)
+  upstream.is_passive, upstream.is_chained = input.is_passive, input.is_chained
   upstream.outlasts_process = input.live and report.sender ~= self.reports.own_sender
   local samples = upstream.samples
   if input.sample and input.sample ~= upstream.last_sample then
     samples[math.min(#samples + 1, 2)], upstream.last_sample = latest, input.sample
   end
   while samples[1] and is_reached(samples[1]) do
-    upstream.sample = table.remove(samples, 1).sample
+    upstream.sample = table.remove(samples, 1).input.sample
+  end
+  local clocks = upstream.clocks
+  if input.clock and not input.is_standby then clocks[math.min(#clocks + 1, 2)] = latest end
+  while clocks[1] and is_reached(clocks[1]) do
+    upstream.times = table.remove(clocks, 1).input.clock
   end
   if status ~= EMPTY and status ~= ENDED or is_reached(latest) then
     upstream.status, upstream.awaited = status, nil
@@ -126,7 +142,8 @@ function Upstreams:is_empty() return not next(self.by_name) end
 ---@return boolean # whether the time stage has heard the end of every input that this process could wait for
 function Upstreams:is_finished()
   for _, upstream in pairs(self.by_name) do
-    if not upstream.outlasts_process then return false end
+    -- A partitioned loop's results have no end.
+    if not (upstream.outlasts_process or upstream.is_chained and upstream.status == EMPTY) then return false end
   end
   return self.own.status == EMPTY
 end

@@ -291,6 +291,10 @@ function Loop:has_source() return not self.has_begun or self.inlet.merge ~= fals
 ---@return boolean
 function Loop:is_spent() return not self:has_source() and self:count_in_progress() == 0 end
 
+---As `is_spent`, but also if the source never ends and has nothing more, as in a cluster.
+---@return boolean
+function Loop:has_taken_all() return self.has_begun and self.inlet:has_given_all() and self:count_in_progress() == 0 end
+
 function Loop:may_start() return self.runner.running < self:concurrency() end
 
 Loop.acquire, Loop.run_next = Loop.may_start, intake.take

@@ -249,6 +249,15 @@ function Inlet:first_with_poison()
   end
 end
 
+---@return boolean # whether each source has ended, or has nothing more though it never ends
+function Inlet:has_given_all()
+  for _, leaf in ipairs(self.leaves) do
+    local has_ended = leaf.is_closed or leaf.inputs.is_finished and not leaf.inputs.parts[1]
+    if not (has_ended or leaf.reader.has_given_all and leaf.reader:has_given_all()) then return false end
+  end
+  return true
+end
+
 function Inlet:resume()
   for _, leaf in ipairs(self.leaves) do
     if not leaf.is_closed and leaf.reader.resume then leaf.reader:resume() end

@@ -28,6 +28,8 @@ contract.ENDED = 5
 ---@field live? boolean events arrive in real time
 ---@field is_partitioned? boolean each input has a `partition`, whose state moves between processes
 ---@field is_chained? boolean it has other loops' results. They are read to their end also at a shutdown
+---@field has_clock? boolean some of its inputs have a `clock`
+---@field lacks_clock? boolean some would have, but their events have passed through a cluster's inbox
 ---@field is_sequential? boolean a script gets each of its inputs whole, in the order added, rather than in turns
 ---@field path? string the file that it reads; "-" for standard input
 ---@field includes? fun(path: string, file: string): boolean whether that folder or glob has the file
@@ -69,6 +71,7 @@ contract.ENDED = 5
 ---@field resume? fun(self: any)
 ---@field close? fun(self: any) no `poll` follows, though events that were taken will still be settled
 ---@field update? fun(self: any, source: eddy.Source) takes the code of an equal source that a reload made
+---@field has_given_all? fun(self: any): boolean its inputs never end, but it has nothing more and lets the run end
 ---@field progress? fun(self: any): number, number? bytes read, and bytes in all if that is known
 
 ---@alias eddy.Outcome

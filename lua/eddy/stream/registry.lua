@@ -72,9 +72,10 @@ function registry.combine(kind, given)
   local combined = { name = kind, parts = {}, takes_turns = kind == "merge" }
   for index, each in ipairs(options.argument("source." .. kind .. ": the argument", options.list, given)) do
     local part = registry.source(each)
-    combined.parts[index], combined.durable, combined.live =
-      part, combined.durable or part.durable, combined.live or part.live
-    combined.is_chained = combined.is_chained or part.is_chained
+    combined.parts[index] = part
+    for _, flag in ipairs { "durable", "live", "is_chained", "has_clock", "lacks_clock" } do
+      combined[flag] = combined[flag] or part[flag]
+    end
   end
   return contract.source(combined)
 end

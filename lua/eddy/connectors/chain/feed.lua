@@ -20,6 +20,7 @@ local EMPTY, LOADING, ENDED, huge = contract.EMPTY, contract.LOADING, contract.E
 ---@field is_standby? boolean
 ---@field status fun(self: any): eddy.PollStatus what a reader that has taken all of its results is told
 ---@field clock? fun(self: any): number, number as an input's, for the results that are not yet in the feed
+---@field is_at_rest? fun(self: any): boolean only more events or more time can bring a result
 ---@field await_time? fun(self: any, time: number)
 ---@field on_settled? fun(self: any, chunk: eddy.ResultChunk, is_given_up: boolean)
 ---@field when_stored? fun(self: any, callback: fun()) once the chunks that are settled can no longer come again

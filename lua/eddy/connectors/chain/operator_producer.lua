@@ -54,11 +54,13 @@ end
 
 function Producer:on_progress() self.feed:wake_readers() end
 
+function Producer:is_at_rest() return not (self.uncut[1] or self.covered[1] or self.set and not self.set:is_at_rest()) end
+
 function Producer:status()
   local set, loop = self.set, self.feed.loop
   local source = loop.inlet:first_with_poison()
   self.defaults = source and source.defaults
-  if self.uncut[1] or self.covered[1] or set and not set:is_at_rest() then return LOADING end
+  if not self:is_at_rest() then return LOADING end
   local has_finished = not set or set.partition or loop.inlet.is_lost or set:has_finished()
   if has_finished and self.feed:is_input_over() then return ENDED end
   if not set or loop.last_poll == STALLED then return STALLED end

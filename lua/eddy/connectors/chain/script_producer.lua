@@ -32,6 +32,7 @@ end
 function Producer.new(feed, input)
   local self = { feed = feed, input = input, name = feed.name .. "/" .. input.name, live = input.live }
   self.answer, self.unfinished, self.count, self.clock = LOADING, {}, 0, input.clock and clock_of
+  self.is_shared = input.clock and input.is_shared
   -- Beside an operator, nothing tells how the input stands.
   self.is_passive, self.defaults = input.is_passive or feed.loop.plan.operator ~= false, input.defaults
   self.settles = contract.is_durable(input) and "callback" or input.settles
@@ -47,6 +48,7 @@ end
 
 function Producer:status()
   local loop, input = self.feed.loop, self.input
+  self.is_standby = self.is_shared and input.is_standby
   if next(self.unfinished) then return LOADING end
   if self.answer == ENDED or self.feed:is_input_over() then
     self.feed.producers[input] = nil
@@ -59,7 +61,7 @@ function Producer:status()
     self.answer = LOADING
     loop:wake()
   end
-  self.is_passive = input.is_passive or input.is_standby and not input.clock
+  self.is_passive = input.is_passive or input.is_standby and not self.is_shared
   return self.answer == contract.READY and LOADING or self.answer
 end
 

@@ -34,6 +34,15 @@ local function is_durable(options)
   return false
 end
 
+---@param options eddy.LoopSettings
+---@return boolean
+local function has_operator(options)
+  for _, given in ipairs(options.script) do
+    if script.is_operator(given) then return true end
+  end
+  return false
+end
+
 ---@param loop eddy.Loop
 ---@return eddy.Source
 function chain.new(loop)
@@ -42,6 +51,8 @@ function chain.new(loop)
     name = feed.name,
     recipe = feed.name,
     is_chained = true,
+    has_clock = plan.options.from.has_clock or has_operator(plan.options),
+    lacks_clock = plan.options.from.lacks_clock,
     live = plan.options.from.live,
     durable = is_durable(plan.options),
     validate = function(_, reader)

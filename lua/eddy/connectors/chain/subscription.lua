@@ -211,6 +211,13 @@ function Subscription:cancel()
   if is_ending and dropped > 0 then self:report_dropped(dropped) end
 end
 
+function Subscription:has_given_all()
+  for producer in pairs(self.inputs) do
+    if producer.is_at_rest and not producer:is_at_rest() then return false end
+  end
+  return self.chunks.count == 0 and self.feed.loop:has_taken_all()
+end
+
 function Subscription:close()
   if next(self.inputs) then self:cancel() end
 end

@@ -230,7 +230,7 @@ function Set:result_clock()
   return floor, presumed
 end
 
----Has the operators advanced once the clock comes to that time, though they may have no deadline then.
+---Has the inputs polled when the clock would come to that time, though the operators may have no deadline then.
 ---@param time number
 function Set:await_time(time)
   self.awaited = time
@@ -358,7 +358,7 @@ function Set:review()
   -- Once only pushes can bring more, event time does not wait for the real clock: the input ends instead.
   local delay_ms, is_weak = math.huge, self.has_input_ended
   for _, timeline in ipairs((self.is_closed or lifecycle.reached.drain) and {} or self.timelines) do
-    if timeline:has_work(self.awaited) then return self:pull_soon() end
+    if timeline:has_work() then return self:pull_soon() end
     delay_ms = math.min(delay_ms, timeline:wake_in(self.awaited))
     is_weak = is_weak and timeline.stage.timing.time ~= nil
   end

@@ -185,7 +185,8 @@ function Router:earliest_result(clock)
   local earliest = clock
   for _, link in pairs(self.links) do
     local is_beyond = link.letters == 0 and clock > self.time
-    earliest = math.min(earliest, is_beyond and (link.earliest_held or clock) or link.earliest or -math.huge)
+    -- A window's results are a millisecond before its end.
+    earliest = math.min(earliest, is_beyond and math.min(link.earliest_held or clock, clock - 1) or link.earliest or -math.huge)
   end
   return earliest
 end

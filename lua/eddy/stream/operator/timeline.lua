@@ -92,16 +92,18 @@ function Timeline:take_pending()
   return done
 end
 
----@param awaited number a time that another loop is waiting for
 ---@return boolean # whether `pull` would do anything
-function Timeline:has_work(awaited)
+function Timeline:has_work()
   self.pending = self.pending or self.stage:next() or false
   local clock, deadline = self.stage.clock, self.operator:next_deadline()
   if self.pending or clock == math.huge and self.advanced_to < clock then return true end
-  return deadline <= clock and deadline < math.huge or awaited <= clock and self.advanced_to < awaited
+  if deadline <= clock and deadline < math.huge then return true end
+  -- Advancing the operator would change nothing.
+  self.reached, self.reached_floor = clock, self.stage.floor
+  return false
 end
 
----@param awaited number as for `has_work`
+---@param awaited number a time that another loop is waiting for
 ---@return number milliseconds until the real clock may give it work
 function Timeline:wake_in(awaited)
   return self.stage:wake_in(

@@ -90,7 +90,8 @@ function ArrivalClock:read_given(progress, batch, first, count, times, refuse)
 end
 
 function ArrivalClock:read(progress, batch, first, count, times, refuse)
-  if progress.input.clock then return self:read_given(progress, batch, first, count, times, refuse) end
+  -- A sample says nothing that such a clock does not.
+  if progress.input.clock then return refuse and self:read_given(progress, batch, first, count, times, refuse) end
   local received, events, now, step = batch.received, batch.events, self:now()
   local time = self.given
   if progress.status ~= EMPTY or not received then time = max(time, min(progress.bound, now)) end
@@ -139,7 +140,7 @@ function ArrivalClock:wake_in(inputs, target)
   local is_behind, is_read_up = false, true
   for _, progress in ipairs(inputs) do
     if progress.input.clock then
-      progress.input:await_time(target)
+      if progress.input.await_time then progress.input:await_time(target) end
     else
       is_behind, is_read_up = is_behind or progress.bound < target, is_read_up and progress.status == EMPTY
     end

@@ -1,0 +1,42 @@
+local cluster = require "spec.support.cluster"
+
+-- Each order that is not paid within 100 ms is a result. The second rule counts those of a group for each second.
+local APP = [[
+  local cep = require "eddy.cep"
+  local unpaid = eddy.loop("unpaid", { from = %q, script = cep.rule("unpaid", {
+    key = "n", time = "n", lateness = 0, on = {},
+    run = function(order) return not cep.wait({}, 100).matched and { group = order.n %% 5 } or nil end,
+  }) })
+  local same = eddy.loop("same", { from = unpaid, key = %s, script = function(result) return result end })
+  eddy.loop("groups", { from = same, to = "out", failed = "failed", script = cep.rule("groups", {
+    key = "group", on = {}, overlap = false,
+    run = function(first) return { first.group, cep.now(), 1 + #cep.collect({}, 1000) } end,
+  }) })
+]]
+
+local SHELL = [[
+  totals() { sort -u out | tr -d '[]' | awk -F, '{ print $3 }' | uniq -c | xargs; count failed; }
+  serve
+]]
+
+describe("a loop that reads another in a cluster", function()
+  it("goes by that one's clock, and lets the process end with its file", function()
+    local result = cluster.run(APP:format("in", "nil"), SHELL .. "events 1 3500 >in; join a; wait $a; echo $?; totals")
+    assert.same({ "0", "15 200", "0" }, result.lines, result.logs)
+  end)
+
+  it("counts each result once and on time, though a process is killed", function()
+    local result = cluster.run(APP:format("nats:in", "nil"), SHELL .. [[
+      last=0; join a; join b; members 2 a
+      more 2500; await '(($(count out) >= 1))'; more 1000; kill -9 $b; wait $b 2>/dev/null
+      more 2000; await '(($(sort -u out | wc -l) >= 25))'; leave $a; totals
+    ]])
+    assert.same({ "status 0", "25 200", "0" }, result.lines, result.logs)
+  end)
+
+  it("is refused without a time of its own behind a keyed script", function()
+    local result = cluster.run(APP:format("in", '"group"'), SHELL .. "touch in; join a; wait $a; echo $?")
+    assert.same({ "2" }, result.lines, result.logs)
+    assert.matches('rule "groups" of loop "groups" needs a time', result.logs)
+  end)
+end)
