@@ -4,7 +4,7 @@ local cluster = require "spec.support.cluster"
 local APP = [[
   local cep = require "eddy.cep"
   local unpaid = eddy.loop("unpaid", { from = %q, script = cep.rule("unpaid", {
-    key = "n", time = "n", lateness = 0, on = {},
+    key = "n", time = "n", lateness = 0, advance_after = false, on = {},
     run = function(order) return not cep.wait({}, 100).matched and { group = order.n %% 5 } or nil end,
   }) })
   local same = eddy.loop("same", { from = unpaid, key = %s, script = function(result) return result end })
@@ -27,7 +27,7 @@ describe("a loop that reads another in a cluster", function()
 
   it("counts each result once and on time, though a process is killed", function()
     local result = cluster.run(APP:format("nats:in", "nil"), SHELL .. [[
-      last=0; join a; join b; members 2 a
+      last=0 lease=2s; join a; join b; members 2 a
       more 2500; await '(($(count out) >= 1))'; more 1000; kill -9 $b; wait $b 2>/dev/null
       more 2000; await '(($(sort -u out | wc -l) >= 25))'; leave $a; totals
     ]])
