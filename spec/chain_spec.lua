@@ -179,6 +179,18 @@ describe("a loop that reads another", function()
     end
   end
 
+  it("keeps results in order of time across a restart", function()
+    local app = [[
+      local a = eddy.loop("a", { from = "queue:a?drain=true", script = timeouts { lateness = 0 } })
+      local b = eddy.loop("b", { from = "queue:b?drain=true", script = now_of { time = "t" },
+        autostart = eddy.args[1] ~= nil })
+      local function first(e) return e.k or e[1] end
+      eddy.loop("c", { from = eddy.source.merge { a, b }, script = cep.rule("first", { on = {}, run = first }) })
+    ]]
+    local script = "event placed 1 5000 | push a; event placed 2 10 | push b; eddy run app.lua; eddy run app.lua -- all"
+    assert_lines({ "2", "1" }, shell(app, script))
+  end)
+
   it("may be added and removed by a reload", function()
     local app = [[
       local a = eddy.loop("a", { from = "queue:in", script = same })

@@ -107,6 +107,8 @@ function ArrivalClock:read(progress, batch, first, count, times, refuse)
 end
 
 function ArrivalClock:limit(inputs)
+  -- Events that were stored while being sorted wait for the inputs of this run.
+  if self.has_arrivals == nil then return -huge, LAST_RANK, nil, self.floor end
   local reach, bound, slowest = huge, inputs[1] and huge or -huge, nil
   self.proven = huge
   for _, progress in ipairs(inputs) do
