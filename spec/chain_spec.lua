@@ -188,7 +188,7 @@ describe("a loop that reads another", function()
       eddy.loop("c", { from = eddy.source.merge { a, b }, script = cep.rule("first", { on = {}, run = first }) })
     ]]
     local script = "event placed 1 5000 | push a; event placed 2 10 | push b; eddy run app.lua; eddy run app.lua -- all"
-    assert_lines({ "2", "1" }, shell(app, script))
+    assert.same({ "2", "1" }, shell(app, script).lines)
   end)
 
   it("may be added and removed by a reload", function()

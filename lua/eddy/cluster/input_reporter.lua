@@ -111,7 +111,8 @@ function Reporter:report()
   if not self.is_running then return end
   local sink, statuses = intake.plan.sink, self.statuses
   local is_behind = self.is_waiting or intake.sequencer.unfinished > 0 or not sink
-  self.statuses, self.reports_at_rest = {}, not is_behind and intake:has_taken_all() and (self.reports_at_rest or 0) + 1 or 0
+  self.statuses, self.reports_at_rest =
+    {}, not is_behind and intake:has_taken_all() and (self.reports_at_rest or 0) + 1 or 0
   for _, input in ipairs(intake.inlet:inputs()) do
     statuses[input], self.ends[input] = statuses[input] or LOADING, -1
   end

@@ -84,7 +84,8 @@ local function origin_of(name, batch)
     defaults = batch.defaults,
     live = contract.is_real_time(input),
     has_clock = input.clock and true,
-    series = input.is_shared and input.settles == "offset" and batch.received and (batch.series or ""):match "^%S*" or nil,
+    series = input.is_shared and input.settles == "offset" and batch.received and (batch.series or ""):match "^%S*"
+      or nil,
   }
 end
 

@@ -186,7 +186,8 @@ function Router:earliest_result(clock)
   for _, link in pairs(self.links) do
     local is_beyond = link.letters == 0 and clock > self.time
     -- A window's results are a millisecond before its end.
-    earliest = math.min(earliest, is_beyond and math.min(link.earliest_held or clock, clock - 1) or link.earliest or -math.huge)
+    earliest =
+      math.min(earliest, is_beyond and math.min(link.earliest_held or clock, clock - 1) or link.earliest or -math.huge)
   end
   return earliest
 end
