@@ -4,7 +4,7 @@
 local run = require "spec.support.run"
 
 local KILLS, SEED = tonumber(os.getenv "KILLS") or 2, tonumber(os.getenv "SEED") or 1
-local EVENTS_A_ROUND, LONGEST_LIFE_MS = 1000, 200
+local EVENTS_A_ROUND, LONGEST_LIFE_MS = 1000, 40
 local TOTAL = KILLS * EVENTS_A_ROUND
 
 -- The loop allows attempts enough that no kill makes a message count as its cause.
@@ -59,13 +59,20 @@ local COUNT_RULE = [[grep -aE '^\[[0-9,]*\]$' out | sort -u | tr -d '[]' |
   awk -F, '{ count += NF; sum += $1 + $2 + $3 + $4 } END { printf "%d %.0f\n", count, sum }']]
 local COUNT_ACTORS = "eddy run app.lua -- show main"
 
+-- Most kills come soon after a run's first result, so that they hit its work on a slow machine too. The rest hit its
+-- start.
+local AWAIT_WORK = [[touch out; await_work() {
+  : >began; for _ in {1..60}; do [ out -nt began ] && return; sleep 0.005; done
+}]]
+
 local function steps(arguments, count)
-  local start, lines = "start --threads 2 -- " .. arguments, {}
+  local start, lines = "start --threads 2 -- " .. arguments, { AWAIT_WORK }
   math.randomseed(SEED)
   for round = 1, KILLS do
-    local step = "numbers $(seq %d %d) | put; %s; sleep %.3f; kill -9 $consumer; wait $consumer 2>/dev/null"
+    local step = "numbers $(seq %d %d) | put; %s; %s sleep %.3f; kill -9 $consumer; wait $consumer 2>&-"
     local life = math.random(LONGEST_LIFE_MS) / 1000
-    lines[round] = step:format((round - 1) * EVENTS_A_ROUND + 1, round * EVENTS_A_ROUND, start, life)
+    local wait = math.random(4) > 1 and "await_work;" or ""
+    lines[#lines + 1] = step:format((round - 1) * EVENTS_A_ROUND + 1, round * EVENTS_A_ROUND, start, wait, life)
   end
   -- The last run begins with events of its own, so that it is up by the time that it is stopped.
   local last = "%s; numbers $(seq %d %d) | put; await '[ \"$(pending)\" = 0 ]'; stop; failures; %s"
@@ -89,7 +96,7 @@ return function(it, assert, driver)
       local result = run.app(APP:format(driver.from, driver.failed or "nil"), {
         shell = require("spec.support.queues").SHELL .. driver.shell() .. "\n" .. steps(case[2], case[3]),
         keep = { "log" },
-        seconds = 100 + KILLS,
+        seconds = 100 + 5 * KILLS,
       })
       assert.same({ "status 0", total .. " " .. total * (total + 1) / 2 }, result.lines, result.files.log)
     end)
