@@ -27,7 +27,7 @@ local APP = [[
       print(count .. " " .. sum)
     end)
   end
-  local loop = { from = %s, failed = %s, to = "out", scheduler = scheduler, attempts = 1000 }
+  local loop = { from = %s, failed = %s, to = "out", scheduler = scheduler, attempts = 1000, concurrency = 64 }
   if kind == "events" then
     function loop.script(e)
       local tally = Tally:get(e.n %% KEYS)
