@@ -106,7 +106,7 @@ describe("an event changes a durable actor once", function()
   end)
 
   it("when a crash comes in a batch, which then has the same members", function()
-    local loop = [[batch = { size = 3, wait = 20 }, script = function(events)
+    local loop = [[batch = { size = 3, wait = "5s" }, script = function(events)
       local total = a:ask("add", #events)
       if total == 2 and is_first() then die() end
       return { #events, total }
@@ -116,6 +116,24 @@ describe("an event changes a durable actor once", function()
     local shell = SHELL .. "numbers 1 2 | push in; " .. drain .. "numbers 3 4 | push in; " .. drain
     assert.same({ "[2,2]", "[2,4]" }, run.app(source, { shell = shell }).lines)
   end)
+
+  for crashes, expected in ipairs { "[3,3], [1,4], poison 0, total 4", "[1,4], poison 3, total 4" } do
+    it(
+      ("when a batch with one attempt has crashed %d times, and so runs alone or fails whole"):format(crashes),
+      function()
+        local loop = [[attempts = 1, batch = { size = 3, wait = "5s" }, script = function(events)
+        local total = a:ask("add", #events)
+        if events[1].n == 1 and eddy.event().attempt <= %d then die() end
+        return { #events, total }
+      end]]
+        local source = ('%s eddy.loop("l", { %s })'):format(PRELUDE, loop:format(crashes))
+        local drain = "eddy run app.lua --from 'queue:in?drain=true'; "
+        local shell = SHELL .. "numbers 1 2 3 | push in; " .. drain:rep(crashes) .. "numbers 4 | push in; " .. drain
+        shell = shell .. "echo poison $(total in-poison); eddy run app.lua -- main show"
+        assert.equal(expected, table.concat(run.app(source, { shell = shell, seconds = 30 }).lines, ", "))
+      end
+    )
+  end
 
   it("as no member of a batch is acknowledged before the list's outcome is stored", function()
     local loop = [[from = "nats:in", batch = { size = 2, wait = "1m" }, script = function(events)

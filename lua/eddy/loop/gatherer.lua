@@ -139,8 +139,7 @@ function Gatherer:sort_in(member)
   if not member.journal then return self:gather(member) end
   local membership, outcome = member.journal:find(member)
   if outcome then return self:finish_without_running({ member }, outcome ~= true and outcome or nil) end
-  -- An event that is to run alone gets no company from its input.
-  if not membership or member.slice.batch.runs_alone and membership.size > 1 then return self:gather(member) end
+  if not membership then return self:gather(member) end
   local list = self.returning[membership.list]
     or { gatherer = self, list = membership.list, members = {}, missing = membership.size, alarm = false }
   self.returning[list.list], list.members[membership.place], list.missing = list, member, list.missing - 1
@@ -173,6 +172,9 @@ function Gatherer:add(job)
   }
   if self.unsorted.count == 1 then sort_unsorted(nil, self) end
 end
+
+---@return boolean # whether a list that comes again lacks some of its members
+function Gatherer:awaits_members() return next(self.returning) ~= nil end
 
 ---Closes every list, oldest first, since no event could join it before it has run.
 function Gatherer:flush()

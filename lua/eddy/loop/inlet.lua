@@ -93,6 +93,9 @@ function Inlet:describe_to(intake)
   intake.has_state = loop.plan:feeds_operator()
   intake.has_durable_state = loop.plan.operator and loop.plan.operator:is_durable()
   intake.count_waiting = function() return loop:count_waiting() end
+  intake.keeps_lists = options.batch and require("eddy.loop.list_journal").is_needed or nil
+  intake.awaits_members = options.batch and function() return loop.gatherer and loop.gatherer:awaits_members() end
+    or nil
   intake.cancel_revoked = function() loop:cancel_revoked() end
   intake.fail_input = function(err) lifecycle.fail(loop.what .. ": an input failed", err) end
   intake.expect_more = function() loop:expect_pushes() end

@@ -29,8 +29,8 @@ Journal.__index = Journal
 local journals = setmetatable({}, { __mode = "k" })
 local generation, has_durable_actors = nil, false
 
----@return boolean
-local function is_needed()
+---@return boolean # whether the app has a durable actor, which could be told of a list
+function Journal.is_needed()
   if generation == declarations.generation and not declarations.immediate then return has_durable_actors end
   generation, has_durable_actors = declarations.generation, false
   for _, behaviour in pairs(declarations.all "behaviour") do
@@ -60,7 +60,9 @@ end
 function Journal.of(batch)
   local input = batch.input
   -- In a cluster, only the events of a partition come back to one process.
-  if not (contract.is_durable(input) and is_needed()) or router.current and not input.partition then return false end
+  if not (contract.is_durable(input) and Journal.is_needed()) or router.current and not input.partition then
+    return false
+  end
   local owner = input.partition and input or batch.loop
   if not journals[owner] then
     local self = setmetatable({ buffer = false }, Journal)

@@ -164,7 +164,9 @@ local function conclude(job, calls_back)
   if calls_back and job.plan.has_callbacks and not job.slice.delay_ms and not job.slice.on_outcome then
     callbacks.call_each(job.plan, job.err, job.members or { job }, job.value, job.ended_at)
   end
-  if batch.runs_alone and batch.input.note then batch.input:note(batch, job.index, 1, "ended") end
+  -- An input can note only one event, and the members of a list must keep the same count of attempts.
+  local is_single = not (job.members and job.members[2])
+  if batch.runs_alone and batch.input.note and is_single then batch.input:note(batch, job.index, 1, "ended") end
   local heir = job.holds_key and runner.keys:pass_on(job.key)
   if heir then runner.ready:push(heir) end
 end

@@ -61,6 +61,8 @@ contract.ENDED = 5
 ---@field expect_more fun() the source is about to end, but may be reopened, as if events were pushed
 ---@field wake fun() has the loop poll again
 ---@field count_waiting fun(): integer how many events the loop has taken that wait for their key or their turn
+---@field keeps_lists? fun(): boolean the lists of its `batch` come again with the same members, and so fail whole
+---@field awaits_members? fun(): boolean such a list has come back in part, and cannot run without more events
 ---@field cancel_revoked fun() cancels the scripts that run for the inputs that are now `is_revoked`
 ---@field fail_input fun(err: eddy.Error) one input has ended early, which makes the status 1; the others go on
 ---@field fail fun(err: eddy.Error) the source cannot go on, which makes the status 1; its inputs then give ENDED

@@ -5,7 +5,8 @@
 --
 -- A message that kills the process takes its neighbours with it, and each counts as delivered. So a message that has
 -- been interrupted runs its last attempt alone, after those before it are confirmed. If several in a row then come back
--- with no attempt left, only the first can have been running: it fails, and the others get their turn.
+-- with no attempt left, only the first can have been running: it fails, and the others get their turn. The members
+-- of a list that must come again whole run and fail together.
 local Deque = require "eddy.base.deque"
 local Keepalive = require "eddy.runtime.keepalive"
 local clock = require "eddy.runtime.clock"
@@ -105,8 +106,13 @@ function Tracker:measure_pace()
 end
 
 ---@private
+---@return boolean # whether a message that is to run alone must first be joined by the rest of its list
+function Tracker:needs_company() return self.intake.awaits_members ~= nil and self.intake.awaits_members() end
+
+---@private
 function Tracker:refill()
-  if self.is_fetching or not self.may_have or self.is_isolating or self.is_exhausted then return end
+  if self.is_fetching or not self.may_have or self.is_exhausted then return end
+  if self.is_isolating and not self:needs_company() then return end
   local ahead, most = self:measure_pace(), self.broker.most_fetched
   self.is_fetching, self.may_have, self.low_water = true, false, min(ahead, most)
   self:recheck_after(nil)
@@ -120,7 +126,8 @@ function Tracker:receive(batch, interrupted, had_ended)
   -- With one attempt, a crash would otherwise condemn all that were running.
   local allowed = max(self.intake.attempts or ATTEMPTS, interrupted and 2 or 1)
   local is_over = batch.attempt > allowed * (had_ended and DOUBT_FACTOR or 1)
-  if is_over and not (interrupted and self.follows_suspect) then
+  local is_spared = interrupted and self.follows_suspect and not (self.intake.keeps_lists and self.intake.keeps_lists())
+  if is_over and not is_spared then
     local ending = interrupted and ", and its consumer died or let go of it during the last" or ""
     batch.attempt = batch.attempt - 1
     batch.spent = errors.bare("failed", ("the message has used its %d attempts%s"):format(batch.attempt, ending))
@@ -259,7 +266,9 @@ function Tracker:poll()
   if self.buffered <= self.low_water and self.may_have then self:refill() end
   if self.buffered == 0 then return self:explain_lack() end
   local batch = self.batches:peek()
-  if self.is_isolating or batch.runs_alone and self.unconfirmed > 0 then return STALLED end
+  if (self.is_isolating or batch.runs_alone and self.unconfirmed > 0) and not self:needs_company() then
+    return STALLED
+  end
   local room = self.broker.most_unconfirmed + self.intake.concurrency - self.unconfirmed
   if room <= 0 then return self:await_answer(LOADING) end
   return READY, batch, min(room, batch.count - batch.taken)
