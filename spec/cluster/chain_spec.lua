@@ -25,18 +25,20 @@ describe("a loop that reads another in a cluster", function()
     assert.same({ "0", "15 200", "0" }, result.lines, result.logs)
   end)
 
-  it("counts each result once and on time, though a process is killed", function()
+  it("is refused without a time of its own behind a keyed script", function()
+    local result = cluster.run(APP:format("in", '"group"'), SHELL .. "touch in; join a; wait $a; echo $?")
+    assert.same({ "2" }, result.lines, result.logs)
+    assert.matches('rule "groups" of loop "groups" needs a time', result.logs)
+  end)
+
+  -- Only in `make crash-test`, as it takes long.
+  if not os.getenv "KILLS" then return end
+  it("counts each result once and on time, though a process is killed #kills", function()
     local result = cluster.run(APP:format("nats:in", "nil"), SHELL .. [[
       last=0 lease=2s; join a; join b; members 2 a
       more 2500; await '(($(count out) >= 1))'; more 1000; kill -9 $b; wait $b 2>/dev/null
       more 2000; await '(($(sort -u out | wc -l) >= 25))'; leave $a; totals
     ]])
     assert.same({ "status 0", "25 200", "0" }, result.lines, result.logs)
-  end)
-
-  it("is refused without a time of its own behind a keyed script", function()
-    local result = cluster.run(APP:format("in", '"group"'), SHELL .. "touch in; join a; wait $a; echo $?")
-    assert.same({ "2" }, result.lines, result.logs)
-    assert.matches('rule "groups" of loop "groups" needs a time', result.logs)
   end)
 end)

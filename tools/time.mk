@@ -1,0 +1,1 @@
+CRASH_SPECS += spec/cluster/chain_spec.lua
