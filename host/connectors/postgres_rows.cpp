@@ -316,6 +316,7 @@ const char *postgres_parameter_text(const char *json, size_t size, const postgre
   simdjson::padded_string list("[" + string(json, size) + "]");
   try {
     simdjson::ondemand::document parsed = own_parser().iterate(list);
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.InnerPointer): the analyzer takes a thread_local for a local.
     return put_value(text, parsed.at(0), *type) ? text.c_str() : nullptr;
   } catch (const simdjson::simdjson_error &) {
     return nullptr;

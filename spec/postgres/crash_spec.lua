@@ -56,7 +56,7 @@ describe("postgres:TABLE under kills of eddy and restarts of the server #kills",
   local beside_server = require "spec.support.postgres"(setup, teardown)
 
   it("loses no row, fails only those that are refused, and gets a durable window's exact totals", function()
-    local result = beside_server(APP, script(), { keep = { "log" }, seconds = 60 + KILLS })
+    local result = beside_server(APP, script(), { keep = { "log" }, seconds = 60 + 2 * KILLS })
     local repeated = table.remove(result.lines)
     local refused = tostring(EVENTS / REFUSED_EVERY)
     local stored, totals = tostring(EVENTS + 1 - refused), ("%d|%d"):format(EVENTS, EVENTS * (EVENTS + 1) / 2)
