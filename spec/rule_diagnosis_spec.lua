@@ -37,6 +37,18 @@ describe("eddy run --trace", function()
   end)
 end)
 
+describe("a rule that never started", function()
+  for _, scheduler in ipairs { "main", "pool" } do
+    local app = APP:format(("scheduler = %q,"):format(scheduler), "{}")
+
+    it("says so at the end, with the fields that no event had, on " .. scheduler, function()
+      local result = run.app(app, { input = { '{"t":1,"kind":"a"}' }, flags = "--threads 2" })
+      assert.matches('rule "r" never started; no event had the field "type" or "k"\n', result.stderr, 1, true)
+      assert.equal("", run.app(app, { input = INPUT, flags = "--threads 2" }).stderr)
+    end)
+  end
+end)
+
 describe("eddy check", function()
   for member, verdict in pairs {
     ["{ k = a.k }"] = "dormant until its wait at app.lua:3 ends",

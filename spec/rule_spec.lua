@@ -269,7 +269,13 @@ describe("a rule", function()
 
   it("finds among many instances of a key exactly those whose bound an event passes", function()
     math.randomseed(1)
-    for _, name in ipairs { "gt", "ge", "lt", "le" } do
+    local SPELLINGS = {
+      function(v) return v end,
+      function(v) return ("2026-03-01T%04d"):format(v + 5000) end,
+      function(v) return math.random(2) == 1 and v + 5000 or tostring(v + 5000) end,
+    }
+    for round = 0, 11 do
+      local name, spell = ({ "gt", "ge", "lt", "le" })[round % 4 + 1], SPELLINGS[round % 3 + 1]
       local events, open, expected = {}, {}, {}
       for t = 1, 600 do
         local v, left = math.random(-40, 40) + (name < "l" and -t or t), {}
@@ -277,8 +283,8 @@ describe("a rule", function()
           local passes = ({ gt = v > first.v, ge = v >= first.v, lt = v < first.v, le = v <= first.v })[name]
           table.insert(passes and expected or left, passes and json.encode { first.t, t } or first)
         end
-        events[t], open = { t = t, v = v }, left
-        open[#open + 1] = events[t]
+        events[t], open = { t = t, v = spell(v) }, left
+        open[#open + 1] = { t = t, v = v }
       end
       local options = [[time = "t", on = {}, run = function(e)
         local seen = cep.wait { v = cep.%s(e.v) }

@@ -29,4 +29,4 @@ for number = 2, tonumber(eddy.args[1]) or 1 do
     cep.rule("other-" .. number, { key = "user", time = "ts", on = { type = "kind-" .. number }, run = run })
 end
 
-eddy.loop("sessions", { script = rules })
+eddy.loop("sessions", { script = rules, scheduler = eddy.args[3] })

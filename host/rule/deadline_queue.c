@@ -3,8 +3,11 @@
 #include <math.h>
 #include <stdbool.h>
 
-static bool precedes(const struct deadline_item *one, const struct deadline_item *other) {
-  return one->due < other->due || (one->due == other->due && one->number < other->number);
+static bool precedes(const struct deadline_queue *queue, const struct deadline_item *one,
+                     const struct deadline_item *other) {
+  if (one->due != other->due) return one->due < other->due;
+  int order = queue->break_tie ? queue->break_tie(one, other) : 0;
+  return order != 0 ? order < 0 : one->number < other->number;
 }
 
 static size_t heap_size(const struct deadline_queue *queue) {
@@ -22,12 +25,12 @@ static void put(struct deadline_queue *queue, size_t place, struct deadline_item
 
 // Puts the item into the heap, starting from a place that is empty.
 static void sift(struct deadline_queue *queue, size_t place, struct deadline_item *item) {
-  for (; place > 1 && precedes(item, *at(queue, place / 2)); place /= 2) {
+  for (; place > 1 && precedes(queue, item, *at(queue, place / 2)); place /= 2) {
     put(queue, place, *at(queue, place / 2));
   }
   for (size_t below = 2 * place; below <= heap_size(queue); place = below, below *= 2) {
-    if (below < heap_size(queue) && precedes(*at(queue, below + 1), *at(queue, below))) below++;
-    if (!precedes(*at(queue, below), item)) break;
+    if (below < heap_size(queue) && precedes(queue, *at(queue, below + 1), *at(queue, below))) below++;
+    if (!precedes(queue, *at(queue, below), item)) break;
     put(queue, place, *at(queue, below));
   }
   put(queue, place, item);
@@ -36,7 +39,7 @@ static void sift(struct deadline_queue *queue, size_t place, struct deadline_ite
 void deadline_queue_add(struct deadline_queue *queue, struct deadline_item *item) {
   item->queue = queue;
   queue->count++;
-  if (queue->tail && precedes(item, queue->tail)) {
+  if (queue->tail && precedes(queue, item, queue->tail)) {
     bytes_append(&queue->heap, &item, sizeof(void *));
     sift(queue, heap_size(queue), item);
     return;
@@ -66,7 +69,7 @@ void deadline_queue_remove(struct deadline_item *item) {
 
 static struct deadline_item *first(const struct deadline_queue *queue) {
   if (queue->heap.size == 0) return queue->head;
-  return queue->head && precedes(queue->head, *at(queue, 1)) ? queue->head : *at(queue, 1);
+  return queue->head && precedes(queue, queue->head, *at(queue, 1)) ? queue->head : *at(queue, 1);
 }
 
 double deadline_queue_next_due(const struct deadline_queue *queue) {
@@ -80,14 +83,14 @@ void *deadline_queue_take_due(struct deadline_queue *queue, double time) {
   return item;
 }
 
-void deadline_queue_visit_due(const struct deadline_queue *queue, double time, void (*visit)(void *item, void *context),
-                              void *context) {
-  for (struct deadline_item *item = queue->head; item && item->due <= time; item = item->later) {
+void deadline_queue_visit_before(const struct deadline_queue *queue, const struct deadline_item *limit,
+                                 void (*visit)(void *item, void *context), void *context) {
+  for (struct deadline_item *item = queue->head; item && precedes(queue, item, limit); item = item->later) {
     visit(item, context);
   }
-  // Walks the heap depth first. From a place that is not due, it goes to the next right sibling at or above it.
+  // Walks the heap depth first. From a place that is not before it, it goes to the next right sibling at or above it.
   for (size_t place = 1; place > 0;) {
-    if (place <= heap_size(queue) && (*at(queue, place))->due <= time) {
+    if (place <= heap_size(queue) && precedes(queue, *at(queue, place), limit)) {
       visit(*at(queue, place), context);
       place *= 2;
     } else {

@@ -23,6 +23,8 @@ struct deadline_queue {
   struct deadline_item *tail;
   struct bytes heap;
   size_t count;
+  // If it is set, it orders items that are due together, before their numbers do. It answers as memcmp does.
+  int (*break_tie)(const struct deadline_item *one, const struct deadline_item *other);
 };
 
 void deadline_queue_add(struct deadline_queue *queue, struct deadline_item *item);
@@ -32,6 +34,6 @@ void deadline_queue_remove(struct deadline_item *item);
 double deadline_queue_next_due(const struct deadline_queue *queue);
 // Takes the first item off if it is due by then; otherwise NULL.
 void *deadline_queue_take_due(struct deadline_queue *queue, double time);
-// Calls `visit` for each item that is due by then, in no set order. It must not change the queue.
-void deadline_queue_visit_due(const struct deadline_queue *queue, double time, void (*visit)(void *item, void *context),
-                              void *context);
+// Calls `visit` for each item that would come before `limit`, in no set order. It must not change the queue.
+void deadline_queue_visit_before(const struct deadline_queue *queue, const struct deadline_item *limit,
+                                 void (*visit)(void *item, void *context), void *context);

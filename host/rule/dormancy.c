@@ -9,11 +9,14 @@ static bool find_placeholders(lua_State *lua, struct first_wait *first_wait) {
   for (lua_pushnil(lua); lua_next(lua, ARGUMENT_PATHS);) {
     lua_getfield(lua, -1, "needs_number");
     uint64_t needs_number = lua_toboolean(lua, -1);
-    lua_pop(lua, 1);
+    lua_getfield(lua, -2, "is_bound");
+    uint64_t is_bound = lua_toboolean(lua, -1);
+    lua_pop(lua, 2);
     struct placeholder placeholder = {.field = pattern_pop_path(lua, &engine_of(lua)->fields)};
     if (placeholder.field == FIELD_NONE) return false;
     first_wait->fields |= UINT64_C(1) << placeholder.field;
     first_wait->numbers |= needs_number << placeholder.field;
+    first_wait->bounds |= is_bound << placeholder.field;
     struct scalar dummy = {.kind = SCALAR_NUMBER, .number = lua_tonumber(lua, -1)};
     for (; placeholder.test < model->test_count; placeholder.test++) {
       if (scalar_equals(&model->tests[placeholder.test].value, &dummy))
@@ -33,7 +36,7 @@ int handle_set_first_wait(lua_State *lua) {
     first_wait_release(first_wait);
     return 0;
   }
-  first_wait->projection = rule->projection;
+  first_wait->read_fields = rule->read_fields;
   first_wait->ignores_trace = lua_toboolean(lua, ARGUMENT_IGNORES_TRACE);
   rule->first_wait = first_wait;
   lua_pushinteger(lua, first_wait->number);

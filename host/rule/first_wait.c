@@ -44,6 +44,7 @@ struct wait *first_wait_fill(const struct first_wait *first_wait, struct fields 
     int field = __builtin_ctzll(rest);
     const struct scalar *value = fields_value(fields, field);
     if (!is_plain(value) || ((first_wait->numbers >> field & 1) && value->kind != SCALAR_NUMBER)) return NULL;
+    if ((first_wait->bounds >> field & 1) && value->kind < SCALAR_NUMBER) return NULL;
   }
   const struct wait *model = first_wait->model;
   const struct placeholder *placeholders = (struct placeholder *)first_wait->placeholders.data;

@@ -5,7 +5,7 @@
 // collector to mark, until the wait has its outcome. Only then is `run` called, and its wait returns at once.
 #pragma once
 
-#include "rule/projection.h"
+#include "rule/partial_event.h"
 #include "rule/wait.h"
 
 // A test whose value is a field of the starting event.
@@ -18,12 +18,13 @@ struct first_wait {
   struct wait *model; // never begun; NULL while the first wait is spare
   double limit_ms;
   struct bytes placeholders;
-  uint64_t fields;              // all that `run` reads before the wait
-  uint64_t numbers;             // those of them that must be numbers
-  struct projection projection; // its rule's at the time
-  bool ignores_trace;           // `run` reads only the outcome
-  size_t references;            // its rule's, and one for each dormant instance
-  int32_t number;               // Lua's, from 1; a spare one's is used again
+  uint64_t fields;                // all that `run` reads before the wait
+  uint64_t numbers;               // those of them that must be numbers
+  uint64_t bounds;                // and those that must be numbers or strings
+  struct read_fields read_fields; // its rule's at the time
+  bool ignores_trace;             // `run` reads only the outcome
+  size_t references;              // its rule's, and one for each dormant instance
+  int32_t number;                 // Lua's, from 1; a spare one's is used again
 };
 
 // Reuses a spare entry of `first_waits`, a list of pointers, or adds one. It has one reference, and owns the model.

@@ -5,11 +5,17 @@
 
 #include "base/memory.h"
 
+// Which values a bound is for. A bound such as "12" is indexed twice: for other strings, and for numbers.
+enum bounded_values { BOUNDS_NUMERIC, BOUNDS_STRINGS, BOUNDS_NUMBERS };
+// An entry's `item.number`, which decides between equal bounds and an event's value.
+enum { RANK_INCLUSIVE, RANK_VALUE, RANK_STRICT };
+
 // The fields that some filters want equal, and the one that they compare with a bound.
 struct field_set {
   uint64_t fields;
   int bounded_field;
   int sign; // 1 for a lower bound, -1 for an upper one, and 0 for none
+  enum bounded_values values;
 };
 
 struct counted_set {
@@ -32,6 +38,7 @@ struct index_entry {
   struct candidate found;
   struct field_set set;
   struct index_entry *sibling;
+  struct span text; // a bound that is a string. Its bytes follow the entry
 };
 
 // These are summed, so that the order of the fields does not matter.
@@ -40,7 +47,8 @@ static uint64_t hash_of(int field, const struct scalar *value) {
 }
 
 static bool are_same(struct field_set one, struct field_set other) {
-  return one.fields == other.fields && one.bounded_field == other.bounded_field && one.sign == other.sign;
+  return one.fields == other.fields && one.bounded_field == other.bounded_field && one.sign == other.sign &&
+         one.values == other.values;
 }
 
 static struct counted_set *sets_end(const struct index *index) {
@@ -72,11 +80,17 @@ static bool is_indexed(const struct index *index, const struct index_entry *want
   return false;
 }
 
-static int add_entry(struct index *index, struct index_entry wanted, double bound, bool only_once,
+static int by_text(const struct deadline_item *one, const struct deadline_item *other) {
+  const struct index_entry *first = (const struct index_entry *)one;
+  return first->set.sign * span_order(first->text, ((const struct index_entry *)other)->text);
+}
+
+static int add_entry(struct index *index, struct index_entry wanted, struct deadline_item bound, bool only_once,
                      struct index_entry **entries) {
   if (only_once && is_indexed(index, &wanted)) return 0;
   wanted.sibling = *entries;
-  *entries = memcpy(memory_resize(NULL, sizeof wanted), &wanted, sizeof wanted);
+  *entries = memcpy(memory_resize(NULL, sizeof wanted + wanted.text.size), &wanted, sizeof wanted);
+  if (wanted.text.size > 0) (*entries)->text.data = memcpy(*entries + 1, wanted.text.data, wanted.text.size);
   set_of(index, wanted.set)->entries++;
   if (wanted.set.sign == 0) {
     hash_table_add(&index->entries, &(*entries)->link);
@@ -86,25 +100,43 @@ static int add_entry(struct index *index, struct index_entry wanted, double boun
   if (!bounds) {
     bounds = memory_new(sizeof *bounds);
     *bounds = (struct bounds){.link.hash = wanted.link.hash, .set = wanted.set};
+    if (wanted.set.values == BOUNDS_STRINGS) bounds->queue.break_tie = by_text;
     hash_table_add(&index->bounds, &bounds->link);
   }
-  (*entries)->item = (struct deadline_item){.due = bound};
+  (*entries)->item = bound;
   deadline_queue_add(&bounds->queue, &(*entries)->item);
   return 1;
 }
 
-// Puts the filter's first comparison in the set, and returns the least value times its sign that can pass it.
-static double choose_bound(struct filter filter, struct field_set *set) {
+// NULL if the filter has none.
+static const struct test *first_comparison(struct filter filter) {
   for (const struct test *test = filter.tests; test < filter.tests + filter.count; test++) {
-    if (test->kind < TEST_LT || test->value.kind != SCALAR_NUMBER || isnan(test->value.number)) continue;
-    set->bounded_field = test->field;
-    set->sign = test->kind >= TEST_GT ? 1 : -1;
-    double bound = set->sign * test->value.number;
-    // A larger integer may differ from the bound and yet have the same nearest double.
-    bool is_strict = (test->kind == TEST_GT || test->kind == TEST_LT) && fabs(bound) < 0x1p53;
-    return is_strict ? nextafter(bound, INFINITY) : bound;
+    if (test->kind >= TEST_LT && (test->value.kind != SCALAR_NUMBER || !isnan(test->value.number))) return test;
   }
-  return 0;
+  return NULL;
+}
+
+static int add_entries(struct index *index, struct index_entry wanted, const struct test *comparison, bool only_once,
+                       struct index_entry **entries) {
+  if (!comparison) return add_entry(index, wanted, (struct deadline_item){0}, only_once, entries);
+  bool is_strict = comparison->kind == TEST_GT || comparison->kind == TEST_LT;
+  bool is_text = comparison->value.kind == SCALAR_STRING;
+  wanted.set.bounded_field = comparison->field;
+  wanted.set.sign = comparison->kind >= TEST_GT ? 1 : -1;
+  int added = 0;
+  struct scalar number;
+  if (scalar_to_number(&comparison->value, &number)) {
+    // A larger integer may differ from the bound and yet have the same nearest double.
+    int rank = is_strict && fabs(number.number) < 0x1p53 ? RANK_STRICT : RANK_INCLUSIVE;
+    wanted.set.values = is_text ? BOUNDS_NUMBERS : BOUNDS_NUMERIC;
+    added += add_entry(index, wanted, (struct deadline_item){.due = wanted.set.sign * number.number, .number = rank},
+                       only_once, entries);
+  }
+  if (!is_text) return added;
+  wanted.set.values = BOUNDS_STRINGS;
+  wanted.text = comparison->value.text;
+  return added + add_entry(index, wanted, (struct deadline_item){.number = is_strict ? RANK_STRICT : RANK_INCLUSIVE},
+                           only_once, entries);
 }
 
 static bool is_further_choice(struct filter filter, size_t number) {
@@ -114,7 +146,7 @@ static bool is_further_choice(struct filter filter, size_t number) {
 int index_add(struct index *index, struct filter filter, uint64_t ignored, struct candidate found, bool only_once,
               struct index_entry **entries) {
   struct index_entry wanted = {.found = found};
-  double bound = only_once ? 0 : choose_bound(filter, &wanted.set);
+  const struct test *comparison = only_once ? NULL : first_comparison(filter);
   // Only one test with choices is used, as each would multiply the filings.
   size_t choice = filter.count;
   for (size_t number = 0; number < filter.count; number++) {
@@ -130,12 +162,12 @@ int index_add(struct index *index, struct filter filter, uint64_t ignored, struc
     }
     wanted.set.fields |= field;
   }
-  if (choice == filter.count) return add_entry(index, wanted, bound, only_once, entries);
+  if (choice == filter.count) return add_entries(index, wanted, comparison, only_once, entries);
   int added = 0;
   do {
     struct index_entry chosen = wanted;
     chosen.link.hash += hash_of(filter.tests[choice].field, &filter.tests[choice].value);
-    added += add_entry(index, chosen, bound, only_once, entries);
+    added += add_entries(index, chosen, comparison, only_once, entries);
   } while (is_further_choice(filter, ++choice));
   return added;
 }
@@ -189,6 +221,20 @@ static void add_candidate(void *entry, void *found) {
   bytes_append(found, &((struct index_entry *)entry)->found, sizeof(struct candidate));
 }
 
+static void find_passed(const struct bounds *bounds, const struct scalar *value, struct bytes *found) {
+  struct index_entry limit = {.item.number = RANK_VALUE, .set = bounds->set};
+  struct scalar number;
+  if (bounds->set.values == BOUNDS_STRINGS) {
+    if (value->kind != SCALAR_STRING) return;
+    limit.text = value->text;
+  } else {
+    if (bounds->set.values == BOUNDS_NUMBERS && value->kind != SCALAR_NUMBER) return;
+    if (!scalar_to_number(value, &number)) return;
+    limit.item.due = bounds->set.sign * number.number;
+  }
+  deadline_queue_visit_before(&bounds->queue, &limit.item, add_candidate, found);
+}
+
 void index_find(const struct index *index, struct fields *fields, struct bytes *found) {
   const struct counted_set *sets = (struct counted_set *)index->field_sets.data;
   found->size = 0;
@@ -205,10 +251,7 @@ void index_find(const struct index *index, struct fields *fields, struct bytes *
       continue;
     }
     const struct bounds *bounds = find_bounds(index, set, hash);
-    struct scalar value;
-    if (bounds && scalar_to_number(fields_value(fields, set.bounded_field), &value)) {
-      deadline_queue_visit_due(&bounds->queue, set.sign * value.number, add_candidate, found);
-    }
+    if (bounds) find_passed(bounds, fields_value(fields, set.bounded_field), found);
   }
   sort_without_repeats(found);
 }

@@ -47,7 +47,7 @@ static int new_handle(lua_State *lua) {
 }
 
 // (number, on, overlap, most_instances, total_live, key, starts, live, is_retired, is_traced, names) where the key is
-// nil for none, or as the user gave it, and the names are for projection_of. The rule then has no first wait.
+// nil for none, or as the user gave it, and the names are for read_fields_of. The rule then has no first wait.
 static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
@@ -72,7 +72,7 @@ static int set_rule(lua_State *lua) {
   router_learn(&engine->router, rule, rule->on);
   rule->is_traced = lua_toboolean(lua, 11);
   router_update(&engine->router, rule);
-  rule->projection = projection_of(lua, 12, &engine->fields);
+  rule->read_fields = read_fields_of(lua, 12, &engine->fields);
   return 0;
 }
 
@@ -245,7 +245,7 @@ static int test_event(lua_State *lua) {
   return 2;
 }
 
-// (slot) gives the event of an instance that is dormant or has a projection, its source and its id.
+// (slot) gives the event of an instance that is dormant or has a partial event, its source and its id.
 static int starting_event(lua_State *lua) {
   return handle_push_event(lua, instance_of(lua)->start);
 }
@@ -358,7 +358,7 @@ static int bind(lua_State *lua) {
     count++;
   }
   luaL_setfuncs(lua, functions, count);
-  projection_push_key(lua);
+  partial_event_push_key(lua);
   lua_setfield(lua, -2, "WHOLE_EVENT");
   return 1;
 }

@@ -15,7 +15,7 @@ struct rule_state {
   int32_t number;
   struct wait *on;               // its one member is the pattern that starts an instance
   struct first_wait *first_wait; // retained, or NULL
-  struct projection projection;
+  struct read_fields read_fields;
   enum key_source key_source;
   int key_field;
   enum overlap overlap;

@@ -86,14 +86,14 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
 
 enum { ARGUMENT_ENGINE = 2, ARGUMENT_STARTER, ARGUMENT_MOST, ARGUMENT_FIRST_WAITS };
 
-// The instance keeps its packed starting event only if Lua gets no more than a projection.
+// The instance keeps its packed starting event only if Lua gets no more than a partial event.
 static int push_start(lua_State *lua, const struct step *step) {
   struct instance *instance = step->instance;
-  const struct projection *projection =
-      instance->first_wait ? &instance->first_wait->projection : &step->rule->projection;
+  const struct read_fields *read_fields =
+      instance->first_wait ? &instance->first_wait->read_fields : &step->rule->read_fields;
   struct event *event = instance->first_wait ? instance->start : step->event;
   engine_look_at(engine_of(lua), event);
-  bool is_partial = projection_push(lua, projection, &engine_of(lua)->fields, instance->slot);
+  bool is_partial = partial_event_push(lua, read_fields, &engine_of(lua)->fields, instance->slot);
   if (!is_partial) push_packed(lua, event->packed);
   int count = 1 + push_place(lua, event);
   if (is_partial && !instance->start) instance->start = event_retain(event);

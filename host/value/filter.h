@@ -29,13 +29,15 @@ static inline char *test_set_value(struct test *test, const struct scalar *value
 static inline bool test_passes(const struct test *test, const struct scalar *value) {
   if (test->kind <= TEST_OR_EQUAL) return scalar_equals(value, &test->value);
   if (test->kind == TEST_NE) return value->kind != SCALAR_MISSING && !scalar_equals(value, &test->value);
-  struct scalar number;
-  if (!scalar_to_number(value, &number)) return false;
-  value = &number;
-  if (scalar_equals(value, &test->value)) return test->kind == TEST_LE || test->kind == TEST_GE;
   const struct scalar *low = test->kind <= TEST_LE ? value : &test->value;
   const struct scalar *high = test->kind <= TEST_LE ? &test->value : value;
-  return low->number < high->number || (low->number == high->number && low->residue < high->residue);
+  bool takes_equal = test->kind == TEST_LE || test->kind == TEST_GE;
+  if (low->kind == SCALAR_STRING && high->kind == SCALAR_STRING) return span_order(low->text, high->text) < takes_equal;
+  struct scalar least;
+  struct scalar most;
+  if (!scalar_to_number(low, &least) || !scalar_to_number(high, &most)) return false;
+  if (least.number != most.number) return least.number < most.number;
+  return least.residue < most.residue + takes_equal;
 }
 
 static inline bool filter_passes(struct filter filter, struct fields *fields) {

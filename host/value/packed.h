@@ -71,6 +71,13 @@ static inline __attribute__((always_inline)) bool span_equals(struct span one, s
   return size == 0 || *one.data == *other.data;
 }
 
+// By their bytes, as memcmp gives it.
+static inline int span_order(struct span one, struct span other) {
+  size_t common = one.size < other.size ? one.size : other.size;
+  int order = common > 0 ? memcmp(one.data, other.data, common) : 0;
+  return order != 0 ? order : (one.size > other.size) - (one.size < other.size);
+}
+
 static inline struct span span_of_string(const char *text) {
   struct span span = {text, strlen(text)};
   return span;

@@ -47,7 +47,7 @@ static bool read_integer(lua_State *lua, int index, struct scalar *value) {
 static bool add_test(struct compiling *self, enum test_kind kind, int field, int index) {
   struct test test = {.kind = kind, .field = field};
   int type = lua_type(self->lua, index);
-  if (type == LUA_TSTRING && kind <= TEST_NE) {
+  if (type == LUA_TSTRING) {
     test.value.kind = SCALAR_STRING;
     test.value.text.data = lua_tolstring(self->lua, index, &test.value.text.size);
   } else if (type == LUA_TNUMBER) {

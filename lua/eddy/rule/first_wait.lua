@@ -26,7 +26,8 @@ local COMPARISONS = { [is.ne] = true, [is.lt] = true, [is.le] = true, [is.gt] = 
 
 ---Its list part is the names on the way to a field.
 ---@class eddy.FieldPath
----@field needs_number? boolean a constructor is given the field, and might raise for a value unlike its dummy
+---@field needs_number? boolean it is an option of `cep.on`, which might raise for a value unlike its dummy
+---@field is_bound? boolean it is given to a comparison, which raises for a boolean
 
 ---Its list part is what it was built from, three values for each: a function, the number of an upvalue and its value;
 ---a table, a key and its value; or a table, false and a copy of the whole table.
@@ -152,9 +153,10 @@ function Analysis:index(holder, name)
 end
 
 ---@param values any[]
-function Analysis:need_numbers(values)
+---@param flag "needs_number"|"is_bound" to set for those that are fields
+function Analysis:mark(values, flag)
   for _, value in pairs(values) do
-    if self.first_wait.paths[value] then self.first_wait.paths[value].needs_number = true end
+    if self.first_wait.paths[value] then self.first_wait.paths[value][flag] = true end
   end
 end
 
@@ -194,7 +196,8 @@ function Analysis:call(base, count, results)
   elseif is_known then
     result = callee(unpack(arguments, 1, count))
     self.seen[result] = "made"
-    if callee ~= is.ne then self:need_numbers(callee == member.on and arguments[2] or arguments) end
+    if callee == member.on then self:mark(arguments[2] or {}, "needs_number") end
+    if callee ~= is.ne then self:mark(arguments, "is_bound") end
   else
     result = self:interpret(callee, arguments)
   end

@@ -14,7 +14,7 @@ local WHOLE_EVENT = native.WHOLE_EVENT
 
 ---@class eddy.Start: eddy.Context
 ---@field rule_state eddy.RuleState
----@field event any as `run` is given it, which may be only a projection (host/rule/projection.h)
+---@field event any as `run` is given it, which may be only a partial event (host/rule/partial_event.h)
 ---@field source integer its origin's number
 ---@field id any
 ---@field replay? eddy.Replay while a recovered instance has some of it ahead
@@ -28,7 +28,7 @@ Start.__index = Start
 local Settled = setmetatable({}, Start)
 Settled.__index = Settled
 
----Has a projection hold the packed event, which the host keeps only while the instance lives.
+---Has a partial event hold the packed event, which the host keeps only while the instance lives.
 ---@private
 function Start:keep_event()
   local slot = type(self.event) == "table" and rawget(self.event, WHOLE_EVENT)
