@@ -74,6 +74,7 @@ describe("event time", function()
     )
     assert.same({ '"1 timeout"', '"2 matched"' }, result.lines)
     assert.matches("line 2 .*50ms older than .* its key", result.stderr)
+    assert.matches("1 event came late after a silence", result.stderr)
   end)
 
   it("gives a rule that is not durable the events being sorted at a shutdown, and fires no deadline", function()
@@ -83,6 +84,23 @@ describe("event time", function()
         start --from queue:in --to out; await 'test $(total in) = 0'; stop; cat out]]
     )
     assert.same({ "status 0", '"1 matched"' }, result.lines)
+  end)
+
+  it("gives the events being sorted when the source fails, also to a loop that reads the results", function()
+    local result = run.app [[
+      local cep, count = require "eddy.cep", 0
+      local function rule(name)
+        local function pass_on(e) eddy.emit(e) return cep.wait({ x = 1 }, "1m").outcome end
+        return cep.rule(name, { time = "t", on = {}, run = pass_on })
+      end
+      local function next_event()
+        count = count + 1
+        return count < 3 and { t = 5 - count } or error "broken"
+      end
+      local a = eddy.loop("a", { from = eddy.source.custom { next = next_event }, script = rule "first" })
+      eddy.loop("b", { from = a, script = rule "second" })
+    ]]
+    assert.same({ 1, { '{"t":3}', '{"t":4}' } }, { result.status, result.lines })
   end)
 
   it("keeps the events being sorted through a kill", function()

@@ -300,7 +300,7 @@ function Loop:may_start() return self.runner.running < self:concurrency() end
 Loop.acquire, Loop.run_next = Loop.may_start, intake.take
 
 function Loop:on_source_end()
-  self.input_ended = not self.inlet.is_lost
+  self.input_ended = true
   self:close_source()
 end
 
@@ -317,6 +317,7 @@ function Loop:on_idle()
   self.operator:on_idle()
   if not self.input_ended or self:count_pushed() > 0 then return end
   self.input_ended = false
+  if self.inlet.is_lost then return self.operator:on_input_lost() end
   self.operator:on_input_end(self.pushed ~= false)
 end
 

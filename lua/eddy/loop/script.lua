@@ -27,6 +27,7 @@ local script = {}
 ---@field on_idle fun(self: any) the loop has found nothing to do
 ---@field on_room fun(self: any) a sink has room again
 ---@field on_input_end fun(self: any, is_pushed_to: boolean) the source has ended, and each of its events is taken
+---@field on_input_lost fun(self: any) likewise, but the source has failed
 
 ---@param value any
 ---@return boolean

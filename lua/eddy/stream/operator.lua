@@ -215,6 +215,12 @@ function Host:on_room()
   end
 end
 
+function Host:on_input_lost()
+  for _, set in pairs(self.sets) do
+    set:flush()
+  end
+end
+
 ---@param is_pushed_to boolean
 function Host:on_input_end(is_pushed_to)
   -- Another process may always send more to a partition.

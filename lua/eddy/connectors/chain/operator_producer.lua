@@ -61,7 +61,7 @@ function Producer:status()
   local source = loop.inlet:first_with_poison()
   self.defaults = source and source.defaults
   if not self:is_at_rest() then return LOADING end
-  local has_finished = not set or set.partition or loop.inlet.is_lost or set:has_finished()
+  local has_finished = not set or set.partition or set:has_finished()
   if has_finished and self.feed:is_input_over() then return ENDED end
   if not set or loop.last_poll == STALLED then return STALLED end
   return (loop.last_poll == EMPTY or loop.last_poll == ENDED) and EMPTY or LOADING

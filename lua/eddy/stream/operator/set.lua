@@ -8,6 +8,7 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local grouping = require "eddy.stream.operator.grouping"
 local lifecycle = require "eddy.runtime.lifecycle"
+local time_report = require "eddy.stream.time.report"
 local wait = require "eddy.runtime.wait"
 
 local WHAT = "an operator"
@@ -251,6 +252,7 @@ function Set:has_finished() return self.is_flushed or self.has_input_ended and n
 
 function Set:fail(subject, err, event, origin_number, id)
   local slice, origin = self.slice, self.origins.list[origin_number]
+  if not subject and err.kind == "late" then time_report.count_late_for_key(self.port.what) end
   -- An event that has not settled fails as it would in a script, once, and its source hears of it.
   for step = 0, not subject and slice and slice.batch.source == origin.name and slice.count - 1 or -1 do
     ---@cast slice eddy.Slice
@@ -394,13 +396,15 @@ function Set:finish()
   self:pull_soon "finish"
 end
 
----@package
+---The input is cut short, by a shutdown or by its source's failure.
 function Set:flush()
   self.is_flushed = true
   self:pull_soon "flush"
 end
 
-function Set:on_input_open() self.has_input_ended = false end
+function Set:on_input_open()
+  self.has_input_ended, self.is_flushed = false, false
+end
 
 ---@param is_pushed_to boolean more may be pushed, so that the input has ended only once nothing else can happen
 function Set:on_input_end(is_pushed_to)

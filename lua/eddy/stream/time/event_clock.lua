@@ -13,7 +13,8 @@ local C = require("eddy.base.host").bind "stream/time"
 
 local max, min, huge = math.max, math.min, math.huge
 local LAST_RANK = 2 ^ 31 - 1
-local FORGOTTEN_AFTER_MS = 30 * 86400000
+local DAY_MS = 86400000
+local FORGOTTEN_AFTER_MS = 30 * DAY_MS
 
 local limits = ffi.new "struct time_limits" --[[@as any]]
 local refusals, refusals_room = nil, 0
@@ -71,6 +72,8 @@ function EventClock:error_of(refusal)
   local span, name = duration.format(math.ceil(refusal.by_ms)), field.name(self.timing.time)
   if refusal.is_early then
     local text = "the event is %s in the future, by the time %s, and max_ahead is %s"
+    local unit_ms = refusal.by_ms > 2 * DAY_MS and DAY_MS or refusal.by_ms > 120000 and 60000 or 1
+    span = duration.format(math.ceil(refusal.by_ms / unit_ms) * unit_ms)
     return errors.bare("early", text:format(span, name, duration.format(self.timing.max_ahead)))
   end
   self.tally.count = self.tally.count + 1

@@ -145,6 +145,8 @@ end
 function Stage:open(input, rank)
   local progress = self.progress_of[input]
   if progress then return progress end
+  -- A reload has replaced a source that had failed.
+  if self.phase == "flushed" and not input.is_passive then self.phase = "open" end
   rank = rank or self.last_rank + 1
   progress = self.timekeeper:open(input, rank)
   self.progress_of[input], self.inputs[#self.inputs + 1] = progress, progress
@@ -196,7 +198,8 @@ function Stage:finish()
   self.phase, self.is_current = "ended", false
 end
 
----At a shutdown, `next` gives the events that were waiting only for the real clock, and the clock stays with them.
+---At a shutdown or a failure of the source, `next` gives the events that were waiting only for the real clock, and
+---the clock stays with them.
 ---A durable stage keeps them for the next run.
 function Stage:flush()
   if self.phase == "open" and not self.rows then

@@ -13,6 +13,7 @@ local NOTED_AFTER_MS, NOTED_AGAIN_AFTER_MS = 2000, 3600000
 
 ---@class eddy.LateTally
 ---@field count integer of late events
+---@field for_key integer of other events, which were late only for their key
 ---@field most_behind number the lateness that would have taken every event
 
 ---@type table<string, eddy.LateTally>
@@ -41,9 +42,12 @@ end
 ---@param what string names a loop, whose stages share one tally
 ---@return eddy.LateTally
 function report.tally(what)
-  tallies[what] = tallies[what] or { count = 0, most_behind = 0 }
+  tallies[what] = tallies[what] or { count = 0, for_key = 0, most_behind = 0 }
   return tallies[what]
 end
+
+---@param what string names a loop
+function report.count_late_for_key(what) report.tally(what).for_key = report.tally(what).for_key + 1 end
 
 lifecycle.on("close", function()
   for what, tally in sorted_pairs(tallies) do
@@ -56,6 +60,10 @@ lifecycle.on("close", function()
       tally.count == 1 and "it" or "them all"
     )
     if tally.count > 0 then require("eddy.runtime.log").warn(text) end
+    text = "%s: %s came late after a silence; raise advance_after above the longest pause of its writers"
+    if tally.for_key > 0 then
+      require("eddy.runtime.log").warn(text:format(what, errors.count(tally.for_key, "event")))
+    end
   end
   tallies = {}
 end)
