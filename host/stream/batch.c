@@ -271,23 +271,35 @@ static struct span packed_between(const char *packed, uint32_t start, uint32_t e
   return (struct span){packed + start, end - start};
 }
 
-struct batch *batch_pick(struct batch *batch, int32_t first, const int32_t *picked, int32_t count) {
+static struct owned_batch *copy_picked(const struct batch *batch, int32_t first, const int32_t *picked, int32_t count) {
   struct owned_batch *copy = memory_new(sizeof *copy);
   const struct batch_event *events = batch->events + first;
-  size_t size = 0;
+  struct batch_event *copies = (struct batch_event *)bytes_reserve(&copy->events, (count + 1) * sizeof *events);
+  uint32_t size = 0;
   for (int32_t number = 0; number < count; number++) {
+    copies[number] = events[picked[number]];
+    copies[number].packed_start = size;
     size += events[picked[number] + 1].packed_start - events[picked[number]].packed_start;
   }
+  copy->events.size = count * sizeof *events;
   bytes_reserve(&copy->packed, size);
-  bytes_reserve(&copy->events, (count + 1) * sizeof *events);
-  for (int32_t number = 0; number < count; number++) {
-    struct batch_event event = events[picked[number]];
-    struct span packed = packed_between(batch->packed, event.packed_start, events[picked[number] + 1].packed_start);
-    event.packed_start = (uint32_t)copy->packed.size;
-    bytes_append(&copy->events, &event, sizeof event);
-    bytes_append(&copy->packed, packed.data, packed.size);
+  // Neighbours are copied together.
+  for (int32_t start = 0, end = 1; start < count; end++) {
+    if (end < count && picked[end] == picked[end - 1] + 1) continue;
+    uint32_t from = events[picked[start]].packed_start;
+    bytes_append(&copy->packed, batch->packed + from, events[picked[end - 1] + 1].packed_start - from);
+    start = end;
   }
   publish(copy);
+  return copy;
+}
+
+struct batch *batch_copy_values(const struct batch *batch, int32_t first, const int32_t *picked, int32_t count) {
+  return &copy_picked(batch, first, picked, count)->shared;
+}
+
+struct batch *batch_pick(struct batch *batch, int32_t first, const int32_t *picked, int32_t count) {
+  struct owned_batch *copy = copy_picked(batch, first, picked, count);
   batch_retain(batch);
   copy->text_owner = batch;
   copy->shared.text = batch->text;

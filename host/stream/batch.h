@@ -13,5 +13,7 @@ struct decoder;
 struct batch *batch_cut(struct decoder *decoder);
 // The selection may be NULL.
 void batch_parse(struct batch *batch, const struct selection *selection);
+// A batch with the packed values and the lines of the events `first + picked[0]` and so on, and nothing else of theirs.
+struct batch *batch_copy_values(const struct batch *batch, int32_t first, const int32_t *picked, int32_t count);
 // About how much memory it has once it is parsed.
 size_t batch_weight(const struct batch *batch);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,6 +16,12 @@ enum {
   PAGE_BYTES = 4096,
 };
 
+static void weigh(struct time_block *block) {
+  const struct batch_event *events = block->batch->events + block->first;
+  size_t packed_size = events[block->count].packed_start - events->packed_start;
+  block->weight = BYTES_PER_BLOCK + packed_size + (size_t)block->count * BYTES_PER_EVENT;
+}
+
 struct time_block time_block_of_range(const struct batch *batch, int32_t first, int32_t count, const double *times,
                                       struct time_stamp stamp) {
   struct time_block block = {.batch = (struct batch *)batch, .first = first, .count = count};
@@ -23,8 +30,47 @@ struct time_block time_block_of_range(const struct batch *batch, int32_t first, 
   for (int32_t place = 0; place < count; place++) {
     stamps[place] = (struct time_stamp){times[place], stamp.serial + place, stamp.rank, stamp.origin};
   }
-  size_t packed_size = batch->events[first + count].packed_start - batch->events[first].packed_start;
-  block.weight = BYTES_PER_BLOCK + packed_size + (size_t)count * BYTES_PER_EVENT;
+  weigh(&block);
+  return block;
+}
+
+// A stable merge sort of places by their times. Stretches that are in order already cost one comparison.
+static void sort_places(int32_t *places, int32_t *spare, int32_t count, const double *times) {
+  if (count < 2) return;
+  int32_t half = count / 2;
+  sort_places(places, spare, half, times);
+  sort_places(places + half, spare, count - half, times);
+  if (times[places[half - 1]] <= times[places[half]]) return;
+  memcpy(spare, places, half * sizeof *places);
+  for (int32_t left = 0, right = half, to = 0; left < half; to++) {
+    bool takes_right = right < count && times[places[right]] < times[spare[left]];
+    places[to] = takes_right ? places[right++] : spare[left++];
+  }
+}
+
+struct time_block time_block_of_copies(const struct batch *batch, int32_t first, int32_t count, const double *times,
+                                       struct time_stamp stamp) {
+  int32_t *places = memory_resize(NULL, 2 * sizeof *places * count);
+  struct time_block block = {0};
+  bool is_in_order = true;
+  double last = -INFINITY;
+  for (int32_t place = 0; place < count; place++) {
+    if (isnan(times[place])) continue;
+    places[block.count++] = place;
+    is_in_order &= last <= times[place];
+    last = times[place];
+  }
+  if (!is_in_order) sort_places(places, places + count, block.count, times);
+  if (block.count > 0) {
+    block.batch = batch_copy_values(batch, first, places, block.count);
+    struct time_stamp *stamps = (struct time_stamp *)bytes_reserve(&block.stamps, block.count * sizeof stamp);
+    for (int32_t number = 0; number < block.count; number++) {
+      int32_t place = places[number];
+      stamps[number] = (struct time_stamp){times[place], stamp.serial + place, stamp.rank, stamp.origin};
+    }
+    weigh(&block);
+  }
+  free(places);
   return block;
 }
 

@@ -22,6 +22,9 @@ static inline const struct time_stamp *time_block_stamps(const struct time_block
 // Shares the batch. Its events are in order, and `stamp` is the first one's but for its time.
 struct time_block time_block_of_range(const struct batch *batch, int32_t first, int32_t count, const double *times,
                                       struct time_stamp stamp);
+// The same for events in any order, but for those whose time is NaN. It copies them, and so keeps no text alive.
+struct time_block time_block_of_copies(const struct batch *batch, int32_t first, int32_t count, const double *times,
+                                       struct time_stamp stamp);
 // Copies the event. Not for a block of a range.
 void time_block_append(struct time_block *block, const struct time_record *record);
 // Puts appended events in order.

@@ -1,11 +1,11 @@
 // Holds events until their time has come, as runs, which it merges.
 //
-//   a range in order ─────────────────────────┐                     ┌── a long stretch of one run, in place
-//   any other events ──copy──> loose ──sort──> runs ──merge by heap──┤
+//   a range of many events ──copy in order────┐                     ┌── a long stretch of one run, in place
+//   a few events ──────copy──> loose ──sort──> runs ──merge by heap──┤
 //                                              ^  │                 └── short stretches, copied together
 //                                              └──┴── past the allowance, those in memory become one in the file
 //
-// So the heap is touched once for each stretch, and input that is in order is never copied.
+// So the heap is touched once for each stretch, and input that is in order is copied once at most.
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -196,20 +196,22 @@ static bool are_in_order(const double *times, int32_t count) {
 
 void time_sorter_add(struct time_sorter *sorter, const struct batch *batch, int32_t first, int32_t count,
                      const double *times, const struct time_stamp *stamp) {
-  // A few events that find it empty are likely to leave at once.
-  bool is_shared = (count >= LEAST_SHARED_EVENTS || (count > 0 && sorter->count == 0)) && are_in_order(times, count);
-  if (is_shared) {
-    struct time_block block = time_block_of_range(batch, first, count, times, *stamp);
+  // Events that find it empty are likely to leave at once. Others would keep the whole batch alive for too long.
+  bool is_shared = count > 0 && sorter->count == 0 && are_in_order(times, count);
+  bool is_run = is_shared || count >= LEAST_SHARED_EVENTS;
+  if (is_run) {
+    struct time_block block =
+        (is_shared ? time_block_of_range : time_block_of_copies)(batch, first, count, times, *stamp);
     set_weight(sorter, sorter->weight + block.weight);
-    sorter->count += count;
-    add_run(sorter, block);
+    sorter->count += block.count;
+    if (block.count > 0) add_run(sorter, block);
   }
-  for (int32_t place = 0; place < count && (sorter->journal || !is_shared); place++) {
+  for (int32_t place = 0; place < count && (sorter->journal || !is_run); place++) {
     if (isnan(times[place])) continue;
     struct time_stamp own = {times[place], stamp->serial + place, stamp->rank, stamp->origin};
     struct time_record record = time_record_of(batch, first + place, false, own);
     if (sorter->journal) time_journal_note_entry(sorter->journal, &record);
-    if (!is_shared) add_loose(sorter, &record);
+    if (!is_run) add_loose(sorter, &record);
   }
   spill_if_full(sorter);
 }

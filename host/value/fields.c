@@ -19,7 +19,8 @@ static int32_t place_in(struct span layout, struct span name) {
 }
 
 // Moves past the object's layout. NULL, and no move, if that is no object or its layout is too long to keep.
-static inline struct known_layout *take_known_layout(struct fields *fields, struct span *object) {
+static inline __attribute__((always_inline)) struct known_layout *take_known_layout(struct fields *fields,
+                                                                                    struct span *object) {
   struct span rest = *object;
   struct span layout;
   if (!packed_has_layout(packed_next_tag(&rest)) || !packed_take_span(&rest, packed_next_count(&rest), &layout))
@@ -171,14 +172,20 @@ void fields_free(struct fields *fields) {
   }
 }
 
-static struct span find_field(struct fields *fields, int field, struct span packed) {
-  if (field == FIELD_NONE) return packed;
+static struct span find_field(struct fields *fields, int field, struct span packed);
+
+// `table` starts with the value of the field's parent.
+static inline struct span find_in_parent(struct fields *fields, int field, struct span table, struct span packed) {
   const struct field_path *path = &fields->paths[field];
-  struct span table = find_field(fields, path->parent, packed);
   struct known_layout *known = take_known_layout(fields, &table);
   struct span found = known ? find_known(fields, field, known, table) : find_named(table, path->name);
   if (!path->dotted.data || is_found(found)) return found;
   return find_dotted(find_field(fields, path->dotted_parent, packed), path->dotted);
+}
+
+static struct span find_field(struct fields *fields, int field, struct span packed) {
+  if (field == FIELD_NONE) return packed;
+  return find_in_parent(fields, field, find_field(fields, fields->paths[field].parent, packed), packed);
 }
 
 static struct scalar make_key(struct fields *fields, int field, struct span packed, struct bytes *key) {
@@ -195,19 +202,16 @@ struct scalar fields_peek(struct fields *fields, int field, struct span packed) 
   return scalar_of_packed(find_field(fields, field, packed));
 }
 
-static inline struct span find_in_event(struct fields *fields, int field) {
+struct span fields_find(struct fields *fields, int field) {
+  const struct field_path *path = &fields->paths[field];
+  if (path->parent != FIELD_NONE)
+    return find_in_parent(fields, field, fields_find(fields, path->parent), fields->packed);
   if (!fields->layout) {
     fields->members = fields->packed;
     fields->layout = take_known_layout(fields, &fields->members);
   }
-  const struct field_path *path = &fields->paths[field];
-  bool is_near = fields->layout && path->parent == FIELD_NONE && !path->dotted.data;
-  return is_near ? find_known(fields, field, fields->layout, fields->members)
-                 : find_field(fields, field, fields->packed);
-}
-
-struct span fields_find(struct fields *fields, int field) {
-  return find_in_event(fields, field);
+  if (!fields->layout || path->dotted.data) return find_field(fields, field, fields->packed);
+  return find_known(fields, field, fields->layout, fields->members);
 }
 
 const struct scalar *fields_read(struct fields *fields, int field) {
@@ -215,7 +219,7 @@ const struct scalar *fields_read(struct fields *fields, int field) {
   if (path->part_count > 0) {
     fields->values[field] = make_key(fields, field, fields->packed, &path->keys[0]);
   } else {
-    scalar_read(&fields->values[field], find_in_event(fields, field));
+    scalar_read(&fields->values[field], fields_find(fields, field));
   }
   fields->known |= UINT64_C(1) << field;
   return &fields->values[field];

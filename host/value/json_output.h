@@ -20,8 +20,8 @@ static inline uint64_t special_bits(uint64_t word) {
 }
 
 static inline uint64_t copy_word(char *to, const char *from, size_t size) {
-  uint64_t word = EACH_BYTE * ' ';
-  memcpy(&word, from, size);
+  uint64_t word = size == 1 ? (uint8_t)*from : packed_word_at(from, size);
+  if (size < sizeof word) word |= EACH_BYTE * ' ' << 8 * (size % sizeof word);
   memcpy(to, from, size);
   return special_bits(word) & EACH_BYTE * 0x80;
 }

@@ -50,21 +50,31 @@ struct span {
   size_t size;
 };
 
+// `width` is 2, 4 or 8. Copying fewer bytes into a wider word would go by way of memory, and stall the processor.
+static inline uint64_t packed_word_at(const char *bytes, size_t width) {
+  uint16_t two = 0;
+  uint32_t four = 0;
+  uint64_t eight = 0;
+  if (width == sizeof two) memcpy(&two, bytes, sizeof two);
+  if (width == sizeof four) memcpy(&four, bytes, sizeof four);
+  if (width == sizeof eight) memcpy(&eight, bytes, sizeof eight);
+  return two | four | eight;
+}
+
 // The bits in which the first and the last `width` bytes of two runs differ.
 static inline uint64_t ends_differ(const char *one, const char *other, size_t size, size_t width) {
-  uint64_t words[4] = {0};
-  memcpy(&words[0], one, width);
-  memcpy(&words[1], other, width);
-  memcpy(&words[2], one + size - width, width);
-  memcpy(&words[3], other + size - width, width);
-  return (words[0] ^ words[1]) | (words[2] ^ words[3]);
+  uint64_t first = packed_word_at(one, width) ^ packed_word_at(other, width);
+  return first | (packed_word_at(one + size - width, width) ^ packed_word_at(other + size - width, width));
 }
 
 // Keys are short, and a call of memcmp would cost more than comparing them.
 static inline __attribute__((always_inline)) bool span_equals(struct span one, struct span other) {
   size_t size = one.size;
   if (size != other.size) return false;
-  if (size > 16) return memcmp(one.data, other.data, size) == 0;
+  if (size > 32) return memcmp(one.data, other.data, size) == 0;
+  if (size > 16)
+    return !(ends_differ(one.data, other.data, 16, 8) |
+             ends_differ(one.data + size - 16, other.data + size - 16, 16, 8));
   if (size >= 8) return !ends_differ(one.data, other.data, size, 8);
   if (size >= 4) return !ends_differ(one.data, other.data, size, 4);
   if (size >= 2) return !ends_differ(one.data, other.data, size, 2);

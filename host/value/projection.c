@@ -13,17 +13,20 @@ static struct projection *child_named(struct projection *step, struct span name)
   }
   char *copy = memory_copy_text(name.data, name.size);
   bool is_index = name.size <= MOST_INDEX_DIGITS && strspn(copy, "0123456789") == name.size;
-  step->initials |= UINT64_C(1) << ((name.size > 0 ? *name.data : '.') & 63);
+  uint8_t *alike = &step->by_initial[(name.size > 0 ? *name.data : '.') & 63];
+  *alike = *alike == 0 && step->count < PROJECTION_SEVERAL ? step->count + 1 : PROJECTION_SEVERAL;
   step->children = memory_resize(step->children, (step->count + 1) * sizeof *step);
   step->children[step->count] = (struct projection){{copy, name.size}, .index = is_index ? strtoul(copy, NULL, 10) : 0};
   return &step->children[step->count++];
 }
 
-void projection_add(struct projection *root, struct span path) {
+struct projection *projection_add(struct projection *root, struct span path) {
   for (const char *dot = NULL; (dot = memchr(path.data, '.', path.size)); path = span_from(path, dot + 1 - path.data)) {
     root = child_named(root, (struct span){path.data, dot - path.data});
   }
-  child_named(root, path)->is_whole = true;
+  root = child_named(root, path);
+  root->is_whole = true;
+  return root;
 }
 
 void projection_free(struct projection *root) {

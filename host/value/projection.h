@@ -8,25 +8,34 @@
 #include "base/bytes.h"
 #include "value/packed.h"
 
+enum { PROJECTION_SEVERAL = UINT8_MAX };
+
 // A step of one or more paths. A zeroed one is the root of an empty set.
 struct projection {
   struct span name;
-  uint32_t index;    // from 1, if the name is digits
-  bool is_whole;     // a path ends here
-  uint64_t initials; // a bit for the first byte of each child's name
+  uint32_t index;  // from 1, if the name is digits
+  bool is_whole;   // a path ends here
+  bool is_rounded; // the digits of a number there do not matter, only its nearest double
+  // By the low bits of a name's first byte: the number of the one child that has them, from 1, or PROJECTION_SEVERAL.
+  uint8_t by_initial[64];
   size_t count;
   struct projection *children;
 };
 
-void projection_add(struct projection *root, struct span path);
+// Gives the path's last step, which is valid until the next call.
+struct projection *projection_add(struct projection *root, struct span path);
 void projection_free(struct projection *root);
 
 const struct projection *projection_search(const struct projection *step, struct span key);
 
 // Where the paths go on under an object's key, or NULL.
 static inline const struct projection *projection_find(const struct projection *step, struct span key) {
-  bool may_fit = key.size == 0 || step->initials >> (*key.data & 63) & 1;
-  return may_fit ? projection_search(step, key) : NULL;
+  uint8_t number = key.size == 0 ? (uint8_t)PROJECTION_SEVERAL : step->by_initial[*key.data & 63];
+  if (number == 0) return NULL;
+  if (number == PROJECTION_SEVERAL) return projection_search(step, key);
+  const struct projection *child = &step->children[number - 1];
+  if (key.size <= child->name.size) return span_equals(key, child->name) ? child : NULL;
+  return key.data[child->name.size] == '.' ? projection_search(step, key) : NULL;
 }
 
 // Appends what the paths lead to in one sound packed value. It is no larger than that. A value that is no object,

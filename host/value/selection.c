@@ -43,6 +43,10 @@ const struct selection_stage *selection_stage_of(const struct selection *selecti
   return selection && selection->stage.run ? &selection->stage : NULL;
 }
 
+void selection_allow_rounding(struct selection *selection, const char *path) {
+  projection_add(&selection->kept, span_of_string(path))->is_rounded = true;
+}
+
 uint64_t selection_id(const struct selection *selection) {
   return selection ? selection->id : 0;
 }

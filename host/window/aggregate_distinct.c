@@ -10,12 +10,12 @@
 #include "cell/heap.h"
 #include "window/aggregate.h"
 #include "window/fifo.h"
-#include "window/tally.h"
+#include "window/word_table.h"
 
 enum { INDEX_BITS = 18, REGISTERS = 1 << INDEX_BITS, HIGHEST_RANK = 63 - INDEX_BITS };
 
 struct distinct {
-  struct tally hashes;
+  struct word_table hashes;
   uint8_t *sketch; // in place of those
 };
 
@@ -29,10 +29,10 @@ static void sketch_add(uint8_t *sketch, uint64_t hash) {
   if (rank > *held) *held = rank;
 }
 
-static uint8_t *sketch_of(const struct tally *hashes) {
+static uint8_t *sketch_of(const struct word_table *hashes) {
   uint8_t *sketch = new_sketch();
   for (uint32_t place = 0; place < hashes->capacity; place++) {
-    if (hashes->slots[place].count) sketch_add(sketch, hashes->slots[place].key);
+    if (hashes->slots[place].value) sketch_add(sketch, hashes->slots[place].key);
   }
   return sketch;
 }
@@ -62,10 +62,10 @@ static void add(const struct aggregate *aggregate, void *state, const struct val
   // The store holds these hashes, so they must never change.
   uint64_t hash = XXH3_64bits_withSeed(identity.bytes.data, identity.bytes.size, identity.kind);
   if (distinct->sketch) return sketch_add(distinct->sketch, hash);
-  tally_add(&distinct->hashes, hash, 1);
+  word_table_add(&distinct->hashes, hash, 1);
   if (distinct->hashes.size <= AGGREGATE_MOST_EXACT) return;
   distinct->sketch = sketch_of(&distinct->hashes);
-  tally_free(&distinct->hashes);
+  word_table_free(&distinct->hashes);
 }
 
 static bool write_state(const struct aggregate *aggregate, const void *state, struct bytes *out) {
@@ -77,13 +77,13 @@ static bool write_state(const struct aggregate *aggregate, const void *state, st
 
 static void free_state(void *state) {
   struct distinct *distinct = state;
-  tally_free(&distinct->hashes);
+  word_table_free(&distinct->hashes);
   if (distinct->sketch) heap_block_free(distinct->sketch, REGISTERS);
 }
 
 static void save(const void *state, struct bytes *out) {
   const struct distinct *distinct = state;
-  tally_save(&distinct->hashes, out);
+  word_table_save(&distinct->hashes, out);
   bytes_append(out, &(char){distinct->sketch ? 1 : 0}, 1);
   if (distinct->sketch) bytes_append(out, distinct->sketch, REGISTERS);
 }
@@ -91,19 +91,19 @@ static void save(const void *state, struct bytes *out) {
 static bool load(void *state, struct span *rest) {
   struct distinct *distinct = state;
   char has_sketch = 0;
-  if (!tally_load(&distinct->hashes, rest) || !packed_take(rest, &has_sketch, 1)) return false;
+  if (!word_table_load(&distinct->hashes, rest) || !packed_take(rest, &has_sketch, 1)) return false;
   if (has_sketch) distinct->sketch = new_sketch();
   return !has_sketch || packed_take(rest, distinct->sketch, REGISTERS);
 }
 
 struct running_distinct {
-  struct tally hashes;
+  struct word_table hashes;
   struct fifo sketches;
 };
 
-static void count_hashes(struct tally *counts, const struct tally *hashes, int change) {
+static void count_hashes(struct word_table *counts, const struct word_table *hashes, int change) {
   for (uint32_t place = 0; place < hashes->capacity; place++) {
-    if (hashes->slots[place].count) tally_add(counts, hashes->slots[place].key, change);
+    if (hashes->slots[place].value) word_table_add(counts, hashes->slots[place].key, change);
   }
 }
 
@@ -121,6 +121,7 @@ static void leave(const struct aggregate *aggregate, void *running, const void *
   const struct distinct *pane = state;
   if (pane->sketch) fifo_drop(&all->sketches, sizeof pane->sketch);
   count_hashes(&all->hashes, &pane->hashes, -1);
+  word_table_shrink(&all->hashes);
 }
 
 static void sketch_merge(uint8_t *restrict sketch, const uint8_t *restrict other) {
@@ -143,7 +144,7 @@ static bool write_running(const struct aggregate *aggregate, const void *running
 
 static void free_running(void *running) {
   struct running_distinct *all = running;
-  tally_free(&all->hashes);
+  word_table_free(&all->hashes);
   fifo_free(&all->sketches);
 }
 

@@ -9,12 +9,12 @@
 #include "cell/heap.h"
 #include "window/aggregate.h"
 #include "window/rank_tree.h"
-#include "window/tally.h"
+#include "window/word_table.h"
 
 enum { MOST_DROPPED_BITS = 52 - 8 };
 
 struct quantile {
-  struct tally numbers; // by their bits
+  struct word_table numbers; // by their bits
   int64_t dropped_bits;
 };
 
@@ -29,39 +29,39 @@ static uint64_t shortened(uint64_t bits, int64_t dropped_bits) {
 }
 
 // The caller frees the list.
-static struct tally_slot *list_numbers(const struct tally *numbers) {
-  struct tally_slot *list = memory_resize(NULL, (numbers->size + 1) * sizeof *list);
+static struct word_slot *list_numbers(const struct word_table *numbers) {
+  struct word_slot *list = memory_resize(NULL, (numbers->size + 1) * sizeof *list);
   for (uint32_t place = 0, count = 0; place < numbers->capacity; place++) {
     list[count] = numbers->slots[place];
-    count += numbers->slots[place].count != 0;
+    count += numbers->slots[place].value != 0;
   }
   return list;
 }
 
-static struct tally shorten_all(const struct tally_slot *list, uint32_t count, int64_t dropped_bits) {
-  struct tally fewer = {0};
+static struct word_table shorten_all(const struct word_slot *list, uint32_t count, int64_t dropped_bits) {
+  struct word_table fewer = {0};
   for (uint32_t place = 0; place < count; place++) {
-    tally_add(&fewer, shortened(list[place].key, dropped_bits), list[place].count);
+    word_table_add(&fewer, shortened(list[place].key, dropped_bits), list[place].value);
   }
   return fewer;
 }
 
 static void drop_bits(struct quantile *quantile) {
-  struct tally_slot *list = list_numbers(&quantile->numbers);
+  struct word_slot *list = list_numbers(&quantile->numbers);
   uint32_t count = quantile->numbers.size;
   int64_t least = quantile->dropped_bits + 1;
   for (int64_t most = MOST_DROPPED_BITS; least < most;) {
     // The first bit is enough unless this is the first time.
     int64_t tried = quantile->dropped_bits > 0 ? least : (least + most) / 2;
-    struct tally fewer = shorten_all(list, count, tried);
+    struct word_table fewer = shorten_all(list, count, tried);
     if (fewer.size <= AGGREGATE_MOST_EXACT / 2) {
       most = tried;
     } else {
       least = tried + 1;
     }
-    tally_free(&fewer);
+    word_table_free(&fewer);
   }
-  tally_free(&quantile->numbers);
+  word_table_free(&quantile->numbers);
   *quantile = (struct quantile){shorten_all(list, count, least), least};
   free(list);
 }
@@ -71,7 +71,7 @@ static void add(const struct aggregate *aggregate, void *state, const struct val
   struct quantile *quantile = state;
   uint64_t bits = 0;
   memcpy(&bits, &value->scalar.number, sizeof bits);
-  tally_add(&quantile->numbers, shortened(bits, quantile->dropped_bits), 1);
+  word_table_add(&quantile->numbers, shortened(bits, quantile->dropped_bits), 1);
   if (quantile->numbers.size > AGGREGATE_MOST_EXACT && quantile->dropped_bits < MOST_DROPPED_BITS) drop_bits(quantile);
 }
 
@@ -82,10 +82,10 @@ static int64_t rank_of(const struct aggregate *aggregate, int64_t count) {
 }
 
 // Moves the numbers that are below the pivot to the front, and gives how many they are.
-static uint32_t partition(struct tally_slot *list, uint32_t count, double pivot) {
+static uint32_t partition(struct word_slot *list, uint32_t count, double pivot) {
   uint32_t below = 0;
   for (uint32_t place = 0; place < count; place++) {
-    struct tally_slot slot = list[place];
+    struct word_slot slot = list[place];
     list[place] = list[below];
     list[below] = slot;
     below += number_of(slot.key) < pivot;
@@ -93,26 +93,26 @@ static uint32_t partition(struct tally_slot *list, uint32_t count, double pivot)
   return below;
 }
 
-static int64_t total_of(const struct tally_slot *list, uint32_t count) {
+static int64_t total_of(const struct word_slot *list, uint32_t count) {
   int64_t total = 0;
   for (uint32_t place = 0; place < count; place++) {
-    total += list[place].count;
+    total += list[place].value;
   }
   return total;
 }
 
-// Quickselect. A tally's order is random, so any number is a good pivot.
-static double select_rank(struct tally_slot *list, uint32_t count, int64_t rank) {
+// Quickselect. The table's order is random, so any number is a good pivot.
+static double select_rank(struct word_slot *list, uint32_t count, int64_t rank) {
   for (;;) {
-    struct tally_slot pivot = list[--count];
+    struct word_slot pivot = list[--count];
     uint32_t below = partition(list, count, number_of(pivot.key));
     int64_t before = total_of(list, below);
     if (rank <= before) {
       count = below;
-    } else if (rank <= before + pivot.count) {
+    } else if (rank <= before + pivot.value) {
       return number_of(pivot.key);
     } else {
-      rank -= before + pivot.count;
+      rank -= before + pivot.value;
       list += below;
       count -= below;
     }
@@ -120,28 +120,28 @@ static double select_rank(struct tally_slot *list, uint32_t count, int64_t rank)
 }
 
 static bool write_state(const struct aggregate *aggregate, const void *state, struct bytes *out) {
-  const struct tally *numbers = &((const struct quantile *)state)->numbers;
+  const struct word_table *numbers = &((const struct quantile *)state)->numbers;
   if (numbers->size == 0) return false;
-  struct tally_slot *list = list_numbers(numbers);
+  struct word_slot *list = list_numbers(numbers);
   value_put_number(out, select_rank(list, numbers->size, rank_of(aggregate, total_of(list, numbers->size))));
   free(list);
   return true;
 }
 
 static void free_state(void *state) {
-  tally_free(&((struct quantile *)state)->numbers);
+  word_table_free(&((struct quantile *)state)->numbers);
 }
 
 static void save(const void *state, struct bytes *out) {
   const struct quantile *quantile = state;
   bytes_append(out, &(uint8_t){quantile->dropped_bits}, 1);
-  tally_save(&quantile->numbers, out);
+  word_table_save(&quantile->numbers, out);
 }
 
 static bool load(void *state, struct span *rest) {
   struct quantile *quantile = state;
   quantile->dropped_bits = packed_next_tag(rest);
-  return quantile->dropped_bits <= MOST_DROPPED_BITS && tally_load(&quantile->numbers, rest);
+  return quantile->dropped_bits <= MOST_DROPPED_BITS && word_table_load(&quantile->numbers, rest);
 }
 
 struct number_node {
@@ -170,8 +170,8 @@ static void change_weight(struct rank_node **root, double number, int64_t change
 
 static void change_weights(struct rank_node **root, const struct quantile *pane, int sign) {
   for (uint32_t place = 0; place < pane->numbers.capacity; place++) {
-    const struct tally_slot *slot = &pane->numbers.slots[place];
-    if (slot->count) change_weight(root, number_of(slot->key), sign * slot->count);
+    const struct word_slot *slot = &pane->numbers.slots[place];
+    if (slot->value) change_weight(root, number_of(slot->key), sign * slot->value);
   }
 }
 

@@ -37,9 +37,10 @@ static int order_counted(const struct rank_node *one, const struct rank_node *ot
   return order_values(keyed_packed(&left->value), keyed_packed(&right->value));
 }
 
-static struct counted *find_or_add(struct hash_table *table, const struct value *value) {
+static struct counted *find_or_add(struct word_table *table, const struct value *value) {
   struct identity identity;
   identity_of(&identity, value);
+  identity_hash(&identity);
   struct counted *counted = keyed_find(table, &identity);
   return counted ? counted : keyed_add(table, sizeof *counted, &identity, value_packed(value));
 }
@@ -89,7 +90,7 @@ static void free_state(void *state) {
 }
 
 static void save(const void *state, struct bytes *out) {
-  bytes_append(out, &(uint32_t){((const struct hash_table *)state)->count}, sizeof(uint32_t));
+  bytes_append(out, &(uint32_t){((const struct word_table *)state)->size}, sizeof(uint32_t));
   for (struct counted *counted = NULL; (counted = keyed_next(state, (struct keyed *)counted));) {
     keyed_save(&counted->value, out);
     bytes_append(out, &counted->count, sizeof counted->count);
@@ -105,11 +106,11 @@ static bool load(void *state, struct span *rest) {
 }
 
 struct running_top {
-  struct hash_table table;
+  struct word_table table;
   struct rank_node *root;
 };
 
-static void change_counts(struct running_top *all, const struct hash_table *pane, int sign) {
+static void change_counts(struct running_top *all, const struct word_table *pane, int sign) {
   for (struct counted *own = NULL; (own = keyed_next(pane, (struct keyed *)own));) {
     struct value value;
     value_read(&value, keyed_packed(&own->value));
@@ -132,6 +133,7 @@ static void enter(const struct aggregate *aggregate, void *running, const void *
 static void leave(const struct aggregate *aggregate, void *running, const void *state) {
   (void)aggregate;
   change_counts(running, state, -1);
+  word_table_shrink(&((struct running_top *)running)->table);
 }
 
 static bool write_running(const struct aggregate *aggregate, const void *running, struct bytes *out) {
@@ -144,7 +146,7 @@ static void free_running(void *running) {
 
 const struct aggregate_kind TOP_AGGREGATE = {
     .grows = true,
-    .state = {sizeof(struct hash_table), write_state, free_state},
+    .state = {sizeof(struct word_table), write_state, free_state},
     .add = add,
     .save = save,
     .load = load,

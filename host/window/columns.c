@@ -30,26 +30,64 @@ bool columns_read_other(struct core *core, struct column *column) {
   return true;
 }
 
+// False if the value can be no key.
+static inline bool identify(const struct core *core, struct value *key, struct identity *identity) {
+  const struct scalar *scalar = &key->scalar;
+  if (core->settings.takes_any_key) {
+    if (scalar->kind == SCALAR_MISSING) key->from = (struct span){&PACKED_NULL_VALUE, 1};
+    identity->kind = SCALAR_OTHER;
+    identity->bytes = value_packed(key);
+    return true;
+  }
+  identity_of(identity, key);
+  return scalar->kind > SCALAR_OTHER && !(scalar->kind == SCALAR_NUMBER && isnan(scalar->number));
+}
+
+void columns_foresee_keys(struct core *core) {
+  enum { CACHE_LINE_BYTES = 64, GROUP_LINES = 4 };
+  struct foreseen_keys *foreseen = &core->foreseen;
+  const struct column *column = &core->columns[COLUMN_KEY];
+  if (column->kind != COLUMN_PATH) return;
+  int32_t count = core->end - core->status.place < MOST_FORESEEN ? core->end - core->status.place : MOST_FORESEEN;
+  foreseen->first = core->status.place;
+  foreseen->end = foreseen->first + count;
+  for (int32_t number = 0; number < count; number++) {
+    struct value key;
+    struct identity identity;
+    core_look_at(core, foreseen->first + number);
+    value_read(&key, foreseen->keys[number].from = fields_find(&core->fields, column->field));
+    identify(core, &key, &identity);
+    identity_hash(&identity);
+    word_table_prefetch(&core->groups, foreseen->keys[number].hash = identity.hash);
+  }
+  for (int32_t number = 0; number < count; number++) {
+    // Going by the first slot alone takes no branch, and a wrong address does no harm.
+    intptr_t group = core->groups.slots[word_table_home(&core->groups, foreseen->keys[number].hash)].value;
+    for (int line = 0; line < GROUP_LINES; line++) {
+      __builtin_prefetch((const void *)(group + line * CACHE_LINE_BYTES));
+    }
+  }
+}
+
 enum step_outcome columns_read_key(struct core *core, int first, struct identity *identity, bool *is_wanted) {
   struct column *key = &core->columns[first + COLUMN_KEY];
   if (!columns_read(core, &core->columns[first + COLUMN_WANTED])) return STEP_COMPUTE;
   *is_wanted = core->columns[first + COLUMN_WANTED].value.scalar.kind != SCALAR_MISSING;
   if (!*is_wanted) return STEP_DONE;
-  if (!columns_read(core, key)) return STEP_COMPUTE;
-  const struct scalar *scalar = &key->value.scalar;
-  if (core->settings.takes_any_key) {
-    if (scalar->kind == SCALAR_MISSING) key->value.from = (struct span){&PACKED_NULL_VALUE, 1};
-    identity->kind = SCALAR_OTHER;
-    identity->bytes = value_packed(&key->value);
-  } else if (scalar->kind > SCALAR_OTHER && !(scalar->kind == SCALAR_NUMBER && isnan(scalar->number))) {
-    identity_of(identity, &key->value);
-  } else {
-    // The core that has taken over says what is wrong, if that still matters.
-    *is_wanted = false;
-    core->status.column = first + COLUMN_KEY;
-    if (!core->is_retired) return STEP_NO_KEY;
+  int32_t number = core->status.place - core->foreseen.first;
+  bool is_foreseen = core->status.place < core->foreseen.end && key->kind == COLUMN_PATH &&
+                     key->field == core->columns[COLUMN_KEY].field;
+  if (is_foreseen) {
+    value_read(&key->value, core->foreseen.keys[number].from);
+    identity->hash = core->foreseen.keys[number].hash;
+  } else if (!columns_read(core, key)) {
+    return STEP_COMPUTE;
   }
-  return STEP_DONE;
+  *is_wanted = identify(core, &key->value, identity);
+  if (*is_wanted && !is_foreseen) identity_hash(identity);
+  core->status.column = first + COLUMN_KEY;
+  // The core that has taken over from a retired one says what is wrong, if that still matters.
+  return *is_wanted || core->is_retired ? STEP_DONE : STEP_NO_KEY;
 }
 
 struct span columns_shown_key(struct core *core, int first) {

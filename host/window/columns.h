@@ -14,6 +14,8 @@ static inline bool columns_read(struct core *core, struct column *column) {
   return true;
 }
 
+// Fills `foreseen`, from the event in hand on, if the key is a plain path.
+void columns_foresee_keys(struct core *core);
 // Reads the two columns from `first` on. With STEP_DONE, `is_wanted` says whether `identity` has been set.
 enum step_outcome columns_read_key(struct core *core, int first, struct identity *identity, bool *is_wanted);
 // The key that was just read, as rows are to show it.

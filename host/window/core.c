@@ -4,13 +4,15 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "stream/batch.h"
 #include "value/packed_json.h"
+#include "window/columns.h"
 #include "window/groups.h"
 #include "window/rows.h"
 
 // Then Lua gets a chance to let other handlers run, and to look at the memory.
 enum { MOST_WORK_A_STEP = 4096 };
+// About so many stay in the processor's cache.
+enum { MOST_CACHED_GROUPS = 1024 };
 
 static const struct aggregate_kind *const AGGREGATE_KINDS[] = {
     [AGGREGATE_COUNT] = &COUNT_AGGREGATE,       [AGGREGATE_SUM] = &SUM_AGGREGATE,
@@ -40,7 +42,7 @@ struct core *core_new(const struct core_settings *settings) {
   core->shape = shape == SHAPE_JOIN ? &JOIN : shape >= SHAPE_HOPPING ? &OVERLAPPING_WINDOWS : &SEPARATE_WINDOWS;
   core->grid = (struct grid){.size = settings->size, .step = settings->step, .zone = settings->zone};
   core->snapshots.is_durable = settings->is_durable;
-  core->floor = core->clock = core->totals.forgotten = core->totals.latest = -INFINITY;
+  core->floor = core->clock = core->shrunk_at = core->totals.forgotten = core->totals.latest = -INFINITY;
   core->next_due = INFINITY;
   core->taken_serial = NAN;
   core->turn = 1;
@@ -116,6 +118,7 @@ void core_feed(struct core *core, const struct timed_events *events, int32_t fir
   core->events = events;
   core->status.place = first;
   core->end = end;
+  core->foreseen.end = 0;
   core->clock = -INFINITY;
   core->floor = floor;
   groups_release(core);
@@ -123,6 +126,11 @@ void core_feed(struct core *core, const struct timed_events *events, int32_t fir
 
 void core_advance(struct core *core, double clock, double floor) {
   core_feed(core, NULL, 0, 0, floor);
+  // A tumbling window's keys all go at once, and as many may be about to come.
+  if (clock - core->shrunk_at > 2 * core->settings.size || core->groups.size == 0) {
+    word_table_shrink(&core->groups);
+    core->shrunk_at = clock;
+  }
   core->clock = clock;
   if (clock < INFINITY && clock > core->totals.latest) core->totals.latest = clock;
 }
@@ -152,10 +160,8 @@ void core_pass_over(struct core *core) {
 static inline enum step_outcome take_next(struct core *core, double time) {
   // Beyond this, adding a millisecond may leave a time as it is.
   if (fabs(time) > 0x1p52) return STEP_OUT_OF_RANGE;
-  const struct batch *batch = core->events->batch;
-  const struct batch_event *event = &batch->events[core->events->first + core->status.place];
-  struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-  fields_look_at(&core->fields, packed);
+  if (core->groups.size > MOST_CACHED_GROUPS && core->status.place >= core->foreseen.end) columns_foresee_keys(core);
+  core_look_at(core, core->status.place);
   enum step_outcome outcome = core->shape->take(core, time);
   if (outcome != STEP_DONE) return outcome;
   core->totals.latest = time;
@@ -230,7 +236,8 @@ const char *core_list(struct core *core, const char *key, size_t key_size, int32
   struct identity identity;
   value_read(&wanted, (struct span){key, key_size});
   identity_of(&identity, &wanted);
-  if (core->settings.takes_any_key) identity = (struct identity){SCALAR_OTHER, wanted.from, {0}};
+  if (core->settings.takes_any_key) identity = (struct identity){.kind = SCALAR_OTHER, .bytes = wanted.from};
+  identity_hash(&identity);
   struct group *group = key ? keyed_find(&core->groups, &identity) : keyed_next(&core->groups, NULL);
   for (; group && rows_count(&core->rows) < limit; group = key ? NULL : keyed_next(&core->groups, &group->key)) {
     core->shape->list(core, group, limit);

@@ -5,6 +5,7 @@
 //   deadline ──> row ──> the group is held until the floor has passed it, so that an older event is known to be late
 #pragma once
 
+#include "stream/batch.h"
 #include "stream/time.h"
 #include "value/selection.h"
 #include "window/aggregate.h"
@@ -62,6 +63,18 @@ struct shape {
 
 extern const struct shape SEPARATE_WINDOWS, OVERLAPPING_WINDOWS, JOIN;
 
+enum { MOST_FORESEEN = 32 };
+
+// The keys of the next events, which are read early so that the waits for their groups' memory overlap.
+struct foreseen_keys {
+  int32_t first;
+  int32_t end;
+  struct {
+    struct span from;
+    uint64_t hash;
+  } keys[MOST_FORESEEN];
+};
+
 struct rows {
   struct bytes packed;
   struct bytes ends;
@@ -90,6 +103,7 @@ struct core {
   enum core_room room;
   uint64_t turn; // counts the events, from 1
   uint64_t folded_turn;
+  struct foreseen_keys foreseen;
   double taken_serial; // of the last event that changed it
   struct {
     int side;
@@ -97,7 +111,8 @@ struct core {
     bool has_partner[2];
   } pairing;
 
-  struct hash_table groups;
+  struct word_table groups;
+  double shrunk_at;
   struct deadline_queue open[2]; // a join has one for each side, so that each stays in order
   struct deadline_queue held;
   double next_due; // nothing that is open is due before this
@@ -117,6 +132,13 @@ struct core {
   struct bytes scratch;
   struct fields fields;
 };
+
+static inline void core_look_at(struct core *core, int32_t place) {
+  const struct batch *batch = core->events->batch;
+  const struct batch_event *event = &batch->events[core->events->first + place];
+  struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
+  fields_look_at(&core->fields, packed);
+}
 
 static inline bool condition_passes(struct condition *condition, struct span packed) {
   return !condition->selection || selection_passes(condition->selection, &condition->selector, packed);

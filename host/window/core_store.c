@@ -10,7 +10,7 @@ static void save(void *context, const struct stored *item, struct bytes *out) {
 const char *core_cut(struct core *core, size_t *size, bool *replaces) {
   struct snapshots *snapshots = &core->snapshots;
   bool has_changed = snapshots->changed.size + snapshots->records.size > 0;
-  *replaces = has_changed && (core->groups.count == 0 || snapshots_are_mostly_stale(snapshots));
+  *replaces = has_changed && (core->groups.size == 0 || snapshots_are_mostly_stale(snapshots));
   if (*replaces) snapshots_start_over(snapshots);
   for (struct group *group = NULL; *replaces && (group = keyed_next(&core->groups, (struct keyed *)group));) {
     snapshots_note_change(snapshots, &group->stored);

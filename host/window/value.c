@@ -2,36 +2,46 @@
 
 #include "cell/heap.h"
 
-void *keyed_add(struct hash_table *table, size_t item_size, const struct identity *identity, struct span packed) {
+void *keyed_add(struct word_table *table, size_t item_size, const struct identity *identity, struct span packed) {
   struct span bytes = identity->bytes;
   struct keyed *item = memset(heap_block_new(item_size + bytes.size + packed.size), 0, item_size);
-  *item = (struct keyed){{.hash = keys_hash(bytes)}, item_size, bytes.size, packed.size, identity->kind};
+  struct keyed *twin = (struct keyed *)word_table_get(table, identity->hash);
+  *item = (struct keyed){identity->hash, twin, item_size, bytes.size, packed.size, identity->kind};
   packed_put(packed_put((char *)item + item_size, bytes.data, bytes.size), packed.data, packed.size);
-  hash_table_add(table, &item->link);
+  word_table_add(table, item->hash, (int64_t)item - (int64_t)twin);
   return item;
 }
 
-void keyed_remove(struct hash_table *table, struct keyed *item) {
-  hash_table_remove(table, &item->link);
+void keyed_remove(struct word_table *table, struct keyed *item) {
+  struct keyed *before = (struct keyed *)word_table_get(table, item->hash);
+  if (before == item) {
+    word_table_add(table, item->hash, (int64_t)item->twin - (int64_t)item);
+  } else {
+    while (before->twin != item) {
+      before = before->twin;
+    }
+    before->twin = item->twin;
+  }
   heap_block_free(item, (size_t)item->item_size + item->identity_size + item->packed_size);
 }
 
-void *keyed_next(const struct hash_table *table, const struct keyed *item) {
-  struct hash_link *link = item ? item->link.next : NULL;
-  size_t bucket = item ? (item->link.hash & (table->bucket_count - 1)) + 1 : 0;
-  for (; !link && bucket < table->bucket_count; bucket++) {
-    link = table->buckets[bucket];
+void *keyed_next(const struct word_table *table, const struct keyed *item) {
+  if (item && item->twin) return item->twin;
+  for (size_t place = item ? word_table_slot(table, item->hash) - table->slots + 1 : 0; place < table->capacity;
+       place++) {
+    if (table->slots[place].value) return (void *)table->slots[place].value;
   }
-  return link;
+  return NULL;
 }
 
-void keyed_remove_all(struct hash_table *table, void (*remove)(void *context, void *item), void *context) {
-  // The table shrinks as it empties, which moves the items to other buckets.
-  for (size_t bucket = 0; table->count > 0; bucket++) {
-    while (hash_table_find(table, bucket)) {
-      remove(context, hash_table_find(table, bucket));
+void keyed_remove_all(struct word_table *table, void (*remove)(void *context, void *item), void *context) {
+  // A removal may move another item into the same slot, but none into an earlier one, since those are all free.
+  for (size_t place = 0; place < table->capacity; place++) {
+    while (table->slots[place].value) {
+      remove(context, (void *)table->slots[place].value);
     }
   }
+  word_table_free(table);
 }
 
 void keyed_save(const struct keyed *item, struct bytes *out) {
@@ -40,9 +50,10 @@ void keyed_save(const struct keyed *item, struct bytes *out) {
   out->size = packed_put_text(packed_put_text(to + 1, keyed_bytes(item)), keyed_packed(item)) - out->data;
 }
 
-void *keyed_load(struct hash_table *table, size_t item_size, struct span *rest) {
+void *keyed_load(struct word_table *table, size_t item_size, struct span *rest) {
   struct identity identity = {.kind = packed_next_tag(rest)};
   struct span packed;
   if (!packed_take_text(rest, &identity.bytes) || !packed_take_text(rest, &packed)) return NULL;
+  identity_hash(&identity);
   return keyed_add(table, item_size, &identity, packed);
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "rule/hash_table.h"
 #include "value/keys.h"
 #include "value/scalar.h"
+#include "window/word_table.h"
 
 struct value {
   struct span from;     // its packed form, and whatever follows that
@@ -46,6 +46,7 @@ static inline void value_put_head(struct bytes *out, enum packed_tag tag, size_t
 struct identity {
   enum scalar_kind kind;
   struct span bytes;
+  uint64_t hash; // of the bytes; set by identity_hash
   double number[2];
 };
 
@@ -65,9 +66,15 @@ static inline void identity_of(struct identity *identity, const struct value *va
   }
 }
 
-// The first field of an item in such a table. The item is followed by its identity's bytes and its packed value.
+static inline void identity_hash(struct identity *identity) {
+  identity->hash = keys_hash(identity->bytes);
+}
+
+// The first field of an item in a word_table, which leads from the hash of its identity to its address. The item is
+// followed by its identity's bytes and its packed value.
 struct keyed {
-  struct hash_link link;
+  uint64_t hash;
+  struct keyed *twin; // the next with the same hash
   uint32_t item_size;
   uint32_t identity_size;
   uint32_t packed_size;
@@ -82,25 +89,22 @@ static inline struct span keyed_packed(const struct keyed *item) {
   return (struct span){(const char *)item + item->item_size + item->identity_size, item->packed_size};
 }
 
-// NULL if the table has none.
-static inline void *keyed_find(const struct hash_table *table, const struct identity *identity) {
-  uint64_t hash = keys_hash(identity->bytes);
-  for (struct hash_link *link = hash_table_find(table, hash); link; link = link->next) {
-    struct keyed *item = (struct keyed *)link;
-    if (link->hash == hash && item->kind == identity->kind && span_equals(keyed_bytes(item), identity->bytes)) {
-      return item;
-    }
+// NULL if the table has none. The identity must have its hash, here and below.
+static inline void *keyed_find(const struct word_table *table, const struct identity *identity) {
+  struct keyed *item = (struct keyed *)word_table_get(table, identity->hash);
+  while (item && !(item->kind == identity->kind && span_equals(keyed_bytes(item), identity->bytes))) {
+    item = item->twin;
   }
-  return NULL;
+  return item;
 }
 
 // Adds a zeroed item, in the cell's heap. `packed` is the value as it is to be shown.
-void *keyed_add(struct hash_table *table, size_t item_size, const struct identity *identity, struct span packed);
-void keyed_remove(struct hash_table *table, struct keyed *item);
+void *keyed_add(struct word_table *table, size_t item_size, const struct identity *identity, struct span packed);
+void keyed_remove(struct word_table *table, struct keyed *item);
 // Goes through the items in no set order, from NULL to NULL. The table must not change meanwhile.
-void *keyed_next(const struct hash_table *table, const struct keyed *item);
-// Calls `remove` for each item. That must remove it, and no other.
-void keyed_remove_all(struct hash_table *table, void (*remove)(void *context, void *item), void *context);
+void *keyed_next(const struct word_table *table, const struct keyed *item);
+// Calls `remove` for each item, which must remove that item and no other. Then it frees the table.
+void keyed_remove_all(struct word_table *table, void (*remove)(void *context, void *item), void *context);
 void keyed_save(const struct keyed *item, struct bytes *out);
 // Adds the item whose key keyed_save wrote at the front of `rest`. NULL if that is too short.
-void *keyed_load(struct hash_table *table, size_t item_size, struct span *rest);
+void *keyed_load(struct word_table *table, size_t item_size, struct span *rest);

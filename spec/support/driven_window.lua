@@ -8,7 +8,8 @@ local Driven = {}
 Driven.__index = Driven
 
 function Driven.new(spec)
-  local self = setmetatable({ store = {}, results = {}, failures = {}, origins = { list = { { name = "list" } } } }, Driven)
+  local self =
+    setmetatable({ store = {}, results = {}, failures = {}, origins = { list = { { name = "list" } } } }, Driven)
   self.committed = { results = 0, failures = 0 }
   self:restart(spec)
   return self

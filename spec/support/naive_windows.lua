@@ -21,7 +21,8 @@ function naive.events(seed, count)
   local events, time, pace = {}, random(40) - 20, pick { 1, 3, 12 }
   for number = 1, count do
     time = time + (random(15) == 1 and random(60) or random(pace + 1) - 1)
-    local event = { n = number, t = time, is = pick { "a", "a", "b", "c" }, k = pick { "x", "x", "y", 7 }, g = { h = random(2) } }
+    local event =
+      { n = number, t = time, is = pick { "a", "a", "b", "c" }, k = pick { "x", "x", "y", 7 }, g = { h = random(2) } }
     event.v = random(8) > 1 and (random(21) - 8) / 2 or nil
     event.w = random(8) > 1 and pick { "p", "q", "r", "ss", 3, 11, true } or nil
     if random(12) == 1 then event.v = pick { tostring(event.v), "2.5", "none", true } end
@@ -103,7 +104,11 @@ local function is_b(event) return event.is == "b" end
 -- Each has the field that it reads, how it is declared with that, and its value for some events.
 local AGGREGATES = {
   count = { "n", function() return cep.count() end, function(values) return #values end },
-  matching = { "n", function() return cep.count { is = "b" } end, function(_, events) return count_where(events, is_b) end },
+  matching = {
+    "n",
+    function() return cep.count { is = "b" } end,
+    function(_, events) return count_where(events, is_b) end,
+  },
   passing = { "n", function() return cep.count(is_b) end, function(_, events) return count_where(events, is_b) end },
   sum = { "v", cep.sum, sum },
   mean = { "v", cep.mean, function(values) return values[1] and sum(values) / #values end },
@@ -114,12 +119,22 @@ local AGGREGATES = {
   last = { "w", cep.last, function(values) return values[#values] end },
   event = { "n", function() return cep.last() end, function(_, events) return events[#events] end },
   distinct = { "w", cep.distinct, function(values) return #commonest(values) end },
-  p70 = { "v", function(field) return cep.quantile(field, 0.7) end, function(values) return sorted(values)[math.ceil(7 * #values / 10)] end },
-  top = { "w", function(field) return cep.top(field, 2) end, function(values) return first_few(commonest(values), 2) end },
+  p70 = {
+    "v",
+    function(field) return cep.quantile(field, 0.7) end,
+    function(values) return sorted(values)[math.ceil(7 * #values / 10)] end,
+  },
+  top = {
+    "w",
+    function(field) return cep.top(field, 2) end,
+    function(values) return first_few(commonest(values), 2) end,
+  },
   list = { "w", function(field) return cep.list(field, 3) end, function(values) return first_few(values, 3) end },
   fold = {
     "n",
-    function() return cep.fold({ "n" }, function(total, event) return table.move({ event.n }, 1, 1, #total + 1, total) end) end,
+    function()
+      return cep.fold({ "n" }, function(total, event) return table.move({ event.n }, 1, 1, #total + 1, total) end)
+    end,
     function(values) return { "n", unpack(values) } end,
   },
 }
@@ -152,7 +167,8 @@ local PATTERNS = {
 -- A description of a window or a join, for `declare` and `expect`.
 function naive.case(seed)
   local random, pick = generator(seed)
-  local case = { shape = pick { "whole", "tumbling", "hopping", "hopping", "session", "sliding", "sliding", "join", "join" } }
+  local case =
+    { shape = pick { "whole", "tumbling", "hopping", "hopping", "session", "sliding", "sliding", "join", "join" } }
   case.size, case.key, case.on = random(25), pick(KEYS), pick(PATTERNS)
   case.step, case.right, case.kind = random(case.size), pick(PATTERNS), pick { "inner", "left", "full" }
   case.right_key = random(3) == 1 and type(case.key[1]) == "string" and KEYS[4] or case.key
@@ -172,18 +188,24 @@ function naive.declare(name, case, given, tag)
   if case.shape == "join" then
     given.left, given.right, given.left_key, given.right_key = case.on, case.right, case.key[1], case.right_key[1]
     given.within, given.kind = { case.earlier, case.later }, case.kind
-    given.run = (tag or case.has_run) and function(left, right)
-      return tag and { tag, { left = left, right = right } } or { left = left, right = right }
-    end or nil
+    given.run = (tag or case.has_run)
+        and function(left, right)
+          return tag and { tag, { left = left, right = right } } or { left = left, right = right }
+        end
+      or nil
     return cep.join(name, given)
   end
   given.on, given.key, given.compute = case.on, case.key[1], {}
-  if case.shape ~= "whole" then given[case.shape] = case.shape == "hopping" and { case.size, case.step } or case.size end
+  if case.shape ~= "whole" then
+    given[case.shape] = case.shape == "hopping" and { case.size, case.step } or case.size
+  end
   for aggregate, by_function in pairs(case.aggregates) do
     local field, make = unpack(AGGREGATES[aggregate])
     given.compute[aggregate] = make(by_function and function(event) return event[field] end or field)
   end
-  given.when = case.least and (case.has_lua_when and function(row) return row.count >= case.least end or { count = cep.ge(case.least) }) or nil
+  given.when = case.least
+      and (case.has_lua_when and function(row) return row.count >= case.least end or { count = cep.ge(case.least) })
+    or nil
   given.run = (tag or case.has_run) and function(row) return tag and { tag, row } or row end or nil
   return cep.window(name, given)
 end

@@ -95,7 +95,8 @@ describe("many random windows and joins in one process", function()
     eddy.loop("all", { script = windows, from = eddy.args[1], to = "out", failed = "failed" })]]):format(COUNT)
 
   local function rows_by_seed(shell)
-    local files = { ["naive.lua"] = run.read "spec/support/naive_windows.lua", events = table.concat(lines, "\n") .. "\n" }
+    local files =
+      { ["naive.lua"] = run.read "spec/support/naive_windows.lua", events = table.concat(lines, "\n") .. "\n" }
     local result = run.app(APP, { shell = shell, files = files, keep = { "out" } })
     local by_seed = {}
     for _, tagged in ipairs(run.records(result.files.out)) do
@@ -114,7 +115,8 @@ describe("many random windows and joins in one process", function()
   end
 
   it("give the same rows in the same order on any number of threads", function()
-    local alone, spread = rows_by_seed "eddy run app.lua --threads 1 -- events", rows_by_seed "eddy run app.lua --threads 4 -- events"
+    local alone, spread =
+      rows_by_seed "eddy run app.lua --threads 1 -- events", rows_by_seed "eddy run app.lua --threads 4 -- events"
     assert.equal(json.encode(alone), json.encode(spread))
     for seed = 1, COUNT do
       assert.same(naive.lines((naive.expect(naive.case(seed), events))), naive.lines(spread[seed] or {}))

@@ -27,6 +27,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field ordered boolean
 ---@field has_callbacks boolean
 ---@field selection eddy.Selection|false its `where` and `fields`
+---@field needed_fields eddy.NeededFields|false if the selection keeps only these, since its operators read no more
 ---@field selects_in_lua boolean the selection leaves a test to Lua
 ---@field map eddy.Script|false
 ---@field read_key (fun(event: any): any)|false
@@ -75,6 +76,7 @@ function Plan.new(name, what, options)
     ordered = options.ordered ~= false,
     has_callbacks = (options.on_success or options.on_failure) ~= nil,
     selection = selection,
+    needed_fields = false,
     selects_in_lua = selection and selection.test and true or false,
     map = map,
     read_key = options.key and field.reader(options.key) or false,
@@ -195,11 +197,18 @@ function Plan:attach_scripts(loop)
   if self.dealer then self.heading = require("eddy.loop.pool.assignment").heading("loop", self.name, 0) end
 end
 
+---@private
+function Plan:select_needed_fields()
+  local needed, selection = require("eddy.loop.needed_fields").select(self)
+  self.needed_fields, self.selection = needed or false, selection or self.selection
+end
+
 ---@param loop eddy.Loop whose plan it has become
 function Plan:attach(loop)
   local options = self.options
   self.loop, self.sink = loop, loop.outlets:results(options)
   self:attach_scripts(loop)
+  if self.operator then self:select_needed_fields() end
   self.may_be_refused = self.sink.may_refuse
   self.needs_lines = self.may_be_refused or options.route ~= nil or self.tap ~= false
   -- A reader needs to know each result's event, unless that has neither a time nor an acknowledgement.

@@ -21,6 +21,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field key? any specs share shards only if this is equal; with none there is one shard
 ---@field scheduler? string default: the loop's
 ---@field durable? boolean default: whether the loop's source is
+---@field needed_fields? eddy.NeededFields all that it reads of an event, if that is known
 ---@field expected_fields? string[] dotted paths. If it never starts, those that no event had are named
 
 ---@class eddy.OperatorKind
@@ -34,6 +35,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@class eddy.OperatorMember
 ---@field spec eddy.OperatorSpec
 ---@field counts any `int32_t *`, for `counter_add` on any cell. [0]: what is live; [1]: above 0 once anything has begun
+---@field has_partial_events? boolean events may still come that have only the `needed_fields` of some earlier moment
 ---@field is_retired boolean a reload has taken it away. What is live goes on, but no later event begins anything
 
 ---@class eddy.OperatorContext

@@ -27,6 +27,7 @@ local message = require "eddy.value.message"
 ---@field when? eddy.Pattern
 ---@field run? function
 ---@field time_limit? number|false
+---@field needed_fields? eddy.NeededFields
 ---@field state_fingerprint? string of what decides its state
 ---@field result_fingerprint? string of `when` and `run`
 

@@ -111,6 +111,8 @@ function Window:validate()
   if self.scheduler then require("eddy.runtime.scheduler").resolve(self.scheduler) end
   -- Not earlier, since the upvalues of its functions may have yet to be set.
   require("eddy.window.definition").take_fingerprints(self.definition)
+  self.needed_fields = require "eddy.window.needed_fields"(self.definition, self.timing.time)
+  self.definition.needed_fields = self.needed_fields
 end
 
 ---Its operators take up the new definition before their next event.

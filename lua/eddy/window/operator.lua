@@ -2,6 +2,7 @@
 -- changed the definition, also the retired ones whose windows are still open. Each event goes to the oldest first.
 local Core = require "eddy.window.core"
 local clock = require "eddy.runtime.clock"
+local compare = require "eddy.value.compare"
 local contract = require "eddy.stream.contract"
 local definitions = require "eddy.window.definition"
 local errors = require "eddy.base.errors"
@@ -70,7 +71,12 @@ end
 function Operator:review_cores()
   local cores, definition = self.cores, not self.member.is_retired and self.spec.definition
   local last = cores[#cores]
-  if last and not last.is_retired and last.definition ~= definition then
+  local has_changed = last and not last.is_retired and last.definition ~= definition
+  -- The events that were read for the former definition are still its own, if they lack what the new one reads.
+  if has_changed and definition and self.member.has_partial_events then
+    has_changed = compare.is_same(definition.needed_fields, last.definition.needed_fields)
+  end
+  if has_changed then
     if definition and definitions.continues(definition, last.definition) then
       last:redefine(definition)
     else

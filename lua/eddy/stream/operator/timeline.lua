@@ -25,6 +25,9 @@ local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
 ---@field private is_taking boolean the operator is
 ---@field private is_abandoned boolean a shutdown has left the rest of its events
 ---@field private has_had_events boolean
+---@field private is_partial boolean the last events had only the needed fields. Once that ends, it never begins again
+---@field private partial_count integer of such events in the stage
+---@field private last_partial_serial number
 ---@field private unseen table<string, ffi.cdata*>|false a check for each expected field that no event has had
 local Timeline = {}
 Timeline.__index = Timeline
@@ -67,6 +70,9 @@ function Timeline.new(set, specs, scheduler_name, is_durable, past)
     is_taking = false,
     is_abandoned = false,
     has_had_events = false,
+    is_partial = false,
+    partial_count = 0,
+    last_partial_serial = 0,
     unseen = next(unseen) and unseen or false,
   }, Timeline)
   self.on_refusal = function(index, err) self:refuse(self.slice.packed and self.slice.first or index, err) end
@@ -89,7 +95,19 @@ function Timeline:take_pending()
   self.reached = math.min(self.reached, events.stamps[0].time)
   local done = self.operator:take(events, self.stage.floor)
   self.is_taking = false
+  if self.partial_count > 0 then self:count_partial_given(events) end
   return done
+end
+
+---@private
+---@param events any
+function Timeline:count_partial_given(events)
+  local count = self.is_partial and events.count or 0
+  for place = 0, self.is_partial and -1 or events.count - 1 do
+    if events.stamps[place].serial <= self.last_partial_serial then count = count + 1 end
+  end
+  self.partial_count = self.partial_count - count
+  self.members[1].has_partial_events = self.is_partial or self.partial_count > 0
 end
 
 ---@return boolean # whether `pull` would do anything
@@ -103,7 +121,6 @@ function Timeline:has_work()
   return false
 end
 
----@param awaited number a time that another loop is waiting for
 ---@return number milliseconds until the real clock may give it work
 function Timeline:wake_in(awaited)
   return self.stage:wake_in(
@@ -170,6 +187,11 @@ function Timeline:add(batch, first, count)
   end
   self.unseen, self.has_had_events = unseen and next(unseen) and unseen, true
   self.stage:add(batch, first, count, self.on_refusal)
+  self.is_partial = self.slice.plan.needed_fields ~= false
+  if self.is_partial then
+    self.partial_count, self.last_partial_serial = self.stage:count(), self.stage.serial
+  end
+  self.members[1].has_partial_events = self.is_partial or self.partial_count > 0
   if mapped then mapped:abandon() end
 end
 

@@ -77,7 +77,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field private inputs eddy.InputProgress[]
 ---@field private progress_of table<eddy.Input, eddy.InputProgress>
 ---@field private last_rank integer
----@field private serial number
+---@field serial number that of the last event that was added
 ---@field private phase "open"|"ended"|"flushed"
 ---@field private is_current boolean the limit is
 ---@field private limit number

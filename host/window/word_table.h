@@ -1,0 +1,52 @@
+// A hash table from 64-bit keys to counts or addresses, in the cell's heap. A zeroed one is empty.
+#pragma once
+
+#include "base/bytes.h"
+#include "value/packed.h"
+
+struct word_slot {
+  uint64_t key;
+  int64_t value; // 0 in a free slot
+};
+
+struct word_table {
+  struct word_slot *slots;
+  uint32_t capacity;
+  uint32_t size; // how many keys it has
+};
+
+extern uint64_t word_table_seed;
+
+// The seed keeps any input from being made to collide. The capacity counts too, or copying one table into a smaller
+// one in the order of its slots would pile the keys up.
+static inline uint32_t word_table_home(const struct word_table *table, uint64_t key) {
+  uint64_t mixed = (key ^ word_table_seed ^ table->capacity) * UINT64_C(0x9e3779b97f4a7c15);
+  mixed = (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
+  return (uint32_t)(mixed >> 32) & (table->capacity - 1);
+}
+
+// The slot that has the key, or the free one that it belongs in. The table must have slots.
+static inline struct word_slot *word_table_slot(const struct word_table *table, uint64_t key) {
+  for (uint32_t place = word_table_home(table, key);; place = (place + 1) & (table->capacity - 1)) {
+    struct word_slot *slot = &table->slots[place];
+    if (slot->value == 0 || slot->key == key) return slot;
+  }
+}
+
+// 0 for a key that it lacks.
+static inline int64_t word_table_get(const struct word_table *table, uint64_t key) {
+  return table->slots ? word_table_slot(table, key)->value : 0;
+}
+
+static inline void word_table_prefetch(const struct word_table *table, uint64_t key) {
+  if (table->slots) __builtin_prefetch(&table->slots[word_table_home(table, key)]);
+}
+
+// Changes the key's value by that much. A key whose value comes to 0 is removed.
+void word_table_add(struct word_table *table, uint64_t key, int64_t change);
+// Gives back the slots that removals have left spare. It is apart, since a table that empties often fills again.
+void word_table_shrink(struct word_table *table);
+void word_table_free(struct word_table *table);
+void word_table_save(const struct word_table *table, struct bytes *out);
+// Takes what word_table_save wrote from the front of `rest`. False if that is too short.
+bool word_table_load(struct word_table *table, struct span *rest);
