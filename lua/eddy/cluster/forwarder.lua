@@ -125,7 +125,7 @@ function Forwarder:try_round()
     if answer.error or not answer.seq then
       left[#left + 1], cause = request, cause or answer.error and answer.error.description
     else
-      request.sequence, numbers[#numbers + 1] = answer.seq, request.number
+      request.sequence, numbers[#numbers + 1] = answer.seq, ("%d:%d"):format(request.number, answer.seq)
       self:keep(request)
     end
   end

@@ -46,7 +46,8 @@ local WAITING_A_SCRIPT = 8
 ---@field private unpurged integer how many those are
 ---@field private doubted? string the message that has caused this pass, by its sender and serial
 ---@field private is_fresh boolean its first pass has not yet reached the end of the subject
----@field private may_have boolean
+---@field private may_have boolean it is to read on until it finds no more
+---@field private announced integer the last sequence that it has heard of in this pass
 ---@field private is_reading boolean
 ---@field private is_open boolean
 ---@field private has_told_end? boolean
@@ -62,7 +63,7 @@ end
 ---@private
 function Inbox:rewind()
   self.pass, self.interruptions = self.pass + 1, self.source.jetstream.link.interruptions
-  self.read_to, self.done_to, self.unpurged, self.may_have = 0, 0, 0, true
+  self.read_to, self.done_to, self.unpurged, self.may_have, self.announced = 0, 0, 0, true, 0
 end
 
 ---@param batch eddy.Batch
@@ -141,31 +142,43 @@ function Inbox:receive(stored)
 end
 
 ---@private
+---@return boolean
+function Inbox:has_unread() return self.may_have or self.read_to < self.announced end
+
+---@private
 function Inbox:read()
   local jetstream = self.source.jetstream
-  while self.is_open and self.may_have and self.tracker:count_untaken() < READ_AHEAD do
+  while self.is_open and self:has_unread() and self.tracker:count_untaken() < READ_AHEAD do
+    local may_have, announced = self.may_have, self.announced
     self.may_have = false
     local stored = jetstream:get_after(STREAM, self.subject, self.read_to)
     if self.interruptions ~= jetstream.link.interruptions then
       self:rewind()
     elseif stored and self.is_open then
-      self.may_have = true
+      self.may_have = self.may_have or may_have
       self:receive(stored)
     else
+      if self.announced == announced then self.announced = 0 end
       self.is_fresh = false
     end
   end
   self.is_reading = false
-  self.tracker:set_status(self.may_have and LOADING or EMPTY)
+  self.tracker:set_status(self:has_unread() and LOADING or EMPTY)
 end
 
 ---@param has_news? boolean
 function Inbox:refill(has_news)
   self.may_have = self.may_have or has_news or false
-  if self.is_reading or not self.may_have or not self.is_open then return end
+  if self.is_reading or not self:has_unread() or not self.is_open then return end
   self.is_reading = true
   self.tracker:set_status(LOADING)
   work(self.read, self, function(_, err) self.source:fail(err) end)
+end
+
+---@param sequence integer of a new message
+function Inbox:hear_of(sequence)
+  self.announced = math.max(self.announced, sequence)
+  self:refill()
 end
 
 function Inbox:on_consumed()
@@ -253,7 +266,7 @@ end
 ---For the source's regular look at the stream.
 ---@param has_messages boolean whether the subject has any, read or not
 function Inbox:check(has_messages)
-  local is_idle = self.is_open and self.unstored.count == 0 and not self.is_reading and not self.may_have
+  local is_idle = self.is_open and self.unstored.count == 0 and not self.is_reading and not self:has_unread()
   if is_idle and self.unpurged > 0 then
     self:purge()
   elseif

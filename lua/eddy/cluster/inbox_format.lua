@@ -43,7 +43,7 @@ local format = { MOST_LINES = 4096, HEAD_BYTES = 64 + checksum.BYTES }
 
 ---@param loop string its name
 ---@return string prefix of its inboxes' subjects
----@return string news the subject on which the numbers of those that have new messages are sent
+---@return string news the subject on which "PARTITION:SEQUENCE" is sent for each new message
 function format.subjects(loop)
   return settings.inboxes.prefix .. names.word(loop) .. ".", settings.live_prefix .. "bell." .. names.word(loop)
 end

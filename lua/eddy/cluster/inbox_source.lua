@@ -171,9 +171,9 @@ function Source.open(name, keys, is_input_over, intake)
     is_closed = false,
   }, Source)
   self.unsubscribe = self.jetstream.link:subscribe(news, function(numbers)
-    for number in numbers:gmatch "%d+" do
+    for number, sequence in numbers:gmatch "(%d+):(%d+)" do
       local inbox = self.inboxes[tonumber(number)]
-      if inbox then inbox:refill(true) end
+      if inbox then inbox:hear_of(sequence + 0) end
     end
   end)
   if keys.operators[1] then

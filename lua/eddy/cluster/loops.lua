@@ -18,6 +18,8 @@ local store = require "eddy.store.state"
 
 -- As JSON, an event takes at most this many times its packed size, and the rest of its line at most so many bytes.
 local MOST_GROWTH, MOST_OVERHEAD_BYTES = 8, 128 * 1024
+-- A round is spread over all partitions, and each of its messages costs as much as dozens of events.
+local ROUND_BYTES = 2 * 1024 * 1024
 
 local loops = {}
 
@@ -144,6 +146,7 @@ local function inboxes(name, results)
     return {
       store = function(_, lines) forwarder:forward(lines:get(), pass_on) end,
       outage = forwarder.jetstream.outage,
+      full_bytes = ROUND_BYTES,
     }
   end
   return { name = "cluster\n" .. name .. "\n" .. results.name, open = open }

@@ -20,7 +20,7 @@ local CHECK_EVERY, RENEW_AFTER = 1 / 8, 1 / 4
 ---@field deliveries integer as the queue counts them, this one included
 ---@field excused? integer how many of the earlier ones may never have reached a consumer
 ---@field received? number epoch milliseconds
----@field details? table for `eddy.event()`
+---@field details? any for `eddy.event()`
 ---@field handle any what the client needs to change the message; replaced if it is delivered again while it is held
 ---@field interrupted? boolean set on the main cell
 

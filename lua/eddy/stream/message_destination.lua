@@ -75,7 +75,8 @@ function remote.new(deliver, outage, concurrency, encoder)
     end
     -- Not the round's own time: that is its slowest request's, however few the round had.
     local took_ms, least = busy_ms / math.min(most_at_once, #lines), LEAST_LINES * most_at_once / #lines
-    self.full_bytes = size * math.max(math.min(ROUND_MS / took_ms, MOST_GROWTH), least)
+    local growth = math.max(math.min(ROUND_MS / took_ms, MOST_GROWTH), least)
+    self.full_bytes = math.min(size * growth, require("eddy.stream.sink").FULL_BYTES)
     return refused
   end, outage, encoder)
   -- Its pace is not known yet.

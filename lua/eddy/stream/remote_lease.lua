@@ -10,6 +10,7 @@ local MOST_REMEMBERED = 65536
 ---@field client string the module of an `eddy.LeaseClient`
 ---@field settings table for its `new`
 ---@field may_lose_acknowledgements? boolean as for an input
+---@field read_details? fun(details: any): table makes what `eddy.event()` gives of a message's `details`, when asked
 ---@field most_fetched integer
 ---@field most_unconfirmed integer
 ---@field pause_ms fun(misses: integer): number how long to wait after that many fetches in a row have come up short
@@ -19,6 +20,7 @@ local MOST_REMEMBERED = 65536
 ---@field private tell eddy.Tell
 ---@field private pause_ms fun(misses: integer): number
 ---@field private misses integer
+---@field private details_of fun(batch: eddy.Batch, index: integer): table
 ---@field private given_back table<any, { deliveries: integer, attempt: integer, interrupted: boolean }> by id
 ---@field private given_back_count integer
 local Broker = {}
@@ -37,6 +39,10 @@ function Broker.start(tracker, queue)
     given_back = {},
     given_back_count = 0,
   }, Broker)
+  function self.details_of(batch, index)
+    local details = batch.payload[index + 1].details
+    return details and queue.read_details and queue.read_details(details) or details or {}
+  end
   tracker.may_lose_acknowledgements = queue.may_lose_acknowledgements
   self.tell = service.start(
     "eddy.stream.lease_holder",
@@ -66,11 +72,6 @@ end
 
 ---@param batch eddy.Batch
 ---@param index integer
----@return table
-local function details_of(batch, index) return batch.payload[index + 1].details or {} end
-
----@param batch eddy.Batch
----@param index integer
 ---@return number
 local function mark_of(batch, index) return contract.mark(batch.payload[index + 1].id, batch.payload[index + 1].text) end
 
@@ -89,7 +90,7 @@ function Broker:deliver(messages, attempt, interrupted)
     ids = ids,
     attempt = attempt,
     received = received[1] and received,
-    details = details_of,
+    details = self.details_of,
     mark = mark_of,
     payload = messages,
   })

@@ -23,7 +23,7 @@ local FULL_BYTES = 512 * 1024
 ---order of the buffer; or nil and the text, if its outage was given up
 ---@field may_refuse? boolean set if `store` can give refusals
 ---@field outage? eddy.Outage while it is on, loops take no events in
----@field full_bytes? number with `outage`: how much may wait for it before loops pause, if less than usual
+---@field full_bytes? number how much may wait for it before loops pause
 ---@field close? fun(self: any) called when no store is in progress
 ---@field buffer? string.buffer one to use, if others write there too
 
@@ -47,7 +47,7 @@ local FULL_BYTES = 512 * 1024
 ---@field private waiting any[] pairs of a callback and its argument
 ---@field private claims { place: integer, from: integer, to: integer }[] the bytes that those in `waiting` wrote
 ---@field private sync boolean
-local Sink = {}
+local Sink = { FULL_BYTES = FULL_BYTES }
 Sink.__index = Sink
 
 ---@param destination eddy.Destination
@@ -101,10 +101,9 @@ end
 
 ---@return boolean
 function Sink:is_full()
-  local outage, size = self.destination.outage, #self.buffer
-  if size >= FULL_BYTES then return true end
-  return outage ~= nil
-    and (self.rounds:is_busy() and outage:is_on() or size >= (self.destination.full_bytes or FULL_BYTES))
+  local outage = self.destination.outage
+  if #self.buffer >= (self.destination.full_bytes or FULL_BYTES) then return true end
+  return outage ~= nil and self.rounds:is_busy() and outage:is_on()
 end
 
 ---For a writer that may be cancelled, as nothing can be taken back out of the buffer. While the store in progress could

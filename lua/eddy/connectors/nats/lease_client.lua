@@ -87,7 +87,7 @@ function Client:hold(delivery)
     deliveries = delivery.count,
     excused = math.min(excused, delivery.count - 1),
     received = delivery.time,
-    details = details.read(delivery.subject, delivery.headers),
+    details = details.pack(delivery),
     handle = delivery.reply,
   }
 end

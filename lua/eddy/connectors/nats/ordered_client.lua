@@ -11,6 +11,7 @@ local ReaderLock = require "eddy.connectors.nats.reader_lock"
 local StreamTail = require "eddy.connectors.nats.stream_tail"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
+local details = require "eddy.connectors.nats.details"
 local mail = require "eddy.runtime.mail"
 local names = require "eddy.connectors.nats.names"
 local wait = require "eddy.runtime.wait"
@@ -240,11 +241,10 @@ function Client:receive(count)
     if cause then self.tell("stall") end
     return cause
   end)
-  local messages = { sequences = {}, times = {}, subjects = {}, headers = {}, bodies = {}, series = self.series }
+  local messages = { sequences = {}, times = {}, details = {}, bodies = {}, series = self.series }
   for index, delivery in ipairs(deliveries) do
     messages.sequences[index], messages.times[index] = delivery.sequence, delivery.time
-    messages.subjects[index], messages.headers[index] = delivery.subject, delivery.headers
-    messages.bodies[index] = delivery.body
+    messages.details[index], messages.bodies[index] = details.pack(delivery), delivery.body
     self.unacknowledged:push { sequence = delivery.sequence, reply = delivery.reply }
     self.tail:note(delivery)
   end

@@ -11,7 +11,7 @@ local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
 
 local LOADING, EMPTY, STALLED, ENDED = contract.LOADING, contract.EMPTY, contract.STALLED, contract.ENDED
-local LEAST_FETCHED, MOST_FETCHED, MOST_UNTAKEN_BYTES = 64, 2048, 4 * 1024 * 1024
+local LEAST_FETCHED, MOST_FETCHED, MOST_UNTAKEN_BYTES = 64, 4096, 4 * 1024 * 1024
 -- A fetch that takes longer than this tells nothing about whether the subject is silent.
 local PATIENCE_MS = 750
 -- Under the virtual clock a fetch cannot wait at the server, since that would hold the clock still.
@@ -69,7 +69,7 @@ end
 ---@param index integer
 ---@return table
 local function details_of(batch, index)
-  return details.read(batch.payload.subjects[index + 1], batch.payload.headers[index + 1])
+  return details.read(batch.payload[index + 1])
 end
 
 ---@param batch eddy.Batch
@@ -88,7 +88,7 @@ function Source:append(messages)
     received = messages.times,
     details = details_of,
     mark = mark_of,
-    payload = { subjects = messages.subjects, headers = messages.headers },
+    payload = messages.details,
   })
   for index, sequence in ipairs(messages.sequences) do
     batch.events[index - 1].line, batch.events[index - 1].position = sequence, sequence

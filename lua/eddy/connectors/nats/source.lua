@@ -26,6 +26,7 @@ local function pause_ms() return cell.is_virtual and VIRTUAL_PAUSE_MS or 0 end
 local function open_leased(intake, settings)
   local queue = { client = "eddy.connectors.nats.lease_client", settings = settings, pause_ms = pause_ms }
   queue.most_fetched, queue.most_unconfirmed, queue.may_lose_acknowledgements = 2048, 8192, true
+  queue.read_details = require("eddy.connectors.nats.details").read
   local function connect(tracker) return require("eddy.stream.remote_lease").start(tracker, queue) end
   return lease.open(intake, "nats:" .. settings.subject, "nats:" .. settings.poison, settings.drains, connect)
 end
