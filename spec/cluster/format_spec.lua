@@ -46,6 +46,22 @@ local function assert_whole(result)
   end
 end
 
+describe("a cluster's stored message", function()
+  for subject, place in pairs { state = "state.7", inboxes = "inboxes.count.7" } do
+    it("ends the run and is named, if it is damaged in the " .. subject, function()
+      local result = cluster.run(
+        APP,
+        ([[
+        serve; join a; members 1 a; leave $a; client store eddy.app.%s '2 0123456789abcdef C.a 0'
+        join b; wait $b; echo $?
+      ]]):format(place)
+      )
+      assert.same({ "status 0", "1" }, result.lines, result.logs)
+      assert.matches("eddy%-app%-" .. subject .. " is damaged: message %d+, on eddy.app." .. place, result.logs)
+    end)
+  end
+end)
+
 describe("a cluster of format 1", function()
   it("opens whole in two processes at once, with each instance and event under its one key", function()
     local result = cluster.run(APP, SHELL .. "join a; join b; finished; leave $a $b; complaints")

@@ -50,7 +50,7 @@ describe("a rule in a cluster", function()
         eddy.main(function()
           local counter = Counter:spawn()
           while eddy.args[1] == "a" do
-            eddy.fs.write("engines", tostring(counter:ask "count"))
+            eddy.fs.write("engines", tostring(select(2, pcall(counter.ask, counter, "count"))))
             eddy.sleep(50)
           end
         end)

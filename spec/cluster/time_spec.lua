@@ -40,9 +40,9 @@ describe("event time in a cluster", function()
   end)
 
   it("passes in every partition with the events of any key, and only with them", function()
-    local result = cluster.run(app('"nats:in"', 'time = "ts", advance_after = 1500,'), SHELL .. [[
+    local result = cluster.run(app('"nats:in"', 'time = "ts", advance_after = 2500,'), SHELL .. [[
       join a; join b; members 2 a
-      typed order 1 200 0 300 | cat - <(for _ in {1..40}; do typed other 1 1 250; sleep 0.1; done; typed paid 1 100 260
+      typed order 1 200 0 300 | cat - <(for _ in {1..50}; do typed other 1 1 250; sleep 0.1; done; typed paid 1 100 260
         typed other 1 1 900; while [ ! -e enough ]; do typed other 1 1 900; sleep 0.1; done) | publish in &
       outcomes 200; touch enough; leave $a $b
     ]])

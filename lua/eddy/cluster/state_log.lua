@@ -38,6 +38,7 @@ local RECORD_COST, LEAST_GROWTH = 4096, 1024 * 1024
 ---@field private interruptions? integer the link's, when that record was last known to be there
 ---@field private is_claimed? boolean
 ---@field private is_doubtful? boolean the next round is to look whether the log has lost its end
+---@field private is_repairing? boolean `sequence` has been put back, and the state is not yet stored again
 ---@field private size integer of the keys and values
 ---@field private growth integer since the last snapshot
 ---@field private changes string.buffer
@@ -240,12 +241,16 @@ end
 ---@return boolean is_repaired false if it has lost nothing, or another owner has written to it
 function StateLog:repair()
   local sequence = self.jetstream:persist(function() return self:try_find_loss(self.jetstream) end)
+  self.is_repairing = sequence ~= nil
   if not sequence then return false end
   local text = "NATS has lost the last writes of partition %d, as in a crash; this process writes them again"
   require("eddy.runtime.log").warn(text:format(self.number))
   local known = self.sequence
   self.sequence = sequence
-  if self:write_snapshot(true) then return true end
+  if self:write_snapshot(true) then
+    self.is_repairing = false
+    return true
+  end
   self.sequence = math.max(known, self.sequence)
   return self:repair()
 end
@@ -270,7 +275,7 @@ function StateLog:commit_round()
   self.callbacks = {}
   local ok, err = xpcall(self.commit, errors.capture, self)
   if not ok then
-    self.failure = errors.capture(err)
+    self.failure, self.is_repairing = errors.capture(err), false
     self.on_refused()
   end
   for _, callback in ipairs(callbacks) do
@@ -292,8 +297,9 @@ end
 ---@return string? cause
 function StateLog:try_verify(jetstream)
   if not self.is_claimed then return nil end
+  local was_repairing = self.is_repairing
   local cause, sequence = self:try_find_loss(jetstream)
-  if cause or not sequence then return cause end
+  if cause or not (sequence or was_repairing or self.is_repairing) then return cause end
   self.is_doubtful = true
   self.commits:request()
   return "a partition's state is being written again"

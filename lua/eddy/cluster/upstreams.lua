@@ -48,6 +48,19 @@ local REPORTS_TO_HEAR_ALL, REPORTS_A_LEASE = 3, settings.lease_ms / Reporter.INT
 local Upstreams = {}
 Upstreams.__index = Upstreams
 
+---A sample is reported once, and an inbox may look only at a later report.
+---@param report eddy.InputReport
+---@param earlier? eddy.InputReport
+local function keep_samples(report, earlier)
+  local samples = {}
+  for _, input in ipairs(earlier and earlier.inputs or {}) do
+    samples[input.name] = input.sample
+  end
+  for _, input in ipairs(report.inputs) do
+    input.sample = input.sample or samples[input.name]
+  end
+end
+
 ---@param link eddy.NatsLink
 ---@param loop string its name
 ---@param own_sender string
@@ -58,6 +71,7 @@ function Upstreams.listen(link, loop, own_sender, wake)
   reports.unsubscribe = link:subscribe(Reporter.subject(loop), function(body)
     local ok, report = pcall(json.decode, body)
     if not ok or type(report) ~= "table" or not report.sender then return end
+    keep_samples(report, reports.by_sender[report.sender])
     report.heard_at, report.heard_after = clock.real(), reports.own_count
     reports.by_sender[report.sender], reports.version = report, reports.version + 1
     reports.own_count = reports.own_count + (report.sender == own_sender and 1 or 0)

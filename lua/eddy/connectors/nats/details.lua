@@ -3,7 +3,9 @@ local details = {}
 
 ---@param message eddy.StoredMessage
 ---@return string # which is cheaper to pass to another cell than what `read` makes of it
-function details.pack(message) return message.headers == "" and message.subject or message.subject .. " " .. message.headers end
+function details.pack(message)
+  return message.headers == "" and message.subject or message.subject .. " " .. message.headers
+end
 
 ---@param packed string
 ---@return { topic: string, headers: table<string, string> } # the values of a repeated header are joined by ", "

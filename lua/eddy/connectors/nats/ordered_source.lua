@@ -68,9 +68,7 @@ end
 ---@param batch eddy.Batch
 ---@param index integer
 ---@return table
-local function details_of(batch, index)
-  return details.read(batch.payload[index + 1])
-end
+local function details_of(batch, index) return details.read(batch.payload[index + 1]) end
 
 ---@param batch eddy.Batch
 ---@param index integer
