@@ -1,7 +1,7 @@
 // What Lua's side of the engine needs for first waits and dormant instances. See rule/first_wait.h.
 #include "rule/handle.h"
 
-enum { ARGUMENT_MEMBER = 3, ARGUMENT_LIMIT, ARGUMENT_PATHS, ARGUMENT_IGNORES_TRACE };
+enum { ARGUMENT_MEMBER = 3, ARGUMENT_LIMIT, ARGUMENT_PATHS, ARGUMENT_IGNORES_TRACE, ARGUMENT_DEPENDENCY_VALUES };
 
 // False if the engine has no room for the fields.
 static bool find_placeholders(lua_State *lua, struct first_wait *first_wait) {
@@ -38,6 +38,7 @@ int handle_set_first_wait(lua_State *lua) {
   }
   first_wait->read_fields = rule->read_fields;
   first_wait->ignores_trace = lua_toboolean(lua, ARGUMENT_IGNORES_TRACE);
+  first_wait->dependency_values = (int32_t)lua_tointeger(lua, ARGUMENT_DEPENDENCY_VALUES);
   rule->first_wait = first_wait;
   lua_pushinteger(lua, first_wait->number);
   return 1;
@@ -72,10 +73,11 @@ static bool is_unchanged(lua_State *lua, int holder) {
 }
 
 bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait) {
+  if (first_wait->dependency_values == 0) return true;
   lua_rawgeti(lua, first_waits, first_wait->number);
   int list = lua_gettop(lua);
   bool is_valid = true;
-  for (int at = 1, count = (int)lua_objlen(lua, list); is_valid && at < count; at += 3, lua_settop(lua, list)) {
+  for (int at = 1; is_valid && at < first_wait->dependency_values; at += 3, lua_settop(lua, list)) {
     for (int part = 0; part < 3; part++) {
       lua_rawgeti(lua, list, at + part);
     }

@@ -22,6 +22,7 @@ struct first_wait {
   uint64_t numbers;               // those of them that must be numbers
   uint64_t bounds;                // and those that must be numbers or strings
   struct read_fields read_fields; // its rule's at the time
+  int32_t dependency_values;      // the length of its eddy.FirstWait
   bool ignores_trace;             // `run` reads only the outcome
   size_t references;              // its rule's, and one for each dormant instance
   int32_t number;                 // Lua's, from 1; a spare one's is used again

@@ -34,8 +34,8 @@ static inline struct instance *instance_of(lua_State *lua) {
 
 // Defined in rule/dormancy.c.
 
-// (number, member, limit_ms, paths, ignores_trace) as in an eddy.FirstWait. Gives the first wait's number, or nothing
-// if the wait needs Lua.
+// (number, member, limit_ms, paths, ignores_trace, length) as in an eddy.FirstWait. Gives the first wait's number, or
+// nothing if the wait needs Lua.
 int handle_set_first_wait(lua_State *lua);
 // Whether the values that the first wait was built from are unchanged. `first_waits` is their list's stack index.
 bool handle_first_wait_is_valid(lua_State *lua, int first_waits, const struct first_wait *first_wait);

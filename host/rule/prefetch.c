@@ -49,7 +49,7 @@ static void prefetch_trace(const struct instance *instance) {
 }
 
 static void prefetch_objects(const struct instance *instance) {
-  fetch(instance->start, instance->first_wait ? EVENT_LINES + 2 : 1);
+  fetch(instance->start, instance->first_wait ? EVENT_LINES + 2 : 2);
   fetch(instance->coroutine, 2);
   for (int number = 0; number < INSTANCE_OBJECTS; number++) {
     fetch(instance->objects[number], 2);

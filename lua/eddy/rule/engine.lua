@@ -100,7 +100,15 @@ function Engine:refresh(only)
       )
       local first = not is_retired and not is_traced and rule:find_first_wait()
       local place = first
-        and native.set_first_wait(handle, number, first.member, first.limit_ms, first.paths, first.ignores_trace)
+        and native.set_first_wait(
+          handle,
+          number,
+          first.member,
+          first.limit_ms,
+          first.paths,
+          first.ignores_trace,
+          #first
+        )
       if first and place then self.first_waits[place] = first end
     end
   end

@@ -8,6 +8,7 @@ local bytecode = require "eddy.rule.bytecode"
 local calls = require "eddy.rule.calls"
 local fields_read = require "eddy.rule.fields_read"
 local member = require "eddy.rule.member"
+local native = require "eddy.rule.native"
 local pattern = require "eddy.value.pattern"
 local util = require "jit.util"
 
@@ -215,7 +216,10 @@ local INSTRUCTIONS = {
   [OP.KNUM] = function(self, a, _, _, d) self:set(a, util.funck(self.code, d)) end,
   [OP.KPRI] = function(self, a, _, _, d) self:set(a, PRIMITIVES[d]) end,
   [OP.UGET] = function(self, a, _, _, d)
-    self:set(a, self:depend(self.code, d + 1, (select(2, debug.getupvalue(self.code, d + 1)))))
+    local _, value = debug.getupvalue(self.code, d + 1)
+    local is_constant = value ~= nil and native.is_constant_upvalue(self.code, d + 1)
+    if not is_constant then self:depend(self.code, d + 1, value) end
+    self:set(a, value)
   end,
   [OP.GGET] = function(self, a, _, _, d) self:set(a, self:index(getfenv(self.code), self:constant(d))) end,
   [OP.TNEW] = function(self, a) self:set(a, self:new_table {}) end,

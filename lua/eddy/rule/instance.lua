@@ -5,6 +5,7 @@
 -- parks or ends.
 local Keepalive = require "eddy.runtime.keepalive"
 local Start = require "eddy.rule.start"
+local collector = require "eddy.base.collector"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -17,6 +18,12 @@ local resume, yield, WAIT, recycle, step = raw.resume, raw.yield, fiber.WAIT, na
 
 local MOST_SPARE = 1024
 local DONE = {}
+-- Marking a waiting instance misses the processor's caches several times, so collections are made rarer.
+local ROOM_KB, MOST_ROOM_KB = 3, 64 * 1024
+
+-- Of this cell's instances that are not dormant.
+local awake_count = 0
+collector.give_room(function() return math.min(awake_count * ROOM_KB, MOST_ROOM_KB) end)
 
 ---@class eddy.Instance
 ---@field thread thread
@@ -103,7 +110,7 @@ end
 function instance.register(self, engine, slot, start)
   self.start, self.engine, self.slot, self.is_parked = start, engine, slot, false
   engine.instances[slot], engine.count = self, engine.count + 1
-  engine.peak = math.max(engine.peak, engine.count)
+  engine.peak, awake_count = math.max(engine.peak, engine.count), awake_count + 1
   enter(self)
   if progress.notify and instance.woken ~= self then progress.notify(start, "starts", start:whole_event()) end
 end
@@ -125,7 +132,7 @@ function instance.unregister(self, is_dropped)
   if progress.notify then progress.notify(self.start, "ends") end
   self.start:outlive()
   if engine.journal and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
-  engine.instances[self.slot], engine.count = nil, engine.count - 1
+  engine.instances[self.slot], engine.count, awake_count = nil, engine.count - 1, awake_count - 1
   if engine.count == 0 and engine.peak > MOST_SPARE then
     engine.instances, engine.peak = {}, 0
   end
