@@ -104,7 +104,7 @@ end
 
 function app.start(process, queue)
   local declared = {}
-  local options = { key = "k", script = {}, to = { name = "out" } }
+  local options = { from = {}, key = "k", script = {}, to = { name = "out" } }
   process.require("eddy.cluster.loops").declare("work", options, function(name, given)
     declared[name] = given
     return given

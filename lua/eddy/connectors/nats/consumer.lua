@@ -17,11 +17,13 @@ local MISSING = { [CODES.NO_CONSUMER] = true, [CODES.NO_STREAM] = true }
 ---@field number integer among all of the consumer's deliveries
 ---@field count integer how often it has been delivered
 ---@field reply string where to answer for it
+---@field interruptions? integer the link's, when it arrived
 
 ---@class eddy.WantedConsumer
 ---@field name string
 ---@field lease_ms? number
 ---@field default_lease_ms number
+---@field is_leased? boolean a message that it has not handed on comes again only if it is delivered again
 
 ---@class eddy.NatsConsumer
 ---@field jetstream eddy.JetStream
@@ -175,6 +177,7 @@ function Consumer:receive(body, subject, reply, status, headers)
       count = count + 0,
       time = time + 0,
       reply = reply,
+      interruptions = self.jetstream.link.interruptions,
       subject = subject,
       headers = headers,
       body = body,
@@ -190,6 +193,22 @@ end
 ---@param limit? number the consumer's, where 0 means none
 ---@return number
 local function within(wanted, limit) return limit and limit > 0 and math.min(wanted, limit) or wanted end
+
+---A message from before an interruption may have been lost since, and its acknowledgement would settle another.
+---@private
+---@return eddy.NatsDelivery[] # those that have arrived since the last
+function Consumer:take_arrived()
+  local link, current = self.jetstream.link, {}
+  for _, delivery in ipairs(self.arrived) do
+    if delivery.interruptions == link.interruptions then
+      current[#current + 1] = delivery
+    elseif self.wanted.is_leased then
+      link:publish(delivery.reply, "-NAK")
+    end
+  end
+  self.arrived = {}
+  return current
+end
 
 ---One try. It may bring nothing although messages wait, if the consumer has too many unacknowledged.
 ---@param count integer
@@ -211,9 +230,8 @@ function Consumer:try_pull(count, lingers, has_no_byte_limit)
   )
   local subject = ("$JS.API.CONSUMER.MSG.NEXT.%s.%s"):format(self.stream, self.name)
   if #self.arrived == 0 and link:publish(subject, request, self.pull_reply) then link:await(self.changed) end
-  local arrived, status = self.arrived, self.pull_status
-  self.arrived = {}
-  if #arrived > 0 or status == NO_MESSAGES or status == PULL_ENDED then return nil, arrived end
+  local status = self.pull_status
+  if #self.arrived > 0 or status == NO_MESSAGES or status == PULL_ENDED then return nil, self:take_arrived() end
   local fault = status and self.pull_fault
   if fault == "Message Size Exceeds MaxBytes" and not has_no_byte_limit then return self:try_pull(1, false, true) end
   self:forget()

@@ -61,7 +61,12 @@ function Client:try_pull(count)
   self.lease_ms = self.consumer.lease_ms
   local cause = self:try_check(self.consumer.jetstream)
   if cause then return cause end
-  if not self.tail.lost_from then return self.consumer:try_pull(count, self.is_idle) end
+  if not self.tail.lost_from then
+    local fault, pulled = self.consumer:try_pull(count, self.is_idle)
+    -- It is not known to be empty, as what the interruption has cost has just been given back.
+    if pulled and not pulled[1] and not self.tail:is_checked() then return self:try_pull(count) end
+    return fault, pulled
+  end
   -- A new message could have the sequence of one that is still held.
   while next(self.held) do
     wait.sleep(PAUSE_MS, "an acknowledgement")

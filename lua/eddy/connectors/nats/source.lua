@@ -47,6 +47,7 @@ local function new(subject, given)
   local url, poison, drains = server.of_addresses(address), poison_of(subject), checked.drain or false
   local function open(_, intake)
     local consumer = { name = intake.name, lease_ms = checked.lease, default_lease_ms = lease.DEFAULT_MS }
+    consumer.is_leased = not intake.needs_order
     local settings = { url = url, subject = subject, poison = poison, drains = drains, consumer = consumer }
     if not intake.needs_order then return open_leased(intake, settings) end
     return require("eddy.connectors.nats.ordered_source").open(intake, settings, lease.defaults("nats:" .. poison))
