@@ -215,6 +215,21 @@ describe("a 64-bit integer", function()
   end)
 end)
 
+describe("compiled code", function()
+  it("writes a table as it is at each moment, whatever its size", function()
+    local buffer, event, lines = new_buffer(), json.decode '{"n":0,"text":""}', {}
+    for n = 1, 400 do
+      event.n, event.text = -1, ("é"):rep(n * 3)
+      event.n = n
+      encoder.put_line(buffer, event)
+      encoder.put_line(buffer, { n, { n = n } })
+      event.n = -2
+      lines[n] = ('{"n":%d,"text":"%s"}\n[%d,{"n":%d}]\n'):format(n, event.text, n, n)
+    end
+    assert.is_true(table.concat(lines) == buffer:tostring())
+  end)
+end)
+
 describe("what is not JSON", function()
   it("is refused with the path to it", function()
     local cycle = { a = { b = {} } }

@@ -126,13 +126,21 @@ static void take_sample(const struct framer *framer, struct sample *sample, int 
   sample->is_complete = true;
 }
 
+static bool has_usual_delimiter(struct span row) {
+  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
+    if (measure_row(row, *delimiter).cells > 1) return true;
+  }
+  return false;
+}
+
 // The delimiter that splits the first rows alike, into most cells, or 0. It then holds for the whole file, however
 // other rows might be split.
 static char delimiter_of_first_rows(const struct framer *framer) {
   enum { COMPARED_ROWS = 4 };
   char best = 0;
   size_t most_cells = 1;
-  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
+  // A bar counts only where none of the usual delimiters does.
+  for (const char *delimiter = "\t;,|"; *delimiter && !(*delimiter == '|' && best); delimiter++) {
     struct sample trial = {.delimiter = *delimiter};
     take_sample(framer, &trial, COMPARED_ROWS);
     size_t cells = trial.count > 1 ? measure_row(trial.rows[0].text, *delimiter).cells : 0;
@@ -140,6 +148,7 @@ static char delimiter_of_first_rows(const struct framer *framer) {
       struct measure row = measure_row(trial.rows[number].text, *delimiter);
       if (row.cells != cells || row.end != CSV_ROW_END || trial.has_named_delimiter) cells = 0;
     }
+    if (*delimiter == '|' && cells > 1 && has_usual_delimiter(trial.rows[0].text)) cells = 0;
     if (cells > most_cells) best = *delimiter;
     if (cells > most_cells) most_cells = cells;
   }
@@ -251,6 +260,12 @@ static void use_row(struct framer *framer, const struct sample *sample, int numb
   struct measure header = measure_row(row->text, delimiter);
   if (header.end != CSV_ROW_END) {
     framer->refusal = "has a quote in its CSV header that is never closed, or that text follows";
+    return;
+  }
+  // pandas numbers its columns from 0 if they have no names.
+  bool may_be_data = header.numbers > 0 && is_digit(*row->text.data) && !span_starts_with(row->text, "0,1");
+  if (may_be_data && number + 1 < sample->count && measure_row(row[1].text, delimiter).numbers == header.numbers) {
+    framer->refusal = "begins with values where its CSV header should be; name its columns with the columns option";
     return;
   }
   // Delimiters at the end of the header name columns only if rows fill them.

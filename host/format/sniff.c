@@ -8,6 +8,8 @@
 // Fewer lines that fit nothing are taken as that many broken events.
 enum { LEAST_UNKNOWN_LINES = 5, LEAST_FOREIGN_LINES = 2 };
 
+enum { TAR_SIGNATURE_PLACE = 257 };
+
 #define UTF_16 "is UTF-16; read it with encoding=UTF-16"
 #define UTF_32 "is UTF-32; read it with encoding=UTF-32"
 
@@ -51,7 +53,10 @@ static bool sniff_text(struct framer *framer) {
     if (!is_short) framer->refusal = signatures[index].cause;
     return false;
   }
-  return true;
+  bool is_tar = start.size > TAR_SIGNATURE_PLACE && start.data[TAR_SIGNATURE_PLACE - 1] == 0 &&
+                span_starts_with(span_from(start, TAR_SIGNATURE_PLACE), "ustar");
+  if (is_tar) framer->refusal = "is a tar archive; unpack it, or pipe it through tar xO";
+  return !is_tar;
 }
 
 static struct span lookahead_of(const struct framer *framer) {

@@ -124,7 +124,7 @@ static int add_path(struct fields *fields, struct field_path wanted) {
     const struct field_path *path = &fields->paths[field];
     if (path->parent == wanted.parent && span_equals(path->name, wanted.name) &&
         span_equals(path->dotted, wanted.dotted) && path->part_count == wanted.part_count &&
-        memcmp(path->parts, wanted.parts, sizeof wanted.parts) == 0) {
+        path->keeps_digits == wanted.keeps_digits && memcmp(path->parts, wanted.parts, sizeof wanted.parts) == 0) {
       return field;
     }
   }
@@ -150,6 +150,13 @@ int fields_path(struct fields *fields, int parent, struct span path) {
   double index;
   if (last.parent == parent && !read_index(path, &index)) return fields_number(fields, parent, path);
   return add_path(fields, last);
+}
+
+int fields_as_key(struct fields *fields, int field) {
+  if (field == FIELD_NONE) return FIELD_NONE;
+  struct field_path path = fields->paths[field];
+  path.keeps_digits = true;
+  return add_path(fields, path);
 }
 
 int fields_key(struct fields *fields, const int *parts, int count) {
@@ -188,10 +195,21 @@ static struct span find_field(struct fields *fields, int field, struct span pack
   return find_in_parent(fields, field, find_field(fields, fields->paths[field].parent, packed), packed);
 }
 
+static inline void read_found(const struct field_path *path, struct scalar *value, struct span found) {
+  scalar_read(value, found);
+  if (path->keeps_digits && value->kind == SCALAR_NUMBER) scalar_keep_digits(value, found);
+}
+
+static struct scalar peek_path(struct fields *fields, int field, struct span packed) {
+  struct scalar value;
+  read_found(&fields->paths[field], &value, find_field(fields, field, packed));
+  return value;
+}
+
 static struct scalar make_key(struct fields *fields, int field, struct span packed, struct bytes *key) {
   key->size = 0;
   for (int number = 0; number < fields->paths[field].part_count; number++) {
-    struct scalar part = scalar_of_packed(find_field(fields, fields->paths[field].parts[number], packed));
+    struct scalar part = peek_path(fields, fields->paths[field].parts[number], packed);
     if (!key_add_part(key, &part)) return (struct scalar){.kind = SCALAR_MISSING};
   }
   return (struct scalar){.kind = SCALAR_STRING, .text = {key->data, key->size}};
@@ -199,7 +217,7 @@ static struct scalar make_key(struct fields *fields, int field, struct span pack
 
 struct scalar fields_peek(struct fields *fields, int field, struct span packed) {
   if (fields->paths[field].part_count > 0) return make_key(fields, field, packed, &fields->paths[field].keys[1]);
-  return scalar_of_packed(find_field(fields, field, packed));
+  return peek_path(fields, field, packed);
 }
 
 struct span fields_find(struct fields *fields, int field) {
@@ -219,7 +237,7 @@ const struct scalar *fields_read(struct fields *fields, int field) {
   if (path->part_count > 0) {
     fields->values[field] = make_key(fields, field, fields->packed, &path->keys[0]);
   } else {
-    scalar_read(&fields->values[field], fields_find(fields, field));
+    read_found(path, &fields->values[field], fields_find(fields, field));
   }
   fields->known |= UINT64_C(1) << field;
   return &fields->values[field];

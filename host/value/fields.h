@@ -27,6 +27,7 @@ struct field_path {
   // find nothing one by one, since a name may hold a dot and a step may index an array.
   struct span dotted;
   int dotted_parent;
+  bool keeps_digits; // as scalar_keep_digits does
   // For a key of several fields (value/key.h), which has none of the above. It is made in `keys`: [1] for fields_peek.
   int part_count;
   int8_t parts[FIELDS_MOST_KEY_PARTS];
@@ -46,10 +47,12 @@ struct fields {
   struct known_layout layouts[FIELDS_LAYOUTS];
 };
 
-// These three give FIELD_NONE if there is no room. The member of just that name:
+// These four give FIELD_NONE if there is no room. The member of just that name:
 int fields_number(struct fields *fields, int parent, struct span name);
 // A dotted path, read as lua/eddy/value/field.lua reads it.
 int fields_path(struct fields *fields, int parent, struct span path);
+// The same field, read as a key is. FIELD_NONE stays that.
+int fields_as_key(struct fields *fields, int field);
 // A key of those fields. Its value is a string, or is missing if a part is missing or cannot be in a key.
 int fields_key(struct fields *fields, const int *parts, int count);
 void fields_free(struct fields *fields);

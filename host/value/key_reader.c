@@ -10,12 +10,13 @@ struct key_reader {
   int field;
 };
 
-struct key_reader *key_reader_new(const char **paths, int32_t count) {
+struct key_reader *key_reader_new(const char **paths, int32_t count, bool keeps_digits) {
   struct key_reader *reader = memory_new(sizeof *reader);
   int parts[FIELDS_MOST_KEY_PARTS] = {FIELD_NONE};
   bool fits = true;
   for (int32_t number = 0; number < count; number++) {
     parts[number] = fields_path(&reader->fields, FIELD_NONE, (struct span){paths[number], strlen(paths[number])});
+    if (keeps_digits) parts[number] = fields_as_key(&reader->fields, parts[number]);
     fits &= parts[number] != FIELD_NONE;
   }
   reader->field = count > 1 && fits ? fields_key(&reader->fields, parts, count) : parts[0];

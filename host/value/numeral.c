@@ -67,6 +67,10 @@ static struct significand significand_of(struct span numeral) {
   return found;
 }
 
+bool numeral_is_long(struct span numeral) {
+  return significand_of(numeral).digits > EXACT_DIGITS;
+}
+
 // NULL if it is beyond 64 bits.
 static char *put_integer(char *to, uint64_t size, bool is_negative) {
   if (size <= LARGEST_EXACT_INTEGER) {

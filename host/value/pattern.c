@@ -153,7 +153,7 @@ int pattern_pop_path(lua_State *lua, struct fields *fields) {
 static int pop_dotted_path(lua_State *lua, struct fields *fields) {
   struct span path = {0};
   if (lua_type(lua, -1) == LUA_TSTRING) path.data = lua_tolstring(lua, -1, &path.size);
-  int field = path.data ? fields_path(fields, FIELD_NONE, path) : FIELD_NONE;
+  int field = path.data ? fields_as_key(fields, fields_path(fields, FIELD_NONE, path)) : FIELD_NONE;
   lua_pop(lua, 1);
   return field;
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "value/keys.h"
+#include "value/numeral.h"
 
 struct scalar scalar_of_integer(uint64_t bits, bool is_unsigned) {
   double nearest = is_unsigned ? (double)bits : (double)(int64_t)bits;
@@ -16,6 +17,14 @@ struct scalar scalar_of_packed(struct span packed) {
   struct scalar scalar;
   scalar_read(&scalar, packed);
   return scalar;
+}
+
+void scalar_keep_digits(struct scalar *scalar, struct span packed) {
+  struct span text;
+  if (packed_next_tag(&packed) != PACKED_SPELLED || !packed_take_span(&packed, sizeof(double), &text)) return;
+  if (packed_take_text(&packed, &text) && numeral_is_long(text)) {
+    *scalar = (struct scalar){.kind = SCALAR_STRING, .text = text};
+  }
 }
 
 static bool take_one_of(struct span *rest, char one, char other) {

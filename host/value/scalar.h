@@ -54,6 +54,9 @@ static inline bool scalar_equals(const struct scalar *one, const struct scalar *
   return one->kind != SCALAR_NUMBER || (one->number == other->number && one->residue == other->residue);
 }
 
+// For a key: if the packed value is a number with more digits than a double holds, it becomes the string of those.
+void scalar_keep_digits(struct scalar *scalar, struct span packed);
+
 // Writes it in place, as copying a struct that was just written in parts stalls the processor.
 static inline void scalar_read(struct scalar *scalar, struct span packed) {
   struct span rest = packed;

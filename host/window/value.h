@@ -53,6 +53,11 @@ struct identity {
 static inline void identity_of(struct identity *identity, const struct value *value) {
   struct scalar integer;
   const struct scalar *scalar = scalar_canonical(&value->scalar, &integer);
+  if (value->scalar.kind == SCALAR_NUMBER && *value->from.data == PACKED_SPELLED) {
+    integer = value->scalar;
+    scalar_keep_digits(&integer, value->from);
+    scalar = &integer;
+  }
   identity->kind = scalar->kind;
   if (scalar->kind == SCALAR_STRING) {
     identity->bytes = scalar->text;

@@ -19,6 +19,7 @@ describe("a CSV file", function()
     ["a title and empty rows"] = "Prices, March\n\nid,name,price\n1,Ada,2.5\n,,\n\n2,Max\n",
     ["a title that is as wide as the table"] = "Prices;;\nid;name;price\n1;Ada;2,5\n2;Max;\n",
     ["Excel's sep line"] = "sep=|\nid|name|price\n1|Ada|2.5\n2|Max|\n",
+    ["bars between its cells"] = "id|name|price\n1|Ada|2.5\n2|Max|\n",
     ["its header twice"] = "id,name,price\n1,Ada,2.5\nid,name,price\n2,Max,\n",
     ["a delimiter at the end of each line"] = "id,name,price,\n1,Ada,2.5,\n2,Max,,\n",
     ["Zeek's comments"] = "#separator \\x09\n#fields\tid\tname\tprice\n#types\ta\tb\tc\n1\tAda\t2.5\n2\tMax\t-\n#close\n",
@@ -52,6 +53,12 @@ describe("a CSV file", function()
     assert.same({ '{"a":2,"b":"x"}', '{"a":3,"b":"y"}', '{"a":7,"b":"two\\nlines"}', '{"a":9,"b":"z"}' }, result.lines)
     assert.same({ 3, 2, 5, 8 }, { #result.failed, result.failed[1].id, result.failed[2].id, result.failed[3].id })
     assert.matches("line 2 of in.csv failed: invalid: not valid CSV: the quote that opens cell 2", result.stderr)
+  end)
+
+  it("is refused if its first row is plainly no header", function()
+    local result = formats.read("in.csv", "2026-03-01,2.5\n2026-03-02,3\n")
+    assert.same({ 1, {} }, { result.status, result.lines })
+    assert.matches("name its columns with the columns option", result.stderr)
   end)
 
   it("is refused where a comment changes its fields", function()

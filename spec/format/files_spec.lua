@@ -101,6 +101,37 @@ describe("JSON", function()
   end)
 end)
 
+describe("a key", function()
+  local IDS = { "25000000000000000000", "25000000000000000001", "25000000000000000000" }
+  local INPUT = ('{"t":1,"id":%s}\n'):rep(3):format(unpack(IDS))
+  local RULE = [[cep.rule("r", { on = {}, key = %s, time = "t", overlap = false, run = function()
+    return { n = cep.wait({}, 1).matched and 2 or 1 }
+  end })]]
+  local WINDOW = [[cep.window("w", { key = %s, compute = { n = cep.count() } })]]
+  for _, operator in ipairs { RULE, WINDOW } do
+    for _, key in ipairs { '"id"', '{ "t", "id" }' } do
+      it(("of a %s compares all the digits of a number: %s"):format(operator:match "%.(%a+)", key), function()
+        for _, scheduler in ipairs { "main", "pool" } do
+          local app = 'local cep = require "eddy.cep"; eddy.loop("l", { scheduler = %q, script = %s })'
+          local counts = run.output(app:format(scheduler, operator:format(key)), { input = INPUT, flags = "" })
+          for index, line in ipairs(counts) do
+            counts[index] = line:match '"n":(%d)'
+          end
+          table.sort(counts)
+          assert.same({ "1", "2" }, counts)
+        end
+      end)
+    end
+  end
+
+  it("of a loop, and the field of :dedupe, do too", function()
+    local app = [[local began = eddy.now()
+      eddy.loop("l", { key = "id", concurrency = 3, script = function() eddy.sleep(5) return eddy.now() - began end })]]
+    assert.same({ "5", "5", "10" }, run.output(app, { input = INPUT }))
+    assert.equal(2, #run.shell("eddy run :dedupe -- id", { input = INPUT }).lines)
+  end)
+end)
+
 describe("an encoding", function()
   it("is converted when it is named", function()
     assert.same({ '{"name":"Zoë €"}' }, formats.events("in.csv?encoding=windows-1252", "name\nZo\235 \128\n"))

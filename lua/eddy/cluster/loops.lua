@@ -48,7 +48,7 @@ local function partitioning_of(name, options)
     end
   end
   if not key and not is_undivided then return nil end
-  local read = is_undivided and function() end or field.reader(key --[[@as eddy.KeyField]])
+  local read = is_undivided and function() end or field.reader(key --[[@as eddy.KeyField]], true)
   local function key_of(event)
     local found = read(event)
     if found == nil then return name end

@@ -79,7 +79,7 @@ function Plan.new(name, what, options)
     needed_fields = false,
     selects_in_lua = selection and selection.test and true or false,
     map = map,
-    read_key = options.key and field.reader(options.key) or false,
+    read_key = options.key and field.reader(options.key, true) or false,
     put_result = options.route and require("eddy.loop.routes").encoder(options) or encoder.put_line,
     accept = false,
     tap = false,
@@ -219,7 +219,7 @@ function Plan:attach(loop)
   self.reports_each = (self.has_callbacks or is_traced or is_taken_apart) and true or false
   self.notes_ends = self.may_be_refused and not self.reports_each
   self.isolates = self.reports_each and not self.dealer
-  self.key_reader = self.dealer and options.key and require("eddy.value.field").packed_reader(options.key) or nil
+  self.key_reader = self.dealer and options.key and require("eddy.value.field").packed_reader(options.key, true) or nil
   if self.key_reader then self.read_key = false end
   self.keeps_order = (options.key or self.operator or options.batch) and true or false
   self.has_admission = (self.map or self.read_key or self.operator or options.batch) and true or false

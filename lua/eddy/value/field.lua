@@ -3,6 +3,7 @@ local compare = require "eddy.value.compare"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local options = require "eddy.base.options"
+local shape = require "eddy.value.shape"
 
 local field = {}
 
@@ -50,11 +51,12 @@ local function join(values)
 end
 
 ---@param paths string[]
+---@param keeps_digits? boolean
 ---@return fun(event: any): any # nil if a field is missing, and the values, for `check_key` to refuse, if one is unfit
-local function list_reader(paths)
+local function list_reader(paths, keeps_digits)
   local readers = {}
   for index, path in ipairs(paths) do
-    readers[index] = field.reader(path)
+    readers[index] = field.reader(path, keeps_digits)
   end
   return function(event)
     local values = {}
@@ -69,12 +71,16 @@ end
 ---@param name string
 ---@param read_rest? fun(value: any): any reads on from that field
 ---@param otherwise? fun(value: any): any for when this finds nothing
+---@param keeps_digits? boolean
 ---@return fun(value: any): any
-local function step_reader(name, read_rest, otherwise)
+local function step_reader(name, read_rest, otherwise, keeps_digits)
   local index = name:find "^%d+$" and tonumber(name)
   return function(value)
     if type(value) ~= "table" then return nil end
     local found = value[name]
+    if keeps_digits and not read_rest and type(found) == "number" then
+      return shape.long_spelling(value, name, found) or found
+    end
     if found == nil and index then found = value[index] end
     if read_rest and found ~= nil then found = read_rest(found) end
     if otherwise and found == nil then return otherwise(value) end
@@ -85,10 +91,11 @@ end
 ---A step of digits also indexes an array. A dot may also be part of a name, and the shortest names that find a value
 ---count. A path that leads nowhere gives nil.
 ---@param path eddy.KeyField
+---@param keeps_digits? boolean for a key: a number with more digits than a double holds is the string of those
 ---@return fun(event: any): any
-function field.reader(path)
+function field.reader(path, keeps_digits)
   if is_list(path) then
-    return list_reader(path --[[@as string[] ]])
+    return list_reader(path --[[@as string[] ]], keeps_digits)
   end
   if type(path) ~= "string" then
     return path --[[@as function]]
@@ -99,18 +106,23 @@ function field.reader(path)
   end
   for first = #steps, 1, -1 do
     for last = #steps, first, -1 do
-      from_step[first] = step_reader(table.concat(steps, ".", first, last), from_step[last + 1], from_step[first])
+      from_step[first] =
+        step_reader(table.concat(steps, ".", first, last), from_step[last + 1], from_step[first], keeps_digits)
     end
   end
   return from_step[1]
 end
 
 ---@param key eddy.KeyField
+---@param keeps_digits? boolean as for `reader`
 ---@return ffi.cdata*? # a `struct key_reader *`, for packed events; nil if the key is a function
-function field.packed_reader(key)
+function field.packed_reader(key, keeps_digits)
   if options.is_callable(key) then return nil end
   local C, paths = require("eddy.base.host").bind "value/key_reader", type(key) == "string" and { key } or key
-  return ffi.gc(C.key_reader_new(ffi.new("const char *[?]", #paths, paths), #paths), C.key_reader_free)
+  return ffi.gc(
+    C.key_reader_new(ffi.new("const char *[?]", #paths, paths), #paths, keeps_digits or false),
+    C.key_reader_free
+  )
 end
 
 ---A function that reads a dotted path of an event, as `key` does.

@@ -30,6 +30,18 @@ function shape.add_spellings(object, spellings)
   setmetatable(object, { from[1], from[2], from[3], from[4], from[5], from[6], spellings })
 end
 
+---@param object table
+---@param name any
+---@param number number what it has under that name
+---@return string? # how that was spelled, if it has more digits than a double is sure to hold
+function shape.long_spelling(object, name, number)
+  local metatable = getmetatable(object)
+  local spellings = type(metatable) == "table" and shape.is(metatable) and metatable[7]
+  local text = spellings and spellings[name]
+  if type(text) ~= "string" or tonumber(text) ~= number then return nil end
+  return #text:match("^[^eE]*"):gsub("%D", "") > 15 and text or nil
+end
+
 ---The same without one key, in a time that does not grow with the layout.
 ---@param from eddy.Shape
 ---@param key string

@@ -202,7 +202,7 @@ end
 ---@param key eddy.Field
 ---@return fun(event: any): string # the same for events whose values are one key under `any_key`
 local function text_of_any(key)
-  local read = field.reader(key)
+  local read = field.reader(key, true)
   return function(event) return require("eddy.json.encoder").encode((read(event))) end
 end
 
@@ -248,7 +248,7 @@ local function partition_key(columns)
   local left, left_key, right, right_key = columns[1].source, columns[2].source, columns[3].source, columns[4].source
   if left_key == right_key then return left_key end
   if not exclude_each_other(left, right) then return nil end
-  local is_left, of_left, of_right = pattern.compile(left), field.reader(left_key), field.reader(right_key)
+  local is_left, of_left, of_right = pattern.compile(left), field.reader(left_key, true), field.reader(right_key, true)
   return function(event) return (is_left(event) and of_left or of_right)(event) end
 end
 

@@ -40,7 +40,8 @@ local function read_nothing() end
 return function(address, paths, encoder)
   local fields, read = {}, {}
   for _, part in ipairs { "key", "value", "headers" } do
-    fields[#fields + 1], read[part] = paths[part], paths[part] and field.reader(paths[part]) or read_nothing
+    fields[#fields + 1], read[part] =
+      paths[part], paths[part] and field.reader(paths[part], part == "key") or read_nothing
   end
   local selection, has_warned = Selection.new { fields = fields }, paths.key == nil
 

@@ -26,9 +26,10 @@ end
 
 ---@param what string
 ---@param path eddy.KeyField
+---@param is_key? boolean
 ---@return fun(event: any): any, eddy.Error?
-function readers.of_field(what, path)
-  return options.is_callable(path) and readers.contained(what, path) or field.reader(path)
+function readers.of_field(what, path, is_key)
+  return options.is_callable(path) and readers.contained(what, path) or field.reader(path, is_key)
 end
 
 ---@param what string
@@ -38,7 +39,7 @@ function readers.of_key(what, path)
   if not path then
     return function() return true end
   end
-  local read = readers.of_field(what, path)
+  local read = readers.of_field(what, path, true)
   return function(event)
     local key, err = read(event)
     if key == nil then return nil, err end
