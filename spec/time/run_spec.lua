@@ -29,6 +29,16 @@ describe("event time", function()
     assert.same({ { "500 matched 4500 timeout" }, "" }, { result.lines, result.stderr })
   end)
 
+  it("merges hundreds of files, whether they overlap in time or follow each other", function()
+    local result = shell(
+      paid 'time = "t", lateness = 0',
+      [[mkdir in; events placed 0 1 5999 0 | (cd in; split -n r/150 - dealt)
+        events paid 0 2 5999 5 | (cd in; split -l 20)
+        eddy run app.lua --from in | outcomes]]
+    )
+    assert.same({ { "3000 matched 3000 timeout" }, "" }, { result.lines, result.stderr })
+  end)
+
   it("merges the backlogs of two queues", function()
     local result = shell(
       paid 'time = "t"',

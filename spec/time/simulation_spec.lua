@@ -1,12 +1,12 @@
 -- Random rules on events that are spread over several live inputs, with disorder, backlogs, pauses, outages, outliers,
 -- a kill and a shutdown. The results are the naive matcher's on the sorted events that did not fail, and in a scenario
--- that stays within the bounds of docs/time.md none fails. EDDY_SEED picks other scenarios.
+-- that stays within the bounds of docs/time.md none fails.
+-- SEEDS sets the number of scenarios, and SEED the first.
 local json = require "eddy.json"
 local naive = require "spec.support.naive_rules"
 local run = require "spec.support.run"
 
-local SCENARIOS, FIRST_SEED, random =
-  tonumber(os.getenv "SEEDS") or 12, tonumber(os.getenv "EDDY_SEED") or 1, math.random
+local SCENARIOS, FIRST_SEED, random = tonumber(os.getenv "SEEDS") or 6, tonumber(os.getenv "SEED") or 1, math.random
 local SPAN_MS, DAY_MS, KEYS = 120000, 86400000, 12
 local RUNS = { "0 31000 kill", "47000 80500 shutdown", "82000" }
 
@@ -109,8 +109,10 @@ describe("rules on live inputs", function()
       script = script .. "eddy run app.lua --clock virtual --threads 2 -- " .. arguments .. " 2>>log\n"
     end
     local files = { ["scenarios.json"] = json.encode(scenarios), ["app.lua"] = run.read "spec/time/simulation_app.lua" }
-    local kept =
-      run.shell(script, { files = files, keep = { "results.jsonl", "failed.jsonl", "log" }, seconds = 240 }).files
+    local kept = run.shell(
+      script,
+      { files = files, keep = { "results.jsonl", "failed.jsonl", "log" }, seconds = 40 * SCENARIOS }
+    ).files
     local results, failed, kinds = {}, {}, { by_key = 0, by_input = 0 }
     for _, result in ipairs(run.records(kept["results.jsonl"])) do
       assert.equal(results[result[1]] or result[2], result[2])

@@ -218,7 +218,7 @@ function Inlet:poll_once()
   self.time_merge = self.time_merge or require("eddy.stream.time.merge").new(operator)
   if pushed then operator:note(pushed.input, contract.EMPTY) end
   if not self.merge then return contract.ENDED end
-  return self.time_merge:poll(self.merge, self.leaves)
+  return self.time_merge:poll(self.merge, self.leaves, self.changes)
 end
 
 ---The next events of its sources. An operator's time stages choose the input, and hear how each has answered.

@@ -33,10 +33,15 @@ function Merge:add(part) self.parts[#self.parts + 1] = part end
 
 function Merge:finish() self.is_finished = true end
 
----@param part eddy.Input one that has ended
-function Merge:remove(part)
-  for place, other in ipairs(self.parts) do
-    if other == part then table.remove(self.parts, place) end
+---@param ended table<eddy.Input, any> has those parts that have ended
+function Merge:remove(ended)
+  local parts, kept = self.parts, 0
+  for place = 1, #parts do
+    local part = parts[place]
+    parts[place] = nil
+    if not ended[part] then
+      parts[kept + 1], kept = part, kept + 1
+    end
   end
 end
 

@@ -81,8 +81,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field private specs eddy.OperatorSpec[]|false
 ---@field private attached eddy.OperatorSpec[] since it was last opened
 ---@field private sets table<integer, eddy.OperatorSet> by partition; only 0 unless the source is partitioned
----@field private inputs { input: eddy.Input, rank?: integer }[] those that are open
----@field private is_open table<eddy.Input, true>
+---@field private inputs table<eddy.Input, { rank?: integer }> those that are open
 ---@field private is_partitioned boolean
 ---@field private taken_up eddy.Signal
 local Host = {}
@@ -101,7 +100,6 @@ local function new_host(port)
     attached = {},
     sets = {},
     inputs = {},
-    is_open = {},
     is_partitioned = port:options().from.is_partitioned or false,
     taken_up = wait.signal(),
   }, Host)
@@ -116,8 +114,8 @@ function Host:set_of(input) return self.sets[self.is_partitioned and input.parti
 ---@param number integer
 function Host:add_set(number)
   local function open_inputs(stage)
-    for _, each in ipairs(self.inputs) do
-      if not self.is_partitioned or each.input.partition == number then stage:open(each.input, each.rank) end
+    for input, each in pairs(self.inputs) do
+      if not self.is_partitioned or input.partition == number then stage:open(input, each.rank) end
     end
   end
   self.sets[number] = OperatorSet.new(self.port, self.is_partitioned and number, open_inputs)
@@ -166,8 +164,8 @@ end
 ---@param input eddy.Input
 ---@param rank? integer of events of equal time, the lower goes first
 function Host:open_input(input, rank)
-  if self.is_open[input] then return end
-  self.is_open[input], self.inputs[#self.inputs + 1] = true, { input = input, rank = rank }
+  if self.inputs[input] then return end
+  self.inputs[input] = { rank = rank }
   self:each_stage(input, Stage.open, rank)
   local set = self:set_of(input)
   if set and not input.is_passive then set:on_input_open() end
@@ -177,9 +175,7 @@ end
 ---@param status eddy.PollStatus what it has just answered
 function Host:note(input, status)
   if status ~= ENDED then self:open_input(input) end
-  for place = status == ENDED and #self.inputs or 0, 1, -1 do
-    if self.inputs[place].input == input then self.is_open[table.remove(self.inputs, place).input] = nil end
-  end
+  if status == ENDED then self.inputs[input] = nil end
   self:each_stage(input, Stage.note, status)
 end
 

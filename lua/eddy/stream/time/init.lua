@@ -31,6 +31,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 
 ---@class eddy.InputProgress
 ---@field input eddy.Input
+---@field place integer in the stage's list
 ---@field rank integer orders events of equal time
 ---@field status eddy.PollStatus as it last answered
 ---@field bound number it will give no older event
@@ -79,7 +80,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field private last_rank integer
 ---@field serial number that of the last event that was added
 ---@field private phase "open"|"ended"|"flushed"
----@field private is_current boolean the limit is
+---@field private changes number since the limit was found; infinite if it may now be too high
 ---@field private limit number
 ---@field private limit_rank integer
 ---@field private limit_clock number
@@ -87,7 +88,8 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field private wake_at number by the steady clock, as are the next two
 ---@field private polled_at number
 ---@field private recovered_at number until then no input counts as silent
-local Stage = {}
+-- Finding the limit looks at every input. With many, it may lag by one change for each so many of them.
+local Stage = { INPUTS_PER_CHANGE = 32 }
 Stage.__index = Stage
 
 ---@type eddy.WallClock
@@ -119,7 +121,7 @@ function Stage.new(timing, settings)
     last_rank = 0,
     serial = 0,
     phase = "open",
-    is_current = false,
+    changes = huge,
     limit = -huge,
     limit_rank = 0,
     limit_clock = -huge,
@@ -134,7 +136,7 @@ end
 
 ---@param timing eddy.Timing one that reads time as its own does
 function Stage:set_timing(timing)
-  self.timing, self.is_current = timing, false
+  self.timing, self.changes = timing, huge
   self.timekeeper:set_timing(timing)
 end
 
@@ -150,7 +152,7 @@ function Stage:open(input, rank)
   rank = rank or self.last_rank + 1
   progress = self.timekeeper:open(input, rank)
   self.progress_of[input], self.inputs[#self.inputs + 1] = progress, progress
-  self.last_rank, self.is_current = math.max(self.last_rank, rank), false
+  self.last_rank, self.changes, progress.place = math.max(self.last_rank, rank), huge, #self.inputs
   return progress
 end
 
@@ -173,7 +175,7 @@ function Stage:note_sample(upstream)
   local progress = sample and self:open(upstream)
   if not (sample and progress) or progress.sample == sample then return end
   local batch = require("eddy.stream.batch").of_texts(upstream, { sample.text }, { received = sample.received })
-  progress.sample, self.is_current = sample, false
+  progress.sample, self.changes = sample, self.changes + 1
   self.timekeeper:read(progress, batch, 0, 1, ffi.new "double[1]", nil)
   batch:abandon()
 end
@@ -182,20 +184,21 @@ end
 ---@param input eddy.Input
 ---@param status eddy.PollStatus
 function Stage:note(input, status)
-  self.is_current, self.polled_at = false, clock.steady()
+  -- No further poll need follow one that finds nothing.
+  self.changes = (status == EMPTY or status == contract.STALLED) and huge or self.changes + 1
+  self.polled_at = clock.steady()
   if self:is_recovering() and status == EMPTY then status = LOADING end
   if status ~= ENDED then return self.timekeeper:note(self:open(input), status) end
-  for place, progress in ipairs(self.inputs) do
-    if progress.input == input then
-      self.timekeeper:close(table.remove(self.inputs, place))
-      self.progress_of[input] = nil
-    end
-  end
+  local inputs, progress = self.inputs, self.progress_of[input]
+  if not progress then return end
+  inputs[progress.place], inputs[#inputs].place = inputs[#inputs], progress.place
+  inputs[#inputs], self.progress_of[input] = nil, nil
+  self.timekeeper:close(progress)
 end
 
 ---Every input has ended, and none will be added. An event that comes all the same undoes this.
 function Stage:finish()
-  self.phase, self.is_current = "ended", false
+  self.phase, self.changes = "ended", huge
 end
 
 ---At a shutdown or a failure of the source, `next` gives the events that were waiting only for the real clock, and
@@ -203,7 +206,7 @@ end
 ---A durable stage keeps them for the next run.
 function Stage:flush()
   if self.phase == "open" and not self.rows then
-    self.phase, self.is_current = "flushed", false
+    self.phase, self.changes = "flushed", huge
   end
 end
 
@@ -241,8 +244,10 @@ function Stage:add(batch, first, count, refuse)
   else
     C.time_sorter_add(self.sorter, batch.handle, first, count, times, stamp)
   end
-  self.serial, self.is_current, progress.surplus = self.serial + count, false, progress.surplus + count
-  if self.phase == "ended" then self.phase = "open" end
+  self.serial, self.changes, progress.surplus = self.serial + count, self.changes + 1, progress.surplus + count
+  if self.phase == "ended" then
+    self.phase, self.changes = "open", huge
+  end
 end
 
 ---@private
@@ -257,10 +262,15 @@ function Stage:update_limit()
     limit, limit_clock = timekeeper:limit_at_shutdown(self.inputs), self.clock
   end
   self.limit, self.limit_rank, self.limit_clock = limit, rank, limit_clock or limit
-  self.slowest, self.is_current = slowest or false, true
+  self.slowest, self.changes = slowest or false, 0
   for _, progress in ipairs(self.inputs) do
     if progress.bound <= limit then progress.surplus = 0 end
   end
+end
+
+---@private
+function Stage:review_limit()
+  if self.changes * Stage.INPUTS_PER_CHANGE > #self.inputs then self:update_limit() end
 end
 
 ---How soon the input should be read.
@@ -269,14 +279,14 @@ end
 ---@return boolean is_wanted false while it is so far ahead of another that reading on would only fill the memory
 function Stage:need_of(input)
   local progress = self:open(input)
-  if progress.surplus >= MOST_SURPLUS and not self.is_current then self:update_limit() end
+  if progress.surplus >= MOST_SURPLUS and self.changes > 0 then self:update_limit() end
   return progress.bound, progress.surplus < MOST_SURPLUS
 end
 
 ---The next events whose time has come. Raises if the disk has lost some.
 ---@return ffi.cdata*? events a `const struct timed_events *`, valid until the next call of `next`, `add` or `copy`
 function Stage:next()
-  if not self.is_current then self:update_limit() end
+  self:review_limit()
   local timekeeper, events = self.timekeeper, C.time_sorter_take(self.sorter, self.limit, self.limit_rank)
   if events ~= nil then
     local time = events.stamps[events.count - 1].time
@@ -319,7 +329,9 @@ end
 ---@param deadline number the operator's next
 ---@return number milliseconds infinite if the real clock alone can make nothing happen
 function Stage:wake_in(deadline)
-  if not self.is_current then self:update_limit() end
+  self:review_limit()
+  -- Few of the inputs have been polled, so one of them has events or is about to.
+  if self.changes > 0 then return huge end
   local now, target = clock.steady(), math.min(deadline, C.time_sorter_next_time(self.sorter))
   local wait = self:review_wait()
   if target == huge or self.phase ~= "open" then
@@ -346,7 +358,7 @@ end
 ---@param stored { latest: number } a stage's own has more
 function Stage:restore_clock(stored)
   self.timekeeper:restore(stored)
-  self.clock, self.floor, self.is_current = self.timekeeper.floor, self.timekeeper.floor, false
+  self.clock, self.floor, self.changes = self.timekeeper.floor, self.timekeeper.floor, huge
 end
 
 ---Before anything else.

@@ -1,5 +1,8 @@
 -- Polls a loop's inputs for its time stages, and tells them each answer. It reads the input that has come least far, so
 -- that none is outrun and little has to be held.
+--
+-- A *review* weighs every input. So that thousands of files do not take quadratic time, a review of many inputs serves
+-- for several polls, which go down its list.
 local contract = require "eddy.stream.contract"
 
 local READY, EMPTY, LOADING, STALLED, ENDED =
@@ -7,6 +10,7 @@ local READY, EMPTY, LOADING, STALLED, ENDED =
 local huge = math.huge
 -- A rank is the place of the input's source, and then the input's own among those that the loop has had.
 local RANKS_PER_SOURCE = 2 ^ 20
+local INPUTS_PER_POLL = require("eddy.stream.time").INPUTS_PER_CHANGE
 
 ---@class eddy.StageHost
 ---@field open_input fun(self: any, input: eddy.Input, rank: integer)
@@ -34,6 +38,11 @@ local RANKS_PER_SOURCE = 2 ^ 20
 ---@field private host eddy.StageHost
 ---@field private entries eddy.MergeEntry[] in order of need
 ---@field private entry_of table<eddy.Input|eddy.Merge, eddy.MergeEntry>
+---@field private ended table<eddy.Input, true> since the last review
+---@field private changes integer the inlet's, at that review
+---@field private place integer of the entry to poll next
+---@field private polls integer that have given something since that review
+---@field private least_passed number the least need among the entries before `place`
 ---@field private added integer
 ---@field private round integer
 ---@field private goes_by_time boolean
@@ -57,6 +66,7 @@ function TimeMerge.new(host)
     host:note(input, status)
   end
   local self = { note = note, host = host, entries = {}, entry_of = {}, added = 0, round = 0, goes_by_time = false }
+  self.ended, self.changes, self.place, self.polls, self.least_passed = {}, -1, 1, 0, huge
   return setmetatable(self, TimeMerge)
 end
 
@@ -117,12 +127,18 @@ function TimeMerge:stand_in_for(place, open)
   self.note(entry.input, source.live and EMPTY or LOADING)
 end
 
+---@param one eddy.MergeEntry
+---@param other eddy.MergeEntry
+---@return boolean
+local function goes_first(one, other) return one.need < other.need or one.need == other.need and one.rank < other.rank end
+
 ---Finds the inputs that have been added or removed, and puts all in order of need.
 ---@private
 ---@param sources eddy.MergedSource[]
 function TimeMerge:review(sources)
   self.round, self.goes_by_time = self.round + 1, false
   for place, open in ipairs(sources) do
+    if next(self.ended) then open.inputs:remove(self.ended) end
     -- A partition's stages are its own, so there is nothing to choose between partitions.
     if not open.is_closed and not open.source.is_partitioned then
       for _, input in ipairs(open.inputs.parts) do
@@ -131,20 +147,19 @@ function TimeMerge:review(sources)
       self:stand_in_for(place, open)
     end
   end
-  -- The order is nearly that of the last round, so sorting by insertion takes one pass.
-  local entries, kept = self.entries, 0
+  local entries, kept, is_sorted = self.entries, 0, true
   for at = 1, #entries do
-    local entry, place = entries[at], kept + 1
+    local entry = entries[at]
     entries[at] = nil
     if entry.round == self.round then
-      while place > 1 and entries[place - 1].need > entry.need do
-        entries[place], place = entries[place - 1], place - 1
-      end
-      entries[place], kept = entry, kept + 1
+      is_sorted = is_sorted and not (kept > 0 and goes_first(entry, entries[kept]))
+      entries[kept + 1], kept = entry, kept + 1
     else
       self:forget(entry)
     end
   end
+  if not is_sorted then table.sort(entries, goes_first) end
+  self.ended, self.place, self.polls, self.least_passed = next(self.ended) and {} or self.ended, 1, 0, huge
 end
 
 ---@private
@@ -154,43 +169,66 @@ function TimeMerge:forget(entry)
   self.note(entry.input, ENDED)
 end
 
+---Weighs the entry that was polled last, and passes on if another is needed more.
 ---@private
----@return eddy.PollStatus?, eddy.Batch?, integer? # nothing if an input has ended, which may change what is needed
+---@return boolean is_due a review is
+function TimeMerge:go_on()
+  local entries = self.entries
+  local entry, following = entries[self.place], entries[self.place + 1]
+  if #entries < INPUTS_PER_POLL or not following then return true end
+  if not self.goes_by_time then return self.polls * INPUTS_PER_POLL >= #entries end
+  if not self.ended[entry.input] then self:weigh(entry) end
+  if self.ended[entry.input] or entry.need > following.need or not entry.is_wanted then
+    self.least_passed = math.min(self.least_passed, self.ended[entry.input] and huge or entry.need)
+    self.place, entry = self.place + 1, following
+  end
+  return self.least_passed < entry.need and self.polls * INPUTS_PER_POLL >= #entries
+end
+
+---@private
+---@return eddy.PollStatus?, eddy.Batch?, integer? # nothing if it is to be called again, as when an input has ended
 function TimeMerge:poll_by_time()
-  local lack = EMPTY
-  for _, entry in ipairs(self.entries) do
-    local input, group = entry.input, entry.group
-    if group and entry.is_wanted then
+  local lack, first = EMPTY, self.place
+  for place = first, #self.entries do
+    local entry = self.entries[place]
+    local input = entry.input
+    self.place = place
+    if entry.group and entry.is_wanted then
       local status, batch, count = input:poll()
-      if status == ENDED then return group:remove(input) end
       self.note(input, status)
+      self.polls, self.ended[input] = self.polls + (status == READY and 1 or 0), status == ENDED or nil
+      if status == ENDED then return end
       -- Waiting for a file keeps the order of reading the same in every run.
       if status == READY or status == LOADING and not (input.live or input.is_chained) then
         return status, batch, count
       end
       lack = (status == LOADING or status == STALLED and lack == EMPTY) and status or lack
     end
+    self.least_passed = math.min(self.least_passed, entry.need)
   end
-  return lack
+  return first == 1 and lack or nil
 end
 
 ---The loop has been stopped, which is not silence.
 function TimeMerge:pause()
   for _, entry in ipairs(self.entries) do
-    self.note(entry.input, STALLED)
+    if not self.ended[entry.input] then self.note(entry.input, STALLED) end
   end
 end
 
 ---@param plain eddy.Merge what a script would poll
 ---@param sources eddy.MergedSource[] those that it combines
+---@param changes integer rises whenever they may have gained or lost an input, other than by its end
 ---@return eddy.PollStatus, eddy.Batch?, integer?
-function TimeMerge:poll(plain, sources)
+function TimeMerge:poll(plain, sources, changes)
   local status, batch, count
   repeat
-    self:review(sources)
+    if changes ~= self.changes or self:go_on() then self:review(sources) end
+    self.changes = changes
     if self.goes_by_time then
       status, batch, count = self:poll_by_time()
     else
+      self.polls = self.polls + 1
       status, batch, count = plain:poll(self.note)
     end
   until status
