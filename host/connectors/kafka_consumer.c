@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "value/selection.h"
 
-enum { IDLE_MS = 1000, MESSAGES_BETWEEN_LIMITS = 65536, MOST_COMMIT_MISSES = 3 };
+enum { IDLE_MS = 1000, MESSAGES_BETWEEN_LIMITS = 65536 };
 
 enum command_kind { COMMAND_JOIN, COMMAND_START_AT, COMMAND_REBALANCE, COMMAND_ASK, COMMAND_COMMIT, COMMAND_CLOSE };
 
@@ -30,34 +30,44 @@ static void commit(struct kafka_consumer *consumer, struct kafka_partition *part
   rdkafka.rd_kafka_offsets_store(consumer->client.handle, list);
   if (at_once) rdkafka.rd_kafka_commit(consumer->client.handle, list, true);
   rdkafka.rd_kafka_topic_partition_list_destroy(list);
-  partition->commit_misses = 0;
 }
 
 static void note_commit(struct kafka_consumer *consumer, const rd_kafka_topic_partition_t *result,
                         rd_kafka_resp_err_t code) {
   struct kafka_partition *partition = kafka_partition_of(consumer, result->partition);
-  if (partition->uncommitted == KAFKA_NO_OFFSET) return;
-  // The automatic commit leaves out an offset that is not above the group's, as after a return to a checkpoint.
-  if (result->offset < 0 && ++partition->commit_misses == MOST_COMMIT_MISSES) commit(consumer, partition, true);
+  if (result->offset < 0) return;
+  if (!code) partition->committed = result->offset;
   if (result->offset != partition->uncommitted || (code && !partition->is_revoked)) return;
   struct kafka_notice notice = {.partition = partition->number, .offset = (double)result->offset};
   kafka_post(consumer, code ? KAFKA_UNCOMMITTED : KAFKA_COMMITTED, notice);
   partition->uncommitted = KAFKA_NO_OFFSET;
 }
 
-// Also called, with RD_KAFKA_RESP_ERR__NO_OFFSET, whenever the automatic commit has found nothing to do.
 static void on_commit(rd_kafka_t *handle, rd_kafka_resp_err_t code, rd_kafka_topic_partition_list_t *results,
                       void *opaque) {
   (void)handle;
   struct kafka_consumer *consumer = opaque;
-  if (!code || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
-    kafka_surveyor_note_steady(&consumer->surveyor);
-  } else if (code != RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS) {
+  if (code && code != RD_KAFKA_RESP_ERR__NO_OFFSET && code != RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS)
     report(consumer, code, "a commit failed");
-  }
   for (int index = 0; results && index < results->cnt; index++) {
     note_commit(consumer, &results->elems[index], code ? code : results->elems[index].err);
   }
+}
+
+// Once a second. Only the statistics tell whether the group is rebalancing.
+// NOLINTNEXTLINE(readability-non-const-parameter): the type is librdkafka's.
+static int on_statistics(rd_kafka_t *handle, char *json, size_t size, void *opaque) {
+  (void)handle, (void)size;
+  struct kafka_consumer *consumer = opaque;
+  bool is_steady = strstr(json, "\"join_state\": \"steady\"") && !consumer->moving;
+  kafka_surveyor_note_group(&consumer->surveyor, is_steady);
+  for (int32_t number = 0; is_steady && number < kafka_partition_count(consumer); number++) {
+    struct kafka_partition *partition = kafka_partition_of(consumer, number);
+    // The automatic commit never goes back, as it must when a topic has been made anew.
+    if (partition->uncommitted != KAFKA_NO_OFFSET && partition->uncommitted <= partition->committed)
+      commit(consumer, partition, true);
+  }
+  return 0;
 }
 
 static void answer_rebalance(struct kafka_consumer *consumer) {
@@ -93,7 +103,7 @@ static void on_rebalance(rd_kafka_t *handle, rd_kafka_resp_err_t code, rd_kafka_
   struct kafka_consumer *consumer = opaque;
   consumer->moving = rdkafka.rd_kafka_topic_partition_list_copy(list);
   consumer->is_assigning = code == RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-  consumer->surveyor.steady_to_ms = 0;
+  kafka_surveyor_note_group(&consumer->surveyor, false);
   if (consumer->is_closing) {
     answer_rebalance(consumer);
     return;
@@ -207,6 +217,7 @@ struct kafka_consumer *kafka_consumer_open(struct kafka_properties *properties, 
   consumer->format = format;
   rdkafka.rd_kafka_conf_set_rebalance_cb(conf, on_rebalance);
   rdkafka.rd_kafka_conf_set_offset_commit_cb(conf, on_commit);
+  rdkafka.rd_kafka_conf_set_stats_cb(conf, on_statistics);
   if (!kafka_client_open(&consumer->client, RD_KAFKA_CONSUMER, conf, topic, fault)) {
     free(consumer);
     return NULL;

@@ -19,7 +19,7 @@ struct kafka_partition {
   bool is_end_unsaid; // and no piece has said so
   int64_t next;       // the offset that librdkafka should give next; at first it may be KAFKA_NO_OFFSET
   int64_t uncommitted;
-  int commit_misses; // how many of librdkafka's commits have left `uncommitted` out
+  int64_t committed; // last, by this consumer
   struct selection *selection;
   struct bytes messages;
   size_t parsed_size; // of those
@@ -32,8 +32,7 @@ struct kafka_surveyor {
   enum kafka_commits commits;
   bool is_closing;
   pthread_cond_t changed;
-  // When the group was first and last seen to be steady.
-  _Atomic double steady_from_ms, steady_to_ms;
+  _Atomic double steady_since_ms; // 0 while the group is rebalancing
 };
 
 struct kafka_consumer {
@@ -68,6 +67,6 @@ bool kafka_partitions_give(struct kafka_consumer *consumer);
 void kafka_post(const struct kafka_consumer *consumer, enum kafka_news news, struct kafka_notice notice);
 
 void kafka_surveyor_start(struct kafka_consumer *consumer);
-void kafka_surveyor_note_steady(struct kafka_surveyor *surveyor);
+void kafka_surveyor_note_group(struct kafka_surveyor *surveyor, bool is_steady);
 // Blocks.
 void kafka_surveyor_stop(struct kafka_surveyor *surveyor);

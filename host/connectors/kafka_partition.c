@@ -22,7 +22,8 @@ int32_t kafka_partition_count(const struct kafka_consumer *consumer) {
 
 struct kafka_partition *kafka_partition_of(struct kafka_consumer *consumer, int32_t number) {
   for (int32_t next = kafka_partition_count(consumer); next <= number; next++) {
-    struct kafka_partition added = {.number = next, .next = KAFKA_NO_OFFSET, .uncommitted = KAFKA_NO_OFFSET};
+    struct kafka_partition added = {
+        .number = next, .next = KAFKA_NO_OFFSET, .uncommitted = KAFKA_NO_OFFSET, .committed = KAFKA_NO_OFFSET};
     bytes_append(&consumer->partitions, &added, sizeof added);
   }
   return (struct kafka_partition *)consumer->partitions.data + number;

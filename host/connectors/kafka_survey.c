@@ -7,17 +7,15 @@
 #include "base/memory.h"
 #include "connectors/kafka_consumer.h"
 
-enum { INTERVAL_S = 1, TIMEOUT_MS = 3000, LONGEST_STEADY_GAP_MS = 1000 };
+enum { INTERVAL_S = 1, TIMEOUT_MS = 3000 };
 
-void kafka_surveyor_note_steady(struct kafka_surveyor *surveyor) {
-  double now_ms = clock_monotonic_ms();
-  if (now_ms - surveyor->steady_to_ms > LONGEST_STEADY_GAP_MS) surveyor->steady_from_ms = now_ms;
-  surveyor->steady_to_ms = now_ms;
+void kafka_surveyor_note_group(struct kafka_surveyor *surveyor, bool is_steady) {
+  if (!is_steady || surveyor->steady_since_ms == 0) surveyor->steady_since_ms = is_steady ? clock_monotonic_ms() : 0;
 }
 
 static double steady_ms(const struct kafka_surveyor *surveyor) {
-  double now_ms = clock_monotonic_ms();
-  return now_ms - surveyor->steady_to_ms > LONGEST_STEADY_GAP_MS ? 0 : now_ms - surveyor->steady_from_ms;
+  double since_ms = surveyor->steady_since_ms;
+  return since_ms > 0 ? clock_monotonic_ms() - since_ms : 0;
 }
 
 static rd_kafka_resp_err_t count_partitions(const struct kafka_client *client, int32_t *count) {

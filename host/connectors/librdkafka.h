@@ -20,6 +20,7 @@
   EACH(rd_kafka_conf_set_offset_commit_cb)                                                                             \
   EACH(rd_kafka_conf_set_opaque)                                                                                       \
   EACH(rd_kafka_conf_set_rebalance_cb)                                                                                 \
+  EACH(rd_kafka_conf_set_stats_cb)                                                                                     \
   EACH(rd_kafka_consumer_close)                                                                                        \
   EACH(rd_kafka_consumer_poll)                                                                                         \
   EACH(rd_kafka_destroy)                                                                                               \

@@ -13,4 +13,16 @@ local JOINING = [[
   complaints() { grep -E '^\S+ (warn|error) ' log | cut -d' ' -f2-; }
 ]]
 
-return { START = START .. JOINING, SHELL = require("spec.support.queues").SHELL .. START .. JOINING }
+local kafka = { START = START .. JOINING }
+
+-- Runs a script beside the app and copy.lua, which passes its events on.
+function kafka.run(app, script, seconds)
+  return run.app(app, {
+    shell = require("spec.support.queues").SHELL .. kafka.START .. "touch log out\n" .. script,
+    files = { ["copy.lua"] = "return function(event) return event end" },
+    keep = { "log", "out" },
+    seconds = seconds,
+  })
+end
+
+return kafka

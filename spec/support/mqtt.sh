@@ -8,7 +8,7 @@ serve() {
     "listener $port 127.0.0.1" 'allow_anonymous true' "$@" >mosquitto.conf
   : >mosquitto.log
   PATH=$PATH:/usr/sbin mosquitto -c mosquitto.conf 2>>mosquitto.log & server=$!
-  await 'grep -q " running" mosquitto.log'
+  until grep -q ' running' mosquitto.log; do kill -0 $server && sleep 0.01 || return; done
   export MQTT_URL=mqtt://127.0.0.1:$port
 }
 unserve() { kill $server; wait $server; }

@@ -8,7 +8,6 @@ local Upstreams = require "eddy.cluster.upstreams"
 local contract = require "eddy.stream.contract"
 local format = require "eddy.cluster.inbox_format"
 local future = require "eddy.runtime.future"
-local json = require "eddy.json"
 local ownership = require "eddy.cluster.ownership"
 local settings = require "eddy.cluster.settings"
 local store = require "eddy.store.state"
@@ -69,11 +68,7 @@ end
 ---@param batch eddy.Batch
 ---@param index integer
 ---@return table
-local function details_of(batch, index)
-  local details = json.decode(batch.payload.events[index + 1].details)
-  details.id = nil
-  return details
-end
+local function details_of(batch, index) return format.details(batch.payload.events[index + 1]) end
 
 ---@private
 ---@param message eddy.InboxMessage

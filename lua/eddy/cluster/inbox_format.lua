@@ -50,6 +50,24 @@ end
 
 local NO_DETAILS = {}
 
+---@param details table
+---@return boolean # whether JSON can hold them, which it cannot if a broker's key or header is binary
+local function is_text(details)
+  if details.key and not bytes.is_utf8(details.key) then return false end
+  for name, value in pairs(details.headers or NO_DETAILS) do
+    if not (bytes.is_utf8(name) and bytes.is_utf8(value)) then return false end
+  end
+  return true
+end
+
+---@param event eddy.InboxEvent
+---@return table # as `format.line` was given them
+function format.details(event)
+  local details = json.decode(event.details)
+  details.id = nil
+  return details.packed and message.from_string(bytes.from_base64(details.packed)) or details
+end
+
 ---@param partition integer
 ---@param origin eddy.InboxOrigin
 ---@param id any
@@ -59,6 +77,7 @@ local NO_DETAILS = {}
 ---@param event any
 ---@return table # gives the line when it is encoded
 function format.line(partition, origin, id, mark, received, details, event)
+  if details and not is_text(details) then details = { packed = bytes.base64(message.to_string(details)) } end
   if type(id) ~= "number" or id % 1 ~= 0 or id < 0 or id > 2 ^ 53 then
     details = details and message.copy(details) or {}
     details.id, id = id, 0

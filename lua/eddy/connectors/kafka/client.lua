@@ -16,6 +16,7 @@ local RESERVED = {
   ["enable.auto.commit"] = "eddy commits an offset once its events are settled",
   ["enable.auto.offset.store"] = "eddy commits an offset once its events are settled",
   ["enable.partition.eof"] = "eddy needs to hear of a partition's end",
+  ["statistics.interval.ms"] = "eddy reads the statistics itself",
   ["delivery.report.only.error"] = "eddy needs to hear of each delivery",
   ["transactional.id"] = "eddy writes no transactions",
 }

@@ -29,6 +29,7 @@ local PROPERTIES = {
   ["auto.commit.interval.ms"] = 50,
   ["auto.offset.reset"] = "earliest",
   ["enable.partition.eof"] = "true",
+  ["statistics.interval.ms"] = 1000,
   ["topic.metadata.refresh.interval.ms"] = 10000,
   -- A partition that is resumed waits for the fetch in progress.
   ["fetch.wait.max.ms"] = 100,
@@ -43,7 +44,7 @@ local PROPERTIES = {
 local HANDOVER_MS, LEAVING_MS, LAST_COMMIT_MS = 30000, 2000, 500
 -- A member that has died holds its share for a session, and then the group rebalances. So another member is known to
 -- live once a session has passed, and the group has been steady for this long.
-local STEADY_MS = 3000
+local STEADY_MS = 2000
 -- The process that has had all partitions waits this many times longer, so that it is the newcomer that gives way.
 local INCUMBENT_PATIENCE = 3
 

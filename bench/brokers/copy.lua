@@ -1,0 +1,2 @@
+-- Passes events on, as they are.
+return function(event) return event end
