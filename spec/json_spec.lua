@@ -4,13 +4,11 @@ local json = require "eddy.json"
 local new_buffer = require("string.buffer").new
 local random_json = require "spec.support.random_json"
 
--- Repeating makes the encoder change to its quicker way, which must agree with the first.
+-- The direct writer must agree with the general one.
 local function encode(value)
-  local first = json.encode(value)
-  for _ = 1, 5000 do
-    if json.encode(value) ~= first then error(("%s later became %s"):format(first, json.encode(value))) end
-  end
-  return first
+  local text = json.encode(value)
+  assert.equal(require("eddy.value.codec").native.encode(value), text)
+  return text
 end
 
 local function refusal(call, ...)
