@@ -256,7 +256,9 @@ struct batch *reader_take(struct reader *reader) {
   pthread_mutex_lock(&reader->lock);
   reader->is_awaited = !has_news(reader);
   if (!reader->first) reader->reported_end = reader->end;
-  bool awaits_parsing = reader->first && !reader->first->is_parsed && reader->end == MORE_MAY_COME;
+  // Reading a file takes no waiting, so once it is under way, any wait for it is a lack of threads.
+  bool is_file_under_way = reader->size >= 0 && reader->reported_progress > 0 && reader->thread_count > 0;
+  bool awaits_parsing = reader->is_awaited && (reader->first || is_file_under_way) && reader->end == MORE_MAY_COME;
   struct batch *batch = reader->first && reader->first->is_parsed ? remove_first(reader) : NULL;
   // Not at the first room, so that a thread is woken once for several batches. While the cell is what limits the rate,
   // one thread then refills them before a second is woken.

@@ -1,3 +1,5 @@
+#include <endian.h>
+#include <limits.h>
 #include <lj_ctype.h>
 #include <lj_obj.h>
 #include <lj_tab.h>
@@ -48,9 +50,21 @@ static char *lack_room(struct writing *writing) {
   return NULL;
 }
 
+// As copy_if_plain, with fewer branches. The text lies in a Lua string, whose header makes it safe to read a word that
+// begins before the text.
+static inline __attribute__((always_inline)) bool copy_string_if_plain(char *to, struct span text) {
+  if (text.size - 1 >= sizeof(uint64_t)) return copy_if_plain(to, text);
+  uint64_t word = 0;
+  memcpy(&word, text.data + text.size - sizeof word, sizeof word);
+  size_t spare_bits = (sizeof word - text.size) * CHAR_BIT;
+  word = le64toh(word) >> spare_bits;
+  memcpy(to, &(uint64_t){htole64(word)}, sizeof word);
+  return (special_bits(word) & EACH_BYTE * 0x80) << spare_bits == 0;
+}
+
 static inline __attribute__((always_inline)) char *put_text(struct writing *writing, char *to, struct span text) {
   if (writing->limit - to < (ptrdiff_t)text.size) return lack_room(writing);
-  if (!copy_if_plain(to + 1, text)) {
+  if (!copy_string_if_plain(to + 1, text)) {
     return writing->limit - to < (ptrdiff_t)most_string_bytes(text.size) ? lack_room(writing)
                                                                          : put_special_string(to, text);
   }

@@ -204,11 +204,17 @@ static const struct shape *add_template(lua_State *lua, struct shape *shape, str
 
 const struct shape *shapes_find(lua_State *lua, struct shapes *shapes, struct span layout) {
   if (layout.size == 0 || layout.size > MOST_LAYOUT_BYTES) return NULL;
+  struct shape **recent = &shapes->recent[layout.size % SHAPES_RECENT];
+  if (*recent && (*recent)->template && span_equals((*recent)->layout, layout)) {
+    (*recent)->uses += (*recent)->uses < UINT16_MAX;
+    return *recent;
+  }
   uint64_t wide_hash = keys_hash(layout);
   uint32_t hash = (uint32_t)(wide_hash >> 32);
   struct shape *set = &shapes->cached[wide_hash % (SHAPES_CACHED / WAYS) * WAYS];
   for (struct shape *shape = set; shape < set + WAYS; shape++) {
     if (shape->hash != hash || !span_equals(shape->layout, layout)) continue;
+    *recent = shape;
     if (shape->uses == UINT16_MAX || ++shape->uses != USES_FOR_TEMPLATE || shape->template) return shape;
     return add_template(lua, shape, layout);
   }

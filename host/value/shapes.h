@@ -13,7 +13,7 @@
 
 #include "value/packed.h"
 
-enum { SHAPES_CACHED = 2048, SHAPES_SIGHTED = 4096 };
+enum { SHAPES_CACHED = 2048, SHAPES_SIGHTED = 4096, SHAPES_RECENT = 256 };
 
 // As lua/eddy/value/shape.lua makes them.
 enum shape_field {
@@ -39,6 +39,8 @@ struct shape {
 // A zeroed one is empty.
 struct shapes {
   struct shape cached[SHAPES_CACHED];
+  // By the size of its layout. Comparing with this one first is quicker than hashing.
+  struct shape *recent[SHAPES_RECENT];
   int used_count;
   bool has_spellings; // some object has had them
   // Hashes of layouts met once. Those that never come again must not displace the rest.
