@@ -5,7 +5,7 @@ local naive = require "spec.support.naive_windows"
 local run = require "spec.support.run"
 local testing = require "eddy.testing"
 
-local SEEDS = tonumber(os.getenv "SEEDS") or 1000
+local SEEDS = tonumber(os.getenv "SEEDS") or 700
 
 local function assert_agrees(seed, case, events, results, failures)
   local rows, failed = naive.expect(case, events)

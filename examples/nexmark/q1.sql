@@ -1,0 +1,2 @@
+SELECT auction, bidder, 0.908 * price AS price, time, extra
+FROM bid;
