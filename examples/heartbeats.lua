@@ -1,9 +1,8 @@
--- Two rules on one stream of heartbeats: an alert when a host misses 30 seconds, and its average load for each minute.
+-- A rule and a window on heartbeats: an alert when a host misses 30 seconds, and its mean load for each minute.
 -- eddy run heartbeats.lua < heartbeats.jsonl
 local cep = require "eddy.cep"
 local eddy = require "eddy"
 
-local MINUTE = 60000
 local BEAT = { load = cep.present() }
 
 local function clock(time) return os.date("!%H:%M:%S", time / 1000) end
@@ -18,19 +17,13 @@ local missed = cep.rule("missed", {
   end,
 })
 
-local average = cep.rule("average", {
+local average = cep.window("average", {
   key = "host",
   time = "at",
   on = BEAT,
-  overlap = false,
-  run = function(first)
-    local minute = cep.now() - cep.now() % MINUTE
-    local later, total = cep.collect(BEAT, minute + MINUTE - cep.now()), first.load
-    for _, beat in ipairs(later) do
-      total = total + beat.load
-    end
-    return { host = first.host, minute = clock(minute), beats = #later + 1, load = total / (#later + 1) }
-  end,
+  tumbling = "1m",
+  compute = { beats = cep.count(), load = cep.mean "load" },
+  run = function(row) return { host = row.key, minute = clock(row.from), beats = row.beats, load = row.load } end,
 })
 
 eddy.loop("heartbeats", { script = { missed, average } })

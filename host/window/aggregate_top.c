@@ -62,7 +62,7 @@ static bool write_tree(const struct aggregate *aggregate, struct rank_node *root
   for (int64_t place = 1; place <= count; place++) {
     const struct counted *counted = counted_of(rank_tree_at(root, place));
     struct span packed = keyed_packed(&counted->value);
-    value_put_head(out, PACKED_RECORD, sizeof layout - 1);
+    value_put_head(out, PACKED_OBJECT, sizeof layout - 1);
     bytes_append(out, layout, sizeof layout - 1);
     value_put_number(out, counted->count);
     bytes_append(out, packed.data, packed.size);

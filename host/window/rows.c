@@ -29,8 +29,11 @@ void rows_write(struct core *core, const struct window_row *row, double time) {
   size_t key = start + HEAD_BYTES;
   for (size_t at = 0; at < core->row_fields.size; at += sizeof(struct row_field)) {
     const struct row_field *field = (const struct row_field *)(core->row_fields.data + at);
+    size_t value = out->size;
     if (write_part(core, row, field->part, out)) {
       key += field->key_size;
+      // Only an object, and no record, keeps a number's spelling when it is built.
+      if (out->data[value] == PACKED_SPELLED) out->data[start] = PACKED_OBJECT;
     } else {
       // A field that is left out loses its place in the layout.
       out->size -= field->key_size;

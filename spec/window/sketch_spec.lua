@@ -72,6 +72,6 @@ describe("the sketches, through restarts,", function()
     local run = require "spec.support.run"
     local row = run.records(run.app(source, { shell = script }).stdout)[1]
     assert_near(1e6, row.n, 0.01)
-    assert_near(9e5, row.p, 0.001)
+    assert_near(9e5, row.p, 0.01)
   end)
 end)

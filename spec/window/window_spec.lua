@@ -54,11 +54,16 @@ describe("a window", function()
         '{"k":9007199254740993,"v":1e20}',
         '{"k":"9007199254740993","v":0.1}',
         '{"k":9007199254740993,"v":-1e20}',
+        '{"k":25000000000000000001}',
+        '{"k":25000000000000000002}',
+        '{"k":"25000000000000000001","v":1}',
       }
     )
     assert.same({
       '{"key":"007","max":9007199254740993,"n":2,"sum":18014398509481985}',
       '{"key":9007199254740993,"max":1e+20,"n":3,"sum":0.1}',
+      '{"key":25000000000000000001,"max":1,"n":1,"sum":1}',
+      '{"key":25000000000000000002,"n":0,"sum":0}',
     }, lines)
   end)
 
@@ -142,9 +147,9 @@ describe("a window", function()
       return cep.window("w", { on = { ok = true }, key = "k", time = "t", lateness = 0, tumbling = 10, compute = { n = cep.count() } })]], {
       shell = [[mkfifo in; eddy run app.lua --trace w <in >out 2>log & exec 3>in
         printf '%s\n' '{"t":1,"k":1,"ok":true}' '{"t":2}' '{"t":11,"k":1,"ok":true}' '{"t":12,"k":2,"ok":true}' >&3
-        await 'eddy ps | grep -E "^w +2 +1 +0"'; eddy stats --prometheus | grep ^eddy_window_open; exec 3>&-; wait; cut -c15- log]],
+        await 'eddy ps | grep -E "^w +2 +1 +0"'; eddy stats --json; exec 3>&-; wait; cut -c15- log]],
     })
-    assert.matches('eddy_window_open{window="w"} 2', result.stdout, 1, true)
+    assert.same({ 2, 1 }, { json.decode(result.lines[2]).windows.w.open, json.decode(result.lines[2]).windows.w.rows })
     assert.matches("w: line 2 of standard input  passed over", result.stdout, 1, true)
     assert.matches('w  result {"from":0,"key":1,"n":1,"to":10}', result.stdout, 1, true)
   end)

@@ -78,6 +78,23 @@ local function compile_stock(name)
   return assert(load(text, "@" .. name))
 end
 
+---In `return cep.window(...)` the call takes over the chunk's frame, so its error would have no line of the app's.
+---@param chunk function
+---@param path string
+---@return any returned
+local function run_top_level(chunk, path)
+  local ok, value = xpcall(chunk, errors.capture)
+  if ok then return value end
+  local err, util = errors.capture(value), require "jit.util"
+  -- As LuaJIT 2.1 numbers its two instructions for a tail call.
+  local IS_TAIL_CALL, lines = { [67] = true, [68] = true }, {}
+  for at = 1, err.where and 0 or util.funcinfo(chunk).bytecodes - 1 do
+    if IS_TAIL_CALL[util.funcbc(chunk, at) % 256] then lines[#lines + 1] = util.funcinfo(chunk, at).currentline end
+  end
+  if lines[1] then err.where = path .. ":" .. table.concat(lines, " or ") end
+  error(err)
+end
+
 local function evaluate()
   local path = invocation.subject --[[@as string]]
   if not declarations.is_aside() then
@@ -91,7 +108,7 @@ local function evaluate()
   local chunk = path:find "^:" and compile_stock(path)
     or compile(path)
     or errors.raise("io", "cannot read %s: %s", path, host.strerror(ENOENT))
-  local returned = chunk()
+  local returned = run_top_level(chunk, path)
   -- They are only compiled, so that a reload is refused rather than every handler that needs one.
   for name in pairs(late_modules) do
     package.loaders[3](name)

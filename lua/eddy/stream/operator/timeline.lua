@@ -93,21 +93,31 @@ function Timeline:take_pending()
   if not events then return true end
   self.pending, self.advanced_to, self.is_taking = false, -math.huge, true
   self.reached = math.min(self.reached, events.stamps[0].time)
-  local done = self.operator:take(events, self.stage.floor)
+  local done = self:give(events)
   self.is_taking = false
-  if self.partial_count > 0 then self:count_partial_given(events) end
   return done
 end
 
+---Tells the operator as soon as the last partial event is through, since a reload may be waiting for that.
 ---@private
 ---@param events any
-function Timeline:count_partial_given(events)
-  local count = self.is_partial and events.count or 0
-  for place = 0, self.is_partial and -1 or events.count - 1 do
-    if events.stamps[place].serial <= self.last_partial_serial then count = count + 1 end
+---@return boolean done
+function Timeline:give(events)
+  local count, floor = 0, self.stage.floor
+  if self.is_partial then
+    count, self.partial_count = events.count, self.partial_count - events.count
   end
-  self.partial_count = self.partial_count - count
-  self.members[1].has_partial_events = self.is_partial or self.partial_count > 0
+  while count < events.count and self.partial_count > 0 do
+    if events.stamps[count].serial <= self.last_partial_serial then self.partial_count = self.partial_count - 1 end
+    count = count + 1
+  end
+  if count == 0 or self.is_partial then return self.operator:take(events, floor) end
+  local part = ffi.new("struct timed_events", events[0]) --[[@as any]]
+  part.count = count
+  if not self.operator:take(part, floor) then return false end
+  self.members[1].has_partial_events = self.partial_count > 0
+  part.first, part.count, part.stamps = part.first + count, events.count - count, part.stamps + count
+  return part.count == 0 or self.operator:take(part, floor)
 end
 
 ---@return boolean # whether `pull` would do anything
