@@ -1,4 +1,5 @@
 // Seeded inputs, kept under build/ until the text of their generator changes.
+const { execFileSync } = require('node:child_process');
 const { createHash } = require('node:crypto');
 const fs = require('node:fs');
 
@@ -46,4 +47,11 @@ function input(generatorPath, count, options = {}, { extension = 'jsonl', header
   return path;
 }
 
-module.exports = { input };
+// The path of a copy of that file in gzip.
+function compressed(path) {
+  if (fs.existsSync(`${path}.gz`)) return `${path}.gz`;
+  execFileSync('sh', ['-c', 'gzip -c "$1" >"$1.part" && sync "$1.part" && mv "$1.part" "$1.gz"', 'sh', path]);
+  return `${path}.gz`;
+}
+
+module.exports = { input, compressed };

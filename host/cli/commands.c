@@ -101,7 +101,7 @@ static const char *const stock_scripts[][2] = {
     {":throttle COUNT [PERIOD]", "slow events down to a rate"},
     {":batch SIZE [WAIT]", "gather events into arrays"},
     {":count [FIELD [PERIOD]]", "count events, in all or by a field's value"},
-    {":window SIZE TIME [KEY] [sum:FIELD]...", "count and add up in tumbling windows"},
+    {":window SIZE TIME ARG...", "count in tumbling windows, and add up, as in 1m ts country sum:amount"},
 };
 
 const char *flag_dashes(const struct flag_spec *flag) {

@@ -2,20 +2,6 @@
 
 #include "cell/heap.h"
 
-bool identity_of_long_number(struct identity *identity, struct span packed) {
-  enum { MOST_EXACT_BYTES = 16 };
-  struct span rest = span_from(packed, 1 + sizeof(double));
-  struct span digits = {"", 0};
-  packed_take_text(&rest, &digits);
-  bool has_fraction = memchr(digits.data, '.', digits.size) && !memchr(digits.data, 'e', digits.size) && !memchr(digits.data, 'E', digits.size);
-  while (has_fraction && digits.data[digits.size - 1] == '0') {
-    digits.size--;
-  }
-  identity->kind = SCALAR_STRING;
-  identity->bytes = digits;
-  return digits.size > MOST_EXACT_BYTES;
-}
-
 void *keyed_add(struct word_table *table, size_t item_size, const struct identity *identity, struct span packed) {
   struct span bytes = identity->bytes;
   struct keyed *item = memset(heap_block_new(item_size + bytes.size + packed.size), 0, item_size);

@@ -50,18 +50,13 @@ struct identity {
   double number[2];
 };
 
-// For a PACKED_SPELLED value: if it has more digits than a double holds, those are its identity, as a string's are.
-bool identity_of_long_number(struct identity *identity, struct span packed);
-
 static inline void identity_of(struct identity *identity, const struct value *value) {
-  bool is_spelled = value->scalar.kind == SCALAR_NUMBER && *value->from.data == PACKED_SPELLED;
-  if (is_spelled && identity_of_long_number(identity, value->from)) return;
-  struct scalar integer;
-  const struct scalar *scalar = scalar_canonical(&value->scalar, &integer);
-  if (value->scalar.kind == SCALAR_NUMBER && *value->from.data == PACKED_SPELLED) {
-    integer = value->scalar;
-    scalar_keep_digits(&integer, value->from);
-    scalar = &integer;
+  struct scalar other;
+  const struct scalar *scalar = scalar_canonical(&value->scalar, &other);
+  if (value->scalar.kind == SCALAR_NUMBER && value->from.size > 0 && *value->from.data == PACKED_SPELLED) {
+    other = value->scalar;
+    scalar_keep_digits(&other, value->from);
+    scalar = &other;
   }
   identity->kind = scalar->kind;
   if (scalar->kind == SCALAR_STRING) {

@@ -17,7 +17,13 @@ end
 local function describe_rows(rows)
   local texts = {}
   for number, row in ipairs(rows) do
-    texts[number] = ("%s %d-%d%s%s"):format(row.key, row.from, row.to, row.n and " n" .. row.n or "", row.sum and " sum" .. row.sum or "")
+    texts[number] = ("%s %d-%d%s%s"):format(
+      row.key,
+      row.from,
+      row.to,
+      row.n and " n" .. row.n or "",
+      row.sum and " sum" .. row.sum or ""
+    )
   end
   return table.concat(texts, ", ")
 end
@@ -72,7 +78,8 @@ for _, how in ipairs { "a reload", "a restart" } do
     end)
 
     it("each hopping window is given once, with all its events", function()
-      local rows = rows_across(counting { hopping = { 10, 5 } }, "a@6", summing { hopping = { 10, 5 } }, "a@7 a@12 a@16")
+      local rows =
+        rows_across(counting { hopping = { 10, 5 } }, "a@6", summing { hopping = { 10, 5 } }, "a@7 a@12 a@16")
       assert.equal("a 0-10 n2, a 5-15 n3, a 10-20 sum4, a 15-25 sum2", describe_rows(rows))
     end)
 
@@ -123,7 +130,8 @@ describe("a reload of a running app", function()
   end
 
   it("gives a sliding window its new threshold at once, over the events that it has", function()
-    local given = "sliding = 5, compute = { n = cep.count() }, when = { n = %d }, run = function(row) return 'at ' .. row.to end"
+    local given =
+      "sliding = 5, compute = { n = cep.count() }, when = { n = %d }, run = function(row) return 'at ' .. row.to end"
     assert.equal("at 3", results("main", given:format(9), given:format(3)))
   end)
 
@@ -160,7 +168,8 @@ describe("a durable window", function()
   end)
 
   it("writes little for an event of a key with much state, and has it all after a crash", function()
-    local driven, events = Driven.new(window { session = 10, compute = { top = cep.top("v", 1), n = cep.distinct "v" } }), {}
+    local driven, events =
+      Driven.new(window { session = 10, compute = { top = cep.top("v", 1), n = cep.distinct "v" } }), {}
     for number = 1, 5000 do
       events[number] = { k = "a", t = 1, v = number }
     end
@@ -187,8 +196,8 @@ describe("a durable window", function()
 
   it("with no size gives its rows when a queue is drained, and only then", function()
     local result = run.shell(require("spec.support.queues").SHELL .. [[
-      numbers 1 1 2 | push in; eddy run :count --from queue:in -- n 2>log & await '[ $(total in) = 0 ]'; kill -9 $!; wait
-      numbers 1 | push in; for _ in 1 2; do eddy run :count --from 'queue:in?drain=true' -- n 2>>log; done]])
+      numbers 1 1 2 | push in; eddy run :count --from queue:in -- n 2>log & await '[ $(total in) = 0 ]'; kill -9 $!
+      wait; numbers 1 | push in; for _ in 1 2; do eddy run :count --from 'queue:in?drain=true' -- n 2>>log; done]])
     assert.same({ '{"count":3,"value":1}', '{"count":1,"value":2}' }, result.lines)
   end)
 end)

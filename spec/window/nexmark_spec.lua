@@ -9,7 +9,8 @@ local function sorted_lines(rows)
   for number, row in ipairs(rows) do
     local plain = {}
     for name, value in pairs(row) do
-      plain[name] = type(value) == "number" and value % 1 > 0 and ("%.5f"):format(value):gsub("%.0*$", "") or tostring(value)
+      plain[name] = type(value) == "number" and value % 1 > 0 and ("%.5f"):format(value):gsub("%.0*$", "")
+        or tostring(value)
     end
     lines[number] = json.encode(plain)
   end
@@ -31,8 +32,12 @@ describe("Nexmark's query", function()
 
   for _, query in ipairs { "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "q8", "q11" } do
     it(query .. " gives SQLite's rows, in at most twice the lines", function()
-      local script = ("folder=%s; eddy run $folder/%s.lua <events.jsonl && cat $folder/{schema,%s}.sql | sqlite3 >expected")
-      local result = run.shell(script:format(run.quote(FOLDER), query, query), { files = { ["events.jsonl"] = events }, keep = { "expected" } })
+      local script =
+        "folder=%s; eddy run $folder/%s.lua <events.jsonl && cat $folder/{schema,%s}.sql | sqlite3 >expected"
+      local result = run.shell(
+        script:format(run.quote(FOLDER), query, query),
+        { files = { ["events.jsonl"] = events }, keep = { "expected" } }
+      )
       assert.same({ 0, "" }, { result.status, result.stderr })
       local expected = json.decode(result.files.expected)
       assert.is_true(#expected >= 5)

@@ -6,7 +6,9 @@ local SHARES = { 0, 0.01, 0.5, 0.95, 0.999, 1 }
 
 local DISTRIBUTIONS = {
   ["a power law"] = function() return math.floor(math.random() ^ -6) end,
-  ["sixty orders of magnitude, of both signs"] = function() return (math.random(3) - 2) * 10 ^ (60 * math.random() - 30) end,
+  ["sixty orders of magnitude, of both signs"] = function()
+    return (math.random(3) - 2) * 10 ^ (60 * math.random() - 30)
+  end,
   ["one common value and a long tail"] = function() return math.random(2) == 1 and 200 or 1e6 * math.random() ^ 4 end,
   ["a narrow band far from zero"] = function() return 1.7e12 + math.random(1e6) end,
 }
@@ -68,7 +70,8 @@ describe("the sketches, through restarts,", function()
 
   it("count a million values within 1%", function()
     local script = "seq 1000000 | sed 's/.*/{\"v\":&}/' | eddy run app.lua"
-    local source = 'local cep = require "eddy.cep"; return cep.window("w", { compute = { n = cep.distinct "v", p = cep.quantile("v", 0.9) } })'
+    local source = [[local cep = require "eddy.cep"
+      return cep.window("w", { compute = { n = cep.distinct "v", p = cep.quantile("v", 0.9) } })]]
     local run = require "spec.support.run"
     local row = run.records(run.app(source, { shell = script }).stdout)[1]
     assert_near(1e6, row.n, 0.01)

@@ -71,7 +71,9 @@ describe("a window", function()
     local events = { { t = "2026-03-28T23:30:00Z" }, { t = "2026-03-29T21:59:59Z" }, { t = "2026-03-29T22:00:00Z" } }
     local function spans(given)
       given.time, given.zone, given.compute, given.max_ahead = "t", "Europe/Berlin", { n = cep.count() }, false
-      function given.run(row) return ("%s %dh %d"):format(os.date("!%d %H", row.from / 1000), (row.to - row.from) / 36e5, row.n) end
+      function given.run(row)
+        return ("%s %dh %d"):format(os.date("!%d %H", row.from / 1000), (row.to - row.from) / 36e5, row.n)
+      end
       return (testing.feed(cep.window("w", given), events))
     end
     assert.same({ "28 23 23h 2", "29 22 24h 1" }, spans { tumbling = "1d" })
@@ -105,7 +107,10 @@ describe("a window", function()
 
   it("closes by the real clock when it has no time, and leaves nothing open", function()
     local rows = {}
-    local window = cep.window("w", { key = "k", session = "1m", compute = { n = cep.count() }, run = function(row) rows[#rows + 1] = row end })
+    local window = cep.window(
+      "w",
+      { key = "k", session = "1m", compute = { n = cep.count() }, run = function(row) rows[#rows + 1] = row end }
+    )
     local loop = eddy.loop("l", { script = window })
     loop:push { k = "a" }
     testing.advance "50s"
@@ -128,7 +133,8 @@ describe("a window", function()
       "c = cep.sum(function(e) return (function() return e.t == 1 and e.a.c or nil end)() end)",
       "c = cep.sum(function(...) return (...).t == 1 and (...).a.c or nil end)",
       "c = cep.sum(function(e) return rawget(e, 't') == 1 and rawget(e, 'a').c or nil end)",
-      "c = cep.fold(0, function(total, e) for name in pairs(e) do total = total + (#name > 1 and 3 or 0) end return total end)",
+      "c = cep.fold(0, function(total, e) for name in pairs(e) do\n"
+        .. "total = total + (#name > 1 and 3 or 0) end return total end)",
     } do
       assert.same({ '{"b":2,"c":3,"d":4,"l":6,"x":1.00000000000000000001}' }, (output(window:format(more), input)))
     end
@@ -136,19 +142,27 @@ describe("a window", function()
 
   it("refuses new keys past --memory-limit, and finishes those that it has", function()
     local shell = [[seq 400000 | sed 's/.*/{"k":&}/' >in; echo '{"k":1}' >>in
-      eddy run app.lua --memory-limit 16MB --failed failed <in 2>log >out; head -1 out; cat out failed | wc -l; head -1 failed]]
-    local result = run.app('local cep = require "eddy.cep"; return cep.window("w", { key = "k", compute = { n = cep.count() } })', { shell = shell })
+      eddy run app.lua --memory-limit 16MB --failed failed <in 2>log >out
+      head -1 out; cat out failed | wc -l; head -1 failed]]
+    local result = run.app(
+      'local cep = require "eddy.cep"; return cep.window("w", { key = "k", compute = { n = cep.count() } })',
+      { shell = shell }
+    )
     assert.same({ '{"key":1,"n":2}', "400000" }, { unpack(result.lines, 1, 2) })
-    assert.matches('cannot hold more: the app holds %d+ MB', json.decode(result.lines[3]).error.message)
+    assert.matches("cannot hold more: the app holds %d+ MB", json.decode(result.lines[3]).error.message)
   end)
 
   it("shows in trace, ps and the metrics", function()
-    local result = run.app([[local cep = require "eddy.cep"
-      return cep.window("w", { on = { ok = true }, key = "k", time = "t", lateness = 0, tumbling = 10, compute = { n = cep.count() } })]], {
-      shell = [[mkfifo in; eddy run app.lua --trace w <in >out 2>log & exec 3>in
+    local result = run.app(
+      [[local cep = require "eddy.cep"
+      return cep.window("w", { on = { ok = true }, key = "k", time = "t", lateness = 0, tumbling = 10,
+        compute = { n = cep.count() } })]],
+      {
+        shell = [[mkfifo in; eddy run app.lua --trace w <in >out 2>log & exec 3>in
         printf '%s\n' '{"t":1,"k":1,"ok":true}' '{"t":2}' '{"t":11,"k":1,"ok":true}' '{"t":12,"k":2,"ok":true}' >&3
         await 'eddy ps | grep -E "^w +2 +1 +0"'; eddy stats --json; exec 3>&-; wait; cut -c15- log]],
-    })
+      }
+    )
     assert.same({ 2, 1 }, { json.decode(result.lines[2]).windows.w.open, json.decode(result.lines[2]).windows.w.rows })
     assert.matches("w: line 2 of standard input  passed over", result.stdout, 1, true)
     assert.matches('w  result {"from":0,"key":1,"n":1,"to":10}', result.stdout, 1, true)
@@ -162,26 +176,35 @@ describe("a join", function()
       events[number] = { side = "left", number = number }
     end
     events[5001] = { side = "right" }
-    local results = testing.feed(cep.join("j", { left = { side = "left" }, right = { side = "right" }, within = "1m" }), events)
+    local results =
+      testing.feed(cep.join("j", { left = { side = "left" }, right = { side = "right" }, within = "1m" }), events)
     assert.same({ 5000, 5000 }, { #results, results[5000].left.number })
   end)
 
   it("needs both sides, a reach, and keys of one length", function()
     assert.error_matches(function() cep.join("j", { left = {}, within = 1 }) end, "needs left and right")
     assert.error_matches(function() cep.join("j", { left = {}, right = {} }) end, "needs within")
-    assert.error_matches(function() cep.join("j", { left = {}, right = {}, within = 1, left_key = "a" }) end, "same number of fields")
+    assert.error_matches(
+      function() cep.join("j", { left = {}, right = {}, within = 1, left_key = "a" }) end,
+      "same number of fields"
+    )
   end)
 end)
 
 describe("the stock script", function()
   local input = { '{"t":1,"k":42,"v":2}', '{"t":2,"k":"42","v":3}', '{"t":1500,"k":{"a":1}}', '{"t":1600}' }
 
-  it(":count tells every value from every other", function()
-    assert.same(
-      { '{"count":1,"value":42}', '{"count":1,"value":"42"}', '{"count":1,"value":{"a":1}}', '{"count":1,"value":null}' },
-      run.shell("eddy run :count -- k", { input = input }).lines
-    )
-  end)
+  it(
+    ":count tells every value from every other",
+    function()
+      assert.same({
+        '{"count":1,"value":42}',
+        '{"count":1,"value":"42"}',
+        '{"count":1,"value":{"a":1}}',
+        '{"count":1,"value":null}',
+      }, run.shell("eddy run :count -- k", { input = input }).lines)
+    end
+  )
 
   it(":window counts, and works out what it is asked to", function()
     assert.same(
