@@ -17,7 +17,6 @@ local MISSING = { [CODES.NO_CONSUMER] = true, [CODES.NO_STREAM] = true }
 ---@field number integer among all of the consumer's deliveries
 ---@field count integer how often it has been delivered
 ---@field reply string where to answer for it
----@field interruptions? integer the link's, when it arrived
 
 ---@class eddy.WantedConsumer
 ---@field name string
@@ -38,6 +37,7 @@ local MISSING = { [CODES.NO_CONSUMER] = true, [CODES.NO_STREAM] = true }
 ---@field private inbox string
 ---@field private unsubscribe fun()
 ---@field private arrived eddy.NatsDelivery[]
+---@field private interruptions integer the link's, when those arrived
 ---@field private pull_reply string
 ---@field private pull_count integer
 ---@field private pull_status integer|false
@@ -58,6 +58,7 @@ function Consumer.new(jetstream, subject, wanted)
     inbox = "_INBOX." .. jetstream.link:unique() .. ".",
     lease_ms = wanted.lease_ms or wanted.default_lease_ms,
     arrived = {},
+    interruptions = 0,
     has_more = false,
     pull_count = 0,
     changed = wait.signal(),
@@ -158,6 +159,17 @@ function Consumer:rewind(sequence, description)
   self.arrived = {}
 end
 
+---A message from before an interruption may have been lost since, and its acknowledgement would settle another.
+---@private
+function Consumer:drop_stale()
+  local link = self.jetstream.link
+  if self.interruptions == link.interruptions then return end
+  for _, delivery in ipairs(self.wanted.is_leased and self.arrived or {}) do
+    link:publish(delivery.reply, "-NAK")
+  end
+  self.arrived, self.interruptions = {}, link.interruptions
+end
+
 -- A reply subject has 9 tokens. In its newer form it has two more before the stream, and may have more at its end.
 local NUMBERS = "(%d+)%.(%d+)%.(%d+)%.(%d+)%d%d%d%d%d%d%.(%d+)"
 local OLD_REPLY = "^%$JS%.ACK%.[^.]*%.[^.]*%." .. NUMBERS .. "$"
@@ -171,13 +183,13 @@ function Consumer:receive(body, subject, reply, status, headers)
     count, sequence, number, time, left = reply:match(NEW_REPLY)
   end
   if count then
+    self:drop_stale()
     self.arrived[#self.arrived + 1] = {
       sequence = sequence + 0,
       number = number + 0,
       count = count + 0,
       time = time + 0,
       reply = reply,
-      interruptions = self.jetstream.link.interruptions,
       subject = subject,
       headers = headers,
       body = body,
@@ -193,22 +205,6 @@ end
 ---@param limit? number the consumer's, where 0 means none
 ---@return number
 local function within(wanted, limit) return limit and limit > 0 and math.min(wanted, limit) or wanted end
-
----A message from before an interruption may have been lost since, and its acknowledgement would settle another.
----@private
----@return eddy.NatsDelivery[] # those that have arrived since the last
-function Consumer:take_arrived()
-  local link, current = self.jetstream.link, {}
-  for _, delivery in ipairs(self.arrived) do
-    if delivery.interruptions == link.interruptions then
-      current[#current + 1] = delivery
-    elseif self.wanted.is_leased then
-      link:publish(delivery.reply, "-NAK")
-    end
-  end
-  self.arrived = {}
-  return current
-end
 
 ---One try. It may bring nothing although messages wait, if the consumer has too many unacknowledged.
 ---@param count integer
@@ -230,8 +226,11 @@ function Consumer:try_pull(count, lingers, has_no_byte_limit)
   )
   local subject = ("$JS.API.CONSUMER.MSG.NEXT.%s.%s"):format(self.stream, self.name)
   if #self.arrived == 0 and link:publish(subject, request, self.pull_reply) then link:await(self.changed) end
-  local status = self.pull_status
-  if #self.arrived > 0 or status == NO_MESSAGES or status == PULL_ENDED then return nil, self:take_arrived() end
+  local has_any, status = #self.arrived > 0, self.pull_status
+  self:drop_stale()
+  local arrived = self.arrived
+  self.arrived = {}
+  if has_any or status == NO_MESSAGES or status == PULL_ENDED then return nil, arrived end
   local fault = status and self.pull_fault
   if fault == "Message Size Exceeds MaxBytes" and not has_no_byte_limit then return self:try_pull(1, false, true) end
   self:forget()

@@ -3,7 +3,6 @@ local Consumer = require "eddy.connectors.nats.consumer"
 local JetStream = require "eddy.connectors.nats.jetstream"
 local Publisher = require "eddy.connectors.nats.publisher"
 local StreamTail = require "eddy.connectors.nats.stream_tail"
-local contract = require "eddy.stream.contract"
 local details = require "eddy.connectors.nats.details"
 local wait = require "eddy.runtime.wait"
 
@@ -87,13 +86,16 @@ function Client:hold(delivery)
   self.held[sequence] = true
   return {
     id = sequence,
-    position = contract.mark(sequence, ("%d"):format(delivery.time)),
+    -- With the time, since a sequence may be given out again after a crash.
+    position = sequence % 2 ^ 32 * 2 ^ 20 + delivery.time % 2 ^ 20,
     text = delivery.body,
     deliveries = delivery.count,
     excused = math.min(excused, delivery.count - 1),
     received = delivery.time,
     details = details.pack(delivery),
     handle = delivery.reply,
+    -- Room for what the holder adds, which spares a rehash.
+    renewed_at = 0,
   }
 end
 
