@@ -39,9 +39,15 @@ describe("a folder or a glob", function()
   end)
 
   it("never reads the loop's own output", function()
-    local result = formats.shell("pass --from in --to in/z; pass --from in --to in/z; cat in/z", { ["in/a"] = "1\n" })
-    assert.same({ "1" }, result.lines)
+    local result = formats.shell("pass --from in --to in/z; ls in", { ["in/a"] = "1\n" })
+    assert.same({ "a" }, result.lines)
     assert.matches("would read its own output", result.stderr)
+  end)
+
+  it("passes over the store's files", function()
+    local result =
+      formats.shell("echo 2 | eddy queue push jobs --data in 2>/dev/null; pass --from in", { ["in/a"] = "1" })
+    assert.same({ 0, "", { "1" } }, { result.status, result.stderr, result.lines })
   end)
 end)
 

@@ -1,5 +1,4 @@
 -- A followed file or glob as a source.
-local Follower = require "eddy.connectors.file.follower"
 local Keepalive = require "eddy.runtime.keepalive"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
@@ -50,13 +49,6 @@ local function open(path, given, intake)
 end
 
 ---@param path string
----@param file string
----@return boolean
-local function includes(path, file)
-  return glob.includes(path, file) or glob.would_include(Follower.absolute(path), Follower.absolute(file))
-end
-
----@param path string
 ---@param given eddy.FileOptions already checked
 ---@return eddy.Source
 local function new(path, given)
@@ -64,7 +56,7 @@ local function new(path, given)
   return contract.source {
     name = path,
     path = path,
-    includes = includes,
+    includes = glob.includes,
     durable = true,
     live = true,
     is_sequential = true,

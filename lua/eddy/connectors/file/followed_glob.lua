@@ -54,7 +54,7 @@ Glob.__index = Glob
 ---@param settings eddy.FollowSettings
 ---@return eddy.FollowedGlob
 function Glob.new(pattern, settings)
-  local key = settings.intake.name .. "\0" .. Follower.absolute(pattern) .. "\0"
+  local key = settings.intake.name .. "\0" .. glob.absolute(pattern) .. "\0"
   local self = { pattern = pattern, settings = settings, key = key, count = 0, members = {}, following = {} }
   self.missing_since = setmetatable({}, { __mode = "k" })
   -- It stands for the files until the first scan has found them, so that no rule takes the source for silent.
@@ -146,7 +146,7 @@ function Glob:locate(member, listed, owners)
   local path = listed[identity] and listed[identity].path or member.path
   -- A file that the scan has seen may have been rotated since its folder was listed.
   if listed[identity] then C.file_search_forget(search) end
-  local fault = C.file_search_locate(search, Follower.absolute(path), member.mark, member.stamp.size, sighting)
+  local fault = C.file_search_locate(search, glob.absolute(path), member.mark, member.stamp.size, sighting)
   local mark = fault == 0 and ffi.string(sighting.mark)
   local found = mark and identity_of(mark)
   self.missing_since[member] = fault == ENOTDIR and (self.missing_since[member] or clock.real()) or nil

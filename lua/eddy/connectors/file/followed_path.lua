@@ -8,6 +8,7 @@ local Offset = require "eddy.stream.offset"
 local contract = require "eddy.stream.contract"
 local ffi = require "ffi"
 local format = require "eddy.format"
+local glob = require "eddy.connectors.file.glob"
 local hash = require "eddy.base.hash"
 local json = require "eddy.json"
 local store = require "eddy.store"
@@ -47,7 +48,7 @@ Path.__index = Path
 function Path.new(path, settings)
   local self = setmetatable({
     path = path,
-    key = settings.intake.name .. "\0" .. Follower.absolute(path),
+    key = settings.intake.name .. "\0" .. glob.absolute(path),
     settings = settings,
     latest = { places = {}, count = 0 },
     follower = false,

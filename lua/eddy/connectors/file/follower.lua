@@ -3,8 +3,9 @@ local cell = require "eddy.runtime.cell"
 local errno = require "eddy.base.errno"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local glob = require "eddy.connectors.file.glob"
 local store = require "eddy.store"
-local C = require("eddy.base.host").bind("base/memory", "base/files", "stream/batch", "stream/follower")
+local C = require("eddy.base.host").bind("base/memory", "stream/batch", "stream/follower")
 
 local ESPIPE = 29
 
@@ -18,22 +19,13 @@ local ESPIPE = 29
 local Follower = {}
 Follower.__index = Follower
 
----@param path string
----@return string
-function Follower.absolute(path)
-  local joined = C.files_absolute(path)
-  local text = ffi.string(joined):gsub("/%.%f[/]", ""):gsub("//+", "/")
-  C.free(joined)
-  return text
-end
-
 ---Waits for the store. Raises if another process has it, as each would move the offset past lines that the other has
 ---not had.
 ---@param space string
 ---@param loop string
 ---@param path string
 function Follower.claim(space, loop, path)
-  if store.claim(("%s %s %s"):format(space, loop, Follower.absolute(path))) then return end
+  if store.claim(("%s %s %s"):format(space, loop, glob.absolute(path))) then return end
   local text = 'cannot follow %s: another process does, in a loop "%s" too; give each its own --data or loop name'
   error(errors.bare("io", text:format(path, loop)))
 end
@@ -81,7 +73,7 @@ function Follower.new(path, decoder, batches_ahead, hear)
     end
     C.free(payload)
   end)
-  self.handle = C.follower_new(Follower.absolute(path), decoder.handle, batches_ahead, cell.handle, token)
+  self.handle = C.follower_new(glob.absolute(path), decoder.handle, batches_ahead, cell.handle, token)
   return self
 end
 

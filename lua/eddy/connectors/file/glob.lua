@@ -2,7 +2,7 @@
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local host = require "eddy.base.host"
-local C = host.bind("stream/glob", "stream/writer")
+local C = host.bind("base/files", "stream/glob", "stream/writer")
 
 local glob = {}
 
@@ -40,9 +40,18 @@ function glob.expand(path)
   return files, result.bytes
 end
 
+---@param path string
+---@return string
+function glob.absolute(path)
+  local joined = C.files_absolute(path)
+  local text = ffi.string(joined):gsub("/%.%f[/]", ""):gsub("//+", "/")
+  C.free(joined)
+  return text
+end
+
 ---@param path string a file, a folder or a glob
 ---@param file string
----@return boolean # whether that file, as it is now, is among those of the path
+---@return boolean # whether that file is among those of the path, or would be if it were made
 function glob.includes(path, file)
   local is_listed, files = true, { path }
   if glob.is_pattern(path) then
@@ -51,16 +60,9 @@ function glob.includes(path, file)
   for _, name in ipairs(is_listed and files or {}) do
     if C.writer_same_file(name, file) then return true end
   end
-  return false
-end
-
----@param path string a folder or a glob, which is absolute
----@param file string absolute
----@return boolean # whether that file would be among those of the path if it were made
-function glob.would_include(path, file)
-  local pattern = pattern_of(path)
-  for depth = 0, select(2, file:gsub("/", "")) do
-    if C.glob_matches((pattern:gsub("%*%*/", ("*/"):rep(depth))), file) then return true end
+  local pattern, whole = pattern_of(glob.absolute(path)), glob.absolute(file)
+  for depth = 0, select(2, whole:gsub("/", "")) do
+    if C.glob_matches((pattern:gsub("%*%*/", ("*/"):rep(depth))), whole) then return true end
   end
   return false
 end

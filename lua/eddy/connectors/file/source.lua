@@ -15,7 +15,14 @@ local file = {}
 ---@return string[] files
 ---@return number size of them all
 local function find_files(path)
-  local files, size = glob.expand(path)
+  local found, size = glob.expand(path)
+  local files = {}
+  for _, name in ipairs(found) do
+    -- Closing a descriptor of the store's file would let go of SQLite's locks on it.
+    if not ("/" .. name):find "/eddy%.db[%w.-]*$" and not ("/" .. name):find "/eddy%.consumers$" then
+      files[#files + 1] = name
+    end
+  end
   if #files == 0 then error(errors.bare("io", ("cannot read %s: it has no files"):format(path))) end
   return files, size
 end
@@ -88,7 +95,7 @@ function file.new(path, given)
   return contract.source {
     name = path,
     path = path,
-    includes = glob.includes,
+    includes = glob.is_pattern(path) and glob.includes or nil,
     format = tostring(decoder.handle),
     is_sequential = true,
     probe = function()
