@@ -97,7 +97,10 @@ char *numeral_pack(char *to, struct span numeral, enum numeral_spelling spelling
   double number = json_read_double(numeral);
   if (!isfinite(number)) return NULL;
   char shortest[JSON_MOST_NUMBER_BYTES];
-  bool keeps_spelling = (spelling == NUMERAL_KEEP_ALL || significand.digits > EXACT_DIGITS) &&
-                        !span_equals(numeral, (struct span){shortest, json_put_number(shortest, number) - shortest});
+  bool keeps_spelling = spelling == NUMERAL_KEEP_ALL || significand.digits > EXACT_DIGITS;
+  if (keeps_spelling) {
+    size_t size = json_put_number(shortest, number) - shortest;
+    keeps_spelling = size != numeral.size || memcmp(shortest, numeral.data, size) != 0;
+  }
   return put_double(to, number, numeral, keeps_spelling);
 }
