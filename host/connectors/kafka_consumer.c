@@ -180,7 +180,7 @@ static void receive_all(struct kafka_consumer *consumer, int timeout_ms) {
     timeout_ms = 0;
     if (count == MESSAGES_BETWEEN_LIMITS) break;
   }
-  kafka_partitions_limit(consumer);
+  kafka_partitions_limit(consumer, message == NULL);
 }
 
 static void leave(struct kafka_consumer *consumer) {

@@ -49,15 +49,14 @@ static size_t waiting_size(const struct kafka_partition *partition) {
   return partition->messages.size - partition->parsed_size;
 }
 
-static void set_paused(struct kafka_consumer *consumer, struct kafka_partition *partition, bool is_paused) {
-  if (partition->is_paused == is_paused) return;
+static void resume(struct kafka_consumer *consumer, struct kafka_partition *partition) {
+  if (!partition->is_paused) return;
   rd_kafka_topic_partition_list_t *list = kafka_list_of(&consumer->client, partition->number, 0);
-  (is_paused ? rdkafka.rd_kafka_pause_partitions : rdkafka.rd_kafka_resume_partitions)(consumer->client.handle, list);
+  rdkafka.rd_kafka_resume_partitions(consumer->client.handle, list);
   rdkafka.rd_kafka_topic_partition_list_destroy(list);
-  partition->is_paused = is_paused;
-  // Before version 2.1, librdkafka takes up to a second to notice a resume. A seek wakes it.
-  if (!is_paused && partition->is_read)
-    rdkafka.rd_kafka_seek(consumer->client.topic, partition->number, partition->next, 0);
+  partition->is_paused = false;
+  // librdkafka 2.0 takes up to a second to notice a resume. A seek wakes it.
+  if (partition->is_read) rdkafka.rd_kafka_seek(consumer->client.topic, partition->number, partition->next, 0);
 }
 
 static void drop_messages(struct kafka_partition *partition) {
@@ -69,7 +68,7 @@ void kafka_partition_stop(struct kafka_consumer *consumer, struct kafka_partitio
   consumer->read_count -= partition->is_read;
   partition->is_read = partition->is_asked = partition->has_ended = partition->is_end_unsaid = false;
   // librdkafka would keep it paused for its next assignment.
-  set_paused(consumer, partition, false);
+  resume(consumer, partition);
   drop_messages(partition);
   selection_release(partition->selection);
   partition->selection = NULL;
@@ -133,19 +132,28 @@ void kafka_partition_receive(struct kafka_consumer *consumer, const rd_kafka_mes
   messages_append(&partition->messages, &parts);
 }
 
-void kafka_partitions_limit(struct kafka_consumer *consumer) {
-  size_t most = most_waiting(consumer);
+// A pause discards what librdkafka has queued for the partition, so it waits for an empty queue if it can.
+void kafka_partitions_limit(struct kafka_consumer *consumer, bool is_queue_empty) {
+  size_t most = most_waiting(consumer) * (is_queue_empty ? 1 : 2);
+  rd_kafka_topic_partition_list_t *list = NULL;
   for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
     struct kafka_partition *partition = kafka_partition_of(consumer, number);
-    if (waiting_size(partition) > most) set_paused(consumer, partition, true);
+    if (partition->is_paused || waiting_size(partition) <= most) continue;
+    list = list ? list : rdkafka.rd_kafka_topic_partition_list_new(1);
+    rdkafka.rd_kafka_topic_partition_list_add(list, consumer->client.topic_name, number);
+    partition->is_paused = true;
   }
+  if (!list) return;
+  rdkafka.rd_kafka_pause_partitions(consumer->client.handle, list);
+  rdkafka.rd_kafka_topic_partition_list_destroy(list);
 }
 
+// The memory is kept for as long as there is a backlog.
 static void forget_parsed(struct kafka_partition *partition) {
   size_t waiting = waiting_size(partition);
-  if (waiting == 0) {
+  if (waiting == 0 && partition->has_ended) {
     drop_messages(partition);
-  } else if (partition->parsed_size > waiting) {
+  } else if (partition->parsed_size > 2 * waiting) {
     memmove(partition->messages.data, partition->messages.data + partition->parsed_size, waiting);
     partition->messages.size = waiting;
     partition->parsed_size = 0;
@@ -159,15 +167,15 @@ static size_t give_piece(struct kafka_consumer *consumer, struct kafka_partition
                    share_of(consumer, PIECES_BYTES, SMALLEST_PIECE_BYTES, LARGEST_PIECE_BYTES), consumer->format,
                    partition->selection);
     partition->parsed_size += notice.parsed.list_size;
-    forget_parsed(partition);
   }
+  forget_parsed(partition);
   bool is_last = waiting_size(partition) == 0;
   notice.offset = is_last ? (double)partition->next : notice.parsed.next_id;
   notice.is_at_end = is_last && (partition->has_ended || partition->next >= watermarks_of(consumer, partition).high);
   partition->is_end_unsaid = partition->is_end_unsaid && !is_last;
   partition->is_asked = false;
   kafka_post(consumer, KAFKA_PIECE, notice);
-  if (waiting_size(partition) <= most_waiting(consumer) / 2) set_paused(consumer, partition, false);
+  if (waiting_size(partition) <= most_waiting(consumer) / 2) resume(consumer, partition);
   return notice.parsed.list_size;
 }
 

@@ -5,7 +5,7 @@
 #include "base/thread.h"
 #include "connectors/kafka.h"
 
-enum { POLL_MS = 100, IDLE_MS = 10000, GROUP_DIVISOR = 8 };
+enum { POLL_MS = 100, IDLE_MS = 10000, GROUP_DIVISOR = 8, MOST_GATHERED = 256, LARGEST_GROUP = 65536 };
 
 struct kafka_producer {
   struct kafka_client client;
@@ -17,6 +17,8 @@ struct kafka_producer {
   int32_t group_size;        // how many messages are in flight together
   bool was_group_refused;    // so it is not known for which of its messages
   rd_kafka_resp_err_t error; // the first that is no refusal
+  rd_kafka_message_t gathered[MOST_GATHERED];
+  int gathered_count;
 };
 
 static bool is_refusal(rd_kafka_resp_err_t code) {
@@ -60,49 +62,66 @@ static void flush(struct kafka_producer *producer) {
 }
 
 static rd_kafka_headers_t *headers_of(struct span packed) {
-  rd_kafka_headers_t *headers = packed.size > 0 ? rdkafka.rd_kafka_headers_new(1) : NULL;
+  rd_kafka_headers_t *headers = rdkafka.rd_kafka_headers_new(1);
   for (struct span name, value; messages_take_header(&packed, &name, &value);) {
     rdkafka.rd_kafka_header_add(headers, name.data, (ssize_t)name.size, value.data, (ssize_t)value.size);
   }
   return headers;
 }
 
-static rd_kafka_resp_err_t produce(struct kafka_producer *producer, struct outgoing *outgoing, int32_t index) {
+// Gives librdkafka the messages that are gathered, which is quicker than one by one, and notes those that it refuses.
+static void produce_gathered(struct kafka_producer *producer) {
+  rd_kafka_message_t *messages = producer->gathered;
+  int count = producer->gathered_count;
+  producer->gathered_count = 0;
+  if (count == 0 || rdkafka.rd_kafka_produce_batch(producer->client.topic, RD_KAFKA_PARTITION_UA, 0, messages, count) == count)
+    return;
+  for (int index = 0; index < count; index++) {
+    if (messages[index].err) note_outcome(producer, messages[index]._private, messages[index].err, true);
+  }
+}
+
+static void produce(struct kafka_producer *producer, struct outgoing *outgoing, int32_t index) {
   struct message_parts parts = outgoing_parts(outgoing, index);
+  rd_kafka_message_t message = {.partition = RD_KAFKA_PARTITION_UA,
+                                .payload = (void *)parts.value.data,
+                                .len = parts.value.size,
+                                .key = (void *)parts.key.data,
+                                .key_len = parts.key.size,
+                                ._private = &outgoing->messages[index]};
+  if (parts.headers.size > 0 || producer->gathered_count == MOST_GATHERED) produce_gathered(producer);
+  if (parts.headers.size == 0) {
+    producer->gathered[producer->gathered_count++] = message;
+    return;
+  }
   rd_kafka_headers_t *headers = headers_of(parts.headers);
   rd_kafka_resp_err_t code = rdkafka.rd_kafka_producev(
-      producer->client.handle, RD_KAFKA_V_RKT(producer->client.topic), RD_KAFKA_V_KEY(parts.key.data, parts.key.size),
-      RD_KAFKA_V_VALUE((void *)parts.value.data, parts.value.size), RD_KAFKA_V_OPAQUE(&outgoing->messages[index]),
-      RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END);
-  if (code && headers) rdkafka.rd_kafka_headers_destroy(headers);
-  return code;
+      producer->client.handle, RD_KAFKA_V_RKT(producer->client.topic), RD_KAFKA_V_KEY(message.key, message.key_len),
+      RD_KAFKA_V_VALUE(message.payload, message.len), RD_KAFKA_V_OPAQUE(message._private), RD_KAFKA_V_HEADERS(headers),
+      RD_KAFKA_V_END);
+  if (!code) return;
+  rdkafka.rd_kafka_headers_destroy(headers);
+  note_outcome(producer, message._private, code, true);
 }
 
 // Sends the unsent messages in groups, up to the first group that is not stored whole.
 static void send_groups(struct kafka_producer *producer, struct outgoing *outgoing) {
-  int32_t in_flight = 0;
   producer->was_group_refused = false;
-  for (int32_t index = 0; index < outgoing->count && !producer->error && !producer->was_group_refused; index++) {
-    if (outgoing->messages[index].state != OUTGOING_UNSENT) continue;
-    rd_kafka_resp_err_t code = produce(producer, outgoing, index);
-    bool is_full = code == RD_KAFKA_RESP_ERR__QUEUE_FULL && in_flight > 0;
-    if (is_full) {
-      index--;
-    } else if (code) {
-      note_outcome(producer, &outgoing->messages[index], code, true);
+  for (int32_t index = 0; index < outgoing->count && !producer->error && !producer->was_group_refused;) {
+    for (int32_t count = 0; index < outgoing->count && count < producer->group_size; index++) {
+      if (outgoing->messages[index].state != OUTGOING_UNSENT) continue;
+      produce(producer, outgoing, index);
+      count++;
     }
-    if (is_full || ++in_flight == producer->group_size) {
-      flush(producer);
-      in_flight = 0;
-    }
+    produce_gathered(producer);
+    flush(producer);
   }
-  flush(producer);
 }
 
 // A broker refuses a whole batch for one of its messages, so smaller groups are sent until that one is alone.
 static void send_all(struct kafka_producer *producer, struct outgoing *outgoing) {
   producer->error = RD_KAFKA_RESP_ERR_NO_ERROR;
-  producer->group_size = outgoing->count;
+  producer->group_size = outgoing->count < LARGEST_GROUP ? outgoing->count : LARGEST_GROUP;
   do {
     send_groups(producer, outgoing);
     producer->group_size = (producer->group_size + GROUP_DIVISOR - 1) / GROUP_DIVISOR;

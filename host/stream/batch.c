@@ -343,7 +343,7 @@ int32_t batch_append_message(struct batch *batch, const char *text, size_t size,
   owned->was_parsed_in_part = selection != NULL;
   enum compression compression = COMPRESSION_NONE;
   compression_detect((struct span){text, size}, true, &compression);
-  if (format == format_json() && compression == COMPRESSION_NONE) {
+  if (format->kind == &FORMAT_JSON && !format->options.encoding && compression == COMPRESSION_NONE) {
     append_json(owned, text, size, selection);
   } else {
     append_decoded(owned, (struct span){text, size}, format, selection);

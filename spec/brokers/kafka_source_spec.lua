@@ -22,7 +22,7 @@ describe("kafka: as a source", function()
       printf 'k|{"id":18446744073709551615}\nk|\n' | produce details -K'|' -Z -H a=1 -H a=2 -H b=
       for codec in gzip snappy lz4 zstd; do printf '{"n":%d,"pad":"%0200d"}\n' 1 0 2 0 | produce packed -z $codec; done
       printf '1,x\n2,y\n' | produce rows; printf '{"all":%s}\n' '[1,2]' '[3]' '[]' | produce lists
-      printf '1\n{oops\n3\n4\n' | produce broken; echo 1 | produce late
+      printf '[1,2]\n{oops\n3\n4\n' | produce broken; echo 1 | produce late
       eddy run app.lua --threads 2 2>log; echo $?; cp details.out out
       cat packed.out rows.out lists.out broken.out late.out
       for topic in details packed rows lists broken late; do ask pending $topic $topic; done | sort -u
@@ -30,7 +30,7 @@ describe("kafka: as a source", function()
     )
     local lines = { unpack(result.lines, 1, 13) }
     assert.equal(
-      '0 {"n":2} {"n":2} {"n":2} {"n":2} {"a":1,"b":"x"} {"a":2,"b":"y"} [1,0] [2,0.1] [3,1] 1 4 0',
+      '0 {"n":2} {"n":2} {"n":2} {"n":2} {"a":1,"b":"x"} {"a":2,"b":"y"} [1,0] [2,0.1] [3,1] [1,2] 4 0',
       table.concat(lines, " "),
       result.files.log
     )

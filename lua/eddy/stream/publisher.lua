@@ -18,6 +18,7 @@ local WAIT_MS, PATIENT_WAITS = 500, 10
 ---@field open fun(token: number): ffi.cdata* may raise
 ---@field send fun(handle: ffi.cdata*, outgoing: ffi.cdata*)
 ---@field close fun(handle: ffi.cdata*)
+---@field full_bytes? number as for a destination
 
 ---Adds a message for each line of the text. One that it refuses gets its error in `refused`, by index from 0.
 ---@alias eddy.MessageMaker fun(outgoing: ffi.cdata*, text: string, refused: table<integer, eddy.Error>)
@@ -44,6 +45,7 @@ function Publisher.new(name, client, make)
     name = name,
     client = client,
     make = make,
+    full_bytes = client.full_bytes,
     outage = Outage.new(name),
     handle = false,
     has_worked = false,

@@ -17,6 +17,8 @@ local RESERVED = {
   ["enable.auto.offset.store"] = "eddy commits an offset once its events are settled",
   ["enable.partition.eof"] = "eddy needs to hear of a partition's end",
   ["statistics.interval.ms"] = "eddy reads the statistics itself",
+  ["queue.buffering.max.messages"] = "eddy limits what waits to be written",
+  ["queue.buffering.max.kbytes"] = "eddy limits what waits to be written",
   ["delivery.report.only.error"] = "eddy needs to hear of each delivery",
   ["transactional.id"] = "eddy writes no transactions",
 }

@@ -17,6 +17,9 @@ local PROPERTIES = {
   ["topic.metadata.propagation.max.ms"] = 4000,
 }
 
+-- Results gather for one round trip, which with all replicas takes a while.
+local FULL_BYTES = 1024 * 1024
+
 local PATH = format.OPTIONS.each
 local SCHEMA = Encoder.extend { key = PATH, value = PATH, headers = PATH }
 
@@ -34,7 +37,8 @@ function destination.publisher(topic, make)
       function(properties, fault) return C.kafka_producer_open(properties, topic, cell.handle, token, fault) end
     )
   end
-  return Publisher.new(address, { open = open, send = C.kafka_producer_send, close = C.kafka_producer_close }, make)
+  local producer = { open = open, send = C.kafka_producer_send, close = C.kafka_producer_close, full_bytes = FULL_BYTES }
+  return Publisher.new(address, producer, make)
 end
 
 ---@param topic string
