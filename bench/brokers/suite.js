@@ -61,7 +61,7 @@ function fill(brokers) {
 }
 
 // The rate is from the first output to the last, since joining a group takes the mock three seconds.
-const consuming = (command) =>
+const consuming = (command, check = digest) =>
   withKafka(async (brokers) => {
     fill(brokers);
     const output = fs.openSync(OUTPUT, 'w');
@@ -76,7 +76,7 @@ const consuming = (command) =>
     const seconds = (fs.fstatSync(output).mtimeMs - began) / 1000;
     fs.closeSync(output);
     const { cpu, memory } = JSON.parse((await report)[0]);
-    return { messages_per_s: KAFKA_COUNT / seconds, cpu, memory, check: digest(fs.readFileSync(OUTPUT)) };
+    return { messages_per_s: KAFKA_COUNT / seconds, cpu, memory, check: check(fs.readFileSync(OUTPUT)) };
   });
 
 // What the mock still has cannot be compared, so the check is how many messages it has taken.
@@ -112,7 +112,18 @@ const onMqtt = (measured, publish, subscribe) =>
 
 module.exports = {
   consume: {
-    about: 'print the events of a Kafka topic, 200 bytes each; eddy parses each, runs a script and commits',
+    about: 'count the events of a Kafka topic, 200 bytes each; eddy also parses each, runs a script and commits',
+    contenders: {
+      eddy: consuming(fromKafka(`${__dirname}/count.lua`), (text) => Number(String(text).trim().split('\n').pop())),
+      kcat: consuming(
+        (brokers) => [...kcatOut(brokers), '-f', '\n'],
+        (text) => text.length,
+      ),
+    },
+    targets: [beats('kcat', 'messages_per_s', 0.7)],
+  },
+  print: {
+    about: 'print them; eddy also encodes each and syncs its output',
     contenders: { eddy: consuming(fromKafka(COPY)), kcat: consuming(kcatOut) },
     targets: [beats('kcat', 'messages_per_s', 0.7)],
   },

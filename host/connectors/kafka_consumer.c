@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "value/selection.h"
 
-enum { IDLE_MS = 1000, MESSAGES_BETWEEN_LIMITS = 65536 };
+enum { IDLE_MS = 1000, MOST_RECEIVED_BYTES = 32 << 20 };
 
 enum command_kind { COMMAND_JOIN, COMMAND_START_AT, COMMAND_REBALANCE, COMMAND_ASK, COMMAND_COMMIT, COMMAND_CLOSE };
 
@@ -167,20 +167,24 @@ static void obey_all(struct kafka_consumer *consumer) {
   bytes_free(&commands);
 }
 
-// Empties librdkafka's queue before any parsing. If that queue reached its limit, fetching would stop for a second.
+// Empties librdkafka's queue, since a pause would discard what that has of a partition. The queue may have been full,
+// and so have stopped the fetching, if it gives as much as it can hold.
 static void receive_all(struct kafka_consumer *consumer, int timeout_ms) {
-  rd_kafka_message_t *message = NULL;
-  for (size_t count = 1; (message = rdkafka.rd_kafka_consumer_poll(consumer->client.handle, timeout_ms)); count++) {
+  size_t count = 0, size = 0;
+  for (rd_kafka_message_t *message = NULL;
+       size < MOST_RECEIVED_BYTES && (message = rdkafka.rd_kafka_consumer_poll(consumer->client.handle, timeout_ms));
+       timeout_ms = 0) {
     if (!message->err || message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
       kafka_partition_receive(consumer, message);
     } else {
       report(consumer, message->err, "reading failed");
     }
+    count++;
+    size += sizeof(struct listed_message) + message->key_len + message->len;
     rdkafka.rd_kafka_message_destroy(message);
-    timeout_ms = 0;
-    if (count == MESSAGES_BETWEEN_LIMITS) break;
   }
-  kafka_partitions_limit(consumer, message == NULL);
+  kafka_partitions_limit(consumer);
+  if (count >= KAFKA_QUEUE_MESSAGES || size >= KAFKA_QUEUE_BYTES) kafka_partitions_fetch(consumer);
 }
 
 static void leave(struct kafka_consumer *consumer) {

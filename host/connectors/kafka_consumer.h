@@ -60,7 +60,9 @@ void kafka_partition_stop(struct kafka_consumer *consumer, struct kafka_partitio
 // Takes a message, or the report of a partition's end.
 void kafka_partition_receive(struct kafka_consumer *consumer, const rd_kafka_message_t *message);
 // Pauses those that hold more than their share.
-void kafka_partitions_limit(struct kafka_consumer *consumer, bool is_queue_empty);
+void kafka_partitions_limit(struct kafka_consumer *consumer);
+// For when librdkafka's queue has been full.
+void kafka_partitions_fetch(struct kafka_consumer *consumer);
 // Posts some of the pieces that have been asked for. False if there was none.
 bool kafka_partitions_give(struct kafka_consumer *consumer);
 

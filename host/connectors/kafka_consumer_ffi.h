@@ -4,6 +4,9 @@
 //   librdkafka ──> a list of messages for each partition ──(kafka_consumer_ask)──> parse ──> KAFKA_PIECE
 struct kafka_consumer;
 
+// What the properties are to give as the limits of librdkafka's own queue.
+enum { KAFKA_QUEUE_MESSAGES = 32768, KAFKA_QUEUE_BYTES = 8388608 };
+
 // Unless said otherwise, the payload is a `struct kafka_notice`. The receiver frees it.
 enum kafka_news {
   KAFKA_TROUBLE = BROKER_OWN_NEWS, // as BROKER_FAULT, for a fetch or a commit rather than a connection

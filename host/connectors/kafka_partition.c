@@ -7,7 +7,7 @@
 
 enum {
   // The partitions share these: the messages that wait, and one piece of each.
-  MOST_WAITING_BYTES = 64 << 20,
+  MOST_WAITING_BYTES = 32 << 20,
   LEAST_SHARE_BYTES = 256 << 10,
   PIECES_BYTES = 4 << 20,
   SMALLEST_PIECE_BYTES = 32 << 10,
@@ -42,11 +42,17 @@ static size_t share_of(const struct kafka_consumer *consumer, size_t total, size
 }
 
 static size_t most_waiting(const struct kafka_consumer *consumer) {
-  return share_of(consumer, MOST_WAITING_BYTES, LEAST_SHARE_BYTES, MOST_WAITING_BYTES / 4);
+  return share_of(consumer, MOST_WAITING_BYTES, LEAST_SHARE_BYTES, MOST_WAITING_BYTES / 2);
 }
 
 static size_t waiting_size(const struct kafka_partition *partition) {
   return partition->messages.size - partition->parsed_size;
+}
+
+// librdkafka 2.0 takes up to a second to notice that it may fetch again. A seek wakes it.
+static void wake_fetcher(struct kafka_consumer *consumer, const struct kafka_partition *partition) {
+  if (partition->is_read && !partition->is_paused && partition->next != KAFKA_NO_OFFSET)
+    rdkafka.rd_kafka_seek(consumer->client.topic, partition->number, partition->next, 0);
 }
 
 static void resume(struct kafka_consumer *consumer, struct kafka_partition *partition) {
@@ -55,8 +61,7 @@ static void resume(struct kafka_consumer *consumer, struct kafka_partition *part
   rdkafka.rd_kafka_resume_partitions(consumer->client.handle, list);
   rdkafka.rd_kafka_topic_partition_list_destroy(list);
   partition->is_paused = false;
-  // librdkafka 2.0 takes up to a second to notice a resume. A seek wakes it.
-  if (partition->is_read) rdkafka.rd_kafka_seek(consumer->client.topic, partition->number, partition->next, 0);
+  wake_fetcher(consumer, partition);
 }
 
 static void drop_messages(struct kafka_partition *partition) {
@@ -132,9 +137,8 @@ void kafka_partition_receive(struct kafka_consumer *consumer, const rd_kafka_mes
   messages_append(&partition->messages, &parts);
 }
 
-// A pause discards what librdkafka has queued for the partition, so it waits for an empty queue if it can.
-void kafka_partitions_limit(struct kafka_consumer *consumer, bool is_queue_empty) {
-  size_t most = most_waiting(consumer) * (is_queue_empty ? 1 : 2);
+void kafka_partitions_limit(struct kafka_consumer *consumer) {
+  size_t most = most_waiting(consumer);
   rd_kafka_topic_partition_list_t *list = NULL;
   for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
     struct kafka_partition *partition = kafka_partition_of(consumer, number);
@@ -146,6 +150,12 @@ void kafka_partitions_limit(struct kafka_consumer *consumer, bool is_queue_empty
   if (!list) return;
   rdkafka.rd_kafka_pause_partitions(consumer->client.handle, list);
   rdkafka.rd_kafka_topic_partition_list_destroy(list);
+}
+
+void kafka_partitions_fetch(struct kafka_consumer *consumer) {
+  for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
+    wake_fetcher(consumer, kafka_partition_of(consumer, number));
+  }
 }
 
 // The memory is kept for as long as there is a backlog.

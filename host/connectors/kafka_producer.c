@@ -74,7 +74,8 @@ static void produce_gathered(struct kafka_producer *producer) {
   rd_kafka_message_t *messages = producer->gathered;
   int count = producer->gathered_count;
   producer->gathered_count = 0;
-  if (count == 0 || rdkafka.rd_kafka_produce_batch(producer->client.topic, RD_KAFKA_PARTITION_UA, 0, messages, count) == count)
+  if (count == 0 ||
+      rdkafka.rd_kafka_produce_batch(producer->client.topic, RD_KAFKA_PARTITION_UA, 0, messages, count) == count)
     return;
   for (int index = 0; index < count; index++) {
     if (messages[index].err) note_outcome(producer, messages[index]._private, messages[index].err, true);

@@ -49,7 +49,7 @@
   EACH(rd_kafka_pause_partitions)                                                                                      \
   EACH(rd_kafka_poll)                                                                                                  \
   EACH(rd_kafka_poll_set_consumer)                                                                                     \
-  EACH(rd_kafka_produce_batch) \
+  EACH(rd_kafka_produce_batch)                                                                                         \
   EACH(rd_kafka_producev)                                                                                              \
   EACH(rd_kafka_purge)                                                                                                 \
   EACH(rd_kafka_queue_destroy)                                                                                         \

@@ -26,7 +26,8 @@ describe("kafka: as a source", function()
       eddy run app.lua --threads 2 2>log; echo $?; cp details.out out
       cat packed.out rows.out lists.out broken.out late.out
       for topic in details packed rows lists broken late; do ask pending $topic $topic; done | sort -u
-      consume broken-poison | sort]]
+      consume broken-poison | sort; eddy run app.lua 2>>log; echo $?
+      mock hide rows 3; eddy run app.lua 2>&1 | grep -c 'kafka:rows: the topic does not exist']]
     )
     local lines = { unpack(result.lines, 1, 13) }
     assert.equal(
@@ -34,6 +35,7 @@ describe("kafka: as a source", function()
       table.concat(lines, " "),
       result.files.log
     )
+    assert.same({ "0", "1" }, { unpack(result.lines, 16) }, result.files.log)
     local first, tombstone = unpack(run.records(result.files.out))
     assert.is_true(first.info.received > 1.7e12)
     first.info.received = nil
@@ -90,6 +92,17 @@ describe("kafka: as a source", function()
     assert.same({ "status 1", "0" }, { result.lines[1], result.lines[2] }, result.files.log)
     local lost = result.stdout:match 'kafka:a/0: .*retention has removed (%d+) messages that group "g" had not read'
     assert.equal(283, result.lines[3] + lost)
+  end)
+
+  it("goes on from its durable state's position, not the group's, also under the virtual clock", function()
+    local result = kafka.run(
+      [[local cep = require "eddy.cep"
+      eddy.loop("l", { from = "kafka:a?group=g&drain=true", script = cep.window("w", {
+        time = "n", tumbling = 10, compute = { all = cep.list("n", 10) }, run = function(row) return row.all end }) })]],
+      [[mock topic a 1; numbers 1 2 | produce a; eddy run app.lua --clock virtual; cp -r eddy-data backup
+      numbers 11 12 | produce a; eddy run app.lua; numbers 13 | produce a; eddy run app.lua --data backup; ask pending a g]]
+    )
+    assert.same({ "[1,2]", "[11,12]", "[11,12,13]", "0" }, result.lines, result.stderr)
   end)
 
   it("hands partitions to a new member with no repeat, and takes them back", function()

@@ -33,10 +33,9 @@ local PROPERTIES = {
   ["topic.metadata.refresh.interval.ms"] = 10000,
   -- A partition that is resumed waits for the fetch in progress.
   ["fetch.wait.max.ms"] = 100,
-  ["fetch.max.bytes"] = 8 * 1024 * 1024,
-  -- The host pauses partitions long before these.
-  ["queued.min.messages"] = 1000000,
-  ["queued.max.messages.kbytes"] = 131072,
+  ["fetch.max.bytes"] = 2 * 1024 * 1024,
+  ["queued.min.messages"] = C.KAFKA_QUEUE_MESSAGES,
+  ["queued.max.messages.kbytes"] = C.KAFKA_QUEUE_BYTES / 1024,
   ["fetch.queue.backoff.ms"] = 10,
 }
 -- How long a revoked partition waits for its scripts, the source for leaving the group, and a forced shutdown for its
@@ -111,7 +110,6 @@ end
 
 ---@private
 function Consumer:end_leaving()
-  if self.leaving then clock.clear(self.leaving) end
   self.leaving = false
   self.keepalives.work:set(false)
 end
@@ -318,7 +316,10 @@ end
 function Consumer:on_notice(news, notice)
   local partition = self.partitions[notice.partition + 1]
   if news == C.KAFKA_PIECE then return partition:receive(notice) end
-  if news == C.KAFKA_LEFT then return self:end_leaving() end
+  if news == C.KAFKA_LEFT and self.leaving then
+    clock.clear(self.leaving)
+    self:end_leaving()
+  end
   if not self.handle then return end
   if news == C.KAFKA_COMMITTED then
     partition:note_committed(notice.offset)
@@ -340,6 +341,7 @@ end
 ---@param text string
 function Consumer:on_text(news, text)
   local address = self.settings.address
+  if not self.handle then return end
   -- A login that has worked may be refused for a while, as when a password is being changed.
   if news == C.BROKER_FATAL or news == C.BROKER_FAILED or news == C.BROKER_DENIED and not self.has_joined then
     return self:fail(errors.bare("io", ("%s: %s"):format(address, text)))

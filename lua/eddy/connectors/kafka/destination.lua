@@ -37,7 +37,8 @@ function destination.publisher(topic, make)
       function(properties, fault) return C.kafka_producer_open(properties, topic, cell.handle, token, fault) end
     )
   end
-  local producer = { open = open, send = C.kafka_producer_send, close = C.kafka_producer_close, full_bytes = FULL_BYTES }
+  local producer =
+    { open = open, send = C.kafka_producer_send, close = C.kafka_producer_close, full_bytes = FULL_BYTES }
   return Publisher.new(address, producer, make)
 end
 
