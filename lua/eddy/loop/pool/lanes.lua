@@ -4,7 +4,7 @@ local scheduler = require "eddy.runtime.scheduler"
 
 -- About this much work is kept under way for each thread: enough that no thread runs dry while the main cell waits for
 -- a core, and little enough that it neither delays a shutdown nor holds messages that another consumer could take.
-local BACKLOG_MS, MOST_EVENTS_A_THREAD, MOST_SCRIPTS_A_THREAD = 8, 8192, 256
+local BACKLOG_MS, MOST_EVENTS_A_THREAD, MOST_SCRIPTS_A_THREAD = 8, 4096, 256
 local ASSIGNMENT_MS, SHORT_MS = 1, 0.05
 -- The mean follows about this many of the latest events.
 local MEAN_EVENTS = 32
