@@ -75,22 +75,40 @@ static bool parse(struct parsing *parsing, struct span text, uint64_t line) {
   return parsing->format->kind->parse(parsing, text);
 }
 
-// Adds the event that has just been parsed, unless it has a fault.
-static inline struct batch_event *add_event(struct owned_batch *batch, struct parsing *parsing,
-                                            const struct selection *selection, const struct frame *frame,
-                                            const char *fault) {
+static inline struct batch_event *begin_event(struct owned_batch *batch, const struct frame *frame, size_t packed_start) {
   struct batch_event *event = (struct batch_event *)bytes_room(&batch->events, 2 * sizeof *event);
   batch->events.size += sizeof *event;
   *event = (struct batch_event){
       .text_start = (uint32_t)frame->start,
       .text_size = (uint32_t)frame->size,
-      .packed_start = (uint32_t)batch->packed.size,
-      .is_broken = fault != NULL,
+      .packed_start = (uint32_t)packed_start,
       .position = (double)frame->end_offset,
       .line = (double)frame->line,
       .end_offset = (double)frame->end_offset,
   };
+  return event;
+}
+
+// Adds a JSON event without parsing it, if that can be done.
+static inline bool add_scanned(struct owned_batch *batch, struct parsing *parsing, const struct selection *selection,
+                               const struct frame *frame) {
+  size_t start = batch->packed.size;
+  struct span text = {batch->text.data + frame->start, frame->size};
+  bool is_wanted = false;
+  if (frame->fault || !selection_scan(selection, &parsing->selector, text, &batch->packed, &is_wanted)) return false;
+  struct batch_event *event = begin_event(batch, frame, start);
+  event->is_json = true;
+  event->is_skipped = !is_wanted;
+  return true;
+}
+
+// Adds the event that has just been parsed, unless it has a fault.
+static inline struct batch_event *add_event(struct owned_batch *batch, struct parsing *parsing,
+                                            const struct selection *selection, const struct frame *frame,
+                                            const char *fault) {
+  struct batch_event *event = begin_event(batch, frame, batch->packed.size);
   if (fault) {
+    event->is_broken = true;
     pack_string(&batch->packed, fault);
     return event;
   }
@@ -138,11 +156,13 @@ static bool is_all_utf8(const struct owned_batch *batch) {
 void batch_parse(struct batch *batch, const struct selection *selection) {
   struct owned_batch *owned = (struct owned_batch *)batch;
   struct parsing *parsing = begin_parsing(owned);
-  parsing->is_utf8 = !parsing->format->kind->is_json && is_all_utf8(owned);
+  bool is_json = parsing->format->kind->is_json;
+  parsing->is_utf8 = (!is_json || selection_can_scan(selection)) && is_all_utf8(owned);
   bytes_reserve(&owned->events, (batch->count + 2) * sizeof *batch->events);
   bytes_reserve(&owned->packed, owned->text.size + owned->text.size / 4);
   for (size_t at = 0; at < owned->frames.size; at += sizeof(struct frame)) {
     const struct frame *frame = (const struct frame *)(owned->frames.data + at);
+    if (is_json && parsing->is_utf8 && add_scanned(owned, parsing, selection, frame)) continue;
     if (frame->fault || parse(parsing, (struct span){owned->text.data + frame->start, frame->size}, frame->line)) {
       add_event(owned, parsing, selection, frame, frame->fault);
     } else if (!add_parts(owned, parsing, selection, frame)) {

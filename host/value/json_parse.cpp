@@ -207,10 +207,6 @@ char *put_projected(json_parser &parser, char *start, dom::element value, const 
   }
   packed_put_count(start + 1, to - layout);
   for (const member *each = members; each < end; each++) {
-    if (each->found.step->is_rounded && each->found.value.is_double()) {
-      to = put_tagged(to, PACKED_NUMBER, each->found.value.get_double().value_unsafe());
-      continue;
-    }
     if (each->found.step->is_whole) {
       if (!each->found.value.is_null()) to = put_value(parser, to, each->found.value);
       continue;

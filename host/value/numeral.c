@@ -1,5 +1,6 @@
 #include "value/numeral.h"
 
+#include <endian.h>
 #include <math.h>
 
 #include "value/json_text.h"
@@ -49,21 +50,42 @@ struct significand {
   bool has_exponent;
 };
 
-static struct significand significand_of(struct span numeral) {
-  struct significand found = {0};
-  bool has_point = false;
-  for (size_t at = *numeral.data == '-'; at < numeral.size && !found.has_exponent; at++) {
-    unsigned digit = (unsigned char)numeral.data[at] - '0';
-    if (digit > 9) {
-      has_point |= numeral.data[at] == '.';
-      found.has_exponent = numeral.data[at] != '.';
-      continue;
-    }
-    found.overflows |= __builtin_mul_overflow(found.value, 10, &found.value);
-    found.overflows |= __builtin_add_overflow(found.value, digit, &found.value);
-    found.digits++;
-    found.decimals += has_point;
+// The value of eight bytes, or above 99,999,999 unless they are all digits. Each step joins neighbouring parts.
+static inline uint64_t value_of_eight(const char *text) {
+  const uint64_t each_byte = UINT64_MAX / 0xff;
+  uint64_t word = le64toh(packed_word_at(text, sizeof word)) ^ each_byte * '0';
+  if ((word | (word + each_byte * (0x80 - 10))) & each_byte * 0x80) return UINT64_MAX;
+  word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
+  word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
+  return (word * 10000 + (word >> 32)) & 0xffffffff;
+}
+
+static inline void shift_in(struct significand *found, uint64_t scale, uint64_t digits) {
+  found->overflows |= __builtin_mul_overflow(found->value, scale, &found->value);
+  found->overflows |= __builtin_add_overflow(found->value, digits, &found->value);
+}
+
+// Gives where the digits end.
+static inline __attribute__((always_inline)) size_t add_digits(struct significand *found, struct span numeral, size_t at) {
+  enum { EIGHT_DIGITS = 100000000 };
+  for (uint64_t eight = 0; at + 8 <= numeral.size && (eight = value_of_eight(numeral.data + at)) < EIGHT_DIGITS; at += 8) {
+    shift_in(found, EIGHT_DIGITS, eight);
   }
+  for (; at < numeral.size && (unsigned char)(numeral.data[at] - '0') <= 9; at++) {
+    shift_in(found, 10, numeral.data[at] - '0');
+  }
+  return at;
+}
+
+static inline __attribute__((always_inline)) struct significand significand_of(struct span numeral) {
+  struct significand found = {0};
+  size_t start = *numeral.data == '-';
+  size_t point = add_digits(&found, numeral, start);
+  bool has_point = point < numeral.size && numeral.data[point] == '.';
+  size_t end = has_point ? add_digits(&found, numeral, point + 1) : point;
+  found.decimals = end - point - has_point;
+  found.digits = point - start + found.decimals;
+  found.has_exponent = end < numeral.size;
   return found;
 }
 

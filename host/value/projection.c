@@ -20,13 +20,11 @@ static struct projection *child_named(struct projection *step, struct span name)
   return &step->children[step->count++];
 }
 
-struct projection *projection_add(struct projection *root, struct span path) {
+void projection_add(struct projection *root, struct span path) {
   for (const char *dot = NULL; (dot = memchr(path.data, '.', path.size)); path = span_from(path, dot + 1 - path.data)) {
     root = child_named(root, (struct span){path.data, dot - path.data});
   }
-  root = child_named(root, path);
-  root->is_whole = true;
-  return root;
+  child_named(root, path)->is_whole = true;
 }
 
 void projection_free(struct projection *root) {

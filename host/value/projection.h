@@ -15,15 +15,13 @@ struct projection {
   struct span name;
   uint32_t index;  // from 1, if the name is digits
   bool is_whole;   // a path ends here
-  bool is_rounded; // the digits of a number there do not matter, only its nearest double
   // By the low bits of a name's first byte: the number of the one child that has them, from 1, or PROJECTION_SEVERAL.
   uint8_t by_initial[64];
   size_t count;
   struct projection *children;
 };
 
-// Gives the path's last step, which is valid until the next call.
-struct projection *projection_add(struct projection *root, struct span path);
+void projection_add(struct projection *root, struct span path);
 void projection_free(struct projection *root);
 
 const struct projection *projection_search(const struct projection *step, struct span key);

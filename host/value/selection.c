@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "value/json_scan.h"
 #include "value/pattern.h"
 
 enum { ARGUMENT_WHERE = 1, ARGUMENT_PATHS, ARGUMENT_MATCHERS };
@@ -43,10 +44,6 @@ const struct selection_stage *selection_stage_of(const struct selection *selecti
   return selection && selection->stage.run ? &selection->stage : NULL;
 }
 
-void selection_allow_rounding(struct selection *selection, const char *path) {
-  projection_add(&selection->kept, span_of_string(path))->is_rounded = true;
-}
-
 uint64_t selection_id(const struct selection *selection) {
   return selection ? selection->id : 0;
 }
@@ -56,6 +53,7 @@ static inline struct fields *fields_for(const struct selection *selection, struc
     if (!selector->fields) selector->fields = memory_new(sizeof *selector->fields);
     *selector->fields = selection->fields;
     selector->selection_id = selection->id;
+    if (selector->scanners) memset(selector->scanners, 0, 2 * sizeof *selector->scanners);
   }
   return selector->fields;
 }
@@ -95,6 +93,24 @@ bool selection_apply(const struct selection *selection, struct selector *selecto
   return true;
 }
 
+bool selection_can_scan(const struct selection *selection) {
+  return selection && !selection->keeps_all;
+}
+
+bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
+                    bool *is_wanted) {
+  fields_for(selection, selector);
+  if (!selector->scanners) selector->scanners = memory_new(2 * sizeof *selector->scanners);
+  *is_wanted = true;
+  if (selection->filter.count > 0) {
+    selector->tested.size = 0;
+    if (!json_scan(&selector->scanners[0], &selection->tested, text, &selector->tested)) return false;
+    *is_wanted = selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
+  }
+  if (!*is_wanted) bytes_append(out, &(char){PACKED_NIL}, 1);
+  return !*is_wanted || json_scan(&selector->scanners[1], &selection->kept, text, out);
+}
+
 static void copy_packed(void *event, const struct projection *projection, struct bytes *out) {
   const struct span *packed = event;
   if (projection) {
@@ -108,6 +124,7 @@ const struct event_access PACKED_ACCESS = {.pack = copy_packed};
 
 void selector_free(struct selector *selector) {
   free(selector->fields);
+  free(selector->scanners);
   bytes_free(&selector->tested);
   *selector = (struct selector){0};
 }

@@ -15,10 +15,6 @@ struct selection_stage {
 // Only once, and before any reader has the selection.
 void selection_set_stage(struct selection *selection, const struct selection_stage *stage);
 
-// The number at this one of its paths may lose its spelling, which spares a search of the text. Before any reader has
-// it.
-void selection_allow_rounding(struct selection *selection, const char *path);
-
 // A selection begins with one reference, and is freed when the last is released. Both take NULL too.
 struct selection *selection_retain(struct selection *selection);
 void selection_release(struct selection *selection);

@@ -121,7 +121,7 @@ static void leave(const struct aggregate *aggregate, void *running, const void *
   const struct distinct *pane = state;
   if (pane->sketch) fifo_drop(&all->sketches, sizeof pane->sketch);
   count_hashes(&all->hashes, &pane->hashes, -1);
-  word_table_shrink(&all->hashes);
+  word_table_fit(&all->hashes, 0);
 }
 
 static void sketch_merge(uint8_t *restrict sketch, const uint8_t *restrict other) {

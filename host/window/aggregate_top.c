@@ -133,7 +133,7 @@ static void enter(const struct aggregate *aggregate, void *running, const void *
 static void leave(const struct aggregate *aggregate, void *running, const void *state) {
   (void)aggregate;
   change_counts(running, state, -1);
-  word_table_shrink(&((struct running_top *)running)->table);
+  word_table_fit(&((struct running_top *)running)->table, 0);
 }
 
 static bool write_running(const struct aggregate *aggregate, const void *running, struct bytes *out) {

@@ -13,6 +13,7 @@
 enum { MOST_WORK_A_STEP = 4096 };
 // About so many stay in the processor's cache.
 enum { MOST_CACHED_GROUPS = 1024 };
+enum { FEWEST_GROUP_SLOTS = 256 };
 
 static const struct aggregate_kind *const AGGREGATE_KINDS[] = {
     [AGGREGATE_COUNT] = &COUNT_AGGREGATE,       [AGGREGATE_SUM] = &SUM_AGGREGATE,
@@ -47,6 +48,7 @@ struct core *core_new(const struct core_settings *settings) {
   core->taken_serial = NAN;
   core->turn = 1;
   core->grows = settings->has_folds;
+  word_table_fit(&core->groups, FEWEST_GROUP_SLOTS);
   return core;
 }
 
@@ -129,7 +131,7 @@ void core_advance(struct core *core, double clock, double floor) {
   core_feed(core, NULL, 0, 0, floor);
   // A tumbling window's keys all go at once, and as many may be about to come.
   if (clock - core->shrunk_at > 2 * core->settings.size || core->groups.size == 0) {
-    word_table_shrink(&core->groups);
+    word_table_fit(&core->groups, FEWEST_GROUP_SLOTS);
     core->shrunk_at = clock;
   }
   core->clock = clock;

@@ -51,12 +51,13 @@ void word_table_add(struct word_table *table, uint64_t key, int64_t change) {
   table->size--;
 }
 
-void word_table_shrink(struct word_table *table) {
+void word_table_fit(struct word_table *table, uint32_t least) {
   uint32_t capacity = table->capacity;
   while (table->size < capacity / 16) {
     capacity /= 2;
   }
-  if (capacity < table->capacity) resize(table, capacity);
+  if (capacity < least) capacity = least;
+  if (capacity != table->capacity) resize(table, capacity);
 }
 
 void word_table_save(const struct word_table *table, struct bytes *out) {

@@ -45,7 +45,8 @@ static inline void word_table_prefetch(const struct word_table *table, uint64_t 
 // Changes the key's value by that much. A key whose value comes to 0 is removed.
 void word_table_add(struct word_table *table, uint64_t key, int64_t change);
 // Gives back the slots that removals have left spare. It is apart, since a table that empties often fills again.
-void word_table_shrink(struct word_table *table);
+// It leaves or makes at least `least` slots, a power of two: among few keys, spare slots spare most collisions.
+void word_table_fit(struct word_table *table, uint32_t least);
 void word_table_free(struct word_table *table);
 void word_table_save(const struct word_table *table, struct bytes *out);
 // Takes what word_table_save wrote from the front of `rest`. False if that is too short.

@@ -1,10 +1,8 @@
 -- Has only those fields packed that a loop's operators read, if nothing else can ask for the rest of an event.
 local Selection = require "eddy.stream.selection"
 local compare = require "eddy.value.compare"
-local C = require("eddy.base.host").bind "value/selection"
 
----For each dotted path, whether only the nearest double of a number there matters, and not its digits.
----@alias eddy.NeededFields table<string, "rounded"|"exact">
+---@alias eddy.NeededFields table<string, true> dotted paths
 
 local needed_fields = {}
 
@@ -25,8 +23,8 @@ local function find(plan)
     if not spec.needed_fields or spec.durable or (spec.scheduler or options.scheduler or "main") ~= "main" then
       return false
     end
-    for path, need in pairs(spec.needed_fields) do
-      needed[path] = needed[path] == "exact" and "exact" or need
+    for path in pairs(spec.needed_fields) do
+      needed[path] = true
     end
   end
   return needed
@@ -43,11 +41,7 @@ function needed_fields.select(plan)
   for path in pairs(needed) do
     paths[#paths + 1] = path
   end
-  local selection = Selection.new { where = plan.options.where, fields = paths }
-  for path, need in pairs(needed) do
-    if need == "rounded" then C.selection_allow_rounding(selection.handle, path) end
-  end
-  return needed, selection
+  return needed, Selection.new { where = plan.options.where, fields = paths }
 end
 
 return needed_fields

@@ -14,15 +14,12 @@ local ISEQP, ISNEP, ISFC, IST, ISF, FNEW, TGETS, RET0 = 10, 11, 13, 14, 15, 51, 
 local NO_OPERAND, LAST_REGISTER_MODE = 0, 4
 local LEAVES_EVENT_UNREAD = { [ISEQP] = true, [ISNEP] = true, [ISFC] = true, [IST] = true, [ISF] = true, [RET0] = true }
 
-local TAKES_NUMBERS = { sum = true, mean = true, min = true, max = true, stddev = true, quantile = true }
-
 ---@param needed eddy.NeededFields
 ---@param path any
----@param need? "rounded"
 ---@return boolean is_known
-local function add_path(needed, path, need)
+local function add_path(needed, path)
   if type(path) ~= "string" or not field.check(path) or path:find("\0", 1, true) then return false end
-  needed[path] = needed[path] ~= "exact" and need or "exact"
+  needed[path] = true
   return true
 end
 
@@ -59,7 +56,7 @@ end
 local function add_column(needed, column)
   local source = column.source
   if source == nil then return column.role ~= "value" end
-  if type(source) == "string" then return add_path(needed, source, TAKES_NUMBERS[column.aggregate] and "rounded") end
+  if type(source) == "string" then return add_path(needed, source) end
   if type(source) == "function" then return add_function(needed, source, 0, 0) end
   if pattern.is_matcher(source) or getmetatable(source) then return false end
   for name, path in pairs(source) do
@@ -73,7 +70,7 @@ end
 ---@return eddy.NeededFields? # nil if it may read any
 return function(definition, time)
   local needed = {}
-  local is_known = not time or add_path(needed, time, "rounded") or add_function(needed, time, 0, 0)
+  local is_known = not time or add_path(needed, time) or add_function(needed, time, 0, 0)
   for _, column in ipairs(definition.columns) do
     is_known = is_known and add_column(needed, column)
   end

@@ -1,0 +1,262 @@
+#include "value/json_scan.h"
+
+#include <ctype.h>
+#include <endian.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "value/json_text.h"
+#include "value/numeral.h"
+
+enum {
+  MOST_DEPTH = 64,
+  MOST_FOUND = 48,
+  // With an exponent of two digits, no such number is too large for a double.
+  MOST_NUMERAL_BYTES = 100,
+  SHORT_BYTES = 16,
+  // If it declines more than one text in five, it is not worth its time, and it rests for a while.
+  DEBT_OF_DECLINING = 4,
+  MOST_DEBT = 64,
+  RESTING_TEXTS = 2048,
+};
+
+// A member that a path leads to or through.
+struct found {
+  const struct projection *step;
+  struct span key;
+  struct span value;
+  int32_t inner_count; // of an object's: they follow it in the list
+  bool is_kept;
+};
+
+struct scan {
+  const char *end;
+  struct known_key *keys;
+  uint32_t key_count;
+  bool met_escape;
+  struct found *next;
+  struct found found[MOST_FOUND];
+};
+
+// Each of these takes the start of what it passes, and returns its end, or NULL. They may read on into the padding, and
+// even pass the end of the text; json_scan then finds that the object did not end with it.
+
+static inline const char *pass_space(const struct scan *scan, const char *at) {
+  while ((uint8_t)*at <= ' ' && at < scan->end && (*at == ' ' || *at == '\t' || *at == '\n' || *at == '\r')) {
+    at++;
+  }
+  return at;
+}
+
+// How many of the next SHORT_BYTES come before a quote, a backslash or a control character.
+static inline int count_plain(const char *at) {
+#ifdef __SSE2__
+  __m128i bytes = _mm_loadu_si128((const __m128i *)at);
+  __m128i special = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(' ' - 1)), bytes);
+  special |= _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'));
+  return __builtin_ctz(_mm_movemask_epi8(special) | 1 << SHORT_BYTES);
+#else
+  int count = 0;
+  while (count < SHORT_BYTES && (uint8_t)at[count] >= ' ' && at[count] != '"' && at[count] != '\\') {
+    count++;
+  }
+  return count;
+#endif
+}
+
+// It declines surrogates, since half a pair is repaired and warned of.
+static const char *pass_escape(const char *at) {
+  if (at[1] != 'u') return at[1] && strchr("\"\\/bfnrt", at[1]) ? at + 2 : NULL;
+  for (int place = 2; place < 6; place++) {
+    if (!isxdigit((uint8_t)at[place])) return NULL;
+  }
+  return (at[2] | ' ') == 'd' && at[3] > '7' ? NULL : at + 6;
+}
+
+static inline __attribute__((always_inline)) const char *pass_string(struct scan *scan, const char *at) {
+  for (at++; at && at < scan->end;) {
+    int count = count_plain(at);
+    at += count;
+    if (count == SHORT_BYTES) continue;
+    if (*at == '"') return at + 1;
+    scan->met_escape = true;
+    at = *at == '\\' ? pass_escape(at) : NULL;
+  }
+  return NULL;
+}
+
+static const char *pass_other(struct scan *scan, const char *at, int depth);
+
+static inline __attribute__((always_inline)) const char *pass_value(struct scan *scan, const char *at, int depth) {
+  return *at == '"' ? pass_string(scan, at) : pass_other(scan, at, depth);
+}
+
+// Passes a key and its colon.
+static inline const char *pass_key(struct scan *scan, const char *at) {
+  at = *at == '"' ? pass_string(scan, at) : NULL;
+  if (at) at = pass_space(scan, at);
+  return at && *at == ':' ? at + 1 : NULL;
+}
+
+static const char *pass_table(struct scan *scan, const char *at, int depth) {
+  char closing = *at == '{' ? '}' : ']';
+  at = pass_space(scan, at + 1);
+  if (*at == closing) return at + 1;
+  while (depth < MOST_DEPTH && at < scan->end) {
+    if (closing == '}') at = pass_key(scan, at);
+    if (at) at = pass_value(scan, pass_space(scan, at), depth + 1);
+    if (!at) break;
+    at = pass_space(scan, at);
+    if (*at != ',') return *at == closing ? at + 1 : NULL;
+    at = pass_space(scan, at + 1);
+  }
+  return NULL;
+}
+
+static inline const char *pass_digits(const char *at, const char *end) {
+  const uint64_t each_byte = UINT64_MAX / 0xff;
+  uint64_t others = 0;
+  for (; !others && at < end; at += others ? (size_t)__builtin_ctzll(others) / 8 : sizeof others) {
+    uint64_t word = le64toh(packed_word_at(at, sizeof word)) ^ each_byte * '0';
+    others = (word | (word + each_byte * (0x80 - 10))) & each_byte * 0x80;
+  }
+  return at;
+}
+
+static inline const char *pass_number(const struct scan *scan, const char *start) {
+  const char *digits = start + (*start == '-');
+  const char *at = *digits == '0' ? digits + 1 : pass_digits(digits, scan->end);
+  if (at > digits && *at == '.') at = pass_digits(digits = at + 1, scan->end);
+  if (at > digits && (*at | ' ') == 'e') {
+    at = pass_digits(digits = at + 1 + (at[1] == '+' || at[1] == '-'), scan->end);
+    if (at - digits > 2) return NULL;
+  }
+  return at > digits && at - start <= MOST_NUMERAL_BYTES ? at : NULL;
+}
+
+static const char *pass_other(struct scan *scan, const char *at, int depth) {
+  if (at >= scan->end) return NULL;
+  if ((uint8_t)*at <= '9') return pass_number(scan, at);
+  if (*at == '{' || *at == '[') return pass_table(scan, at, depth);
+  if (memcmp(at, "true", 4) == 0 || memcmp(at, "null", 4) == 0) return at + 4;
+  return memcmp(at, "false", 5) == 0 ? at + 5 : NULL;
+}
+
+static inline bool is_known(const struct known_key *known, const struct projection *parent, const char *at) {
+  uint64_t differences = (uintptr_t)known->parent ^ (uintptr_t)parent;
+#pragma GCC unroll 3
+  for (int word = 0; word < JSON_SCAN_KEY_WORDS; word++) {
+    differences |= (packed_word_at(at + word * sizeof(uint64_t), sizeof(uint64_t)) ^ known->words[word]) & known->masks[word];
+  }
+  return differences == 0;
+}
+
+// Reads a key into `known`, which can later recognise it only if it is short. False unless a colon follows it at once.
+static bool learn_key(struct scan *scan, struct known_key *known, const struct projection *parent, const char *at) {
+  scan->met_escape = false;
+  const char *end = *at == '"' ? pass_string(scan, at) : NULL;
+  if (!end || scan->met_escape || *end != ':') return false;
+  known->size = end + 1 - at;
+  known->step = projection_find(parent, (struct span){at + 1, end - at - 2});
+  known->parent = known->size <= sizeof known->words ? parent : NULL;
+  static const char ones_then_zeros[2 * sizeof known->masks] = {[0 ... sizeof known->masks - 1] = -1};
+  if (known->parent) memcpy(known->masks, ones_then_zeros + sizeof known->masks - known->size, sizeof known->masks);
+  memcpy(known->words, at, sizeof known->words);
+  return true;
+}
+
+static const char *scan_object(struct scan *scan, const char *at, const struct projection *parent, int depth);
+
+// `first` is the first member that has been found in the same object.
+static inline const char *scan_member(struct scan *scan, const char *at, const struct found *first, struct span key,
+                                      const struct projection *step, int depth) {
+  for (const struct found *earlier = first; earlier < scan->next; earlier += 1 + earlier->inner_count) {
+    if (earlier->step == step) return NULL;
+  }
+  if (scan->next == scan->found + MOST_FOUND || *at == '[' || (*at == '{' && step->is_whole)) return NULL;
+  struct found *found = scan->next++;
+  scan->met_escape = false;
+  const char *end = *at == '{' ? scan_object(scan, at, step, depth + 1) : pass_value(scan, at, depth + 1);
+  if (!end || (step->is_whole && scan->met_escape)) return NULL;
+  *found = (struct found){step, key, {at, end - at}, (int32_t)(scan->next - found - 1), step->is_whole};
+  for (const struct found *inner = found + 1; inner < scan->next; inner++) {
+    found->is_kept |= inner->is_kept;
+  }
+  return end;
+}
+
+static const char *scan_object(struct scan *scan, const char *at, const struct projection *parent, int depth) {
+  const struct found *first = scan->next;
+  at = pass_space(scan, at + 1);
+  if (*at == '}') return at + 1;
+  while (depth < MOST_DEPTH && at < scan->end) {
+    struct known_key *known = &scan->keys[scan->key_count++ % JSON_SCAN_KNOWN_KEYS];
+    if (!is_known(known, parent, at) && !learn_key(scan, known, parent, at)) break;
+    struct span key = {at + 1, known->size - (sizeof "\"\":" - 1)};
+    at = pass_space(scan, at + known->size);
+    at = known->step ? scan_member(scan, at, first, key, known->step, depth) : pass_value(scan, at, depth + 1);
+    if (!at) break;
+    at = pass_space(scan, at);
+    if (*at != ',') return *at == '}' ? at + 1 : NULL;
+    at = pass_space(scan, at + 1);
+  }
+  return NULL;
+}
+
+// Both the text and the output have room to spare, and a copy of fixed size takes no call.
+static inline char *put_padded(char *to, struct span text) {
+  if (text.size > SHORT_BYTES) return packed_put(to, text.data, text.size);
+  memcpy(to, text.data, SHORT_BYTES);
+  return to + text.size;
+}
+
+static char *put_object(char *start, const struct found *first, const struct found *end) {
+  char *layout = start + 1 + sizeof(uint32_t);
+  char *to = layout;
+  for (const struct found *found = first; found < end; found += 1 + found->inner_count) {
+    if (found->is_kept) to = put_padded(packed_put_key_size(to, found->key.size, *found->value.data == 'n'), found->key);
+  }
+  *start = PACKED_OBJECT;
+  packed_put_count(start + 1, to - layout);
+  for (const struct found *found = first; found < end; found += 1 + found->inner_count) {
+    char initial = *found->value.data;
+    if (!found->is_kept || initial == 'n') continue;
+    if (initial == '"') {
+      *to = PACKED_STRING;
+      struct span text = {found->value.data + 1, found->value.size - 2};
+      to = put_padded(packed_put_size(to + 1, text.size), text);
+    } else if (initial <= '9') {
+      to = numeral_pack(to, found->value, NUMERAL_KEEP_LONG);
+    } else if (initial == '{') {
+      to = put_object(to, found + 1, found + 1 + found->inner_count);
+    } else {
+      *to++ = initial == 't' ? PACKED_TRUE : PACKED_FALSE;
+    }
+  }
+  return to;
+}
+
+bool json_scan(struct json_scanner *scanner, const struct projection *projection, struct span text, struct bytes *out) {
+  if (scanner->resting > 0) {
+    scanner->resting--;
+    return false;
+  }
+  struct scan scan;
+  scan.end = text.data + text.size;
+  scan.keys = scanner->keys;
+  scan.key_count = 0;
+  scan.next = scan.found;
+  const char *at = pass_space(&scan, text.data);
+  at = *at == '{' ? scan_object(&scan, at, projection, 0) : NULL;
+  if (!at || pass_space(&scan, at) != scan.end) {
+    scanner->debt += DEBT_OF_DECLINING;
+    if (scanner->debt > MOST_DEBT) *scanner = (struct json_scanner){.resting = RESTING_TEXTS};
+    return false;
+  }
+  scanner->debt -= scanner->debt > 0;
+  size_t most_growth = (scan.next - scan.found + 1) * (NUMERAL_MOST_EXTRA_BYTES + PACKED_MOST_SIZE_BYTES);
+  char *start = bytes_room(out, text.size + most_growth + SHORT_BYTES);
+  out->size = put_object(start, scan.found, scan.next) - out->data;
+  return true;
+}
