@@ -75,7 +75,8 @@ static bool parse(struct parsing *parsing, struct span text, uint64_t line) {
   return parsing->format->kind->parse(parsing, text);
 }
 
-static inline struct batch_event *begin_event(struct owned_batch *batch, const struct frame *frame, size_t packed_start) {
+static inline struct batch_event *begin_event(struct owned_batch *batch, const struct frame *frame,
+                                              size_t packed_start) {
   struct batch_event *event = (struct batch_event *)bytes_room(&batch->events, 2 * sizeof *event);
   batch->events.size += sizeof *event;
   *event = (struct batch_event){

@@ -147,7 +147,8 @@ static inline bool is_known(const struct known_key *known, const struct projecti
   uint64_t differences = (uintptr_t)known->parent ^ (uintptr_t)parent;
 #pragma GCC unroll 3
   for (int word = 0; word < JSON_SCAN_KEY_WORDS; word++) {
-    differences |= (packed_word_at(at + word * sizeof(uint64_t), sizeof(uint64_t)) ^ known->words[word]) & known->masks[word];
+    differences |=
+        (packed_word_at(at + word * sizeof(uint64_t), sizeof(uint64_t)) ^ known->words[word]) & known->masks[word];
   }
   return differences == 0;
 }
@@ -215,7 +216,8 @@ static char *put_object(char *start, const struct found *first, const struct fou
   char *layout = start + 1 + sizeof(uint32_t);
   char *to = layout;
   for (const struct found *found = first; found < end; found += 1 + found->inner_count) {
-    if (found->is_kept) to = put_padded(packed_put_key_size(to, found->key.size, *found->value.data == 'n'), found->key);
+    if (found->is_kept)
+      to = put_padded(packed_put_key_size(to, found->key.size, *found->value.data == 'n'), found->key);
   }
   *start = PACKED_OBJECT;
   packed_put_count(start + 1, to - layout);

@@ -1,7 +1,7 @@
 // Packs a few fields of a JSON object in one pass over its text, in about a third of the time that parsing it takes.
 //
-// It checks all of the text, and gives what json_pack would. It takes only the usual: anything else, and every fault, is
-// left to json_parse. Any thread, but one at a time for each scanner.
+// It checks all of the text, and gives what json_pack would. It takes only the usual: anything else, and every fault,
+// is left to json_parse. Any thread, but one at a time for each scanner.
 #pragma once
 
 #include "value/projection.h"

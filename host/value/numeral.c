@@ -66,9 +66,11 @@ static inline void shift_in(struct significand *found, uint64_t scale, uint64_t 
 }
 
 // Gives where the digits end.
-static inline __attribute__((always_inline)) size_t add_digits(struct significand *found, struct span numeral, size_t at) {
+static inline __attribute__((always_inline)) size_t add_digits(struct significand *found, struct span numeral,
+                                                               size_t at) {
   enum { EIGHT_DIGITS = 100000000 };
-  for (uint64_t eight = 0; at + 8 <= numeral.size && (eight = value_of_eight(numeral.data + at)) < EIGHT_DIGITS; at += 8) {
+  for (uint64_t eight = 0; at + 8 <= numeral.size && (eight = value_of_eight(numeral.data + at)) < EIGHT_DIGITS;
+       at += 8) {
     shift_in(found, EIGHT_DIGITS, eight);
   }
   for (; at < numeral.size && (unsigned char)(numeral.data[at] - '0') <= 9; at++) {

@@ -75,9 +75,73 @@ static char *put_table(char *to, uint8_t tag, struct span *rest, int depth) {
   return to;
 }
 
-bool packed_json_write(struct span packed, struct bytes *out) {
+enum { MOST_TEMPLATE_FIELDS = 16, PIECE_BYTES = 32 };
+
+// Neighbouring rows tend to have the same keys, and many of the same numbers.
+struct template {
+  struct span head; // the tag and the layout; no data if there is none
+  int count;
+  struct template_field {
+    char key[PIECE_BYTES]; // with the comma or brace before it, and its colon
+    size_t key_size;
+    uint64_t bits; // of the last number
+    struct span text;
+  } fields[MOST_TEMPLATE_FIELDS];
+};
+
+// For a value that has been written, so that its keys are known to be sound.
+static void learn(struct template *template, struct span value) {
+  struct span rest = value;
+  struct span layout = {0};
+  if (packed_has_layout(packed_next_tag(&rest))) packed_take_span(&rest, packed_next_count(&rest), &layout);
+  template->head = (struct span){0};
+  template->count = 0;
+  struct span key;
+  for (bool is_null = false; packed_take_key(&layout, &key, &is_null); template->count++) {
+    if (is_null || template->count == MOST_TEMPLATE_FIELDS || key.size + sizeof ",\"\":" > PIECE_BYTES) return;
+    struct template_field *field = &template->fields[template->count];
+    *field = (struct template_field){.key = {template->count == 0 ? '{' : ',', '"'}, .key_size = key.size + 4};
+    if (!copy_if_plain(field->key + 2, key)) return;
+    packed_put(field->key + 2 + key.size, "\":", 2);
+  }
+  if (template->count > 0) template->head = (struct span){value.data, value.size - rest.size};
+}
+
+static inline char *put_like(char *to, struct template *template, struct span *rest) {
+  *rest = span_from(*rest, template->head.size);
+  for (struct template_field *field = template->fields; to && field < template->fields + template->count; field++) {
+    to = (char *)memcpy(to, field->key, PIECE_BYTES) + field->key_size;
+    uint64_t bits = *rest->data == PACKED_NUMBER ? packed_word_at(rest->data + 1, sizeof bits) : 0;
+    char *start = to;
+    if (bits == 0) {
+      to = put_value(to, rest, 1);
+    } else if (bits == field->bits) {
+      to = (char *)memmove(to, field->text.data, PIECE_BYTES) + field->text.size;
+      *rest = span_from(*rest, 1 + sizeof bits);
+    } else if ((to = put_value(to, rest, 1))) {
+      field->bits = bits;
+      field->text = (struct span){start, to - start};
+    }
+  }
+  if (to) *to++ = '}';
+  return to;
+}
+
+int32_t packed_json_write_lines(struct span packed, struct bytes *out) {
   // No byte grows more than the one of an empty key whose value is null.
-  char *end = put_value(bytes_room(out, packed.size * sizeof "\"\":null," + JSON_MOST_NUMBER_BYTES), &packed, 0);
-  if (end) out->size = end - out->data;
-  return end != NULL;
+  char *to = bytes_room(out, packed.size * sizeof "\"\":null," + 2 * PIECE_BYTES);
+  struct template template;
+  template.head = (struct span){0};
+  int32_t count = 0;
+  for (; packed.size > 0; count++) {
+    struct span value = packed;
+    bool is_like = template.head.data && template.head.size < packed.size &&
+                   span_equals(template.head, (struct span){packed.data, template.head.size});
+    to = is_like ? put_like(to, &template, &packed) : put_value(to, &packed, 0);
+    if (!to) break;
+    if (!is_like) learn(&template, value);
+    *to++ = '\n';
+    out->size = to - out->data;
+  }
+  return count;
 }

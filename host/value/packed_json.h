@@ -5,5 +5,5 @@
 #include "base/bytes.h"
 #include "value/packed.h"
 
-// The value must be sound. False leaves `out` as it was.
-bool packed_json_write(struct span packed, struct bytes *out);
+// Appends each of a run of sound values as a line, up to one that it does not take. Gives how many it has written.
+int32_t packed_json_write_lines(struct span packed, struct bytes *out);

@@ -13,8 +13,8 @@ enum { PROJECTION_SEVERAL = UINT8_MAX };
 // A step of one or more paths. A zeroed one is the root of an empty set.
 struct projection {
   struct span name;
-  uint32_t index;  // from 1, if the name is digits
-  bool is_whole;   // a path ends here
+  uint32_t index; // from 1, if the name is digits
+  bool is_whole;  // a path ends here
   // By the low bits of a name's first byte: the number of the one child that has them, from 1, or PROJECTION_SEVERAL.
   uint8_t by_initial[64];
   size_t count;

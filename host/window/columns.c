@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "window/groups.h"
+
 static const char PACKED_TRUE_VALUE = PACKED_TRUE, PACKED_NULL_VALUE = PACKED_NULL;
 
 static struct column *first_aggregate(const struct core *core) {
@@ -44,7 +46,6 @@ static inline bool identify(const struct core *core, struct value *key, struct i
 }
 
 void columns_foresee_keys(struct core *core) {
-  enum { CACHE_LINE_BYTES = 64, GROUP_LINES = 4 };
   struct foreseen_keys *foreseen = &core->foreseen;
   const struct column *column = &core->columns[COLUMN_KEY];
   if (column->kind != COLUMN_PATH) return;
@@ -55,17 +56,14 @@ void columns_foresee_keys(struct core *core) {
     struct value key;
     struct identity identity;
     core_look_at(core, foreseen->first + number);
-    value_read(&key, foreseen->keys[number].from = fields_find(&core->fields, column->field));
+    value_read(&key, fields_find(&core->fields, column->field));
+    foreseen->keys[number].start = key.from.size > 0 ? key.from.data : NULL;
     identify(core, &key, &identity);
     identity_hash(&identity);
     word_table_prefetch(&core->groups, foreseen->keys[number].hash = identity.hash);
   }
   for (int32_t number = 0; number < count; number++) {
-    // Going by the first slot alone takes no branch, and a wrong address does no harm.
-    intptr_t group = core->groups.slots[word_table_home(&core->groups, foreseen->keys[number].hash)].value;
-    for (int line = 0; line < GROUP_LINES; line++) {
-      __builtin_prefetch((const void *)(group + line * CACHE_LINE_BYTES));
-    }
+    groups_prefetch((const void *)word_table_guess(&core->groups, foreseen->keys[number].hash));
   }
 }
 
@@ -78,7 +76,9 @@ enum step_outcome columns_read_key(struct core *core, int first, struct identity
   bool is_foreseen = core->status.place < core->foreseen.end && key->kind == COLUMN_PATH &&
                      key->field == core->columns[COLUMN_KEY].field;
   if (is_foreseen) {
-    value_read(&key->value, core->foreseen.keys[number].from);
+    const char *start = core->foreseen.keys[number].start;
+    struct span event = core->fields.packed;
+    value_read(&key->value, (struct span){start, start ? event.data + event.size - start : 0});
     identity->hash = core->foreseen.keys[number].hash;
   } else if (!columns_read(core, key)) {
     return STEP_COMPUTE;

@@ -142,12 +142,23 @@ double core_next_deadline(const struct core *core) {
   return fmin(deadline_queue_next_due(&core->open[0]), deadline_queue_next_due(&core->open[1]));
 }
 
+// Asks for the memory of the items that close next. Each step reads only what an earlier call has asked for.
+static inline void prefetch_closing(const struct core *core, const struct deadline_item *item) {
+  enum { SLOT_AHEAD = 2, GROUP_AHEAD = 4, ITEM_AHEAD = 6 };
+  for (int ahead = 1; item && ahead < ITEM_AHEAD; ahead++, item = item->later) {
+    if (ahead == SLOT_AHEAD) word_table_prefetch(&core->groups, core->shape->group_of(item)->key.hash);
+    if (ahead == GROUP_AHEAD) groups_prefetch(core->shape->group_of(item));
+  }
+  if (item) groups_prefetch(item);
+}
+
 // False if nothing is due by then.
 static bool close_next(struct core *core, double time) {
   int side =
       core->open[1].count > 0 && deadline_queue_next_due(&core->open[1]) < deadline_queue_next_due(&core->open[0]);
   struct deadline_item *item = deadline_queue_take_due(&core->open[side], time);
   if (item) {
+    if (core->groups.size > MOST_CACHED_GROUPS) prefetch_closing(core, core->open[side].head);
     core->shape->close(core, item);
   } else {
     core->next_due = core_next_deadline(core);
@@ -216,12 +227,10 @@ void core_judge(struct core *core, bool matches) {
 }
 
 const char *core_rows_as_lines(struct core *core, int32_t first, int32_t *count, size_t *size) {
-  int32_t place = first;
+  const char *start = rows_at(&core->rows, first).data;
+  struct span rest = {start, core->rows.packed.data + core->rows.packed.size - start};
   core->scratch.size = 0;
-  for (; place < rows_count(&core->rows) && packed_json_write(rows_at(&core->rows, place), &core->scratch); place++) {
-    bytes_append(&core->scratch, "\n", 1);
-  }
-  *count = place - first;
+  *count = packed_json_write_lines(rest, &core->scratch);
   *size = core->scratch.size;
   return core->scratch.data;
 }

@@ -50,6 +50,8 @@ struct shape {
   // These two get an item that has been taken off `open`, or off `held`.
   void (*close)(struct core *core, struct deadline_item *item);
   void (*forget)(struct core *core, struct deadline_item *item);
+  // The group that an item is or belongs to. It must read no more than the item.
+  struct group *(*group_of)(const struct deadline_item *item);
   void (*remove)(struct core *core, struct group *group);
   // Writes rows, and changes nothing.
   void (*list)(struct core *core, struct group *group, int32_t limit);
@@ -63,14 +65,14 @@ struct shape {
 
 extern const struct shape SEPARATE_WINDOWS, OVERLAPPING_WINDOWS, JOIN;
 
-enum { MOST_FORESEEN = 32 };
+enum { MOST_FORESEEN = 64 };
 
 // The keys of the next events, which are read early so that the waits for their groups' memory overlap.
 struct foreseen_keys {
   int32_t first;
   int32_t end;
   struct {
-    struct span from;
+    const char *start; // of its packed value
     uint64_t hash;
   } keys[MOST_FORESEEN];
 };

@@ -16,6 +16,13 @@ void *groups_load(struct core *core, size_t size, struct stored stored, struct s
 // The group whose id is at the front of `rest`, or NULL.
 void *groups_find_loaded(const struct snapshot_index *index, struct span *rest);
 
+static inline void groups_prefetch(const void *item) {
+  enum { CACHE_LINE_BYTES = 64 };
+  __builtin_prefetch(item);
+  __builtin_prefetch((const char *)item + CACHE_LINE_BYTES);
+  __builtin_prefetch((const char *)item + 2 * CACHE_LINE_BYTES);
+}
+
 // Of deadlines that fall together, that of the item with the lower id goes first. The item may be in a queue.
 void groups_schedule(struct core *core, int side, struct deadline_item *item, const struct stored *stored, double due);
 // Keeps an item that has closed until no event can be older than its deadline.

@@ -68,6 +68,10 @@ static void forget(struct core *core, struct deadline_item *item) {
   if (!sides->first[LEFT] && !sides->first[RIGHT]) groups_remove(core, &sides->group);
 }
 
+static struct group *group_of(const struct deadline_item *item) {
+  return &((const struct waiting_event *)item)->sides->group;
+}
+
 static void write_pair(struct core *core, int side, struct span own, struct span other, double time) {
   rows_write_pair(core, side == LEFT ? own : other, side == LEFT ? other : own, time);
 }
@@ -199,6 +203,7 @@ const struct shape JOIN = {
     .take = take,
     .close = close_event,
     .forget = forget,
+    .group_of = group_of,
     .remove = remove_sides,
     .list = list,
     .save = save,

@@ -149,8 +149,12 @@ static enum step_outcome take(struct core *core, double time) {
   return STEP_DONE;
 }
 
+static struct group *group_of(const struct deadline_item *item) {
+  return &CONTAINER_OF(item, struct series, deadline)->group;
+}
+
 static void forget(struct core *core, struct deadline_item *item) {
-  remove_series(core, &CONTAINER_OF(item, struct series, deadline)->group);
+  remove_series(core, group_of(item));
 }
 
 static void close_window(struct core *core, struct deadline_item *item) {
@@ -250,6 +254,7 @@ const struct shape OVERLAPPING_WINDOWS = {
     .take = take,
     .close = close_window,
     .forget = forget,
+    .group_of = group_of,
     .remove = remove_series,
     .list = list,
     .save = save,

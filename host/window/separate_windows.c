@@ -88,23 +88,15 @@ static void write_row(struct core *core, const struct window *window) {
   rows_write(core, &row, due < INFINITY ? due - 1 : core->totals.latest);
 }
 
-static void forget(struct core *core, struct deadline_item *item) {
-  remove_window(core, &CONTAINER_OF(item, struct window, deadline)->group);
+static struct group *group_of(const struct deadline_item *item) {
+  return &CONTAINER_OF(item, struct window, deadline)->group;
 }
 
-// Windows close in great numbers, and the last two calls have each asked for part of what this one needs.
-static void prefetch_next(const struct core *core) {
-  const struct deadline_item *next = core->open[0].head;
-  if (!next || !next->later) return;
-  word_table_prefetch(&core->groups, CONTAINER_OF(next, struct window, deadline)->group.key.hash);
-  const struct window *after = CONTAINER_OF(next->later, struct window, deadline);
-  __builtin_prefetch(after);
-  __builtin_prefetch(&after->deadline.later);
-  __builtin_prefetch(after->states + core->states_size);
+static void forget(struct core *core, struct deadline_item *item) {
+  remove_window(core, group_of(item));
 }
 
 static void close_window(struct core *core, struct deadline_item *item) {
-  prefetch_next(core);
   struct window *window = CONTAINER_OF(item, struct window, deadline);
   write_row(core, window);
   rows_filter(core, NULL);
@@ -155,6 +147,7 @@ const struct shape SEPARATE_WINDOWS = {
     .take = take,
     .close = close_window,
     .forget = forget,
+    .group_of = group_of,
     .remove = remove_window,
     .list = list,
     .save = save,

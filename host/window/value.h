@@ -11,7 +11,7 @@ struct value {
   struct scalar scalar; // SCALAR_MISSING for null too
 };
 
-static inline void value_read(struct value *value, struct span from) {
+static inline __attribute__((always_inline)) void value_read(struct value *value, struct span from) {
   value->from = from;
   scalar_read(&value->scalar, from);
   if (value->scalar.kind == SCALAR_OTHER && *from.data == PACKED_NULL) value->scalar.kind = SCALAR_MISSING;

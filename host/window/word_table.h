@@ -38,6 +38,12 @@ static inline int64_t word_table_get(const struct word_table *table, uint64_t ke
   return table->slots ? word_table_slot(table, key)->value : 0;
 }
 
+// The key's value if it is in one of the first two slots that it could be in, or else any other. It takes no branch.
+static inline int64_t word_table_guess(const struct word_table *table, uint64_t key) {
+  uint32_t home = word_table_home(table, key);
+  return table->slots[(home + (table->slots[home].key != key)) & (table->capacity - 1)].value;
+}
+
 static inline void word_table_prefetch(const struct word_table *table, uint64_t key) {
   if (table->slots) __builtin_prefetch(&table->slots[word_table_home(table, key)]);
 }

@@ -1,0 +1,78 @@
+-- `fields` has most JSON lines scanned rather than parsed (host/value/json_scan.h). The outcome must be the same.
+local run = require "spec.support.run"
+
+local LINES = 1000 * (tonumber(os.getenv "SEEDS") or 30)
+
+local KEYS = { "a", "a", "b", "b", "c", "d", "a.b", "1", "", "é", ("long"):rep(8), "\\u0061" }
+local USUAL = {
+  "0",
+  "-0",
+  "7",
+  "-12.50",
+  "1e5",
+  "2E-07",
+  "true",
+  "false",
+  "null",
+  '""',
+  '"x"',
+  '"東京"',
+  '"' .. ("y"):rep(300) .. '"',
+}
+local RARE =
+  { "1e999", "1e+100", "0.1000000000000000001", "9007199254740993", "-9223372036854775809", "123456789.12345678" }
+local ESCAPED = { '"\\n\\"\\\\"', '"\\u00e9"', '"\\ud83d\\ude00"', '"\\ud83d"', '"\\x"', '"\\u12"' }
+local DAMAGE = { "", "", ",", ":", '"', "\\", "}", "]", "{", "[", "0", ".", "-", "e", " ", "\t", "\1", "n", "NaN" }
+
+local function pick(list) return list[math.random(#list)] end
+
+local function space() return math.random(10) == 1 and " " or "" end
+
+local function value(depth)
+  local kind, parts = depth == 0 and 1 or math.random(depth < 3 and 1 or 4, 14), {}
+  if kind > 3 then return pick(math.random(25) > 1 and USUAL or pick { RARE, ESCAPED }) end
+  for number = 1, math.random(0, 3) do
+    parts[number] = space() .. (kind < 3 and '"' .. pick(KEYS) .. '":' or "") .. space() .. value(depth + 1) .. space()
+  end
+  return (kind < 3 and "{%s}" or "[%s]"):format(table.concat(parts, ","))
+end
+
+describe("random and damaged JSON lines", function()
+  math.randomseed(1)
+  local lines = {}
+  while #lines < LINES do
+    local line = value(0)
+    local at = math.random(2, #line)
+    -- Stray bytes would have a whole batch parsed.
+    if math.random(3) == 1 and not line:find "[\128-\255]" then
+      line = line:sub(1, at - 1) .. pick(DAMAGE) .. line:sub(at + math.random(0, 1))
+    end
+    -- The plain lines keep the scanner from giving up.
+    table.move({ '{"b":1}', '{"b":1}', line, '{"b":1}' }, 1, 4, #lines + 1, lines)
+  end
+
+  it("give the same fields and the same faults whether they are scanned or parsed", function()
+    local result = run.app(
+      [[eddy.loop("l", {
+        where = eddy.args[1] == "parsed" and function(e) return type(e) == "table" and e.b ~= nil end
+          or { b = require("eddy.cep").present() },
+        fields = { "a.b", "a.c.d", "b", "d.1", "é", ("long"):rep(8) },
+        script = function(e) return e end,
+      })]],
+      {
+        input = lines,
+        shell = [[cat >in
+          for how in parsed scanned; do eddy run app.lua --failed $how --to $how.out -- $how <in; done 2>log]],
+        keep = { "parsed", "scanned", "parsed.out", "scanned.out" },
+      }
+    )
+    local files = result.files
+    assert.is_true(#run.lines(files.parsed) > LINES / 50 and #run.lines(files["parsed.out"]) > LINES / 2)
+    assert.equal(files.parsed, files.scanned)
+    local scanned = run.lines(files["scanned.out"])
+    for number, line in ipairs(run.lines(files["parsed.out"])) do
+      assert(line == scanned[number], ("result %d is %s, not %s"):format(number, scanned[number], line))
+    end
+    assert.equal(#files["parsed.out"], #files["scanned.out"])
+  end)
+end)
