@@ -159,6 +159,16 @@ int fields_as_key(struct fields *fields, int field) {
   return add_path(fields, path);
 }
 
+int fields_adopt(struct fields *fields, const struct fields *other, int field) {
+  struct field_path path = other->paths[field];
+  if (path.parent != FIELD_NONE && (path.parent = fields_adopt(fields, other, path.parent)) == FIELD_NONE)
+    return FIELD_NONE;
+  // It has been adopted by now, as it is the parent or one of that one's.
+  if (path.dotted.data && path.dotted_parent != FIELD_NONE)
+    path.dotted_parent = fields_adopt(fields, other, path.dotted_parent);
+  return add_path(fields, path);
+}
+
 int fields_key(struct fields *fields, const int *parts, int count) {
   struct field_path key = {.parent = FIELD_NONE, .name = {"", 0}, .part_count = count};
   if (count > FIELDS_MOST_KEY_PARTS) return FIELD_NONE;

@@ -55,6 +55,8 @@ int fields_path(struct fields *fields, int parent, struct span path);
 int fields_as_key(struct fields *fields, int field);
 // A key of those fields. Its value is a string, or is missing if a part is missing or cannot be in a key.
 int fields_key(struct fields *fields, const int *parts, int count);
+// The field that is found as that one of `other` is, which is no key of several fields.
+int fields_adopt(struct fields *fields, const struct fields *other, int field);
 void fields_free(struct fields *fields);
 const struct scalar *fields_read(struct fields *fields, int field);
 // The bytes from the field's packed value on, or none. Not for a key of several fields.

@@ -229,7 +229,7 @@ static char *put_object(char *start, const struct found *first, const struct fou
       struct span text = {found->value.data + 1, found->value.size - 2};
       to = put_padded(packed_put_size(to + 1, text.size), text);
     } else if (initial <= '9') {
-      to = numeral_pack(to, found->value, NUMERAL_KEEP_LONG);
+      to = numeral_pack_padded(to, found->value);
     } else if (initial == '{') {
       to = put_object(to, found + 1, found + 1 + found->inner_count);
     } else {

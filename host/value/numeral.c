@@ -50,11 +50,22 @@ struct significand {
   bool has_exponent;
 };
 
-// The value of eight bytes, or above 99,999,999 unless they are all digits. Each step joins neighbouring parts.
-static inline uint64_t value_of_eight(const char *text) {
-  const uint64_t each_byte = UINT64_MAX / 0xff;
-  uint64_t word = le64toh(packed_word_at(text, sizeof word)) ^ each_byte * '0';
-  if ((word | (word + each_byte * (0x80 - 10))) & each_byte * 0x80) return UINT64_MAX;
+static const uint64_t EACH_BYTE = UINT64_MAX / 0xff;
+enum { EIGHT_DIGITS = 100000000 };
+
+// Each digit becomes its value, with the first in the lowest byte.
+static inline uint64_t digits_at(const char *text) {
+  return le64toh(packed_word_at(text, sizeof(uint64_t))) ^ EACH_BYTE * '0';
+}
+
+// The top bit of each byte that was no digit, at least up to the first of them that was not ASCII.
+static inline uint64_t others_in(uint64_t word) {
+  return (word | (word + EACH_BYTE * (0x80 - 10))) & EACH_BYTE * 0x80;
+}
+
+// At least EIGHT_DIGITS unless they are all digits. Each step joins neighbouring parts.
+static inline uint64_t value_of_eight(uint64_t word) {
+  if (others_in(word)) return UINT64_MAX;
   word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
   word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
   return (word * 10000 + (word >> 32)) & 0xffffffff;
@@ -68,9 +79,8 @@ static inline void shift_in(struct significand *found, uint64_t scale, uint64_t 
 // Gives where the digits end.
 static inline __attribute__((always_inline)) size_t add_digits(struct significand *found, struct span numeral,
                                                                size_t at) {
-  enum { EIGHT_DIGITS = 100000000 };
-  for (uint64_t eight = 0; at + 8 <= numeral.size && (eight = value_of_eight(numeral.data + at)) < EIGHT_DIGITS;
-       at += 8) {
+  for (uint64_t eight = 0;
+       at + 8 <= numeral.size && (eight = value_of_eight(digits_at(numeral.data + at))) < EIGHT_DIGITS; at += 8) {
     shift_in(found, EIGHT_DIGITS, eight);
   }
   for (; at < numeral.size && (unsigned char)(numeral.data[at] - '0') <= 9; at++) {
@@ -127,4 +137,26 @@ char *numeral_pack(char *to, struct span numeral, enum numeral_spelling spelling
     keeps_spelling = size != numeral.size || memcmp(shortest, numeral.data, size) != 0;
   }
   return put_double(to, number, numeral, keeps_spelling);
+}
+
+// It takes no branch on the number of digits, which varies too much from one number to the next to be predicted.
+char *numeral_pack_padded(char *to, struct span numeral) {
+  static const double powers[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7};
+  uint64_t value = UINT64_MAX;
+  size_t decimals = 0;
+  if (numeral.size <= 8) {
+    // The numeral ends with the word, and zeros stand before it. Then the digits before a point move up over that.
+    uint64_t word = digits_at(numeral.data) << 8 * (8 - numeral.size);
+    int point = __builtin_ctzll(others_in(word) | UINT64_C(1) << 63) / 8;
+    bool has_point = (uint8_t)(word >> 8 * point) == ('.' ^ '0');
+    uint64_t before = (UINT64_C(1) << 8 * point) - 1;
+    value = value_of_eight(has_point ? (word & before) << 8 | (word & ~before << 8) : word);
+    decimals = has_point ? 7 - point : 0;
+  } else if (numeral.size <= EXACT_DIGITS) {
+    uint64_t high = value_of_eight(digits_at(numeral.data) << 8 * (16 - numeral.size));
+    uint64_t low = value_of_eight(digits_at(numeral.data + numeral.size - 8));
+    if (high < EIGHT_DIGITS && low < EIGHT_DIGITS) value = high * EIGHT_DIGITS + low;
+  }
+  if (value == UINT64_MAX) return numeral_pack(to, numeral, NUMERAL_KEEP_LONG);
+  return put_tagged(to, PACKED_NUMBER, &(double){(double)(int64_t)value / powers[decimals]});
 }

@@ -15,5 +15,7 @@ enum { NUMERAL_MOST_EXTRA_BYTES = 1 + sizeof(double) + PACKED_MOST_SIZE_BYTES };
 size_t numeral_size(struct span text);
 // Whether a JSON number has more digits than a double is sure to hold.
 bool numeral_is_long(struct span numeral);
+// As numeral_pack with NUMERAL_KEEP_LONG, but quicker. Eight bytes after the numeral's start must be readable.
+char *numeral_pack_padded(char *to, struct span numeral);
 // Packs a JSON number, and returns the end. NULL if it is too large for a double.
 char *numeral_pack(char *to, struct span numeral, enum numeral_spelling spelling);

@@ -58,7 +58,7 @@ static inline bool scalar_equals(const struct scalar *one, const struct scalar *
 void scalar_keep_digits(struct scalar *scalar, struct span packed);
 
 // Writes it in place, as copying a struct that was just written in parts stalls the processor.
-static inline void scalar_read(struct scalar *scalar, struct span packed) {
+static inline __attribute__((always_inline)) void scalar_read(struct scalar *scalar, struct span packed) {
   struct span rest = packed;
   uint8_t tag = packed_next_tag(&rest);
   uint64_t bits = 0;

@@ -58,7 +58,19 @@ static inline struct fields *fields_for(const struct selection *selection, struc
   return selector->fields;
 }
 
-bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed) {
+struct filter selection_filter_for(const struct selection *selection, struct fields *fields) {
+  struct test *tests = memory_new((selection->filter.count + 1) * sizeof *tests);
+  for (size_t number = 0; number < selection->filter.count; number++) {
+    tests[number] = selection->filter.tests[number];
+    tests[number].field = fields_adopt(fields, &selection->fields, tests[number].field);
+    if (tests[number].field != FIELD_NONE) continue;
+    free(tests);
+    return (struct filter){0};
+  }
+  return (struct filter){tests, selection->filter.count};
+}
+
+static bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed) {
   fields_look_at(fields_for(selection, selector), packed);
   return filter_passes(selection->filter, selector->fields);
 }

@@ -3,7 +3,7 @@
 
 #include <lua.h>
 
-#include "value/fields.h"
+#include "value/filter.h"
 #include "value/projection.h"
 #include "value/selection_ffi.h"
 
@@ -31,8 +31,9 @@ bool selection_can_scan(const struct selection *selection);
 // As selection_apply, for JSON text as json_scan wants it. False appends nothing, and the text must then be parsed.
 bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
                     bool *is_wanted);
-// Whether a packed event passes the selection's tests.
-bool selection_passes(const struct selection *selection, struct selector *selector, struct span packed);
+// Gives its tests, made to read through `fields`, so that they share that with other readers. The caller frees them,
+// and keeps the selection for as long. They are NULL if there is no room.
+struct filter selection_filter_for(const struct selection *selection, struct fields *fields);
 // For an event that is a `struct span` of packed bytes.
 extern const struct event_access PACKED_ACCESS;
 void selector_free(struct selector *selector);

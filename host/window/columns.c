@@ -4,7 +4,7 @@
 
 #include "window/groups.h"
 
-static const char PACKED_TRUE_VALUE = PACKED_TRUE, PACKED_NULL_VALUE = PACKED_NULL;
+static const char PACKED_NULL_VALUE = PACKED_NULL;
 
 static struct column *first_aggregate(const struct core *core) {
   return core->columns + COLUMNS_BEFORE_AGGREGATES;
@@ -15,7 +15,6 @@ static struct column *end_of(const struct core *core) {
 }
 
 bool columns_read_other(struct core *core, struct column *column) {
-  struct span event = core->fields.packed;
   struct span from = {0};
   if (column->kind == COLUMN_PATHS) {
     column->value.scalar = *fields_value(&core->fields, column->field);
@@ -23,17 +22,18 @@ bool columns_read_other(struct core *core, struct column *column) {
   }
   if (column->answered_turn == core->turn) {
     from = (struct span){column->answer.data, column->answer.size};
-  } else if (condition_passes(&column->condition, event)) {
+  } else if (filter_passes(column->condition.filter, &core->fields)) {
     core->status.column = (int32_t)(column - core->columns);
     if (column->kind == COLUMN_COMPUTED) return false;
-    from = column->kind == COLUMN_EVENT ? event : (struct span){&PACKED_TRUE_VALUE, 1};
+    from = core->fields.packed;
   }
   value_read(&column->value, from);
   return true;
 }
 
 // False if the value can be no key.
-static inline bool identify(const struct core *core, struct value *key, struct identity *identity) {
+static inline __attribute__((always_inline)) bool identify(const struct core *core, struct value *key,
+                                                           struct identity *identity) {
   const struct scalar *scalar = &key->scalar;
   if (core->settings.takes_any_key) {
     if (scalar->kind == SCALAR_MISSING) key->from = (struct span){&PACKED_NULL_VALUE, 1};

@@ -6,10 +6,13 @@
 // False if Lua must answer first.
 bool columns_read_other(struct core *core, struct column *column);
 
-static inline bool columns_read(struct core *core, struct column *column) {
-  if (column->kind != COLUMN_PATH) {
-    return (column->kind == COLUMN_TRUE && !column->condition.selection) || columns_read_other(core, column);
+static inline __attribute__((always_inline)) bool columns_read(struct core *core, struct column *column) {
+  if (column->kind == COLUMN_TRUE) {
+    // Its packed form is true from the start, and is not read if it is missing.
+    column->value.scalar.kind = filter_passes(column->condition.filter, &core->fields) ? SCALAR_TRUE : SCALAR_MISSING;
+    return true;
   }
+  if (column->kind != COLUMN_PATH) return columns_read_other(core, column);
   value_read(&column->value, fields_find(&core->fields, column->field));
   return true;
 }

@@ -24,15 +24,21 @@ static const struct aggregate_kind *const AGGREGATE_KINDS[] = {
     [AGGREGATE_QUANTILE] = &QUANTILE_AGGREGATE, [AGGREGATE_TOP] = &TOP_AGGREGATE,
 };
 
-static void set_condition(struct condition *condition, struct selection *selection) {
-  selection_retain(selection);
-  selection_release(condition->selection);
-  selector_free(&condition->selector);
-  condition->selection = selection;
+// False if `fields` has no room.
+static bool set_condition(struct condition *condition, struct selection *selection, struct fields *fields) {
+  struct condition former = *condition;
+  *condition = (struct condition){selection_retain(selection), {0}};
+  if (selection) condition->filter = selection_filter_for(selection, fields);
+  selection_release(former.selection);
+  free((void *)former.filter.tests);
+  return !selection || condition->filter.tests;
 }
 
 void core_set_when(struct core *core, struct selection *when, bool is_decided) {
-  set_condition(&core->when, when);
+  if (core->when_fields) fields_free(core->when_fields);
+  free(core->when_fields);
+  core->when_fields = when ? memory_new(sizeof *core->when_fields) : NULL;
+  set_condition(&core->when, when, core->when_fields);
   core->is_when_decided = is_decided;
 }
 
@@ -66,10 +72,10 @@ void core_free(struct core *core) {
   core->snapshots.is_durable = false;
   keyed_remove_all(&core->groups, remove_group, core);
   for (int32_t number = 0; number < core->column_count; number++) {
-    set_condition(&core->columns[number].condition, NULL);
+    set_condition(&core->columns[number].condition, NULL, NULL);
     bytes_free(&core->columns[number].answer);
   }
-  set_condition(&core->when, NULL);
+  core_set_when(core, NULL, true);
   snapshots_free(&core->snapshots);
   fields_free(&core->fields);
   free_rows(&core->rows);
@@ -91,10 +97,14 @@ bool core_add_column(struct core *core, enum column_kind kind, const char *const
   for (int32_t number = 0; number < path_count; number++) {
     parts[number] = fields_path(&core->fields, FIELD_NONE, span_of_string(paths[number]));
     if (kind == COLUMN_PATHS) parts[number] = fields_as_key(&core->fields, parts[number]);
+    if (kind == COLUMN_PATHS) parts[number] = fields_as_key(&core->fields, parts[number]);
   }
   struct column column = {kind, .field = kind == COLUMN_PATHS ? fields_key(&core->fields, parts, path_count) : *parts};
   if (column.field == FIELD_NONE) return false;
-  set_condition(&column.condition, selection);
+  if (!set_condition(&column.condition, selection, &core->fields)) {
+    set_condition(&column.condition, NULL, NULL);
+    return false;
+  }
   value_read(&column.value, (struct span){&packed_true, 1});
   core->columns = memory_resize(core->columns, (core->column_count + 1) * sizeof column);
   core->columns[core->column_count++] = column;

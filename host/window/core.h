@@ -19,7 +19,7 @@ enum { COLUMN_WANTED, COLUMN_KEY, COLUMNS_BEFORE_AGGREGATES };
 
 struct condition {
   struct selection *selection; // NULL passes everything
-  struct selector selector;
+  struct filter filter;
 };
 
 struct column {
@@ -96,6 +96,7 @@ struct core {
   struct bytes layout;
   struct bytes row_fields;
   struct condition when;
+  struct fields *when_fields;
   bool is_when_decided;
 
   const struct timed_events *events;
@@ -140,8 +141,4 @@ static inline void core_look_at(struct core *core, int32_t place) {
   const struct batch_event *event = &batch->events[core->events->first + place];
   struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
   fields_look_at(&core->fields, packed);
-}
-
-static inline bool condition_passes(struct condition *condition, struct span packed) {
-  return !condition->selection || selection_passes(condition->selection, &condition->selector, packed);
 }

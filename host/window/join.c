@@ -101,15 +101,26 @@ static bool had_earlier_partner(const struct core *core, int side) {
   return false;
 }
 
+static bool is_owed(const struct core *core, int side) {
+  return core->settings.gives_alone[side] && !core->pairing.has_partner[side] && !had_earlier_partner(core, side);
+}
+
+// Whether it would be forgotten before the next event, as one with no reach mostly is.
+static bool is_spent(const struct core *core, int side, double time) {
+  double end = time + core->settings.reach[side];
+  int32_t next = core->status.place + 1;
+  return end < core->floor && next < core->end && end < core->events->stamps[next].time && !is_owed(core, side);
+}
+
 static void begin_waiting(struct core *core, struct sides *sides, int side, double time) {
-  remove_until(core, sides, LEFT, time);
-  remove_until(core, sides, RIGHT, time);
+  for (int each = LEFT; each < SIDES && core->held.count > 0; each++) {
+    remove_until(core, sides, each, time);
+  }
   // A partner may come at the very end of the reach.
   double due = nextafter(time + core->settings.reach[side], INFINITY);
   struct stored stored = {.id = ++core->totals.last_id, .is_member = true};
   struct waiting_event *event = add_event(core, sides, side, stored, core->fields.packed, due);
-  event->is_owed =
-      core->settings.gives_alone[side] && !core->pairing.has_partner[side] && !had_earlier_partner(core, side);
+  event->is_owed = is_owed(core, side);
   sides->group.latest = time;
   snapshots_note_change(&core->snapshots, &sides->group.stored);
   snapshots_note_change(&core->snapshots, &event->stored);
@@ -138,7 +149,7 @@ static enum step_outcome take(struct core *core, double time) {
     if (!pair(core, side, time)) return STEP_PAUSED;
   }
   for (int side = LEFT; side < SIDES && !core->is_retired; side++) {
-    if (!is_wanted[side]) continue;
+    if (!is_wanted[side] || is_spent(core, side, time)) continue;
     struct sides *sides = found[side] || !is_wanted[!side] ? found[side] : keyed_find(&core->groups, &identities[side]);
     if (!sides) sides = groups_add(core, sizeof *sides, &identities[side], side * COLUMNS_BEFORE_AGGREGATES);
     begin_waiting(core, sides, side, time);

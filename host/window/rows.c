@@ -73,7 +73,8 @@ void rows_judge(struct core *core, bool matches) {
 
 void rows_filter(struct core *core, bool *matched) {
   if (!core->when.selection) return;
-  bool passes = condition_passes(&core->when, rows_at(&core->rows, rows_count(&core->rows) - 1));
+  fields_look_at(core->when_fields, rows_at(&core->rows, rows_count(&core->rows) - 1));
+  bool passes = filter_passes(core->when.filter, core->when_fields);
   core->matched = matched;
   core->awaits_judgement = true;
   if (!passes || core->is_when_decided) rows_judge(core, passes);

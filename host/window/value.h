@@ -50,7 +50,7 @@ struct identity {
   double number[2];
 };
 
-static inline void identity_of(struct identity *identity, const struct value *value) {
+static inline __attribute__((always_inline)) void identity_of(struct identity *identity, const struct value *value) {
   struct scalar other;
   const struct scalar *scalar = scalar_canonical(&value->scalar, &other);
   if (value->scalar.kind == SCALAR_NUMBER && value->from.size > 0 && *value->from.data == PACKED_SPELLED) {
@@ -71,8 +71,18 @@ static inline void identity_of(struct identity *identity, const struct value *va
   }
 }
 
-static inline void identity_hash(struct identity *identity) {
-  identity->hash = keys_hash(identity->bytes);
+static inline __attribute__((always_inline)) void identity_hash(struct identity *identity) {
+  const char *data = identity->bytes.data;
+  size_t size = identity->bytes.size;
+  size_t width = size >= 8 ? 8 : size >= 4 ? 4 : 2;
+  if (size < 2 || size > 16) {
+    identity->hash = keys_hash(identity->bytes);
+    return;
+  }
+  // Most keys are short enough for their two ends to be all of them. The table mixes this further.
+  unsigned __int128 product = (unsigned __int128)(packed_word_at(data, width) ^ word_table_seed) *
+                              (packed_word_at(data + size - width, width) ^ word_table_seed * (2 * size + 1));
+  identity->hash = (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
 // The first field of an item in a word_table, which leads from the hash of its identity to its address. The item is
@@ -95,7 +105,8 @@ static inline struct span keyed_packed(const struct keyed *item) {
 }
 
 // NULL if the table has none. The identity must have its hash, here and below.
-static inline void *keyed_find(const struct word_table *table, const struct identity *identity) {
+static inline __attribute__((always_inline)) void *keyed_find(const struct word_table *table,
+                                                              const struct identity *identity) {
   struct keyed *item = (struct keyed *)word_table_get(table, identity->hash);
   while (item && !(item->kind == identity->kind && span_equals(keyed_bytes(item), identity->bytes))) {
     item = item->twin;

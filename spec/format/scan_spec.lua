@@ -30,6 +30,7 @@ local function space() return math.random(10) == 1 and " " or "" end
 
 local function value(depth)
   local kind, parts = depth == 0 and 1 or math.random(depth < 3 and 1 or 4, 14), {}
+  if kind > 11 then return ("%." .. math.random(0, 7) .. "f"):format(10 ^ (17 * math.random() - 2)) end
   if kind > 3 then return pick(math.random(25) > 1 and USUAL or pick { RARE, ESCAPED }) end
   for number = 1, math.random(0, 3) do
     parts[number] = space() .. (kind < 3 and '"' .. pick(KEYS) .. '":' or "") .. space() .. value(depth + 1) .. space()

@@ -22,7 +22,11 @@ local PACKED_TRUE, PACKED_NIL = message.to_string(true), message.to_string(nil)
 local function add_test(handle, what, column)
   local selection = column.source and Selection.new { where = column.source }
   local test = selection and selection.test
-  C.core_add_column(handle, test and C.COLUMN_COMPUTED or C.COLUMN_TRUE, nil, 0, selection and selection.handle)
+  local kind = test and C.COLUMN_COMPUTED or C.COLUMN_TRUE
+  if not C.core_add_column(handle, kind, nil, 0, selection and selection.handle) then
+    C.core_add_column(handle, C.COLUMN_COMPUTED, nil, 0, nil)
+    test = require("eddy.value.pattern").compile(column.source)
+  end
   if not test then return nil end
   local passes = readers.contained(what, test)
   return function(event)
@@ -47,7 +51,7 @@ local function add_field(handle, what, column)
     return nil
   end
   if paths and paths[2] then
-    errors.raise("invalid", "%s: the fields of its key have more than 60 steps in all", what)
+    errors.raise("invalid", "%s: its pattern and the fields of its key have more than 60 steps in all", what)
   end
   C.core_add_column(handle, C.COLUMN_COMPUTED, nil, 0, nil)
   local read = field.reader(source)
