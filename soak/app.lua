@@ -71,7 +71,11 @@ local function payment_rule(name)
     time = "ts",
     advance_after = false,
     on = { type = "placed" },
-    run = function(placed) return result(placed.id, name .. " " .. cep.wait({ type = "paid" }, "2s").outcome) end,
+    run = function(placed)
+      local id = cep.step("reserve", function() return placed.id end)
+      local outcome = cep.wait({ type = "paid" }, "2s").outcome
+      return cep.step("settle", function() return result(id, name .. " " .. outcome) end)
+    end,
   })
 end
 
@@ -83,10 +87,42 @@ eddy.loop(
 )
 eddy.loop("payments", { from = "queue:payments", script = payment_rule "durable" })
 
+-- Each order also goes through MQTT, Kafka and a durable window into PostgreSQL.
+local db = eddy.postgres "soak"
+local desks = eddy.lookup("desks", { from = eddy.source.list { { parity = 0 }, { parity = 1 } }, key = "parity" })
+
+eddy.loop("bridge", {
+  from = "mqtt:orders",
+  to = "kafka:orders?key=id",
+  script = function(order) return { id = order.id, parity = desks:get(order.id % 2).parity } end,
+})
+
+local seconds = eddy.loop("seconds", {
+  from = "kafka:orders?group=soak",
+  script = cep.window("seconds", { key = "parity", tumbling = "1s", compute = { ids = cep.list("id", 10000) } }),
+})
+
+eddy.loop("rows", {
+  from = seconds,
+  to = "postgres:seconds",
+  script = function(row)
+    for _, id in ipairs(row.ids) do
+      eddy.write("-", result(id, "windowed"))
+    end
+    return { orders = #row.ids }
+  end,
+})
+
+local function total()
+  local stored = db:query("select sum(orders) as orders from seconds")[1].orders
+  return { orders = Account:get("all"):ask("count", 0), stored = stored, version = VERSION }
+end
+
 local function take_orders(request)
   local orders = request:json()
   eddy.flow.map(orders, function(order)
     eddy.write("queue:orders", order)
+    eddy.write("mqtt:orders", { id = order.id })
     Audit:publisher().on_order(order.id)
   end)
   Account:get("all"):ask("count", #orders)
@@ -102,7 +138,7 @@ http.server("web", {
   listen = 0,
   routes = {
     ["POST /orders"] = take_orders,
-    ["GET /total"] = function() return { orders = Account:get("all"):ask("count", 0), version = VERSION } end,
+    ["GET /total"] = total,
     ["GET /broken"] = function() error "planned failure" end,
     ["GET /echo"] = http.websocket(echo),
   },

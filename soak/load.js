@@ -21,6 +21,7 @@ async function order({ web, ledger }, round) {
     const fate = id % 97 === 0 ? 'poison' : id % 13 === 0 ? 'flaky' : 'fine';
     ledger.expect(id, fate === 'poison' ? 'failed' : 'priced');
     ledger.expect(id, 'audited');
+    ledger.expect(id, 'windowed');
     // A field name that never recurs tries the caches of shapes and keys.
     return { id, fate, desk: id % 5 ? id % 4 : id, [`note${id}`]: 'x'.repeat(id % 300) };
   });

@@ -1,4 +1,4 @@
-// Runs app.lua under load while editing and reloading it. Usage: node run.js EDDY MINUTES
+// Runs app.lua under load while editing and reloading it. `run` starts its servers, and then this.
 const assert = require('node:assert/strict');
 const { spawn } = require('node:child_process');
 const { on, once } = require('node:events');
@@ -88,8 +88,10 @@ async function soak() {
   ]);
   await pay(world, payRounds, true);
   while (ledger.audit() > 0) await sleep(100);
+  // The last rows are still on their way to PostgreSQL.
+  await sleep(2000);
   const total = await (await fetch(`${world.web}/total`)).json();
-  assert.deepEqual(total, { orders: orderRounds * BATCH, version: host.version });
+  assert.deepEqual(total, { orders: orderRounds * BATCH, stored: orderRounds * BATCH, version: host.version });
   host.child.kill('SIGTERM');
   assert.deepEqual(await host.ended, [0, null], 'the host did not drain and end with status 0');
 
