@@ -4,38 +4,44 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "format/framer.h"
-#include "format/sniff.h"
+#include "format/decoder.h"
+
+// Lists the frames that can be cut now, and tells whether the input is refused.
+static bool list_frames(struct decoder *decoder, FILE *list, bool with_offsets) {
+  struct bytes frames = {0};
+  struct framer *framer = decoder_frame(decoder, &frames);
+  for (size_t at = 0; at < frames.size; at += sizeof(struct frame)) {
+    const struct frame *frame = (const struct frame *)(frames.data + at);
+    const char *text = framer->text.data + frame->start;
+    (void)fprintf(list, "%" PRIu64 ":%.*s%s", frame->line, (int)frame->size, text, frame->fault ? "!" : "");
+    if (with_offsets) (void)fprintf(list, "@%" PRIu64, frame->end_offset);
+    (void)fputc('|', list);
+  }
+  struct bytes text = frames.size > 0 ? framer_detach(framer) : (struct bytes){0};
+  bytes_free(&text);
+  bytes_free(&frames);
+  return framer->refusal != NULL;
+}
 
 // Each frame as "line:text|", with "!" for a fault of framing, and "@offset" if asked. The caller frees it.
 static char *frames_of(const char *input, size_t first_chunk, size_t chunk, bool with_offsets) {
   char *listed = NULL;
   size_t listed_size = 0;
   FILE *list = open_memstream(&listed, &listed_size);
-  struct framer framer;
-  framer_init(&framer, INPUT_JSON, 0, 1);
+  struct decoder *decoder = decoder_new(format_json(), (struct decoder_start){0});
   size_t left = strlen(input);
-  for (size_t size = first_chunk; !framer.is_finished && !framer.refusal; size = chunk) {
+  for (size_t size = first_chunk; !decoder_is_done(decoder); size = chunk) {
     if (size > left) size = left;
-    memcpy(framer_space(&framer, size), input, size);
-    framer_filled(&framer, size);
-    if (left == 0) framer_finish(&framer);
+    if (size > 0) memcpy(decoder_space(decoder, size), input, size);
+    if (size > 0) decoder_filled(decoder, size);
+    if (left == 0) decoder_finish(decoder);
     input += size;
     left -= size;
-    struct frame frame;
-    while (framer_next(&framer, &frame)) {
-      const char *text = framer.text.data + frame.start;
-      (void)fprintf(list, "%" PRIu64 ":%.*s%s", frame.line, (int)frame.size, text, frame.fault ? "!" : "");
-      if (with_offsets) (void)fprintf(list, "@%" PRIu64, frame.end_offset);
-      (void)fputc('|', list);
-    }
-    if (left % 2) {
-      struct bytes text = framer_detach(&framer);
-      bytes_free(&text);
-    }
+    do {
+      if (list_frames(decoder, list, with_offsets)) (void)fputs("refused", list);
+    } while (decoder_has_more(decoder));
   }
-  if (framer.refusal) (void)fputs("refused", list);
-  framer_free(&framer);
+  decoder_free(decoder);
   (void)fclose(list);
   return listed;
 }
@@ -100,10 +106,17 @@ static void refuses_csv_but_not_a_broken_start(void **state) {
 
 static void refuses_utf_16_that_starts_with_a_newline_once_it_can_tell(void **state) {
   (void)state;
-  const char *cause = NULL;
-  assert_int_equal(sniff_encoding((struct span){"\n\0{", 3}, false, &cause), SNIFF_UNSURE);
-  assert_int_equal(sniff_encoding((struct span){"\n\0{\0", 4}, false, &cause), SNIFF_REFUSED);
-  assert_int_equal(sniff_encoding((struct span){"1\n", 2}, false, &cause), SNIFF_FINE);
+  static const char input[] = {'\n', 0, '{', 0};
+  struct decoder *decoder = decoder_new(format_json(), (struct decoder_start){0});
+  struct bytes frames = {0};
+  for (size_t at = 0; at < sizeof input; at++) {
+    *decoder_space(decoder, 1) = input[at];
+    decoder_filled(decoder, 1);
+    assert_int_equal(decoder_frame(decoder, &frames)->refusal != NULL, at == 3);
+  }
+  assert_int_equal(frames.size, 0);
+  bytes_free(&frames);
+  decoder_free(decoder);
 }
 
 static void frames_any_bytes_alike_wherever_they_are_split(void **state) {
