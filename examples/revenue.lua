@@ -5,7 +5,7 @@
 --
 --   kcat -b none -X test.mock.num.brokers=1 -C -t orders >/dev/null 2>kafka.log & sleep 1
 --   export KAFKA_BROKERS=$(grep -om1 '127.0.0.1:[0-9]*' kafka.log)
---   pg_virtualenv bash
+--   pg_virtualenv -t bash
 --   psql -f examples/revenue.sql
 --   kcat -b $KAFKA_BROKERS -P -t orders <examples/revenue.jsonl
 --   eddy run examples/revenue.lua -- drain     # without `-- drain`, it waits for more orders

@@ -56,7 +56,7 @@ local function last_row(count) return ('"from":%d,'):format(count * EVENTS_A_ROU
 describe("a durable window", function()
   it("is exact from Kafka to Kafka, through #kills, outages, rebalances and errors", function()
     -- A round takes the mock some seconds.
-    local count = math.min(KILLS, math.max(5, math.floor(KILLS / 5)))
+    local count = math.min(KILLS, math.max(5, math.floor(KILLS / 10)))
     local faults = {
       "mock fail fetch 6 3 -195; mock fail commit 14 16 27 7; mock fail produce 6 19 20 -195; sleep 0.3",
       "mock down; sleep 4.5; mock up",

@@ -3,6 +3,7 @@ describe("a Kafka topic", function()
     from = '"kafka:jobs?group=g"',
     -- Each start takes the mock three seconds, so these kills are left to `make crash-test`.
     has_positions = os.getenv "KILLS" ~= nil,
+    most_kills = 10,
     shell = function()
       -- Three messages in a row share a key, and so a partition.
       return require("spec.support.kafka").START

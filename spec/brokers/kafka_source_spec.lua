@@ -94,6 +94,25 @@ describe("kafka: as a source", function()
     assert.equal(283, result.lines[3] + lost)
   end)
 
+  it("reads a partition from its beginning if that ends before the group's offset", function()
+    local result = kafka.run(
+      "",
+      [[mock topic a 1; seq 2 | produce a; mock commit a g 9
+      eddy run copy.lua --from 'kafka:a?group=g&drain=true'; echo $?; ask pending a g]]
+    )
+    assert.same({ "1", "2", "1", "0" }, result.lines)
+    assert.matches("kafka:a/0: .*it ends before offset 9", result.stderr)
+  end)
+
+  it("keeps a failed message as it is, if its record is too large for the poison topic", function()
+    local result = kafka.run(
+      'eddy.loop("l", { from = "kafka:a?group=g&drain=true", attempts = 1, script = error })',
+      [[printf '"%0800d"\n' 0 | tee sent | produce a; KAFKA_MESSAGE_MAX_BYTES=1000 eddy run app.lua 2>log
+      consume a-poison | cmp - sent && ask pending a g]]
+    )
+    assert.same({ "0" }, result.lines, result.files.log)
+  end)
+
   it("goes on from its durable state's position, not the group's, also under the virtual clock", function()
     local result = kafka.run(
       [[local cep = require "eddy.cep"

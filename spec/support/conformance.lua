@@ -4,6 +4,7 @@
 --   failed     a Lua expression for the loop's `failed`, unless the source has a place of its own
 --   has_lease  several consumers can share it
 --   has_positions  an event has the same position at each delivery, so kills.lua applies too
+--   most_kills     for a source that takes seconds to start
 --   shell()    gives shell code that makes a new, empty source and defines
 --                put       adds each line of its input as a message
 --                pending   prints how many are not acknowledged

@@ -6,6 +6,7 @@
 --   leader TOPIC PARTITION BROKER
 --   fail REQUEST CODE...      the next requests of that kind get these errors
 --   hide TOPIC CODE           the topic's metadata has this error; 0 ends that
+--   commit TOPIC GROUP OFFSET sets the offset of partition 0, for a group that has had no member
 --   pending TOPIC GROUP       how many messages lie beyond the group's offsets; "?" if the brokers do not say
 local ffi = require "ffi"
 
@@ -18,6 +19,7 @@ ffi.cdef [[
   void *rd_kafka_new(int type, void *conf, char *fault, size_t size);
   list_t *rd_kafka_topic_partition_list_new(int size);
   partition_t *rd_kafka_topic_partition_list_add(list_t *list, const char *topic, int32_t partition);
+  int rd_kafka_commit(void *client, list_t *list, int is_async);
   int rd_kafka_committed(void *client, list_t *list, int timeout_ms);
   int rd_kafka_offsets_for_times(void *client, list_t *list, int timeout_ms);
   void *rd_kafka_mock_cluster_new(void *client, int broker_count);
@@ -88,10 +90,20 @@ local function sum_of_offsets(read, reader, topic)
   return sum
 end
 
-function commands.pending(topic, group)
+local function reader_of(group)
   readers[group] = readers[group] or client(CONSUMER, { ["bootstrap.servers"] = address, ["group.id"] = group })
-  local committed = sum_of_offsets(rdkafka.rd_kafka_committed, readers[group], topic)
-  local written = sum_of_offsets(rdkafka.rd_kafka_offsets_for_times, readers[group], topic)
+  return readers[group]
+end
+
+function commands.commit(topic, group, offset)
+  local list = rdkafka.rd_kafka_topic_partition_list_new(1)
+  rdkafka.rd_kafka_topic_partition_list_add(list, topic, 0).offset = tonumber(offset)
+  return rdkafka.rd_kafka_commit(reader_of(group), list, 0)
+end
+
+function commands.pending(topic, group)
+  local committed = sum_of_offsets(rdkafka.rd_kafka_committed, reader_of(group), topic)
+  local written = sum_of_offsets(rdkafka.rd_kafka_offsets_for_times, reader_of(group), topic)
   return committed and written and written - committed or "?"
 end
 

@@ -5,7 +5,6 @@ local run = require "spec.support.run"
 
 local KILLS, SEED = tonumber(os.getenv "KILLS") or 2, tonumber(os.getenv "SEED") or 1
 local EVENTS_A_ROUND, LONGEST_LIFE_MS = 1000, 40
-local TOTAL = KILLS * EVENTS_A_ROUND
 
 -- The loop allows attempts enough that no kill makes a message count as its cause.
 local APP = [[
@@ -65,10 +64,11 @@ local AWAIT_WORK = [[touch out; await_work() {
   : >began; for _ in {1..60}; do [ out -nt began ] && return; sleep 0.005; done
 }]]
 
-local function steps(arguments, count)
+local function steps(kills, arguments, count)
+  local total = kills * EVENTS_A_ROUND
   local start, lines = "start --threads 2 -- " .. arguments, { AWAIT_WORK }
   math.randomseed(SEED)
-  for round = 1, KILLS do
+  for round = 1, kills do
     local step = "numbers $(seq %d %d) | put; %s; %s sleep %.3f; kill -9 $consumer; wait $consumer 2>&-"
     local life = math.random(LONGEST_LIFE_MS) / 1000
     local wait = math.random(4) > 1 and "await_work;" or ""
@@ -76,7 +76,7 @@ local function steps(arguments, count)
   end
   -- The last run begins with events of its own, so that it is up by the time that it is stopped.
   local last = "%s; numbers $(seq %d %d) | put; await '[ \"$(pending)\" = 0 ]'; stop; failures; %s"
-  return table.concat(lines, "\n") .. "\n" .. last:format(start, TOTAL + 1, TOTAL + 2 * EVENTS_A_ROUND, count)
+  return table.concat(lines, "\n") .. "\n" .. last:format(start, total + 1, total + 2 * EVENTS_A_ROUND, count)
 end
 
 -- The extra ones run only if KILLS is set.
@@ -89,12 +89,13 @@ local CASES = {
 }
 
 return function(it, assert, driver)
-  local total = TOTAL + 2 * EVENTS_A_ROUND
+  local kills = math.min(KILLS, driver.most_kills or KILLS)
+  local total = (kills + 2) * EVENTS_A_ROUND
   for _, case in ipairs(CASES) do
     local declare = (not case.is_extra or os.getenv "KILLS") and it or function() end
-    declare(("counts each event once through %d #kills, in %s"):format(KILLS, case[1]), function()
+    declare(("counts each event once through %d #kills, in %s"):format(kills, case[1]), function()
       local result = run.app(APP:format(driver.from, driver.failed or "nil"), {
-        shell = require("spec.support.queues").SHELL .. driver.shell() .. "\n" .. steps(case[2], case[3]),
+        shell = require("spec.support.queues").SHELL .. driver.shell() .. "\n" .. steps(kills, case[2], case[3]),
         keep = { "log" },
         seconds = 100 + 5 * KILLS,
       })

@@ -62,7 +62,7 @@ local INCUMBENT_PATIENCE = 3
 ---@field private assigning integer[]|false the partitions of a rebalance that waits for the group's offsets
 ---@field private revoking eddy.KafkaPartition[]|false those of one that waits for their events in hand
 ---@field private handover eddy.Alarm|false
----@field private has_assignment boolean
+---@field has_assignment boolean
 ---@field private has_had_all boolean
 ---@field private shared_since number|false since when a loop with state has lacked some partitions
 ---@field private is_paused boolean

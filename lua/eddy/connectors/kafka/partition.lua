@@ -192,9 +192,12 @@ end
 ---@param committed? number the group's, if that was asked for
 function Partition:note_survey(end_offset, committed)
   self.end_offset = end_offset
-  -- A drain ends once other members have read what it has not.
+  -- A drain ends once other members have read what it has not. An offset beyond the end is either a busy
+  -- member's or that of an earlier topic, which only the partition's owner finds out.
   if not (self.live or self.tracker or self.consumer:needs_all()) then
-    self.has_ended = self.has_ended or committed and committed >= end_offset
+    self.has_ended = self.has_ended
+      or committed == end_offset
+      or (committed or -1) > end_offset and self.consumer.has_assignment
   end
 end
 
