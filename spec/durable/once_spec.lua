@@ -105,6 +105,14 @@ describe("an event changes a durable actor once", function()
     assert.equal('"stopped", total 5, 1', (outcome(loop, { runs = 2 })))
   end)
 
+  it("when its messages come from a background worker that the script calls", function()
+    local loop = [[script = (function(worker) return function(e)
+      worker:call(e); worker:call(e)
+      if is_first() then error "again" end
+    end end)(eddy.script("worker", function(e) a:tell("add", e.n) end))]]
+    assert.equal("total 10, 1", (outcome(loop)))
+  end)
+
   it("when a crash comes in a batch, which then has the same members", function()
     local loop = [[batch = { size = 3, wait = "5s" }, script = function(events)
       local total = a:ask("add", #events)
@@ -135,6 +143,35 @@ describe("an event changes a durable actor once", function()
     )
   end
 
+  for _, scheduler in ipairs { "main", "pool" } do
+    -- After the crash, another loop takes the first member, and the virtual clock skips the waits.
+    local function without_first(other_script)
+      local source = ([[%s
+        if os.getenv "OTHER" then
+          return eddy.loop("other", { backoff = "1h", script = function() eddy.shutdown(); %s end })
+        end
+        eddy.loop("l", { scheduler = eddy.args[1], batch = { size = 3 }, script = function(events)
+          for _, event in ipairs(events) do a:ask("add", event.n) end
+          if is_first() then die() end
+          return { #events, a:ask "total" }
+        end })]]):format(PRELUDE, other_script)
+      local drain = ("eddy run app.lua --from 'queue:in?drain=true' --clock virtual -- %s; "):format(scheduler)
+      local shell = SHELL .. "numbers 1 2 4 | push in; " .. drain .. "OTHER=1 " .. drain .. drain
+      shell = shell .. "echo left $(total in) poison $(total in-poison); eddy run app.lua -- main show"
+      return table.concat(run.app(source, { shell = shell }).lines, ", ")
+    end
+
+    it(
+      "when the first member of a batch comes back an hour late, on " .. scheduler,
+      function() assert.equal("[3,7], left 0 poison 0, total 7", without_first 'error "later"') end
+    )
+
+    it(
+      "when the first member of a batch never comes back, on " .. scheduler,
+      function() assert.equal("[3,7], left 0 poison 0, total 7", without_first "") end
+    )
+  end
+
   it("as no member of a batch is acknowledged before the list's outcome is stored", function()
     local loop = [[from = "nats:in", batch = { size = 2, wait = "1m" }, script = function(events)
       a:ask("add", #events); io.open("asked", "w"):close()
@@ -156,7 +193,7 @@ describe("an acknowledgement", function()
       local Worker = eddy.actor("Worker", { scheduler = eddy.args[1], %s })
       local worker = Worker:get(1)
       eddy.dead_letters(function() end)
-      eddy.loop("l", { scheduler = eddy.args[2], concurrency = 1, backoff = 1, attempts = 2,
+      eddy.loop("l", { scheduler = eddy.args[2], rate = eddy.args[3], concurrency = 1, backoff = 1, attempts = 2,
         script = function(e) %s end })
     ]]):format(declaration, script)
     local drain = ("eddy run app.lua --from 'queue:in?drain=true' --threads 2 -- %s; "):format(given or "main")
@@ -164,7 +201,7 @@ describe("an acknowledgement", function()
     return table.concat(run.app(source, { shell = shell }).lines, ", ")
   end
 
-  for _, placement in ipairs { "main", "pool", "main pool" } do
+  for _, placement in ipairs { "main", "pool", "main pool", "main pool 1000/s" } do
     it("waits for what the script told, with no concurrency slot, placed on " .. placement, function()
       local worker = [[otherwise = function(self, n)
         if not io.open "crashed" then

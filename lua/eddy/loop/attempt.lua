@@ -43,20 +43,50 @@ function Attempt:event()
   if self.open then return self.job.batch, self.job.index end
 end
 
+---The event that a job runs for, if that is not the job's own: the first member of a list, which may not have come back
+---after a crash, or the event whose script has called a background worker.
+---@class eddy.Origin: eddy.EventIdentity
+---@field loop? string the caller's
+---@field script? string tells the call from the event's other scripts and calls
+
+---@param job eddy.Job
+---@return eddy.Origin?
+local function origin_of(job)
+  return job.members and job.members.identity or (job.batch.input --[[@as eddy.AssignedInput]]).origin
+end
+
 ---What tells the event from all others, also when it is delivered again.
 ---@return string? input nil if that does not acknowledge, or the attempt has settled
 ---@return string? series
 ---@return number? position
 function Attempt:identity()
   local batch, index = self:event()
-  if batch and batch.input.settles then return batch.input.name, batch.series, batch.events[index].position end
+  if not batch then return end
+  local origin = origin_of(self.job)
+  if origin then return origin.input, origin.series, origin.position end
+  if batch.input.settles then return batch.input.name, batch.series, batch.events[index].position end
 end
 
 ---A table for other folders to keep their notes on this attempt in. Its tasks and timers share it.
----@return { loop: string, script: integer, [any]: any } # `script` is the place in the loop's list, or 0 for `map`
+---@return { loop: string, script: integer|string, [any]: any } # `script` is its place in the list, or 0 for `map`
 function Attempt:attempt_table()
-  self.notes = self.notes or { loop = self.job.plan.name, script = self.job.script.place or 0 }
+  if self.notes then return self.notes end
+  local job, origin = self.job, origin_of(self.job)
+  self.notes =
+    { loop = origin and origin.loop or job.plan.name, script = origin and origin.script or job.script.place or 0 }
   return self.notes
+end
+
+---Lets a background worker's messages count as this attempt's, so that an actor can tell when they are repeated.
+---@param name string the worker's
+---@return eddy.Origin? # nil if the event has no `identity`
+function Attempt:origin_of_call(name)
+  local input, series, position = self:identity()
+  if not input then return nil end
+  local notes, label = self:attempt_table(), "call " .. name
+  notes[label] = (notes[label] or 0) + 1
+  local script = ("%s %s %d"):format(notes.script, label, notes[label])
+  return { input = input, series = series, position = position, loop = notes.loop, script = script }
 end
 
 ---Keeps the event from being settled after its script has ended.

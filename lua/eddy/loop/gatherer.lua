@@ -2,12 +2,15 @@
 local Deque = require "eddy.base.deque"
 local Job = require "eddy.loop.job"
 local clock = require "eddy.runtime.clock"
+local errors = require "eddy.base.errors"
 local future = require "eddy.runtime.future"
 local json = require "eddy.json"
 local lifecycle = require "eddy.runtime.lifecycle"
 
 -- How long a list that comes again waits for its next member, which a broker may deliver only when a lease has run out.
 local MEMBER_WAIT_MS = 60000
+local INCOMPLETE = "its batch had begun before a restart, and may have changed durable actors, "
+  .. "but cannot run again because another event of that batch is gone"
 
 ---@class eddy.GatheredEvent
 ---@field slice eddy.Slice
@@ -16,7 +19,6 @@ local MEMBER_WAIT_MS = 60000
 ---@field key any
 ---@field lane_key any
 ---@field journal eddy.ListJournal|false
----@field tag? eddy.EventTag the journal's
 
 ---@class eddy.Gathering
 ---@field [integer] eddy.GatheredEvent
@@ -24,6 +26,10 @@ local MEMBER_WAIT_MS = 60000
 ---@field journal eddy.ListJournal|false
 ---@field number integer how many were begun before it
 ---@field alarm eddy.Alarm|false
+---@field tags eddy.EventTag[] the journal's, for every member, also those that have not come back
+---@field list? string its name in the journal, if it had begun before a crash; it then has the next two fields too
+---@field events? any[] of every member
+---@field identity? eddy.EventIdentity the first member's
 
 ---A list that had begun before a crash, while its members come back.
 ---@class eddy.Regathering
@@ -53,9 +59,13 @@ end
 function Gatherer:run(gathering)
   local runner, events, first = self.runner, json.array(), gathering[1]
   local job = Job.new(runner, first.plan, first.slice)
-  for number, member in ipairs(gathering) do
-    events[number], job.attempt =
-      member.event == nil and json.null or member.event, math.max(job.attempt, member.slice.attempt)
+  for _, member in ipairs(gathering) do
+    job.attempt = math.max(job.attempt, member.slice.attempt)
+  end
+  for place = 1, gathering.events and #gathering.tags or #gathering do
+    local event = gathering.events and gathering.events[place]
+    if not gathering.events then event = gathering[place].event end
+    events[place] = event == nil and json.null or event
   end
   job.event, job.members, job.is_mapped, job.is_isolated, job.has_results = events, gathering, true, true, false
   job.key, job.lane_key = first.key, first.lane_key
@@ -108,29 +118,36 @@ function Gatherer:gather(member)
   if #gathering == limits.size then self:close(gathering) end
 end
 
----Ends the wait for a list's members. If some never came, the others are gathered as new events.
----@package
----@param list eddy.Regathering
-function Gatherer:end_return(list)
-  if list.alarm then clock.clear(list.alarm) end
-  self.returning[list.list] = nil
-  local members = {}
-  for place = 1, table.maxn(list.members) do
-    members[#members + 1] = list.members[place]
-  end
-  members.journal = members[1].journal
-  if list.missing == 0 then return self:run(members) end
-  if lifecycle.reached.drain then return self:finish_without_running(members, lifecycle.cancellation()) end
-  members.journal:dissolve(members)
-  for _, member in ipairs(members) do
-    self:gather(member)
-  end
-end
-
 ---@param list eddy.Regathering
 local function on_members_overdue(list)
   list.alarm = false
   list.gatherer:end_return(list)
+end
+
+---@param list eddy.Regathering
+local function await_members(list)
+  if list.alarm then clock.clear(list.alarm) end
+  list.alarm = clock.timeout(MEMBER_WAIT_MS, on_members_overdue, list)
+end
+
+---Ends the wait for a list's members. Its members never form a new list, as an actor would count them again.
+---@package
+---@param list eddy.Regathering
+function Gatherer:end_return(list)
+  local members = {}
+  for place = 1, table.maxn(list.members) do
+    members[#members + 1] = list.members[place]
+  end
+  local journal, is_draining = members[1].journal, lifecycle.reached.drain
+  -- These members came after the others had begun to run, so they wait for that run's outcome.
+  if journal.running[list.list] and not is_draining then return await_members(list) end
+  if list.alarm then clock.clear(list.alarm) end
+  self.returning[list.list], members.journal = nil, journal
+  local _, outcome = journal:find(members[1])
+  if outcome then return self:finish_without_running(members, outcome ~= true and outcome or nil) end
+  if is_draining and list.missing > 0 then return self:finish_without_running(members, lifecycle.cancellation()) end
+  if journal:restore(members, list.members) then return self:run(members) end
+  self:finish_without_running(members, errors.permanent(errors.bare("failed", INCOMPLETE)))
 end
 
 ---@package
@@ -144,8 +161,7 @@ function Gatherer:sort_in(member)
     or { gatherer = self, list = membership.list, members = {}, missing = membership.size, alarm = false }
   self.returning[list.list], list.members[membership.place], list.missing = list, member, list.missing - 1
   if list.missing == 0 then return self:end_return(list) end
-  if list.alarm then clock.clear(list.alarm) end
-  list.alarm = clock.timeout(MEMBER_WAIT_MS, on_members_overdue, list)
+  await_members(list)
 end
 
 ---@param _ any

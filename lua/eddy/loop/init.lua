@@ -275,7 +275,8 @@ function Loop:count_pushed() return self.pushed and self.pushed:count() or 0 end
 ---@return integer # the events that it has taken, and that wait for their key or their turn
 function Loop:count_waiting()
   local dealer = self.plan.dealer
-  return self.sequencer.unfinished - self.runner.running - (dealer and dealer.lanes.under_way - dealer.blocked or 0)
+  local running = self.runner.running - self.runner.held
+  return self.sequencer.unfinished - running - (dealer and dealer.lanes.under_way - dealer.blocked or 0)
 end
 
 ---@return integer # the events that are pushed or taken in, and not yet acknowledged
@@ -295,7 +296,7 @@ function Loop:is_spent() return not self:has_source() and self:count_in_progress
 ---@return boolean
 function Loop:has_taken_all() return self.has_begun and self.inlet:has_given_all() and self:count_in_progress() == 0 end
 
-function Loop:may_start() return self.runner.running < self:concurrency() end
+function Loop:may_start() return self.runner.running - self.runner.held < self:concurrency() end
 
 Loop.acquire, Loop.run_next = Loop.may_start, intake.take
 

@@ -138,8 +138,8 @@ end
 ---if something that has succeeded would be done again.
 ---@return boolean
 function Job:may_defer()
-  local is_alone = not self.key and not self.members and #self.plan.options.script == 1
-  return self.batch.input.settles == "lease" and is_alone and not self.has_results
+  if self.batch.input.settles ~= "lease" or self.key or self.members then return false end
+  return #self.plan.options.script == 1 and not self.has_results
 end
 
 ---@return number # the pause after this attempt, if it fails

@@ -1,6 +1,7 @@
 -- Stores which events made up each list of a loop's `batch`, so that after a crash a list comes again with the same
 -- members. Otherwise a durable actor could not tell its messages from new ones. Each member has a receipt of its own
--- (eddy.actor.durable.receipts), which goes when the event is settled.
+-- (eddy.actor.durable.receipts), which goes when the event is settled. The receipt holds a copy of the event, so the
+-- list can run whole even if the source does not deliver every member again.
 local WriteBuffer = require "eddy.actor.durable.write_buffer"
 local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
@@ -9,18 +10,29 @@ local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
+local message = require "eddy.value.message"
 local receipts = require "eddy.actor.durable.receipts"
 local router = require "eddy.actor.router"
 local store = require "eddy.store.state"
+
+---What tells an event from all others.
+---@class eddy.EventIdentity
+---@field input string
+---@field series? string
+---@field position number
 
 ---@class eddy.Membership
 ---@field list string names the list
 ---@field size integer
 ---@field place integer
+---@field event string|false packed; false if `map` gave a value that cannot be stored
+---@field first eddy.EventIdentity the first member's, under which the list's messages to actors are known
+---@field all? eddy.EventIdentity[] every member's, in the first one's receipt only
 
 ---@class eddy.ListJournal
 ---@field opened eddy.Future settles once the other methods may be called
 ---@field private buffer eddy.WriteBuffer|false false if the journal is another process's
+---@field running table<string, true> the lists that `restore` has given, until they have an outcome
 local Journal = {}
 Journal.__index = Journal
 
@@ -65,7 +77,7 @@ function Journal.of(batch)
   end
   local owner = input.partition and input or batch.loop
   if not journals[owner] then
-    local self = setmetatable({ buffer = false }, Journal)
+    local self = setmetatable({ buffer = false, running = {} }, Journal)
     self.opened = future.pending()
     fiber.spawn_internal(function() self:open(('lists of loop "%s"'):format(batch.loop), input.partition or 0) end)
     journals[owner] = self
@@ -75,16 +87,19 @@ function Journal.of(batch)
 end
 
 ---@param member eddy.GatheredEvent
----@return eddy.EventTag
-local function tag_of(member)
+---@return eddy.EventIdentity
+local function identity_of(member)
   local batch = member.slice.batch
-  member.tag = member.tag
-    or {
-      stream = events.stream_name(batch.loop, batch.input.name, batch.series),
-      position = batch.events[member.slice.first].position,
-      id = "list",
-    }
-  return member.tag
+  return { input = batch.input.name, series = batch.series, position = batch.events[member.slice.first].position }
+end
+
+---@param member eddy.GatheredEvent
+---@param identity? eddy.EventIdentity that of another event of the member's loop, to get that event's tag
+---@return eddy.EventTag
+local function tag_of(member, identity)
+  identity = identity or identity_of(member)
+  local stream = events.stream_name(member.slice.batch.loop, identity.input, identity.series)
+  return { stream = stream, position = identity.position, id = "list" } --[[@as eddy.EventTag]]
 end
 
 ---@param member eddy.GatheredEvent
@@ -99,28 +114,50 @@ end
 ---@param callback fun(err?: eddy.Error) is called once the list may run
 function Journal:record(members, callback)
   if not self.buffer then return callback() end
-  local first = tag_of(members[1])
-  local list = ("%s %.17g %d"):format(first.stream, first.position, #members)
+  local all = {}
+  members.tags = {}
   for place, member in ipairs(members) do
-    local membership = { list = list, size = #members, place = place }
-    receipts.store(tag_of(member), { message = membership, has_failed = false, row = false }, self.buffer)
+    all[place] = identity_of(member)
+    members.tags[place] = tag_of(member, all[place])
+  end
+  local list = ("%s %.17g %d"):format(members.tags[1].stream, all[1].position, #members)
+  for place, member in ipairs(members) do
+    local is_packed, packed = pcall(message.to_string, member.event)
+    local membership = { list = list, size = #members, place = place, event = is_packed and packed, first = all[1] }
+    membership.all = place == 1 and all or nil
+    receipts.store(members.tags[place], { message = membership, has_failed = false, row = false }, self.buffer)
   end
   self.buffer:when_committed(callback)
 end
 
----@private
+---Gives the members that have come back what they need to run as the whole list.
 ---@param members eddy.Gathering
----@param outcome boolean|eddy.Error false if they are in no list any more
-function Journal:replace(members, outcome)
-  for _, member in ipairs(members) do
-    local receipt = { message = false, answer = outcome, has_failed = outcome ~= true, row = false }
-    receipts.store(tag_of(member), receipt, self.buffer --[[@as eddy.WriteBuffer]])
+---@param by_place table<integer, eddy.GatheredEvent> the same members
+---@return boolean is_whole false if a missing member was settled without the list, or its event could not be stored
+function Journal:restore(members, by_place)
+  local function find(tag)
+    local receipt = receipts.find(tag, self.buffer --[[@as eddy.WriteBuffer]])
+    return receipt and receipt.message
   end
+  local own = find(tag_of(members[1]))
+  local first = own and find(tag_of(members[1], own.first))
+  if not (first and first.list == own.list) then return false end
+  local tags, list_events = {}, {}
+  for place, identity in ipairs(first.all) do
+    tags[place] = tag_of(members[1], identity)
+    local membership = find(tags[place])
+    if by_place[place] then
+      list_events[place] = by_place[place].event
+    elseif membership and membership.event then
+      list_events[place] = message.from_string(membership.event)
+    else
+      return false
+    end
+  end
+  members.tags, members.events, members.identity, members.list = tags, list_events, own.first, own.list
+  self.running[own.list] = true
+  return true
 end
-
----For the members of a list that cannot be made whole again.
----@param members eddy.Gathering
-function Journal:dissolve(members) self:replace(members, false) end
 
 ---Members are acknowledged one by one, so a crash may bring back only some. So none is acknowledged until the list's
 ---outcome is stored, with which those that come back are settled without the others.
@@ -133,8 +170,12 @@ function Journal:await_outcome(members)
     member.slice:settle_after(recorded)
   end
   return function(err)
+    if members.list then self.running[members.list] = nil end
     if err and lifecycle.caused(err) then return future.succeed(recorded, err) end
-    self:replace(members, err and mail.portable(err) or true)
+    local outcome = err and mail.portable(err) or true
+    for _, tag in ipairs(members.tags) do
+      receipts.store(tag, { message = false, answer = outcome, has_failed = outcome ~= true, row = false }, buffer)
+    end
     buffer:when_committed(function(store_error) future.succeed(recorded, store_error) end)
   end
 end

@@ -29,6 +29,7 @@ local end_trace = fiber.isyieldable
 ---@field ready eddy.Deque jobs that have been given their key, and lists of a `batch` that are complete
 ---@field spare_jobs eddy.Deque
 ---@field running integer
+---@field held integer those of `running` that wait only for actors, and so need no permit
 ---@field is_admitting boolean an event is on its way to its key or an operator, and no later one may overtake it
 ---@field is_interrupted boolean the job in progress must ask its host before it takes another event
 ---@field private pump eddy.Fiber|false
@@ -47,6 +48,7 @@ function Runner.new(host)
     ready = Deque.new(),
     spare_jobs = Deque.new(),
     running = 0,
+    held = 0,
     is_admitting = false,
     is_interrupted = false,
     pump = false,
@@ -95,6 +97,12 @@ function Runner:wake()
   if self.pump or self.is_summoned or not self.host:may_start() then return end
   self.is_summoned = true
   fiber.spawn(self.run_pump, self)
+end
+
+---@param sign 1|-1 a running job has begun, or ceased, to wait only for actors
+function Runner:count_held(sign)
+  self.held = self.held + sign
+  self:wake()
 end
 
 ---Has the job in progress take no more events, since the loop has been stopped or pushed to.

@@ -13,14 +13,14 @@ local message = require "eddy.value.message"
 
 local WORKER = "eddy.loop.pool.worker"
 
----Is told how an assignment goes. None of its methods waits, and all but the first two are optional.
+---Is told how an assignment goes. None of its methods waits, and all but the first three are optional.
 ---@class eddy.AssignmentOwner
 ---@field on_slice fun(self: any, assignment: eddy.Assignment, slice: eddy.Slice, took_ms: number, there: integer)
 ---@field on_end fun(self: any, assignment: eddy.Assignment) nothing more will be reported
+---@field on_held fun(self: any, assignment: eddy.Assignment, index: integer) an event now waits only for actors
 ---@field on_note? fun(self: any, assignment: eddy.Assignment, index: integer, progress: eddy.Progress)
 ---@field on_retry? fun(self: any, assignment: eddy.Assignment, index: integer, attempt: integer, err: eddy.Error)
 ---@field on_blocked? fun(self: any, sign: 1|-1) an event has begun, or ceased, to wait for its key
----@field on_held? fun(self: any, assignment: eddy.Assignment, index: integer) an event now waits only for actors
 
 ---What the worker needs besides the events. It crosses with `buffer:encode`.
 ---@class eddy.AssignmentTerms

@@ -39,7 +39,7 @@ function Caller.new(scheduler, heading, timeout_ms)
 end
 
 ---Raises, and sends nothing, if the event is no message.
----@param call table with the `waiter` or the `future` that is to get the outcome
+---@param call table with the `waiter` or the `future` that is to get the outcome, and the `origin` of a script's call
 ---@param event any
 ---@param job? eddy.Job
 function Caller:send(call, event, job)
@@ -56,9 +56,10 @@ function Caller:send(call, event, job)
     -- The job holds its key until the script has really ended, which may be long after it has settled.
     call.batch, call.attempt_number, call.awaits_end = job.batch, job.attempt, true
     call.index_of, terms.input = function() return index end, { defaults = { timeout = job:setting "timeout" } }
+    terms.input.origin, call.runner = job.members and job.members.identity or nil, job.is_last_script and job.runner
   else
     call_count = call_count + 1
-    added.line, terms.facts = call_count, CALL_FACTS
+    added.line, terms.facts, terms.input = call_count, CALL_FACTS, { origin = call.origin }
   end
   -- A cell that is in a blocking call cannot time its script out, so the caller does, from when the script starts.
   call.timeout_ms = self.lanes.scheduler.kind == "io" and (self.timeout_ms or job and job:setting "timeout")
@@ -88,6 +89,11 @@ function Caller.on_note(_, call, _, progress)
   if progress == "taken" then call.alarm = clock.timeout(call.timeout_ms + GRACE_MS, time_out, call) end
 end
 
+function Caller.on_held(_, call)
+  call.is_held = call.runner and true
+  if call.is_held then call.runner:count_held(1) end
+end
+
 function Caller:on_slice(call, outcome, took_ms)
   if call.alarm then clock.clear(call.alarm) end
   local err, waiter = outcome:error_of(outcome.first), call.waiter
@@ -107,6 +113,7 @@ end
 
 function Caller:on_end(call)
   self.has_ended:notify()
+  if call.is_held then call.runner:count_held(-1) end
   if call.waiter then fiber.wake(call.waiter) end
 end
 

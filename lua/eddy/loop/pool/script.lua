@@ -47,6 +47,8 @@ end
 function PooledScript:call(properties)
   local caller = PooledScript.await_room(self, "script:call")
   local request = { waiter = fiber.prepare "script:call" }
+  local context = request.waiter.context --[[@as eddy.Attempt]]
+  request.origin = context and context.origin_of_call and context:origin_of_call(self.name) or nil
   caller:send(request, properties)
   return fiber.suspend(request.waiter, Caller.cancel, request)
 end

@@ -26,6 +26,7 @@ local BATCH, NUMBERS = ffi.typeof "struct batch *", ffi.typeof "int32_t *"
 ---@field from integer the cell that sent it
 ---@field number number that cell's for it
 ---@field reports_start? boolean
+---@field origin? eddy.Origin
 ---@field sizes? any gets the size of each event's results, if the sender has to interleave them with other cells'
 ---@field keys? any[] by index + 1, if the sender has worked them out
 
