@@ -177,13 +177,14 @@ describe("the memory limit", function()
     end)
   end
 
-  it("refuses events that wait to be sorted until the time has moved on", function()
+  it("sends events that wait to be sorted to the disk, and fails none", function()
     local source = [[return require("eddy.cep").rule("r", {
       time = "t", lateness = 5, on = { t = 20 }, run = function(e) return e.t end })]]
     local input = bulky(1502, function(number) return '"t":' .. math.max(0, 10 * (number - 1500)) end)
     local result = run.app(source, { input = input, flags = "--memory-limit 16MB --time-limit 1m" })
-    assert.same({ "20" }, result.lines, result.stderr)
-    assert.matches("cannot be held for its rule's lateness: the app holds 2%d MB", result.stderr)
+    assert.same({ 0, { "20" }, "" }, { result.status, result.lines, result.stderr })
+    local shell = "TMPDIR=missing eddy run app.lua --memory-limit 16MB"
+    assert.matches("missing", run.app(source, { input = input, shell = shell }).stderr)
   end)
 
   it("does not refuse a rule's starts for what a failed instance has left behind", function()

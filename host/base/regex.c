@@ -21,10 +21,21 @@ enum { MOST_REPLACED_BYTES = 1 << 30, MOST_KEPT_BYTES = 1 << 20 };
 #define PCRE_FUNCTIONS(EACH)                                                                                           \
   EACH(compile)                                                                                                        \
   EACH(jit_compile)                                                                                                    \
-  EACH(code_free) EACH(pattern_info) EACH(get_error_message) EACH(match) EACH(jit_match) EACH(match_data_create)       \
-      EACH(match_data_free) EACH(get_ovector_pointer) EACH(match_context_create) EACH(match_context_free)              \
-          EACH(set_match_limit) EACH(set_heap_limit) EACH(jit_stack_create) EACH(jit_stack_assign)                     \
-              EACH(jit_stack_free)
+  EACH(code_free)                                                                                                      \
+  EACH(pattern_info)                                                                                                   \
+  EACH(get_error_message)                                                                                              \
+  EACH(match)                                                                                                          \
+  EACH(jit_match)                                                                                                      \
+  EACH(match_data_create)                                                                                              \
+  EACH(match_data_free)                                                                                                \
+  EACH(get_ovector_pointer)                                                                                            \
+  EACH(match_context_create)                                                                                           \
+  EACH(match_context_free)                                                                                             \
+  EACH(set_match_limit)                                                                                                \
+  EACH(set_heap_limit)                                                                                                 \
+  EACH(jit_stack_create)                                                                                               \
+  EACH(jit_stack_assign)                                                                                               \
+  EACH(jit_stack_free)
 #define PCRE_POINTER(name) __typeof__(pcre2_##name)(*(name));
 #define PCRE_NAME(name) "pcre2_" #name "_8\0"
 

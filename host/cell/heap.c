@@ -14,6 +14,9 @@ enum { LARGEST_SLAB_BLOCK = 0 };
 enum { LARGEST_SLAB_BLOCK = SLABS_LARGEST_BLOCK };
 #endif
 
+// If the system has no smaller block to give, not even the error could be reported.
+enum { LEAST_REFUSED_BYTES = 1 << 20 };
+
 // Linking mimalloc replaces the C library's allocator, so larger blocks come from it.
 static void *new_block(struct slabs *slabs, size_t size) {
   return size <= LARGEST_SLAB_BLOCK ? slabs_allocate(slabs, size) : memory_try_resize(NULL, size);
@@ -54,7 +57,7 @@ static __attribute__((noinline)) void *allocate_otherwise(struct heap *heap, voi
   if (block && size > old_size) heap->account.credit -= (ptrdiff_t)(size - old_size);
   if (size > old_size && heap->account.credit < 0 && !budget_report(&heap->account, size - old_size)) return NULL;
   block = block ? resize_block(&heap->slabs, block, old_size, size) : new_block(&heap->slabs, size);
-  return heap->account.grants_all ? memory_checked(block) : block;
+  return heap->account.grants_all || size < LEAST_REFUSED_BYTES ? memory_checked(block) : block;
 }
 
 static bool fits_slab(size_t size) {

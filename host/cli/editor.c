@@ -16,8 +16,14 @@ static const char CLEAR_LINE[] = "\r\033[K";
 #define LIBEDIT_FUNCTIONS(EACH)                                                                                        \
   EACH(el_init)                                                                                                        \
   EACH(el_set)                                                                                                         \
-  EACH(el_get) EACH(el_source) EACH(el_gets) EACH(el_line) EACH(el_insertstr) EACH(el_resize) EACH(history_init)       \
-      EACH(history)
+  EACH(el_get)                                                                                                         \
+  EACH(el_source)                                                                                                      \
+  EACH(el_gets)                                                                                                        \
+  EACH(el_line)                                                                                                        \
+  EACH(el_insertstr)                                                                                                   \
+  EACH(el_resize)                                                                                                      \
+  EACH(history_init)                                                                                                   \
+  EACH(history)
 
 // libedit gives its callbacks no way to these but through its own functions.
 static struct { LIBEDIT_FUNCTIONS(LIBRARY_POINTER) } libedit;

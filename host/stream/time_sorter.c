@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "cell/budget.h"
 #include "stream/time_journal.h"
 #include "stream/time_run.h"
 
@@ -168,7 +169,10 @@ static void spill(struct time_sorter *sorter) {
 
 // A sorter with a small share leaves the spilling to those that have more.
 static void spill_if_full(struct time_sorter *sorter) {
-  if (total_weight > allowance && sorter->weight > allowance / (2 * sorter_count)) spill(sorter);
+  size_t most = allowance;
+  // Finding the default limit takes several files, which a small run need never read.
+  if (total_weight > MOST_LOOSE_BYTES && budget_limit() / 4 < (double)most) most = (size_t)(budget_limit() / 4);
+  if (total_weight > most && sorter->weight > most / (2 * sorter_count)) spill(sorter);
 }
 
 static void add_loose(struct time_sorter *sorter, const struct time_record *record) {
