@@ -93,7 +93,8 @@ describe("a durable window", function()
       EVENTS
         .. "serve; subscribe totals -c -i reader -E; put() { eddy run copy.lua --to mqtt:in; }; "
         .. rounds(count, faults)
-        .. ([[subscribe totals -c -i reader >out & events %d %d | put
+        .. ([[mosquitto_sub -h 127.0.0.1 -p $port -q 1 -t totals -c -i reader >out &
+          events %d %d | put
           await '(($(sort -u out | grep -c %s) == %d))'; stop; eddy queue peek totals-poison]]):format(
           count * EVENTS_A_ROUND + 2 * WINDOW,
           count * EVENTS_A_ROUND + 2 * WINDOW,
