@@ -9,7 +9,8 @@ bool columns_read_other(struct core *core, struct column *column);
 static inline __attribute__((always_inline)) bool columns_read(struct core *core, struct column *column) {
   if (column->kind == COLUMN_TRUE) {
     // Its packed form is true from the start, and is not read if it is missing.
-    column->value.scalar.kind = filter_passes(column->condition.filter, &core->fields) ? SCALAR_TRUE : SCALAR_MISSING;
+    bool passes = column->condition.filter.count == 0 || filter_passes(column->condition.filter, &core->fields);
+    column->value.scalar.kind = passes ? SCALAR_TRUE : SCALAR_MISSING;
     return true;
   }
   if (column->kind != COLUMN_PATH) return columns_read_other(core, column);

@@ -126,7 +126,20 @@ static void begin_waiting(struct core *core, struct sides *sides, int side, doub
   snapshots_note_change(&core->snapshots, &event->stored);
 }
 
+// The group of an event that comes soon has been fetched by now, so its waiting events can be.
+static void prefetch_partners(const struct core *core) {
+  enum { EVENTS_AHEAD = 6 };
+  int32_t place = core->status.place + EVENTS_AHEAD;
+  if (place >= core->foreseen.end) return;
+  const struct sides *sides =
+      (const struct sides *)word_table_get(&core->groups, core->foreseen.keys[place - core->foreseen.first].hash);
+  for (int side = LEFT; sides && side < SIDES; side++) {
+    if (core->open[side].count > 0) groups_prefetch(sides->first[side]);
+  }
+}
+
 static enum step_outcome take(struct core *core, double time) {
+  prefetch_partners(core);
   struct identity identities[SIDES];
   struct sides *found[SIDES] = {0};
   bool is_wanted[SIDES] = {0};

@@ -12,7 +12,8 @@ struct value {
 };
 
 static inline __attribute__((always_inline)) void value_read(struct value *value, struct span from) {
-  value->from = from;
+  value->from.data = from.data;
+  value->from.size = from.size;
   scalar_read(&value->scalar, from);
   if (value->scalar.kind == SCALAR_OTHER && *from.data == PACKED_NULL) value->scalar.kind = SCALAR_MISSING;
 }

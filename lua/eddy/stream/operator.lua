@@ -52,7 +52,8 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field needs_times? boolean another loop reads the results, so each is to be written with its event time
 ---@field write fun(self: any, value: any, time?: number) raises if the value is not JSON
 ---@field takes_lines fun(self: any): boolean whether results may be given to `write_lines`, as plain JSON
----@field write_lines fun(self: any, lines: string, count: integer, times?: number|number[])
+---@field write_lines fun(self: any, lines: string|string.buffer, count: integer, times?: number|number[]) `lines` is a
+---string if it `needs_times`
 ---@field fail fun(self: any, subject: string|false, err: eddy.Error, event: any, origin: integer, id: any) `subject` is
 ---a format for the event's place, such as "the instance that %s started", or false if the event itself has failed
 ---@field on_change fun(self: any) the state or the next deadline has changed, other than within `take` or `advance`

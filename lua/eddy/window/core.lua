@@ -16,6 +16,7 @@ local C = require("eddy.base.host").bind("stream/batch", "stream/time", "value/s
 local WHAT = "a window"
 local DONE, PAUSED = C.STEP_DONE, C.STEP_PAUSED
 
+local lent = require("string.buffer").new()
 local size_out, count_out = ffi.new "size_t[1]", ffi.new "int32_t[1]"
 
 ---@class eddy.WindowCore
@@ -249,7 +250,9 @@ function Core:give_rows()
     local lines = are_plain and C.core_rows_as_lines(self.handle, place, count_out, size_out)
     if are_plain and count_out[0] > 0 then
       local written = count_out[0]
-      operator.output:write_lines(ffi.string(lines, size_out[0]), written, self.status.row_times + place - 1)
+      lent:set(lines, tonumber(size_out[0]) --[[@as integer]])
+      local text = operator.output.needs_times and lent:tostring() or lent
+      operator.output:write_lines(text, written, self.status.row_times + place - 1)
       place = place + written
     elseif self:give_row(place) and (place % 64 < 63 or pcall(yield_if_due, operator.output)) then
       place = place + 1
