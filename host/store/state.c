@@ -13,7 +13,9 @@ static void fill(struct request *request, const char *key, size_t key_size, cons
 
 static void put(struct database *database, struct lease_table *leases, struct request *request) {
   (void)leases;
-  static const char replace[] = "REPLACE INTO state VALUES (?1, ?2, ?3, checksum(?1, ?2), checksum(?1, ?2, ?3))";
+  static const char replace[] = "INSERT INTO state (space, key, value, key_checksum, checksum) "
+                                "VALUES (?1, ?2, ?3, checksum(?1, ?2), checksum(?1, ?2, ?3)) "
+                                "ON CONFLICT DO UPDATE SET value = ?3, checksum = excluded.checksum";
   sqlite3_stmt *change = request->data ? database_query(database, replace, "sbb", request->name, request->key,
                                                         request->key_size, request->data, request->size)
                                        : database_query(database, "DELETE FROM state WHERE space = ? AND key = ?", "sb",

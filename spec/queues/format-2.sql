@@ -9,7 +9,7 @@ CREATE TABLE sequence (next_id INTEGER NOT NULL, checksum INTEGER) STRICT;
 CREATE TABLE blocks (id INTEGER PRIMARY KEY, pushed_ms INTEGER NOT NULL, lines BLOB NOT NULL, checksum INTEGER) STRICT;
 CREATE TABLE spans (id INTEGER PRIMARY KEY, count INTEGER NOT NULL, block INTEGER NOT NULL, queue TEXT NOT NULL, attempts INTEGER NOT NULL DEFAULT 0, interrupted INTEGER NOT NULL DEFAULT 0, due_ms INTEGER NOT NULL DEFAULT 0, consumer INTEGER NOT NULL DEFAULT 0, turn INTEGER NOT NULL DEFAULT 0, checksum INTEGER) STRICT;
 CREATE INDEX spans_by_state ON spans (consumer, queue, due_ms);
-CREATE TABLE state (space TEXT, key BLOB, value BLOB NOT NULL, key_checksum INTEGER, checksum INTEGER, PRIMARY KEY (space, key)) STRICT, WITHOUT ROWID;
+CREATE TABLE state (space TEXT NOT NULL, key BLOB NOT NULL, key_checksum INTEGER, checksum INTEGER, value BLOB NOT NULL, UNIQUE (space, key)) STRICT;
 CREATE TABLE push_ids (queue TEXT, id BLOB, pushed_ms INTEGER NOT NULL, PRIMARY KEY (queue, id)) STRICT, WITHOUT ROWID;
 CREATE INDEX push_ids_by_age ON push_ids (pushed_ms);
 INSERT INTO sequence VALUES(7,-692742481);
