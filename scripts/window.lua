@@ -1,27 +1,30 @@
 -- Counts the events in tumbling windows, for each key if one is named, and works out any other aggregates.
--- eddy run :window -- 1m ts geo.country sum:amount p95:amount
+-- eddy run :window -- 1m ts geo.country sum:amount p95:amount unit=s
 local cep = require "eddy.cep"
 local eddy = require "eddy"
 
-local USAGE = "usage: eddy run :window -- SIZE TIME_FIELD [KEY_FIELD] [AGGREGATE:FIELD]..."
+local USAGE = "usage: eddy run :window -- SIZE TIME_FIELD [KEY_FIELD] [AGGREGATE:FIELD]... [OPTION=VALUE]..."
   .. "; an AGGREGATE is sum, mean, min, max, stddev, first, last, distinct, or a percentile such as p95"
-local NAMES =
-  { sum = true, mean = true, min = true, max = true, stddev = true, first = true, last = true, distinct = true }
+local IS_AGGREGATE = {}
+for name in ("sum mean min max stddev first last distinct"):gmatch "%a+" do
+  IS_AGGREGATE[name] = true
+end
 
-local size, time, key = eddy.args[1], eddy.args[2], nil
-if not time then error(USAGE, 0) end
+if not eddy.args[2] then error(USAGE, 0) end
+local options = { tumbling = eddy.duration(eddy.args[1]), time = eddy.args[2], compute = { count = cep.count() } }
 
-local compute = { count = cep.count() }
 for place = 3, #eddy.args do
-  local name, path = eddy.args[place]:match "^([%w.]+):(.+)$"
+  local name, mark, value = eddy.args[place]:match "^([%w._]+)([:=])(.+)$"
   local percent = name and tonumber(name:match "^p(%d[%d.]*)$")
-  if percent or NAMES[name] then
-    compute[name .. "_" .. path] = percent and cep.quantile(path, percent / 100) or cep[name](path)
+  if mark == "=" then
+    options[name] = tonumber(value) or value
+  elseif percent or IS_AGGREGATE[name] then
+    options.compute[name .. "_" .. value] = percent and cep.quantile(value, percent / 100) or cep[name](value)
   elseif place == 3 and not name then
-    key = eddy.args[place]
+    options.key = eddy.args[place]
   else
     error(USAGE, 0)
   end
 end
 
-return cep.window("window", { tumbling = eddy.duration(size), time = time, key = key, compute = compute })
+return cep.window("window", options)

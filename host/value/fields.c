@@ -244,11 +244,11 @@ struct span fields_find(struct fields *fields, int field) {
 
 const struct scalar *fields_read(struct fields *fields, int field) {
   struct field_path *path = &fields->paths[field];
+  fields->known |= UINT64_C(1) << field;
   if (path->part_count > 0) {
     fields->values[field] = make_key(fields, field, fields->packed, &path->keys[0]);
   } else {
     read_found(path, &fields->values[field], fields_find(fields, field));
   }
-  fields->known |= UINT64_C(1) << field;
   return &fields->values[field];
 }

@@ -1,4 +1,4 @@
-// Packs a few fields of a JSON object in one pass over its text, in about a third of the time that parsing it takes.
+// Packs a few fields of a JSON object in one pass over its text, which is far quicker than parsing it.
 //
 // It checks all of the text, and gives what json_pack would. It takes only the usual: anything else, and every fault,
 // is left to json_parse. Any thread, but one at a time for each scanner.

@@ -89,28 +89,28 @@ struct core {
   const struct shape *shape;
   struct grid grid;
   struct column *columns;
-  int32_t column_count;
   size_t states_size;
   size_t running_size;
-  bool grows; // some aggregate does
   struct bytes layout;
   struct bytes row_fields;
   struct condition when;
   struct fields *when_fields;
+  int32_t column_count;
+  bool grows; // some aggregate does
   bool is_when_decided;
 
   const struct timed_events *events;
   int32_t end;
+  enum core_room room;
   double clock;
   double floor;
-  enum core_room room;
   uint64_t turn; // counts the events, from 1
   uint64_t folded_turn;
   struct foreseen_keys foreseen;
   double taken_serial; // of the last event that changed it
   struct {
-    int side;
     struct waiting_event *next; // NULL unless an event's pairs have been cut short
+    int side;
     bool has_partner[2];
   } pairing;
 

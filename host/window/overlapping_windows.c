@@ -186,7 +186,7 @@ static void list(struct core *core, struct group *group, int32_t limit) {
   }
   for (struct pane *pane = series->first; number <= series->last->position && rows_count(&core->rows) < limit;) {
     struct window_row row = {group, number - core->settings.size, number, running, true};
-    for (; !is_sliding(core) && pane->position < number; pane = pane->next) {
+    for (; !is_sliding(core) && pane && pane->position < number; pane = pane->next) {
       columns_leave(core, running, pane->states);
     }
     if (!is_sliding(core)) {

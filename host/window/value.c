@@ -14,13 +14,9 @@ void *keyed_add(struct word_table *table, size_t item_size, const struct identit
 
 void keyed_remove(struct word_table *table, struct keyed *item) {
   struct keyed *before = (struct keyed *)word_table_get(table, item->hash);
-  if (before == item) {
-    word_table_add(table, item->hash, (int64_t)item->twin - (int64_t)item);
-  } else {
-    while (before->twin != item) {
-      before = before->twin;
-    }
-    before->twin = item->twin;
+  if (before == item) word_table_add(table, item->hash, (int64_t)item->twin - (int64_t)item);
+  for (; before && before != item; before = before->twin) {
+    if (before->twin == item) before->twin = item->twin;
   }
   heap_block_free(item, (size_t)item->item_size + item->identity_size + item->packed_size);
 }

@@ -15,7 +15,7 @@ static inline __attribute__((always_inline)) void value_read(struct value *value
   value->from.data = from.data;
   value->from.size = from.size;
   scalar_read(&value->scalar, from);
-  if (value->scalar.kind == SCALAR_OTHER && *from.data == PACKED_NULL) value->scalar.kind = SCALAR_MISSING;
+  if (value->scalar.kind == SCALAR_OTHER && packed_next_tag(&from) == PACKED_NULL) value->scalar.kind = SCALAR_MISSING;
 }
 
 // Takes one packed value from the front of `rest`.

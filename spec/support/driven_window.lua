@@ -21,7 +21,7 @@ function Driven:write(value) self:write_lines(json.encode(value)) end
 function Driven:fail(_, err, event) table.insert(self.failures, { error = err, event = event }) end
 
 function Driven:write_lines(lines)
-  for line in lines:gmatch "[^\n]+" do
+  for line in tostring(lines):gmatch "[^\n]+" do
     table.insert(self.results, json.decode(line))
   end
 end

@@ -212,6 +212,7 @@ describe("the stock script", function()
       run.shell("head -2 | eddy run :window -- 1s t k sum:v p50:v", { input = input }).lines
     )
     assert.equal(2, #run.shell("eddy run :window -- 1s t", { input = input }).lines)
+    assert.equal(4, #run.shell("eddy run :window -- 1s t unit=s lateness=0", { input = input }).lines)
     assert.equal(2, run.shell("eddy run :window -- 1s t avg:v").status)
   end)
 end)

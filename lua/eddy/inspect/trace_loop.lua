@@ -12,7 +12,12 @@ return function(tracer, traced)
     if loop ~= traced or batch.events[index].is_skipped or not tracer:admits() then return end
     places[batch] = places[batch] or {}
     places[batch][index] = loop.name .. ": " .. batch:place(index)
-    if not batch.events[index].is_broken then tracer:record(places[batch][index], "event", batch:build(index)) end
+    if batch.events[index].is_broken then return end
+    tracer:record(
+      places[batch][index],
+      "event",
+      loop.plan.needed_fields and batch:original(index) or batch:build(index)
+    )
   end)
 
   tracer:listen(hooks.finished, function(_, slice)

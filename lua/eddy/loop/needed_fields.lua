@@ -36,7 +36,7 @@ end
 function needed_fields.select(plan)
   local needed, earlier = find(plan), chosen[plan.operator]
   chosen[plan.operator] = (earlier == nil or compare.is_same(earlier, needed)) and needed
-  if not chosen[plan.operator] then return nil end
+  if not (needed and chosen[plan.operator]) then return nil end
   local paths = {}
   for path in pairs(needed) do
     paths[#paths + 1] = path

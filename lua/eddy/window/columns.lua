@@ -62,6 +62,7 @@ end
 ---@param definition eddy.WindowDefinition a window's
 local function add_row_fields(handle, definition)
   local has_times, names = definition.shape ~= "whole" or nil, {}
+  ---@type table<string, integer?>
   local parts =
     { key = definition.columns[2].source and C.ROW_KEY, from = has_times and C.ROW_FROM, to = has_times and C.ROW_TO }
   for number = 3, #definition.columns do

@@ -213,30 +213,35 @@ local function yield_if_due(output)
 end
 
 ---@private
+---@param row table
+---@param time number
+---@return eddy.Error?
+function Core:give_results(row, time)
+  local operator, script = self.operator, self.script
+  if not script then return operator:write(row, time) end
+  operator:trace("row", row)
+  self.running_at = time
+  local ok, value, emitted = script:run(row)
+  self.running_at = math.huge
+  if not ok then return value end
+  for number = 1, emitted and #emitted or 0 do
+    ---@cast emitted any[]
+    local err = operator:write(emitted[number], time)
+    if err then return err end
+  end
+  if value ~= nil then return operator:write(value, time) end
+end
+
+---@private
 ---@param place integer
 ---@return boolean done false if the end of the run has cut it off
 function Core:give_row(place)
-  local operator, row, time = self.operator, self:build_row(place), self.status.row_times[place]
+  local row = self:build_row(place)
   if self.folds then self.folds:fill(row, true) end
-  local ok, value, emitted = true, row, false
-  if self.script then
-    operator:trace("row", row)
-    self.running_at = time
-    ok, value, emitted = self.script:run(row)
-    self.running_at = math.huge
-  end
-  if not ok and lifecycle.caused(value) then return false end
-  for number = 1, emitted and #emitted or 0 do
-    if ok then
-      local is_written, err = operator:write(emitted[number], time)
-      ok, value = is_written, err or value
-    end
-  end
-  if ok and value ~= nil then
-    ok, value = operator:write(value, time)
-  end
+  local err = self:give_results(row, self.status.row_times[place])
+  if err and lifecycle.caused(err) then return false end
   -- `run` may have changed the row.
-  if not ok then operator:fail_row(self.folds and row or self:build_row(place), value) end
+  if err then self.operator:fail_row(self.folds and row or self:build_row(place), err) end
   return true
 end
 

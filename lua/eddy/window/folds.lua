@@ -79,12 +79,12 @@ end
 ---@param rows table<string, string|false> gains a row for each group that has changed
 function Folds:cut(prefix, rows)
   for id in pairs(self.changed or {}) do
-    local packed, err = false, nil
+    local packed, err
     if self.totals[id] then
       packed, err = self:pack(self.totals[id])
     end
     if err then error(err) end
-    rows[("%s%d"):format(prefix, id)] = packed
+    rows[("%s%d"):format(prefix, id)] = packed or false
   end
   self.changed = {}
 end

@@ -222,7 +222,7 @@ local function declare_window(name, given)
   add_aggregates(what, definition, checked.compute or {})
   return declare("window", name, checked, definition, {
     module = "eddy.window.operator",
-    key = checked.any_key and text_of_any(key) or key,
+    key = checked.any_key and text_of_any(key --[[@as eddy.Field]]) or key,
     expected_fields = on and readers.paths_in(on, key, checked.time),
   })
 end

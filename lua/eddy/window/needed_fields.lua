@@ -39,6 +39,8 @@ local function add_function(needed, code, first, last)
   end
   for at = 1, info.bytecodes - 1 do
     local instruction, modes = util.funcbc(code, at)
+    ---@cast instruction integer
+    ---@cast modes integer
     local operation, b_mode, b = band(instruction, 255), band(rshift(modes, 3), 15), rshift(instruction, 24)
     local c = b_mode == NO_OPERAND and rshift(instruction, 16) or band(rshift(instruction, 16), 255)
     local uses_b = is_event(b_mode, b) and not (operation == TGETS and add_path(needed, util.funck(code, -c - 1)))

@@ -127,12 +127,11 @@ function Operator:takes_lines() return not self.spec.progress.notify and self.ou
 
 ---@param value any
 ---@param time number
----@return boolean ok
----@return eddy.Error? err
+---@return eddy.Error? # if it is not JSON
 function Operator:write(value, time)
   self:trace("result", value)
   local ok, err = xpcall(self.output.write, errors.capture, self.output, value, time)
-  return ok, not ok and errors.capture(err) or nil
+  return not ok and errors.capture(err) or nil
 end
 
 ---@param events any `const struct timed_events *`
