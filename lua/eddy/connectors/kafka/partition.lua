@@ -141,6 +141,10 @@ function Partition:is_busy() return self.tracker and not self.is_stored end
 function Partition:revoke()
   self.is_leaving = true
   if not self:is_busy() then return end
+  local is_unfinished = self.commit or not self.tracker:is_settled()
+  if is_unfinished and not self.is_revoked then
+    require("eddy.runtime.log").warn(self.name .. " was taken away before its last commit, so some events will repeat")
+  end
   self.is_revoked, self.is_finishing = true, true
   self.tracker:revoke()
   self:abandon_commit()
