@@ -127,6 +127,17 @@ for _, scheduler in ipairs { "main", "pool" } do
   end)
 end
 
+describe("a large batch", function()
+  for _, from in ipairs { "queue:in?drain=true", "in.jsonl?follow=true" } do
+    it("is filled from " .. from, function()
+      local source = [[eddy.loop("l", { batch = { size = 12000, wait = "1h" },
+        script = function(events) eddy.shutdown(); return #events end })]]
+      local shell = "seq 12000 >in.jsonl; eddy queue push in <in.jsonl; eddy run app.lua --from '" .. from .. "'"
+      assert.same({ "12000" }, run.app(source, { shell = shell }).lines)
+    end)
+  end
+end)
+
 describe("a loop's options", function()
   for options, message in pairs {
     ['rate = "10"'] = 'rate must be a rate such as "10/s"',

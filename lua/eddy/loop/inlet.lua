@@ -89,6 +89,10 @@ function Inlet:describe_to(intake)
   local loop, options = self.loop, self.loop.plan.options
   intake.name, intake.readers, intake.spin = options.reads_for or loop.name, options.readers, options.spin
   intake.concurrency, intake.attempts = loop:concurrency(), options.attempts
+  -- A source must let out enough events for the lists that run, and for one more that is being filled.
+  if options.batch then
+    intake.concurrency = intake.concurrency + options.batch.size * ((options.concurrency or 1) + 1)
+  end
   intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
   intake.has_state = loop.plan:feeds_operator()
   intake.has_durable_state = loop.plan.operator and loop.plan.operator:is_durable()

@@ -47,7 +47,7 @@ contract.ENDED = 5
 ---@class eddy.Intake
 ---@field name string
 ---@field readers? integer
----@field concurrency number
+---@field concurrency number how many events the loop can work on at once
 ---@field attempts? integer if the loop sets them
 ---@field spin? boolean
 ---@field own_id? string this process needs every message, so it adds this to the name of a group that others may share
