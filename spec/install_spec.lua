@@ -19,7 +19,7 @@ describe("an installed eddy", function()
       MANWIDTH=200 man --warnings -l share/man/man1/eddy.1 | grep -c -e '--from ADDRESS' -e ':dedupe'
       . share/bash-completion/completions/eddy
       try() { COMP_WORDS=(eddy "$@") COMP_CWORD=$#; _eddy || true; echo "${COMPREPLY[*]}"; }
-      try ch; try run --fa; try run --clock v; try run : ded; try queue pu
+      try ch; try run --fa; try run --clock v; try run : ded; try queue pus
       zsh -n share/zsh/site-functions/_eddy
       ls share/eddy/lua/eddy/init.lua share/doc/eddy/eddy.service >/dev/null
       cd ../../..

@@ -86,7 +86,7 @@ static void make_room(struct time_keys *keys) {
   bytes_free(&keys->slots);
   memset(bytes_reserve(&keys->slots, size), 0, size);
   keys->slots.size = size;
-  for (size_t place = 0; place < keys->count; place++) {
+  for (size_t place = 0; entries && place < keys->count; place++) {
     *slot_of(keys, entries[place].hash) = entries[place];
   }
   bytes_free(&kept);
