@@ -97,7 +97,7 @@ describe("an outage", function()
   it("of eddy's own service stops timeouts for as long as it lasts", function()
     local ended, rang = timeout_rings_at(Outage.new("a store", { is_own = true }), down_until_10s)
     assert.near(ended + 2000, rang, 0.01)
-    assert.is_false(Outage.is_any_own_on())
+    assert.is_false(require("eddy.base.host").bind("cell/outage").outage_is_on())
   end)
 
   it(

@@ -44,7 +44,7 @@ local function spell(key)
   end
   local digits = require("eddy.base.integer_text").digits(key)
   if not digits then errors.raise("invalid", "a key must be a string, number or boolean; got %s", errors.show(key)) end
-  local exact = require("eddy.json").integer(digits)
+  local exact = require("eddy.json").integer(digits --[[@as string]])
   return type(exact) == "number" and spell(exact) or digits .. "LL"
 end
 

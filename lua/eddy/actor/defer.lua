@@ -1,13 +1,12 @@
 -- `eddy.defer`
 local asks = require "eddy.actor.asks"
+local closure_stock = require "eddy.base.closure_stock"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local mail = require "eddy.runtime.mail"
 local registry = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
-
-local BATCH = 32
 
 ---@class eddy.Deferral
 ---@field ask eddy.Ask
@@ -17,7 +16,7 @@ local BATCH = 32
 
 ---@return eddy.Deferral
 local function new_deferral()
-  local self = { ask = false, durable = false, success = false, failure = false } ---@type any
+  local self = { ask = false, durable = false, success = false, failure = false } --[[@as table]]
   function self.success(...)
     if self.durable then return self.durable:answer(self.ask, values.keep(values.of(...)), false) end
     asks.answer(self.ask, values.of(...))
@@ -31,16 +30,7 @@ local function new_deferral()
   return self
 end
 
--- The JIT compiles no path that makes a function, so they are made ahead, a batch at a time. Each is used once.
----@type (eddy.Deferral|false)[], integer
-local unused, unused_count = {}, 0
-
-local function make_deferrals()
-  for index = 1, BATCH do
-    unused[index] = new_deferral()
-  end
-  unused_count = BATCH
-end
+local take_deferral = closure_stock(new_deferral)
 
 local function ignore() end
 
@@ -56,9 +46,7 @@ return function()
   local ask = envelopes.ask(turn.envelope)
   if not ask or asks.is_tell(ask) then return ignore, ignore end
   asks.defer(ask, turn.actor)
-  if unused_count == 0 then make_deferrals() end
-  local deferral = unused[unused_count] --[[@as eddy.Deferral]]
-  unused[unused_count], unused_count = false, unused_count - 1
+  local deferral = take_deferral()
   deferral.ask, deferral.durable = ask, registry.extras_of(turn.actor).durable or false
   return deferral.success, deferral.failure
 end

@@ -231,7 +231,7 @@ function regex.compile(what, source, ignores_case)
   end
   known = setmetatable({
     source = source,
-    compiled = ffi.gc(compiled, C.regex_free),
+    compiled = ffi.gc(compiled --[[@as ffi.cdata*]], C.regex_free),
     spans = ffi.new("struct regex_span[?]", group_count + 1),
     group_count = group_count,
     names = names,

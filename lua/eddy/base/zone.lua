@@ -11,9 +11,8 @@ local loaded = {}
 
 ---@type eddy.Check gives the eddy.Zone
 function zone.load(name)
-  local found = loaded[name]
-  if found then return found end
-  found = type(name) == "string" and not name:find("\0", 1, true) and C.zone_load(name) or nil
+  if loaded[name] then return loaded[name] end
+  local found = type(name) == "string" and not name:find("\0", 1, true) and C.zone_load(name) or nil
   if found == nil then return nil, 'a time zone such as "Europe/Berlin", "UTC" or "+05:30"' end
   loaded[name] = found
   return found

@@ -19,7 +19,7 @@ local BUSY_MESSAGES, GATHER_MS = 16, 15
 ---@field number integer the partition's
 ---@field sequence? integer where it was stored
 
----@class eddy.Forwarder
+---@class eddy.InboxForwarder
 ---@field jetstream eddy.JetStream
 ---@field private reads eddy.JetStream
 ---@field private prefix string
@@ -38,12 +38,12 @@ local BUSY_MESSAGES, GATHER_MS = 16, 15
 local Forwarder = {}
 Forwarder.__index = Forwarder
 
----@type table<string, eddy.Forwarder>
+---@type table<string, eddy.InboxForwarder>
 local forwarders = {}
 
 ---@param loop string its name
 ---@param sender? string default: a new one
----@return eddy.Forwarder
+---@return eddy.InboxForwarder
 function Forwarder.new(loop, sender)
   local jetstream = JetStream.new(settings.url, ('an inbox of loop "%s"'):format(loop), "release")
   local prefix, news = format.subjects(loop)
@@ -67,7 +67,7 @@ function Forwarder.new(loop, sender)
 end
 
 ---@param loop string its name
----@return eddy.Forwarder # this process's
+---@return eddy.InboxForwarder # this process's
 function Forwarder.of(loop)
   forwarders[loop] = forwarders[loop] or Forwarder.new(loop)
   return forwarders[loop]

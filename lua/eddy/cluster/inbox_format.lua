@@ -65,7 +65,7 @@ end
 function format.details(event)
   local details = json.decode(event.details)
   details.id = nil
-  return details.packed and message.from_string(bytes.from_base64(details.packed)) or details
+  return details.packed and message.from_string(bytes.from_base64(details.packed) --[[@as string]]) or details
 end
 
 ---@param partition integer
@@ -118,7 +118,7 @@ end
 local function split(line)
   local details_end, before_origin = line:find(SEPARATOR, 1, true)
   local origin_end, before_event = line:find(SEPARATOR, before_origin, true)
-  return line:sub(before_origin + 1, origin_end), before_event + 1, details_end
+  return line:sub(before_origin + 1, origin_end), before_event + 1, details_end --[[@as integer]]
 end
 
 ---@param lines string[] from `format.line`

@@ -29,9 +29,9 @@ local CURRENT_MS = 2 * POLL_MS
 ---@field changed eddy.Signal an inbox has closed
 ---@field reports? eddy.InputReports if the loop has an operator
 ---@field private what string
----@field private forwarder eddy.Forwarder
+---@field private forwarder eddy.InboxForwarder
 ---@field private is_input_over fun(): boolean
----@field private inboxes table<integer, eddy.Inbox>
+---@field package inboxes table<integer, eddy.Inbox>
 ---@field private serving eddy.Keepalive
 ---@field private unsubscribe fun()
 ---@field private polled_at number

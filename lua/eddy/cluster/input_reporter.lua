@@ -36,11 +36,11 @@ local SAMPLES_IN_A_MESSAGE = 1 / 3
 
 ---@class eddy.InputReporter
 ---@field private loop string
----@field private forwarder eddy.Forwarder
+---@field private forwarder eddy.InboxForwarder
 ---@field private statuses table<eddy.Input, eddy.PollStatus> the best of each input's answers since the last report
 ---@field private ends table<eddy.Input, integer> how often each input has been reported as ended
 ---@field private reports_at_rest? integer in a row, since the intake has taken all that it could
----@field private is_running? boolean
+---@field package is_running? boolean
 ---@field private is_waiting? boolean for the events before its last report to be stored
 local Reporter = { INTERVAL_MS = 200 }
 Reporter.__index = Reporter
@@ -74,7 +74,7 @@ function Reporter:note(input, status)
   if self.statuses[input] ~= EMPTY then self.statuses[input] = status end
 end
 
----@private
+---@package
 ---@param inputs eddy.ReportedInput[]
 function Reporter:publish(inputs)
   local forwarder, serials = self.forwarder, {}

@@ -115,7 +115,10 @@ end
 local function addresser(name, key_of, is_mapped)
   local last_batch, origin
   return function(event)
-    local partition, batch, index = store.partition_of(key_of(event)), fiber.current.context:event()
+    local attempt = fiber.current.context --[[@as eddy.Attempt]]
+    local partition, batch, index = store.partition_of(key_of(event)), attempt:event()
+    ---@cast batch -nil
+    ---@cast index -nil
     if batch ~= last_batch then
       last_batch, origin = batch, origin_of(name, batch)
     end

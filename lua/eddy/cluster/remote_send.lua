@@ -13,7 +13,7 @@ local MOST_QUEUED_BYTES, ROOM_TIMEOUT_MS, HANDOVER_PAUSE_MS = 4 * 1024 * 1024, 3
 
 local remote_send = {}
 
----@type table<integer, eddy.Route>
+---@type table<integer, eddy.ClusterRoute>
 local routes = {}
 for _, number in ipairs(store.all_partitions()) do
   routes[number] = Route.new(number)

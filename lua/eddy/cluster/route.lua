@@ -32,7 +32,7 @@ local FINAL_TRIES_MS = 2000
 ---@field packed string { to, sender, ticket, terms, count, values... }; a signal has its name in place of the count
 ---@field ask? eddy.Ask
 
----@class eddy.Route
+---@class eddy.ClusterRoute
 ---@field is_busy boolean a message is in flight or awaited, so later ones must follow it
 ---@field bytes integer in the queue
 ---@field room eddy.Signal
@@ -42,7 +42,7 @@ local FINAL_TRIES_MS = 2000
 ---@field private unanswered eddy.Deque of those that an owner has queued, and that an event waits for
 ---@field private session string that owner's
 ---@field private interruptions integer of this cell's link, in that session
----@field private changed eddy.Signal
+---@field package changed eddy.Signal
 local Route = {}
 Route.__index = Route
 
@@ -51,7 +51,7 @@ local last_serial, is_listening = 0, false
 local awaited = setmetatable({}, { __mode = "v" })
 
 ---@param number integer the partition's
----@return eddy.Route
+---@return eddy.ClusterRoute
 function Route.new(number)
   local self = { subject = settings.actors_prefix .. number, queue = Deque.new(), batch = {}, unanswered = Deque.new() }
   self.is_busy, self.bytes, self.room, self.session, self.interruptions = false, 0, wait.signal(), "", 0
@@ -64,7 +64,7 @@ end
 function Route.is_repeatable(ask) return ask and ask.event and ask.event.stream and true or false end
 
 ---The route of each ask that an event waits for.
----@type table<eddy.Ask, eddy.Route>
+---@type table<eddy.Ask, eddy.ClusterRoute>
 local routes_of = setmetatable({}, { __mode = "k" })
 
 ---@param body string { ticket, count or false, values... }

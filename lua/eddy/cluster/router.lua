@@ -83,7 +83,9 @@ end
 
 function router.broadcast(text)
   local link = Link.to(settings.url)
-  work(function() return pcall(link.connect, link) and link:publish(settings.broadcasts, link.id .. " " .. text) end)
+  work(function()
+    if pcall(link.connect, link) then link:publish(settings.broadcasts, link.id .. " " .. text) end
+  end)
 end
 
 return router

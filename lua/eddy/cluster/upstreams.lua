@@ -106,7 +106,7 @@ end
 function Upstreams:find(name, described)
   local upstream = self.by_name[name]
   if not upstream then
-    upstream = { name = name, status = LOADING, live = described.live, samples = {}, clocks = {} }
+    upstream = { name = name, status = LOADING, live = described.live, samples = {}, clocks = {}, used_at = 0 }
     upstream.clock = described.has_clock and clock_of or nil
     self.by_name[name], self.list[#self.list + 1] = upstream, upstream
   end

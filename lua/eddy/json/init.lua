@@ -52,7 +52,9 @@ function json.copy(value) return require("eddy.value.message").copy(value) end
 ---@return "object"|"array"|"string"|"number"|"boolean"|"null"
 function json.type(value)
   local kind = type(value)
-  if kind == "string" or kind == "number" or kind == "boolean" then return kind end
+  if kind == "string" or kind == "number" or kind == "boolean" then
+    return kind --[[@as "string"|"number"|"boolean"]]
+  end
   if kind == "nil" or rawequal(value, json.null) then return "null" end
   if integer.kind_of(value) then return "number" end
   if kind ~= "table" or codec.opaque_kind(value) then

@@ -71,6 +71,10 @@ function Reading:open()
       own_id = own_id,
       concurrency = 1,
       needs_order = true,
+      has_state = false,
+      has_durable_state = false,
+      reopen = function() return false end,
+      expect_more = function() end,
       add_input = function(input) inputs:add(input) end,
       finish = function() inputs:finish() end,
       wake = function() self:wake() end,
@@ -189,7 +193,9 @@ function Reading:run(stops_when_empty)
     if not self.is_paused then
       status, batch, count = self.inputs:poll()
     end
-    if status == contract.READY then self:take(batch, count) end
+    if status == contract.READY then
+      self:take(batch --[[@as eddy.Batch]], count --[[@as integer]])
+    end
     if self.failure then error(self.failure) end
     if status == contract.ENDED then break end
     if status == contract.EMPTY and stops_when_empty then return false end

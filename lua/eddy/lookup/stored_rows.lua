@@ -44,7 +44,8 @@ function StoredRows.when_committed(_, callback) store.when_committed(callback) e
 ---@param rows ffi.cdata*
 ---@param path? eddy.KeyField
 function StoredRows:restore(rows, path)
-  local key_of, stored_key, moved = path and keys.reader(path), ffi.new "struct row_key", {}
+  local key_of, moved = path and keys.reader(path), {}
+  local stored_key = ffi.new "struct row_key" --[[@as any]]
   -- A part at a time, by the hash that begins each key, to keep Lua's heap small.
   for byte = 0, 255 do
     local first = string.char(byte)

@@ -70,11 +70,11 @@ end
 ---A table for other folders to keep their notes on this attempt in. Its tasks and timers share it.
 ---@return { loop: string, script: integer|string, [any]: any } # `script` is its place in the list, or 0 for `map`
 function Attempt:attempt_table()
-  if self.notes then return self.notes end
+  if self.notes then return self.notes --[[@as table]] end
   local job, origin = self.job, origin_of(self.job)
   self.notes =
     { loop = origin and origin.loop or job.plan.name, script = origin and origin.script or job.script.place or 0 }
-  return self.notes
+  return self.notes --[[@as table]]
 end
 
 ---Lets a background worker's messages count as this attempt's, so that an actor can tell when they are repeated.
@@ -206,10 +206,8 @@ end
 ---@param job eddy.Job
 local function time_out(job)
   job.alarm = false
-  attempt.cancel(
-    job,
-    errors.bare("timeout", "the script timed out after " .. duration.format(timeout_of(job, job.script)))
-  )
+  local timeout_ms = timeout_of(job, job.script) --[[@as number]]
+  attempt.cancel(job, errors.bare("timeout", "the script timed out after " .. duration.format(timeout_ms)))
 end
 
 ---The timer, and all else that an event which never waits does not need, starts here.

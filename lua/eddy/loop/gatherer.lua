@@ -106,6 +106,7 @@ end
 ---@param member eddy.GatheredEvent
 function Gatherer:gather(member)
   local limits, gathering = member.plan.options.batch, self.open[member.key]
+  ---@cast limits -nil
   if gathering and (gathering[1].plan ~= member.plan or gathering.journal ~= member.journal) then
     self:close(gathering)
   end

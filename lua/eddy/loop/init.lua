@@ -39,8 +39,8 @@ local settings = require "eddy.loop.settings"
 ---@field is_exhausted boolean it has no source and no pushed event left
 ---@field is_ending boolean the run is
 ---@field private dealers table<string, eddy.Dealer> by scheduler
----@field private rate eddy.Rate|false
----@field private gatherer eddy.Gatherer|false
+---@field package rate eddy.Rate|false
+---@field gatherer eddy.Gatherer|false
 ---@field private wanted boolean
 ---@field has_begun boolean
 ---@field private is_retired boolean

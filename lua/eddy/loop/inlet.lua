@@ -145,7 +145,7 @@ function Inlet:open_leaf(source, leaf)
   else
     local inputs = Merge.new(source.is_sequential and "priority" or "batches")
     local intake = self:describe_to {}
-    leaf = { identity = identities[source], source = source, intake = intake, inputs = inputs }
+    leaf = { identity = identities[source], source = source, intake = intake, inputs = inputs, reader = {} }
     function intake.add_input(input)
       leaf.defaults = leaf.defaults or input.defaults
       self.changes = self.changes + 1
@@ -216,9 +216,7 @@ end
 ---@return eddy.PollStatus, eddy.Batch?, integer?
 function Inlet:poll_once()
   local operator, pushed, plan = self.loop.operator, self.loop.pushed, self.loop.plan
-  if not (operator and operator.note) then
-    return (self.merge or ENDED):poll(plan.tap and plan.tap.observe or plan.options.on_poll)
-  end
+  if not operator then return (self.merge or ENDED):poll(plan.tap and plan.tap.observe or plan.options.on_poll) end
   self.time_merge = self.time_merge or require("eddy.stream.time.merge").new(operator)
   if pushed then operator:note(pushed.input, contract.EMPTY) end
   if not self.merge then return contract.ENDED end

@@ -40,9 +40,10 @@ end
 function Keys:each_waiting()
   local jobs = {}
   for _, line in pairs(self.lines) do
-    for _ = 1, type(line) == "table" and line.count or 0 do
-      jobs[#jobs + 1] = line:pop()
-      line:push(jobs[#jobs])
+    if type(line) == "table" then
+      for _, job in line:each() do
+        jobs[#jobs + 1] = job
+      end
     end
   end
   return function() return table.remove(jobs) end

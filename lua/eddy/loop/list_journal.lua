@@ -75,7 +75,7 @@ function Journal.of(batch)
   if not (contract.is_durable(input) and Journal.is_needed()) or router.current and not input.partition then
     return false
   end
-  local owner = input.partition and input or batch.loop
+  local owner = input.partition and input or batch.loop --[[@as string]]
   if not journals[owner] then
     local self = setmetatable({ buffer = false, running = {} }, Journal)
     self.opened = future.pending()
@@ -171,7 +171,10 @@ function Journal:await_outcome(members)
   end
   return function(err)
     if members.list then self.running[members.list] = nil end
-    if err and lifecycle.caused(err) then return future.succeed(recorded, err) end
+    if err and lifecycle.caused(err) then
+      future.succeed(recorded, err)
+      return
+    end
     local outcome = err and mail.portable(err) or true
     for _, tag in ipairs(members.tags) do
       receipts.store(tag, { message = false, answer = outcome, has_failed = outcome ~= true, row = false }, buffer)

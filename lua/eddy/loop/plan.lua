@@ -111,7 +111,9 @@ function Plan.for_worker(kind, name, index)
   self.scripts[1] = self.scripts[1]
     or script.of_function(function() errors.raise("stopped", "a reload has removed %s", what) end, self.kind)
   -- The sender makes the further attempts of a single script.
-  if index > 0 then self.options = { script = self.options.script } end
+  if index > 0 then
+    self.options = { script = self.options.script } --[[@as table]]
+  end
   if kind == "script" then self.put_result = false end
   return self
 end

@@ -20,7 +20,7 @@ local script = {}
 
 ---What a loop's rules attach to it. It is given each event before any script, in order, and the loop's `concurrency`,
 ---`timeout` and `attempts` do not apply to it.
----@class eddy.LoopOperator
+---@class eddy.LoopOperator: eddy.StageHost
 ---@field open fun(self: any) all are attached
 ---@field take fun(self: any, slice: eddy.Slice) none of its events is broken. It may wait, and may fail some of them
 ---@field is_durable fun(self: any): boolean

@@ -195,12 +195,9 @@ function settings.validate(loop)
   if loop == loops[1] then share_standard_input(loops) end
   local C = require("eddy.base.host").bind "stream/writer"
   for _, from in ipairs(leaves_of(loop)) do
+    local path = from.path == "-" and "/dev/stdin" or from.path
     for _, target in ipairs(loop.plan.options.targets) do
-      if
-        target.path
-        and from.path
-        and (from.includes or C.writer_same_file)(from.path == "-" and "/dev/stdin" or from.path, target.path)
-      then
+      if path and target.path and (from.includes or C.writer_same_file)(path, target.path) then
         errors.raise("invalid", "%s would read its own output: %s is also its source", loop.what, target.path)
       end
     end

@@ -32,8 +32,8 @@ end)
 ---@param job eddy.Job
 ---@return any
 local function key_of(job)
-  local given = job.batch.input.keys
-  if given then return given[job.index + 1] end
+  local input = job.batch.input --[[@as eddy.DealtInput]]
+  if input.keys then return input.keys[job.index + 1] end
   local key = job.plan.read_key(job.event)
   if key == nil then
     job.lane_key = ""
@@ -106,6 +106,7 @@ end
 ---@param first_err eddy.Error
 ---@return eddy.Error|false
 local function retry(job, script, first_err)
+  ---@type eddy.Input, eddy.Error|false
   local input, cut_short = job.batch.input, false
   job:isolate()
   local function pause(err)
@@ -251,7 +252,7 @@ function work.run(runner, plan, batch, limit)
     if is_wanted and prepare(job, limit) then
       if dispatch(job) then return unbind() end
     else
-      is_wanted = job.err or is_wanted and plan.operator and job.event ~= nil
+      is_wanted = (job.err or is_wanted and plan.operator and job.event ~= nil) and true or false
     end
     if job.is_isolated or job.err then
       conclude(job, is_wanted and true or false)

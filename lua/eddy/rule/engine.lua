@@ -277,7 +277,7 @@ function Engine:next_deadline() return (native.status(self.handle)) end
 function Engine:earliest_result(clock) return math.min(clock, (select(3, native.status(self.handle)))) end
 
 -- A durable engine cannot block in mid-run as others do, since its call-outs wait for checkpoints.
-function Engine:is_crowded() return self.journal and (select(2, native.status(self.handle))) end
+function Engine:is_saturated() return self.journal and (select(2, native.status(self.handle))) end
 
 function Engine:restore(state, wanted)
   local KeyRows = require "eddy.stream.time.key_rows"

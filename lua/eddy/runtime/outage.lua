@@ -69,10 +69,6 @@ function Outage.new(name, given)
   return self
 end
 
----Whether a service of eddy's own is down now, as any cell has found.
----@return boolean
-function Outage.is_any_own_on() return (C.outage_is_on()) end
-
 ---@private
 ---@param stops boolean
 function Outage:stop_timeouts(stops)

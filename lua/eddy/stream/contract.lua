@@ -90,6 +90,7 @@ contract.ENDED = 5
 
 ---An input of another process. Each batch of its events has it as `upstream`.
 ---@class eddy.Upstream: eddy.Input
+---@field poll? nil its events come through the input that passes them on
 ---@field status eddy.PollStatus as far as its events have come here. After ENDED it leaves the list
 ---@field sample? eddy.TimeSample its latest event that is known here, whichever partition it went to
 
@@ -102,6 +103,8 @@ contract.ENDED = 5
 ---@field settles? "lease"|"offset"|"callback"|"reply" nil if it needs no acknowledgement. All but "reply" are durable
 ---@field settle? fun(self: any, batch: eddy.Batch, first: integer, count: integer, outcome: eddy.Outcome, detail: any)
 ---@field note? fun(self: any, batch: eddy.Batch, first: integer, count: integer, progress: eddy.Progress)
+---@field when_stored? fun(self: any, callback: fun()) calls back once no event that is settled so far can come again
+---@field may_lose_acknowledgements? boolean a crash of its server can bring back the latest events even after that
 ---@field live? boolean events arrive in real time, and silence means that time passes
 ---@field is_passive? boolean it promises nothing about event time, and so holds no other input back
 ---@field has_fractions? boolean its positions need not be whole numbers

@@ -41,6 +41,6 @@ return function(record, err, keeps_raw)
     raw = raw or require "eddy.base.inspect"(event)
   end
   record.event, record.raw = nil, raw and bytes.readable(raw)
-  if record.raw ~= raw then record.raw_base64 = bytes.base64(raw) end
+  if raw and record.raw ~= raw then record.raw_base64 = bytes.base64(raw) end
   return encoder.encode(record)
 end

@@ -100,8 +100,8 @@ function Tracker:store_now()
   self.commit:request()
 end
 
----@param self eddy.OffsetTracker
-local function end_delay(self)
+---@private
+function Tracker:end_delay()
   self.alarm = false
   self:store_now()
 end
@@ -109,7 +109,7 @@ end
 ---@private
 function Tracker:store_soon()
   if self.store_delay_ms == 0 or self.state ~= "open" or lifecycle.reached.drain then return self:store_now() end
-  self.alarm = self.alarm or clock.alarm(self.store_delay_ms, end_delay, self)
+  self.alarm = self.alarm or clock.alarm(self.store_delay_ms, self.end_delay, self)
 end
 
 ---@private

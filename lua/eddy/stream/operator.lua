@@ -70,7 +70,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field refresh fun(self: any) a member has been retired
 ---@field close fun(self: any) drops its state with no result. What is stored stays
 ---@field next_deadline fun(self: any): number
----@field is_crowded fun(self: any): boolean it holds too much to take more, until its next `on_change`
+---@field is_saturated fun(self: any): boolean it holds too much to take more, until its next `on_change`
 ---@field finish? fun(self: any): boolean the input has ended, though the clock may stay at the present. As `advance`
 ---@field abandon_input? fun(self: any) at a shutdown, `take` may leave the rest of its events
 ---@field earliest_result? fun(self: any, clock: number): number the least time of a result that it may yet give, if it
@@ -80,7 +80,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@class eddy.OperatorHost: eddy.LoopOperator, eddy.StateHolder
 ---@field private port eddy.OperatorPort
 ---@field private specs eddy.OperatorSpec[]|false
----@field private attached eddy.OperatorSpec[] since it was last opened
+---@field package attached eddy.OperatorSpec[] since it was last opened
 ---@field private sets table<integer, eddy.OperatorSet> by partition; only 0 unless the source is partitioned
 ---@field private inputs table<eddy.Input, { rank?: integer }> those that are open
 ---@field private is_partitioned boolean

@@ -139,7 +139,7 @@ function Broker:remember(batch, message, has_failed)
   self.given_back[message.id] = {
     deliveries = message.deliveries,
     attempt = batch.attempt + ((has_failed or batch.spent) and 1 or 0),
-    interrupted = message.interrupted and not has_failed,
+    interrupted = message.interrupted == true and not has_failed,
   }
 end
 

@@ -42,7 +42,9 @@ local function read_options(given)
     count = count + 1
   end
   local zone = name and zones.load(name)
-  if count > 0 and count == (sound_formats[format] and 1 or 0) + (zone and 1 or 0) then return format, zone end
+  if count > 0 and count == (sound_formats[format] and 1 or 0) + (zone and 1 or 0) then
+    return format or nil, zone or nil
+  end
   local checked = options.check("eddy.time.parse", given, PARSE_OPTIONS)
   if checked.format then sound_formats[checked.format] = true end
   return checked.format, checked.zone

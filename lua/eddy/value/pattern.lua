@@ -187,6 +187,7 @@ local function comparison(name, test)
 end
 
 ---What users call as `cep.ne` and so on.
+---@type table<string, fun(...: any): eddy.Matcher>
 pattern.matchers = {
   gt = comparison("gt", function(value, bound) return order(value, bound) > 0 end),
   ge = comparison("ge", function(value, bound) return order(value, bound) >= 0 end),

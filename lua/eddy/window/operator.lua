@@ -264,7 +264,7 @@ function Operator:earliest_result(time)
   return earliest
 end
 
-function Operator:is_crowded() return false end
+function Operator:is_saturated() return false end
 
 function Operator:refresh() self:review_cores() end
 

@@ -17,7 +17,7 @@ local values = require "eddy.actor.values"
 
 local clear_table = require "table.clear"
 
----@class eddy.Reply
+---@class eddy.PendingReply
 ---@field ask eddy.Ask
 ---@field answer any as `values.keep` gives it, or an error if `has_failed`
 ---@field has_failed boolean
@@ -33,7 +33,7 @@ local clear_table = require "table.clear"
 ---@field private erases boolean
 ---@field private added eddy.StoredTimer[]|false
 ---@field private ended table<eddy.StoredTimer, boolean>|false true for each that was running until it was cancelled
----@field private replies eddy.Reply[]|false
+---@field private replies eddy.PendingReply[]|false
 local DurableActor = {}
 DurableActor.__index = DurableActor
 
@@ -87,7 +87,7 @@ function DurableActor:adopt()
   self.buffer:put(self.key, self.packed)
 end
 
----@param reply eddy.Reply
+---@param reply eddy.PendingReply
 ---@param err? eddy.Error
 local function send_reply(reply, err)
   err = err or reply.has_failed and reply.answer
@@ -96,7 +96,7 @@ local function send_reply(reply, err)
 end
 
 ---@private
----@param reply eddy.Reply
+---@param reply eddy.PendingReply
 function DurableActor:reply_after_commit(reply)
   reply.ask.deferred, reply.ask.shared = true, true
   self.buffer:when_committed(function(err) send_reply(reply, err) end)
@@ -104,7 +104,7 @@ end
 
 ---Stores the receipt of a message that has changed the actor, and answers the repeats that have waited for it.
 ---@private
----@param reply eddy.Reply
+---@param reply eddy.PendingReply
 ---@param has_changed boolean
 function DurableActor:keep_answer(reply, has_changed)
   local tag = reply.ask.event --[[@as eddy.EventTag]]
@@ -136,8 +136,8 @@ function DurableActor:save(is_init)
   self.packed, self.is_changing, self.erases = packed, false, false
   self.added, self.ended, self.replies = false, false, false
   if added or ended then timers.commit(added, ended) end
-  for index = 1, replies and #replies or 0 do
-    local reply = replies[index]
+  if not replies then return has_changed end
+  for _, reply in ipairs(replies) do
     if reply.ask.event and reply.ask.event.receipt then self:keep_answer(reply, has_changed) end
     self:reply_after_commit(reply)
   end

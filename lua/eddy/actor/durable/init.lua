@@ -50,8 +50,9 @@ function durable.handler(handler, init)
   return function(state, ...)
     local turn = turns.current() --[[@as eddy.Turn]]
     local actor, ask = running_actor(state), envelopes.ask(turn.envelope) or false
-    local is_tagged = ask and ask.event and ask.event.stream
-    if is_tagged and actor:take_repeat(ask, values.keep(envelopes.values(turn.envelope))) then return end
+    if ask and ask.event and ask.event.stream then
+      if actor:take_repeat(ask, values.keep(envelopes.values(turn.envelope))) then return end
+    end
     if actor:needs_init() then actor:run_init(init, select(2, activation.behaviour_and_key(turn.actor))) end
     return actor:run(ask, handler, ...)
   end

@@ -121,7 +121,7 @@ function receipts.load(buffer)
     local row = { key = key, buffer = buffer, time = message.unpack(bytes:set(value)), count = 0 }
     while #bytes > 0 do
       local stream, position, id, kept, has_failed, answer = unpack(message.unpack(bytes), 1, 6)
-      local tag = { stream = stream, position = position, id = id } --[[@as eddy.EventTag]]
+      local tag = { stream = stream, position = position, id = id, is_tell = false }
       -- A deferred message is stored twice, the second time with its answer.
       if answer ~= nil or not receipts.find(tag, buffer) then
         row.count = row.count + 1

@@ -67,6 +67,7 @@ local function owner_of(key) return key:sub(2, key:find("\0", 1, true) - 1) end
 
 ---@param timer eddy.StoredTimer
 local function list_under_owner(timer)
+  if not newest_by_owner then return end
   local owner = owner_of(timer.key)
   timer.older, newest_by_owner[owner] = newest_by_owner[owner] or false, timer
   if timer.older then timer.older.newer = timer end
@@ -88,7 +89,7 @@ local function add(key, buffer, packed, due)
     older = false,
     newer = false,
   }
-  if newest_by_owner then list_under_owner(known[key]) end
+  list_under_owner(known[key])
   return known[key]
 end
 

@@ -45,7 +45,8 @@ function WriteBuffer:commit()
   end
   if self.failure then return finish(self.failure) end
   for key, value in pairs(changes) do
-    self.partition:put(key, type(value) == "table" and table.concat(value) or value or nil)
+    if type(value) == "table" then value = table.concat(value) end
+    self.partition:put(key, value or nil)
   end
   self.partition:when_committed(finish)
   ended:await()

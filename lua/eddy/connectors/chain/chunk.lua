@@ -21,6 +21,8 @@ local MOST_RESULTS, MOST_BYTES = 1024, 128 * 1024
 ---@field settles? string as its events' input does
 ---@field series? string
 ---@field may_repeat? boolean
+---@field slices? eddy.Slice[] those of a script whose events are settled once the readers have stored these results
+---@field on_taken? fun(slice: eddy.Slice, cancellation?: eddy.Error, refusal?: eddy.Error) is called for each of them
 ---@field is_sealed boolean a reader has it, so it cannot grow
 ---@field unsettled integer results times readers
 ---@field errors? table<integer, eddy.Error|false> of results that a reader has not stored; false if it gave them up
@@ -47,6 +49,7 @@ function Chunk:append(lines, count, time)
   self.lines:put(lines)
   self.times = self.times or time and {}
   for number = 1, time and count or 0 do
+    ---@cast time -nil
     local own = type(time) == "number" and time or time[number]
     self.times[self.count + number], self.earliest = own, math.min(self.earliest, own)
   end

@@ -8,9 +8,9 @@ local EMPTY, LOADING, STALLED, ENDED = contract.EMPTY, contract.LOADING, contrac
 
 ---@class eddy.ScriptProducer: eddy.ResultProducer
 ---@field private feed eddy.ResultFeed
----@field private input eddy.Input
+---@field package input eddy.Input
 ---@field private answer eddy.PollStatus the input's last
----@field private unfinished table<eddy.Batch, integer> how many events of each the scripts are not through with
+---@field package unfinished table<eddy.Batch, integer> how many events of each the scripts are not through with
 ---@field private count integer of its results so far
 local Producer = { has_fractions = true }
 Producer.__index = Producer
@@ -132,20 +132,20 @@ function Producer:add(slice, lines, on_taken)
   chunk:append(lines, slice.result_count, time)
   self.count = self.count + slice.result_count
   if not (self.feed:publish(chunk, slice.result_count) and input.settles) then return false end
-  chunk.slices[#chunk.slices + 1], chunk.on_taken = slice, on_taken ---@diagnostic disable-line: inject-field
+  chunk.slices[#chunk.slices + 1], chunk.on_taken = slice, on_taken
   return true
 end
 
 function Producer.on_settled(_, chunk)
   local last = 0
-  for _, slice in ipairs(chunk.slices) do ---@diagnostic disable-line: undefined-field
+  for _, slice in ipairs(chunk.slices) do
     local cancellation, refusal
     for number = last + 1, chunk.errors and last + slice.result_count or 0 do
       cancellation = cancellation or chunk.errors[number] == false and lifecycle.cancellation() or nil
       refusal = refusal or chunk.errors[number] or nil
     end
     last = last + slice.result_count
-    chunk.on_taken(slice, cancellation, refusal) ---@diagnostic disable-line: undefined-field
+    chunk.on_taken(slice, cancellation, refusal)
   end
 end
 

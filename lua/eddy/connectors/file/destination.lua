@@ -102,11 +102,16 @@ end
 function file.new(path, given)
   local is_stdout = path == "-" or path == "/dev/stdout"
   local name, real_path = is_stdout and "-" or path, is_stdout and "/dev/stdout" or path
-  local Encoder = (next(given or {}) or not is_stdout) and require "eddy.format.encoder"
-  local checked = Encoder and options.check(path, given, Encoder.OPTIONS)
-  local encoding = Encoder and Encoder.new(path, checked, path).name or ""
+  local encoding, new_encoder = "", nil
+  -- Plain standard output, the usual case, starts without loading the encoders.
+  if next(given or {}) or not is_stdout then
+    local Encoder = require "eddy.format.encoder"
+    local checked = options.check(path, given, Encoder.OPTIONS)
+    function new_encoder() return Encoder.new(path, checked, path) end
+    encoding = new_encoder().name
+  end
   local function open_target()
-    if encoding ~= "" then return open(name, Encoder.new(path, checked, path)) end
+    if new_encoder and encoding ~= "" then return open(name, new_encoder()) end
     return is_stdout and open_stdout() or open(path)
   end
   return { name = name .. encoding, path = real_path, open = open_target }

@@ -6,6 +6,7 @@ local Follower = require "eddy.connectors.file.follower"
 local Member = require "eddy.connectors.file.glob_member"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
+local errno = require "eddy.base.errno"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local fiber = require "eddy.runtime.fiber"
@@ -25,7 +26,6 @@ local IDLE_MS = 60000
 local COPY_MS = 2000
 -- A folder that is missing may only be unmounted.
 local MISSING_FOLDER_MS = 3600000
-local ENOENT, ENOTDIR = 2, 20
 
 local sighting = ffi.new "struct file_sighting" --[[@as any]]
 local search = C.file_search_new()
@@ -106,11 +106,12 @@ function Glob:make_room(member)
     end
   end
   if count >= MOST_FOLLOWERS then
-    if not (caught_up or blocked) then return false end
     if caught_up then
       caught_up:finish(true)
-    else
+    elseif blocked then
       blocked:park()
+    else
+      return false
     end
   end
   self.following[#self.following + 1] = member
@@ -146,17 +147,18 @@ function Glob:locate(member, listed, owners)
   local path = listed[identity] and listed[identity].path or member.path
   -- A file that the scan has seen may have been rotated since its folder was listed.
   if listed[identity] then C.file_search_forget(search) end
-  local fault = C.file_search_locate(search, glob.absolute(path), member.mark, member.stamp.size, sighting)
-  local mark = fault == 0 and ffi.string(sighting.mark)
+  local code = C.file_search_locate(search, glob.absolute(path), member.mark, member.stamp.size, sighting)
+  local fault = code ~= 0 and errno.name(code)
+  local mark = not fault and ffi.string(sighting.mark)
   local found = mark and identity_of(mark)
-  self.missing_since[member] = fault == ENOTDIR and (self.missing_since[member] or clock.real()) or nil
-  local is_unmounted = fault == ENOTDIR and clock.real() - self.missing_since[member] < MISSING_FOLDER_MS
+  self.missing_since[member] = fault == "ENOTDIR" and (self.missing_since[member] or clock.real()) or nil
+  local is_unmounted = fault == "ENOTDIR" and clock.real() - self.missing_since[member] < MISSING_FOLDER_MS
   if is_unmounted then return end
-  if fault == ENOENT or fault == ENOTDIR or found and (owners[found] or member) ~= member then
+  if fault == "ENOENT" or fault == "ENOTDIR" or found and (owners[found] or member) ~= member then
     owners[identity] = owners[identity] ~= member and owners[identity] or nil
     return member:forget()
   end
-  if not mark then
+  if not (mark and found) then
     -- Its follower reports why it cannot be read.
     member.stamp = listed[identity] and stamp_of(listed[identity]) or member.stamp
     return
@@ -254,7 +256,8 @@ end
 ---@private
 function Glob:rescan()
   local ok, err = xpcall(self.scan, errors.capture, self, false)
-  local complaint = not ok and not lifecycle.caused(err) and errors.capture(err).message
+  local failure = not ok and errors.capture(err)
+  local complaint = failure and not lifecycle.caused(failure) and failure.message
   if complaint and complaint ~= self.complaint then require("eddy.log").warn(complaint .. "; will try again") end
   self.complaint = complaint
   self:scan_later()

@@ -34,7 +34,7 @@ local SPACE, BATCHES_AHEAD = "follow", 16
 ---@field private settings eddy.FollowSettings
 ---@field private input eddy.OffsetTracker
 ---@field private latest eddy.FilePosition after the last batch that has been read
----@field private follower eddy.Follower|false
+---@field private follower eddy.FileFollower|false
 ---@field private is_caught_up boolean
 ---@field private unconsumed integer batches
 ---@field private is_ended boolean no more is read
@@ -122,7 +122,9 @@ end
 ---@param batch eddy.Batch
 ---@param index integer
 ---@return number
-local function mark_of(batch, index) return contract.mark(batch.payload.count + index, batch:raw(index)) end
+local function mark_of(batch, index)
+  return contract.mark(batch.payload.count + index, batch:raw(index) --[[@as string]])
+end
 
 ---@private
 ---@param piece any `struct followed_piece *`

@@ -7,14 +7,12 @@ local glob = require "eddy.connectors.file.glob"
 local store = require "eddy.store"
 local C = require("eddy.base.host").bind("base/memory", "stream/batch", "stream/follower")
 
-local ESPIPE = 29
-
 ---@class eddy.FollowSettings
 ---@field intake eddy.Intake
 ---@field format eddy.FormatOptions
 ---@field on_change fun() what `eddy.Followed` tells may have changed
 
----@class eddy.Follower
+---@class eddy.FileFollower
 ---@field handle any `struct follower *`; false once it is closed
 local Follower = {}
 Follower.__index = Follower
@@ -47,7 +45,8 @@ end
 ---@return eddy.Error? # if no more is read. A refused batch is then released
 function Follower.take_error(path, news, piece)
   if news == C.FOLLOWER_FAILED then
-    return errno.error(piece.error, "follow " .. path, piece.error == ESPIPE and "not a regular file" or nil)
+    local cause = errno.name(piece.error) == "ESPIPE" and "not a regular file" or nil
+    return errno.error(piece.error, "follow " .. path, cause)
   elseif news == C.FOLLOWER_READ and piece.batch.refusal ~= nil then
     local err = errors.bare("invalid", ("cannot follow %s: it %s"):format(path, ffi.string(piece.batch.refusal)))
     C.batch_release(piece.batch)
@@ -59,11 +58,11 @@ end
 ---@param decoder eddy.Decoder
 ---@param batches_ahead integer
 ---@param hear fun(news: integer, piece: any) is given each notice until `close`
----@return eddy.Follower # which has yet to be started through its handle
+---@return eddy.FileFollower # which has yet to be started through its handle
 function Follower.new(path, decoder, batches_ahead, hear)
   local self, token = setmetatable({}, Follower), nil
   token = cell.listen(function(news, payload)
-    local piece = ffi.cast("struct followed_piece *", payload)
+    local piece = ffi.cast("struct followed_piece *", payload) --[[@as any]]
     if news == C.FOLLOWER_CLOSED then
       cell.unlisten(token)
     elseif self.handle then

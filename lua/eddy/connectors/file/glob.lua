@@ -25,7 +25,7 @@ end
 ---@return string[] files in the order of their names
 ---@return number size of them all
 function glob.expand(path)
-  local result = ffi.new "struct glob_result"
+  local result = ffi.new "struct glob_result" --[[@as any]]
   C.glob_expand(pattern_of(path), result)
   local paths, files, seen = result.paths ~= nil and ffi.string(result.paths, result.paths_size) or "", {}, {}
   C.free(result.paths)

@@ -8,6 +8,7 @@ local Batch = require "eddy.stream.batch"
 local Follower = require "eddy.connectors.file.follower"
 local Offset = require "eddy.stream.offset"
 local contract = require "eddy.stream.contract"
+local errno = require "eddy.base.errno"
 local ffi = require "ffi"
 local format = require "eddy.format"
 local json = require "eddy.json"
@@ -15,7 +16,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
 local C = require("eddy.base.host").bind "stream/follower"
 
-local BATCHES_AHEAD, ENOENT = 4, 2
+local BATCHES_AHEAD = 4
 
 ---@class eddy.FileStamp changes whenever the file does
 ---@field size number
@@ -35,7 +36,7 @@ local BATCHES_AHEAD, ENOENT = 4, 2
 ---@field mark string
 ---@field stamp eddy.FileStamp as the last scan saw it
 ---@field input eddy.OffsetTracker|false
----@field follower eddy.Follower|false
+---@field follower eddy.FileFollower|false
 ---@field is_caught_up boolean
 ---@field unconsumed integer batches
 ---@field is_gone boolean
@@ -123,7 +124,9 @@ end
 ---@param batch eddy.Batch
 ---@param index integer
 ---@return number
-local function mark_of(batch, index) return contract.mark(batch.events[index].end_offset, batch:raw(index)) end
+local function mark_of(batch, index)
+  return contract.mark(batch.events[index].end_offset, batch:raw(index) --[[@as string]])
+end
 
 ---@private
 ---@param handle any `struct batch *`
@@ -141,7 +144,7 @@ function Member:hear(news, piece)
   self.is_caught_up, self.is_holding = news == C.FOLLOWER_CAUGHT_UP, piece.is_holding
   self.input:set_status(self.is_caught_up and contract.EMPTY or contract.LOADING)
   -- The next scan finds out what has become of a file that is gone or truncated.
-  if news == C.FOLLOWER_FAILED and piece.error == ENOENT then return self:finish(true) end
+  if news == C.FOLLOWER_FAILED and errno.name(piece.error) == "ENOENT" then return self:finish(true) end
   local err = Follower.take_error(self.path, news, piece)
   if err then
     lifecycle.fail(('loop "%s": an input failed'):format(self.glob.settings.intake.name), err)

@@ -99,8 +99,11 @@ function file.new(path, given)
     format = tostring(decoder.handle),
     is_sequential = true,
     probe = function()
-      if glob.is_pattern(path) then return find_files(path) end
-      if path ~= "-" then require("eddy.fs").stat(path) end
+      if glob.is_pattern(path) then
+        find_files(path)
+      elseif path ~= "-" then
+        require("eddy.fs").stat(path)
+      end
     end,
     version = path ~= "-" and function() return version_of(path) end or nil,
     open = function(_, intake) return open(path, checked, intake) end,

@@ -121,7 +121,7 @@ end
 function client.open(address, own, open)
   local handle = open(ffi.gc(client.properties(address, own), nil --[[@as any]]), fault)
   if handle == nil then errors.raise("invalid", "%s: %s", address, secrets.hide(ffi.string(fault))) end
-  return handle
+  return handle --[[@as ffi.cdata*]]
 end
 
 return client

@@ -60,8 +60,8 @@ local INCUMBENT_PATIENCE = 3
 ---@field private partitions eddy.KafkaPartition[] by number + 1
 ---@field private serial integer of the last survey that was asked for
 ---@field private assigning integer[]|false the partitions of a rebalance that waits for the group's offsets
----@field private revoking eddy.KafkaPartition[]|false those of one that waits for their events in hand
----@field private handover eddy.Alarm|false
+---@field package revoking eddy.KafkaPartition[]|false those of one that waits for their events in hand
+---@field package handover eddy.Alarm|false
 ---@field has_assignment boolean
 ---@field private has_had_all boolean
 ---@field private shared_since number|false since when a loop with state has lacked some partitions
@@ -201,9 +201,8 @@ end
 ---@private
 ---@param survey any `struct kafka_survey *` with the group's offsets
 function Consumer:begin_taking_up(survey)
-  local numbers, commits =
-    self.assigning, --[[@as integer[] ]]
-    {}
+  local numbers = self.assigning --[[@as integer[] ]]
+  local commits = {}
   for _, number in ipairs(numbers) do
     -- The broker that has answered may not know of a new partition yet.
     if number >= survey.partition_count then return end
@@ -227,9 +226,7 @@ end
 ---@param self eddy.KafkaConsumer
 local function end_handover(self)
   self.handover = false
-  for _, partition in
-    ipairs(self.revoking --[[@as table]])
-  do
+  for _, partition in ipairs(self.revoking or {}) do
     partition:revoke()
   end
 end
@@ -353,7 +350,7 @@ function Consumer:on_text(news, text)
   log.debug(("%s: %s"):format(address, text))
 end
 
----@private
+---@package
 ---@param news integer
 ---@param payload ffi.cdata*
 function Consumer:hear(news, payload)
@@ -367,7 +364,7 @@ function Consumer:hear(news, payload)
   self:review()
 end
 
----@private
+---@package
 function Consumer:give_up_soon()
   self:review()
   clock.alarm(LAST_COMMIT_MS, function()
@@ -441,6 +438,7 @@ function Consumer.open(intake, settings)
     outage = Outage.new(settings.address),
     keepalives = { service = Keepalive.new "service", work = Keepalive.new "work", io = Keepalive.new "io" },
   }, Consumer)
+  ---@type table<string, string|number>, number
   local own, token = { ["group.id"] = self.group }, nil
   for name, value in pairs(PROPERTIES) do
     own[name] = value

@@ -28,7 +28,7 @@ local function parse(name, text, selection)
     C.batch_append_message(handle, start + (from - 1), to - from, JSON, selection.handle)
     from = to + 1
   end
-  return Batch.new({ name = name } --[[@as eddy.Input]], handle)
+  return Batch.new({ name = name } --[[@as table]], handle)
 end
 
 local function read_nothing() end

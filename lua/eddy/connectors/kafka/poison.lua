@@ -10,7 +10,8 @@ local poison = {}
 ---@param topic string
 ---@param texts string[]
 function poison.store(topic, texts)
-  local publisher, outgoing = destination.publisher(topic, error), ffi.gc(C.outgoing_new(), C.outgoing_release)
+  local publisher = destination.publisher(topic, error)
+  local outgoing = ffi.gc(C.outgoing_new(), C.outgoing_release) --[[@as any]]
   for _, text in ipairs(texts) do
     C.outgoing_add(outgoing, nil, 0, text, #text)
   end

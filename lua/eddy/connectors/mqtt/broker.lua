@@ -76,7 +76,7 @@ end
 
 ---Raises if libmosquitto is not installed, or a variable is wrong.
 ---@param topic string
----@return fun(): ffi.cdata* # gives a `struct mqtt_settings`, which is good for as long as this function is kept
+---@return (fun(): ffi.cdata*) make gives a `struct mqtt_settings`, which is good for as long as this function is kept
 function broker.settings(topic)
   local url, missing = variable "MQTT_URL", C.mqtt_load()
   if missing ~= nil then errors.raise("io", "mqtt:%s: %s", topic, ffi.string(missing)) end

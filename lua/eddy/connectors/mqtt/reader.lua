@@ -150,7 +150,7 @@ function Reader:close()
   self:review()
 end
 
----@private
+---@package
 ---@param client? string
 ---@param settings fun(): ffi.cdata* the broker's
 function Reader:resume_session(client, settings)

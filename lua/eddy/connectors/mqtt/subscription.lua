@@ -132,7 +132,7 @@ function Subscription:connect()
     local text = messages.take_text(payload)
     if is_current then return self:on_news(news, text) end
     if news ~= C.BROKER_CLOSED then return end
-    cell.unlisten(token)
+    cell.unlisten(token --[[@as number]])
     if self.is_closed then self:end_closing() end
   end)
   local marks = session:all_marks()

@@ -142,6 +142,7 @@ function Consumer:forget() self.config = false end
 ---@param description? string
 function Consumer:rewind(sequence, description)
   local config, name = assert(self.config), self.name
+  ---@cast config table
   local function delete(which)
     self.jetstream:call(("CONSUMER.DELETE.%s.%s"):format(self.stream, which), nil, CODES.NO_CONSUMER)
   end
@@ -175,7 +176,7 @@ local NUMBERS = "(%d+)%.(%d+)%.(%d+)%.(%d+)%d%d%d%d%d%d%.(%d+)"
 local OLD_REPLY = "^%$JS%.ACK%.[^.]*%.[^.]*%." .. NUMBERS .. "$"
 local NEW_REPLY = "^%$JS%.ACK%.[^.]*%.[^.]*%.[^.]*%.[^.]*%." .. NUMBERS
 
----@private
+---@package
 ---@type fun(self: eddy.NatsConsumer, body: string, subject: string, reply: string, status: integer, headers: string)
 function Consumer:receive(body, subject, reply, status, headers)
   local count, sequence, number, time, left = reply:match(OLD_REPLY)
@@ -214,6 +215,7 @@ local function within(wanted, limit) return limit and limit > 0 and math.min(wan
 ---@return eddy.NatsDelivery[]? deliveries
 function Consumer:try_pull(count, lingers, has_no_byte_limit)
   local link, config = self.jetstream.link, assert(self.config)
+  ---@cast config table
   self.pull_reply, self.pull_count, self.pull_status =
     self.inbox .. link:unique(), within(count, config.max_batch), false
   -- With no expiry, a pull would get no answer while the consumer is at its limit of unacknowledged messages.

@@ -73,7 +73,7 @@ function JetStream.new(url, name, last_phase, given)
     last_phase = last_phase,
     outage = given.outage or Outage.new(
       name,
-      { longest_pause_ms = LONGEST_PAUSE_MS, is_own = given.is_own, slow_ms = given.is_own and SLOW_MS }
+      { longest_pause_ms = LONGEST_PAUSE_MS, is_own = given.is_own, slow_ms = given.is_own and SLOW_MS or nil }
     ),
     is_routine = given.is_routine,
     window = 1,

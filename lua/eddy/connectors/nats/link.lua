@@ -94,7 +94,7 @@ function Link:take_arrivals()
   end
 end
 
----@private
+---@package
 ---@param body string
 ---@param subject string
 ---@param status integer

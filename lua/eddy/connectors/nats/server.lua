@@ -1,6 +1,7 @@
 -- Which NATS servers to use, and as whom. The variables are those of the `nats` command.
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local secrets = require "eddy.base.secrets"
 
 require("eddy.base.host").bind "net/nats"
 
@@ -25,9 +26,7 @@ end
 
 ---@param url string
 ---@return string # without credentials
-function server.show(url)
-  return (url:gsub("[^,]+", function(one) return (one:gsub("^(%s*%a+://).*@", "%1"):gsub("^.*@", "")) end))
-end
+function server.show(url) return (url:gsub("[^,]+", secrets.without_login)) end
 
 ---@param what string where the URL came from
 ---@param url string one, or several with commas between them

@@ -47,19 +47,19 @@ end
 function streams.find(jetstream, subject)
   -- The server lists every stream that overlaps the subject.
   local function list() return jetstream:call("STREAM.NAMES", { subject = subject }).streams or {} end
-  local function refuse(fault) error(errors.bare("invalid", jetstream.name .. ": " .. fault)) end
+  local function refusal(fault) return errors.bare("invalid", jetstream.name .. ": " .. fault) end
   local found, name = list(), names.word(subject)
   if #found == 0 then
     streams.make(jetstream, { name = name, subjects = { subject } })
     found = list()
   end
-  if #found > 1 then refuse("it spans the streams " .. table.concat(found, ", ")) end
+  if #found > 1 then error(refusal("it spans the streams " .. table.concat(found, ", "))) end
   -- A stream that is being made may not be listed yet.
   local config = jetstream:call("STREAM.INFO." .. (found[1] or name)).config
   if names.is_within(subject, config.subjects or {}) then return config end
-  if #found == 0 then refuse("no stream covers it, and the name " .. name .. " is taken") end
+  if #found == 0 then error(refusal("no stream covers it, and the name " .. name .. " is taken")) end
   local fault = "the stream %s holds only %s of it; give that stream the subject %s, or read a narrower one"
-  return refuse(fault:format(config.name, table.concat(config.subjects or {}, ", "), subject))
+  error(refusal(fault:format(config.name, table.concat(config.subjects or {}, ", "), subject)))
 end
 
 return streams

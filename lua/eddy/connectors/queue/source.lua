@@ -60,7 +60,8 @@ end
 ---@private
 ---@param answer any `struct store_answer`
 function Broker:receive(answer)
-  local whole, rows, is_uniform = ffi.cast("struct batch *", answer.prepared), answer.rows, true
+  local whole = ffi.cast("struct batch *", answer.prepared) --[[@as any]]
+  local rows, is_uniform = answer.rows, true
   for number = 0, answer.row_count - 1 do
     is_uniform = is_uniform and rows[number].attempts == rows.attempts and not rows[number].interrupted
   end
@@ -156,7 +157,9 @@ end
 ---@param delay_ms? number
 function Broker:settle(batch, first, count, outcome, delay_ms)
   self:put_outcome(batch, first, count, OUTCOMES[outcome], delay_ms and queue.now() + math.ceil(delay_ms) or 0)
-  if outcome == "poisoned" then queue.push(self.poison, batch:raw(first)) end
+  if outcome == "poisoned" then
+    queue.push(self.poison, batch:raw(first) --[[@as string]])
+  end
   self.tally.count = self.tally.count + count
 end
 

@@ -75,9 +75,9 @@ function Dealer:portion(plan)
 end
 
 ---@private
----@param assignment eddy.Assignment with `whole`, `lane` and `index_of`
+---@param assignment table the `whole`, `lane` and `index_of` of an `eddy.Assignment`; it gains the rest
 ---@param handle any `struct batch *`
----@param terms eddy.AssignmentTerms with what says which events
+---@param terms table those `eddy.AssignmentTerms` that say which events; it gains the rest
 function Dealer:send(assignment, handle, terms)
   local plan, batch = assignment.whole.plan, assignment.whole.batch
   local limit = math.min(self:concurrency(plan), MOST_PERMITS)
@@ -103,10 +103,13 @@ end
 ---@param first integer
 function Dealer:send_lane(whole, split, lane, handle, first)
   local start, all_keys = split.starts[lane], whole.admitted and whole.admitted.keys
-  local terms = { first = first, count = split.starts[lane + 1] - start, input = { keys = all_keys and {} or nil } }
+  local terms = { first = first, count = split.starts[lane + 1] - start, input = {} }
   terms.picked, terms.sizes = Assignment.address_of(split.order + start), Assignment.address_of(split.sizes + start)
-  for there = 1, all_keys and terms.count or 0 do
-    terms.input.keys[there] = all_keys[split.order[start + there - 1] + 1]
+  if all_keys then
+    terms.input.keys = {}
+    for there = 1, terms.count do
+      terms.input.keys[there] = all_keys[split.order[start + there - 1] + 1]
+    end
   end
   local function index_of(there) return split:index_at(start + there) end
   self:send({ whole = whole, lane = lane, index_of = index_of, split = split, start = start }, handle, terms)

@@ -79,7 +79,8 @@ end
 ---@param slice eddy.Slice whose last event is over
 local function note_size(slice)
   local size = slice.lines and #slice.lines or 0
-  slice.batch.input.sizes[slice.first + slice.count - 1], slice.measured = size - slice.measured, size
+  local input = slice.batch.input --[[@as eddy.DealtInput]]
+  input.sizes[slice.first + slice.count - 1], slice.measured = size - slice.measured, size
 end
 
 function Worker:grow(slice, count)

@@ -56,10 +56,8 @@ end
 ---@return eddy.MarkRuns[]
 function Seen:own_runs()
   local list = { self.fresh }
-  for place = 2, self.rows.count + 1 do
-    local row = self.rows:pop()
-    self.rows:push(row)
-    list[place] = row.runs
+  for _, row in self.rows:each() do
+    list[#list + 1] = row.runs
   end
   return list
 end
@@ -123,7 +121,7 @@ end
 
 ---@param batch eddy.Batch
 ---@return boolean
-local function is_by_position(batch) return batch.input.settles == "offset" and not batch.input.origin end
+local function is_by_position(batch) return batch.input.settles == "offset" end
 
 ---@param batch eddy.Batch of an "offset" input
 ---@return string # under which the positions of its refused events are marks
@@ -135,7 +133,8 @@ local function refusals_of(batch) return ("%s\0%s"):format(batch.input.name, bat
 ---@return integer? place of its series
 function Seen:position_in(batch)
   local input = is_by_position(batch) and self.inputs[batch.input.name]
-  for place = input and #input.series or 0, 1, -1 do
+  if not input then return -math.huge end
+  for place = #input.series, 1, -1 do
     if input.series[place] == (batch.series or "") then return input.positions[place], place end
   end
   return -math.huge

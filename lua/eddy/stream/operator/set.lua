@@ -286,7 +286,7 @@ end
 function Set:must_wait()
   if self.is_driven or self.queued + self.arranging > 0 then return true end
   for _, timeline in ipairs(self.timelines) do
-    if timeline.operator:is_crowded() then return true end
+    if timeline.operator:is_saturated() then return true end
   end
   return false
 end

@@ -28,7 +28,7 @@ local MAIN, STAMP_BYTES = 0, ffi.sizeof "struct time_stamp"
 ---@field earliest_held? number and at the end of time
 ---@field has_cut? boolean it is the last before a cut's answer
 ---@field next_deadline number
----@field is_crowded boolean
+---@field is_saturated boolean
 
 ---@class eddy.Shard: eddy.OperatorOutput
 ---@field number integer its router's
@@ -42,6 +42,7 @@ local MAIN, STAMP_BYTES = 0, ffi.sizeof "struct time_stamp"
 ---@field is_driven boolean
 ---@field report eddy.ShardReport|false one that will be sent before the turn ends
 ---@field results string.buffer
+---@field origins eddy.Origins
 ---@field events any an array of one `struct timed_events`
 local Shard = {}
 Shard.__index = Shard
@@ -53,7 +54,8 @@ local shards = {}
 ---@return number
 function Shard:earliest(clock)
   local operator = self.operator
-  return not operator and math.huge or operator.earliest_result and operator:earliest_result(clock) or clock
+  if not operator then return math.huge end
+  return operator.earliest_result and operator:earliest_result(clock) or clock
 end
 
 function Shard:send_report()
@@ -61,7 +63,7 @@ function Shard:send_report()
   if not report then return end
   report.lines, self.report = self.results:get(), false
   report.next_deadline = operator and operator:next_deadline() or math.huge
-  report.is_crowded = operator and operator:is_crowded()
+  report.is_saturated = operator and operator:is_saturated()
   if self.needs_times then
     report.earliest, report.earliest_held = self:earliest(self.clock), self:earliest(math.huge)
   end
@@ -115,10 +117,13 @@ function Shard:fail(subject, err, event, origin, id)
   mail.post(MAIN, "eddy.stream.operator.shard_router#failure", letter)
 end
 
+---@class eddy.OpenShard: eddy.Shard
+---@field operator eddy.Operator
+
 ---What the router can call. Each may give a table of fields for its answer.
----@type table<string, fun(self: eddy.Shard, argument: any): table?>
 local CALLS = {}
 
+---@param self eddy.Shard
 function CALLS.open(self, described)
   local kind, members = require(described.module), {}
   for number, given in ipairs(described) do
@@ -138,12 +143,14 @@ function CALLS.open(self, described)
   self.loop, self.operator = described.loop, members[1] and kind.new(members, context) or false
 end
 
+---@param self eddy.OpenShard
 function CALLS.add_origins(self, added)
   for _, origin in ipairs(added) do
     table.insert(self.origins.list, origin)
   end
 end
 
+---@param self eddy.OpenShard
 function CALLS.advance(self, times)
   local due = self.operator:next_deadline()
   if due <= times[1] then self:on_change() end
@@ -151,12 +158,14 @@ function CALLS.advance(self, times)
   self.clock = times[1]
 end
 
+---@param self eddy.OpenShard
 function CALLS.finish(self)
   if not self.operator.finish then return end
   self.operator:finish()
   self:on_change()
 end
 
+---@param self eddy.OpenShard
 function CALLS.restore(self, given)
   local partition, wanted = require("eddy.store.state").open(given.space, given.partition), {}
   for number, place in pairs(self.places) do
@@ -166,10 +175,13 @@ function CALLS.restore(self, given)
   partition:close()
 end
 
+---@param self eddy.OpenShard
 function CALLS.cut(self) return self.operator:cut() end
 
+---@param self eddy.OpenShard
 function CALLS.confirm(self) self.operator:confirm() end
 
+---@param self eddy.OpenShard
 function CALLS.refresh(self, retired)
   for number, member in pairs(self.members) do
     member.is_retired = retired[number]
@@ -177,6 +189,7 @@ function CALLS.refresh(self, retired)
   self.operator:refresh()
 end
 
+---@param self eddy.OpenShard
 function CALLS.close(self) self.operator:close() end
 
 ---@param call { method: string, argument: any, ticket?: integer }

@@ -22,7 +22,7 @@ local STAMP_BYTES = ffi.sizeof "struct time_stamp"
 ---@field letters integer that it has yet to report on
 ---@field events integer in those
 ---@field next_deadline number as it last reported, as is the next
----@field is_crowded boolean
+---@field is_saturated boolean
 ---@field earliest? number as in its last report, as is the next
 ---@field earliest_held? number
 ---@field is_cutting? boolean it has been asked for a cut, and has not made it
@@ -46,7 +46,9 @@ local answers, working = Slots.new(), Keepalive.new "work"
 
 ---@param pointer ffi.cdata*
 ---@return number
-local function address_of(pointer) return tonumber(ffi.cast("uintptr_t", pointer)) end
+local function address_of(pointer)
+  return tonumber(ffi.cast("uintptr_t", pointer)) --[[@as number]]
+end
 
 ---@private
 ---@param route string
@@ -113,7 +115,7 @@ function Router.new(members, context, name)
   for lane = 1, self.count do
     local id = chosen:lane(lane - 1)
     described.cells[lane] = id
-    self.links[id] = { cell = id, letters = 0, events = 0, next_deadline = math.huge, is_crowded = false }
+    self.links[id] = { cell = id, letters = 0, events = 0, next_deadline = math.huge, is_saturated = false }
   end
   self:tell("open", described)
   return self
@@ -210,9 +212,9 @@ function Router:next_deadline()
   return deadline
 end
 
-function Router:is_crowded()
+function Router:is_saturated()
   for _, link in pairs(self.links) do
-    if link.is_crowded then return true end
+    if link.is_saturated then return true end
   end
   return false
 end
@@ -230,7 +232,7 @@ mail.read("eddy.stream.operator.shard_router", function(letter, from)
   if not self then return end
   local link = self.links[from]
   link.letters, link.events = link.letters - report.letters, link.events - report.events
-  link.next_deadline, link.is_crowded = report.next_deadline, report.is_crowded
+  link.next_deadline, link.is_saturated = report.next_deadline, report.is_saturated
   if report.count > 0 then self.set:write_lines(report.lines, report.count, report.times, link.is_cutting) end
   link.earliest, link.earliest_held = report.earliest, report.earliest_held
   link.is_cutting = link.is_cutting and not report.has_cut
@@ -251,8 +253,11 @@ mail.read("eddy.stream.operator.shard_router#answer", function(letter)
   answer.left, answer.err = answer.left - 1, answer.err or reply.err
   if answer.left > 0 then return end
   answers:remove(reply.ticket)
-  if answer.err then return future.fail(answer.future, answer.err) end
-  future.succeed(answer.future, answer.fields)
+  if answer.err then
+    future.fail(answer.future, answer.err)
+  else
+    future.succeed(answer.future, answer.fields)
+  end
 end)
 
 return Router

@@ -16,11 +16,11 @@ local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
 ---@field operator eddy.Operator
 ---@field seen eddy.SeenEvents|false if it is durable
 ---@field private set eddy.OperatorSet
----@field private pending ffi.cdata*|false what the stage has given, and the operator has yet to take
+---@field private pending any the `struct timed_events *` that the operator has yet to take, or false
 ---@field private advanced_to number
 ---@field private reached number the clock that the operator has dealt with
 ---@field private reached_floor number
----@field private slice eddy.Slice|false
+---@field package slice eddy.Slice|false
 ---@field private on_refusal function
 ---@field private is_taking boolean the operator is
 ---@field private is_abandoned boolean a shutdown has left the rest of its events
@@ -195,7 +195,7 @@ function Timeline:add(batch, first, count)
   for path, check in pairs(unseen or {}) do
     if C.field_check_finds(check, batch.handle, first, count) then unseen[path] = nil end
   end
-  self.unseen, self.has_had_events = unseen and next(unseen) and unseen, true
+  self.unseen, self.has_had_events = unseen and next(unseen) and unseen or false, true
   self.stage:add(batch, first, count, self.on_refusal)
   self.is_partial = self.slice.plan.needed_fields ~= false
   if self.is_partial then

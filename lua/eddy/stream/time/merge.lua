@@ -80,7 +80,8 @@ function TimeMerge:entry_for(key, place, group)
   if not entry then
     self.added = self.added + 1
     local rank = math.min(place, 2000) * RANKS_PER_SOURCE + self.added % RANKS_PER_SOURCE
-    entry = { key = key, input = key, group = group, rank = rank, need = -huge, is_wanted = true, round = 0 }
+    local input = key --[[@as eddy.Input]]
+    entry = { key = key, input = input, group = group, rank = rank, need = -huge, is_wanted = true, round = 0 }
     self.entry_of[key], self.entries[#self.entries + 1] = entry, entry
   end
   entry.round = self.round
@@ -123,7 +124,9 @@ function TimeMerge:stand_in_for(place, open)
   local group, source = open.inputs, open.source
   if group.is_finished or source.live and group.parts[1] then return end
   local entry = self:entry_for(group, place, false)
-  if entry.input == group then entry.input = { name = source.name } end
+  if entry.input == group then
+    entry.input = { name = source.name } --[[@as table]]
+  end
   self.note(entry.input, source.live and EMPTY or LOADING)
 end
 
@@ -232,6 +235,7 @@ function TimeMerge:poll(plain, sources, changes)
       status, batch, count = plain:poll(self.note)
     end
   until status
+  ---@cast status -nil
   return status, batch, count
 end
 

@@ -85,7 +85,7 @@ end
 function Progress:add_arrival(now, received)
   local last = self.last_arrival
   if not last or self.arrivals.count == 0 or now - last.first_at >= STEP_MS then
-    last = { first_at = now } --[[@as eddy.Arrival]]
+    last = { first_at = now } --[[@as table]]
     self.arrivals:push(last)
   end
   last.at, last.latest, last.count, last.received = now, self.state.latest, self.state.count, received

@@ -33,8 +33,10 @@ function report.awaited_inputs(what)
   local seconds = {}
   for stage in pairs(stages) do
     local wait = stage.settings.what == what and stage.wait
-    local name = wait and wait.progress.input.name
-    if wait then seconds[name] = math.max(seconds[name] or 0, (clock.steady() - wait.since) / 1000) end
+    if wait then
+      local name = wait.progress.input.name
+      seconds[name] = math.max(seconds[name] or 0, (clock.steady() - wait.since) / 1000)
+    end
   end
   return seconds
 end
