@@ -37,6 +37,15 @@ describe("a lookup", function()
     end)
   end
 
+  it("refuses to read a loop, which could not start before it", function()
+    for _, from in ipairs { "%s", 'eddy.source.merge { "users.csv", %s }' } do
+      local loop = 'eddy.loop("a", { from = "users.csv", script = function(e) return e end })'
+      local result = enrich(('from = %s, key = "id"'):format(from:format(loop)), { 1 })
+      assert.are_not.equal(0, result.status)
+      assert.matches('lookup "users" cannot read a loop', result.stderr, 1, true)
+    end
+  end)
+
   it("takes keys of several fields, of a function and of 64 bits", function()
     assert.equal("Cy none", enrich('from = "users.csv", key = { "city", "id" }', { '["Oslo","42"]', '["Rome"]' }).names)
     assert.equal("Bo", enrich('from = "users.csv", key = function(u) return u.name:lower() end', { '"bo"' }).names)

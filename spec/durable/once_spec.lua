@@ -57,6 +57,36 @@ describe("an event changes a durable actor once", function()
     end)
   end
 
+  for name, from in pairs {
+    ["its own loop"] = "forgetful",
+    ["a loop that reads another"] = 'eddy.loop("first", { from = forgetful, script = function(e) return e end })',
+  } do
+    it("when a server forgets an acknowledgement that it had confirmed, in " .. name, function()
+      local result = run.app(PRELUDE .. ([[
+        local Batch, contract = require "eddy.stream.batch", require "eddy.stream.contract"
+        local forgetful = contract.source { name = "forgetful", durable = true, open = function(_, intake)
+          local input, deliveries = { name = "forgetful", settles = "callback", may_lose_acknowledgements = true }, 0
+          local batch
+          local function deliver()
+            deliveries = deliveries + 1
+            batch = deliveries <= 2 and Batch.of_texts(input, { "5" }, { attempt = deliveries })
+            if batch then batch.events[0].position = 1 end
+            intake.wake()
+          end
+          function input.poll()
+            if not batch then return contract.ENDED end
+            if batch.taken == 0 then return contract.READY, batch, 1 end
+            return contract.EMPTY
+          end
+          function input.settle() eddy.after(50, deliver) end
+          deliver(); intake.add_input(input); intake.finish()
+          return {}
+        end }
+        eddy.loop("l", { from = %s, script = function(e) print(a:ask("add", e)) end })]]):format(from))
+      assert.same({ 0, "", "5\n5\n" }, { result.status, result.stderr, result.stdout })
+    end)
+  end
+
   it("for each of its loop's scripts and their tasks", function()
     local loop = [[script = {
       function(e) return a:ask("add", e) end,

@@ -43,6 +43,10 @@ local function declare(name, given)
   local what = declarations.claim("lookup", name)
   local settings = options.check(what, given, SCHEMA)
   if not settings.from then errors.raise("invalid", "%s needs a source in from", what) end
+  if settings.from.is_chained then
+    local text = "%s cannot read a loop, as it is loaded before any loop starts; read that loop's destination instead"
+    errors.raise("invalid", text, what)
+  end
   if settings.refresh and (settings.from.live or settings.from.durable) then
     errors.raise("invalid", "%s: refresh is for a source that can be read again, such as a query", what)
   end

@@ -15,6 +15,7 @@ local EMPTY, LOADING, ENDED, huge = contract.EMPTY, contract.LOADING, contract.E
 ---@field settles? string
 ---@field defaults? table
 ---@field has_fractions? boolean
+---@field may_lose_acknowledgements? boolean
 ---@field is_passive? boolean
 ---@field is_shared? boolean
 ---@field is_standby? boolean

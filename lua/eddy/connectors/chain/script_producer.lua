@@ -32,7 +32,7 @@ end
 function Producer.new(feed, input)
   local self = { feed = feed, input = input, name = feed.name .. "/" .. input.name, live = input.live }
   self.answer, self.unfinished, self.count, self.clock = LOADING, {}, 0, input.clock and clock_of
-  self.is_shared = input.clock and input.is_shared
+  self.is_shared, self.may_lose_acknowledgements = input.clock and input.is_shared, input.may_lose_acknowledgements
   -- Beside an operator, nothing tells how the input stands.
   self.is_passive, self.defaults = input.is_passive or feed.loop.plan.operator ~= false, input.defaults
   self.settles = contract.is_durable(input) and "callback" or input.settles

@@ -44,6 +44,7 @@ function Input:follow_producer()
   local producer = self.producer
   self.live, self.defaults, self.is_passive = producer.live, producer.defaults, producer.is_passive
   self.is_shared, self.is_standby = producer.is_shared, producer.is_standby
+  self.may_lose_acknowledgements = producer.may_lose_acknowledgements
 end
 
 ---@param self eddy.ResultInput
