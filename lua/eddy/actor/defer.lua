@@ -16,7 +16,8 @@ local values = require "eddy.actor.values"
 
 ---@return eddy.Deferral
 local function new_deferral()
-  local self = { ask = false, durable = false, success = false, failure = false } --[[@as table]]
+  local fields = { ask = false, durable = false, success = false, failure = false }
+  local self = fields --[[@as eddy.Deferral]]
   function self.success(...)
     if self.durable then return self.durable:answer(self.ask, values.keep(values.of(...)), false) end
     asks.answer(self.ask, values.of(...))

@@ -123,6 +123,7 @@ local function addresser(name, key_of, is_mapped)
       last_batch, origin = batch, origin_of(name, batch)
     end
     local received = type(batch.received) == "table" and batch.received[index + 1] or batch.received
+    ---@cast received number?
     local mark = origin.series and batch.events[index].position
       or contract.is_durable(batch.input) and mark_of(batch, index, received)
       or 0
@@ -199,7 +200,7 @@ function loops.declare(name, options, declare)
     time_limit = options.time_limit,
     attempts = options.attempts,
     autostart = options.autostart,
-  })
+  } --[[@as table]])
   options.fields = not options.map and options.fields or nil
   options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
   options.from = require("eddy.cluster.inbox_source").declare(name, keys, function() return is_input_over(name) end)

@@ -12,9 +12,6 @@ local DEFAULT_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 3600000
 local MOST_EMITTED_BYTES = 1024 * 1024 * 1024
 local MOST_SPARE, KEPT_BYTES = 1024, 4096
 
----What a job that is not in use has for its batch and its slice.
-local NONE = false --[[@as any]]
-
 ---@class eddy.Job
 ---@field runner eddy.Runner
 ---@field plan eddy.Plan
@@ -95,8 +92,8 @@ end
 
 ---Only an isolated event can leave these fields changed, so they are reset here and not for each event.
 function Job:recycle()
-  self.batch, self.slice = NONE, NONE
-  self.lines, self.event, self.value, self.key = false, false, false, false
+  ---@cast self table a spare job has no batch and no slice
+  self.batch, self.slice, self.lines, self.event, self.value, self.key = false, false, false, false, false, false
   self.is_isolated, self.is_mapped, self.members, self.holds_key = false, false, false, false
   self.err, self.is_complete, self.info, self.ended_at = false, false, false, false
   if self.runner.spare_jobs.count < MOST_SPARE then self.runner.spare_jobs:push(self) end

@@ -17,7 +17,8 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
 local C = require("eddy.base.host").bind("base/clock", "stream/file_search")
 
-local MOST_FOLLOWERS = 16
+-- A follower that is closed keeps its descriptors until its thread next runs, which takes long on a busy machine.
+local MOST_FOLLOWERS, MOST_CLOSING = 16, 8
 -- Scans take at most this share of the main cell's time.
 local LEAST_PAUSE_MS, SCAN_SHARE = 200, 0.05
 -- A file that has not changed for this long is no input, and so holds no rule's clock back.
@@ -41,6 +42,7 @@ local search = C.file_search_new()
 ---@field private count integer of the members that it has ever had
 ---@field private members eddy.GlobMember[] in the order found
 ---@field private following eddy.GlobMember[] those that have a follower, the oldest first
+---@field private closing_count integer of followers that are closed, and still have their descriptors
 ---@field private missing_since table<eddy.GlobMember, number> for those whose folder is gone
 ---@field private alarm eddy.Alarm|false
 ---@field private complaint string|false why the last scan failed
@@ -56,6 +58,7 @@ Glob.__index = Glob
 function Glob.new(pattern, settings)
   local key = settings.intake.name .. "\0" .. glob.absolute(pattern) .. "\0"
   local self = { pattern = pattern, settings = settings, key = key, count = 0, members = {}, following = {} }
+  self.closing_count = 0
   self.missing_since = setmetatable({}, { __mode = "k" })
   -- It stands for the files until the first scan has found them, so that no rule takes the source for silent.
   local function poll() return self.has_scanned and contract.ENDED or contract.LOADING end
@@ -88,7 +91,13 @@ local function age_ms(stamp) return C.clock_epoch_ms() - stamp.changed_ms end
 function Glob.is_idle(_, member) return age_ms(member.stamp) >= IDLE_MS end
 
 ---@param member eddy.GlobMember
-function Glob:on_parked(member)
+---@param follower eddy.FileFollower the one that it gives up
+function Glob:close_follower(member, follower)
+  self.closing_count = self.closing_count + 1
+  follower:close(function()
+    self.closing_count = self.closing_count - 1
+    self.settings.intake.wake()
+  end)
   for place, other in ipairs(self.following) do
     if other == member then table.remove(self.following, place) end
   end
@@ -98,6 +107,7 @@ end
 ---@param member eddy.GlobMember
 ---@return boolean # whether it may start one
 function Glob:make_room(member)
+  if self.closing_count >= MOST_CLOSING then return false end
   local count, caught_up, blocked = 0, nil, nil
   for _, other in ipairs(self.following) do
     if not other.is_gone then

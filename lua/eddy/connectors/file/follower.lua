@@ -13,6 +13,7 @@ local C = require("eddy.base.host").bind("base/memory", "stream/batch", "stream/
 ---@field on_change fun() what `eddy.Followed` tells may have changed
 
 ---@class eddy.FileFollower
+---@field package on_closed? fun()
 ---@field handle any `struct follower *`; false once it is closed
 local Follower = {}
 Follower.__index = Follower
@@ -65,6 +66,7 @@ function Follower.new(path, decoder, batches_ahead, hear)
     local piece = ffi.cast("struct followed_piece *", payload) --[[@as any]]
     if news == C.FOLLOWER_CLOSED then
       cell.unlisten(token)
+      if self.on_closed then self.on_closed() end
     elseif self.handle then
       hear(news, piece)
     elseif news == C.FOLLOWER_READ then
@@ -82,9 +84,10 @@ function Follower:advance()
 end
 
 ---Gives up its thread and descriptors.
-function Follower:close()
+---@param on_closed? fun() called once the thread has done so
+function Follower:close(on_closed)
   if self.handle then C.follower_close(self.handle) end
-  self.handle = false
+  self.handle, self.on_closed = false, on_closed
 end
 
 return Follower

@@ -99,9 +99,8 @@ end
 ---Gives up the follower. The next starts after the batches that have been read.
 function Member:park()
   if not self.follower then return end
-  self.follower:close()
+  self.glob:close_follower(self, self.follower)
   self.follower, self.is_caught_up = false, false
-  self.glob:on_parked(self)
   self.input:set_status(contract.LOADING)
 end
 

@@ -85,7 +85,7 @@ function broker.settings(topic)
   secrets.add(fields.password)
   add_files(fields)
   fields.topic = topic
-  return function() return ffi.new("struct mqtt_settings", fields) end
+  return function() return (ffi.new("struct mqtt_settings", fields)) end
 end
 
 return broker
