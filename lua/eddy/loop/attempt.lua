@@ -70,7 +70,9 @@ end
 ---A table for other folders to keep their notes on this attempt in. Its tasks and timers share it.
 ---@return { loop: string, script: integer|string, [any]: any } # `script` is its place in the list, or 0 for `map`
 function Attempt:attempt_table()
-  if self.notes then return self.notes --[[@as table]] end
+  if self.notes then
+    return self.notes --[[@as table]]
+  end
   local job, origin = self.job, origin_of(self.job)
   self.notes =
     { loop = origin and origin.loop or job.plan.name, script = origin and origin.script or job.script.place or 0 }
