@@ -1,6 +1,7 @@
 // The access logs of Apache and nginx, common and combined:
 //
-//   [vhost:port] ip ident user [time] "request" status bytes ["referrer" "agent" [more]]
+//   [prefix] ip ident user [time] "request" status bytes ["referrer" "agent" [more]]
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -28,10 +29,31 @@ static bool is_virtual_host(struct span word, struct span rest) {
          memchr(rest.data, ' ', rest.size) != memrchr(rest.data, ' ', rest.size);
 }
 
+static bool is_address(struct span word) {
+  char text[INET6_ADDRSTRLEN] = {0};
+  struct in6_addr address;
+  word.size -= word.size > 0 && word.data[word.size - 1] == ',';
+  if (word.size >= sizeof text) return false;
+  memcpy(text, word.data, word.size);
+  return inet_pton(AF_INET, text, &address) == 1 || inet_pton(AF_INET6, text, &address) == 1;
+}
+
+// A server's name, or the prefix of syslog or Docker, may stand before the client. The first address counts, and none
+// is looked for in a line that begins as usual, because a user's name is the client's to choose.
+static struct span without_prefix(struct span head) {
+  struct span rest = head;
+  struct span first = take_until(&rest, ' ');
+  if (span_starts_with(rest, "- ")) return head;
+  for (struct span from = head, next = head; memchr(next.data, ' ', next.size); from = next) {
+    if (is_address(take_until(&next, ' ')) && memchr(next.data, ' ', next.size)) return from;
+  }
+  return is_virtual_host(first, rest) ? rest : head;
+}
+
 // What stands before the time. A user's name may have spaces, and a proxy may list several addresses.
 static bool add_client(struct flat *flat, struct span head) {
+  head = without_prefix(head);
   struct span ip = take_until(&head, ' ');
-  if (is_virtual_host(ip, head)) ip = take_until(&head, ' ');
   while (ip.size > 0 && ip.data[ip.size - 1] == ',' && head.size > 0) {
     ip.size += 1 + take_until(&head, ' ').size;
   }

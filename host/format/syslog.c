@@ -42,12 +42,20 @@ static int take_priority(struct span *text) {
   return priority;
 }
 
+// The list has words of three letters, each with a space after it.
+static bool take_listed(struct span *text, const char *list) {
+  const char *found = text->size > 4 ? memmem(list, strlen(list), text->data, 4) : NULL;
+  if (!found || (found - list) % 4 != 0) return false;
+  *text = span_from(*text, 4);
+  return true;
+}
+
 static bool take_day(struct span *text) {
   static const char months[] = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec ";
   if (take_shape(text, "9999-99-99T") || take_shape(text, "9999-99-99 ")) return true;
-  const char *month = text->size > 4 ? memmem(months, sizeof months - 1, text->data, 4) : NULL;
-  if (!month || (month - months) % 4 != 0) return false;
-  *text = without_indent(span_from(*text, 4));
+  take_listed(text, "Mon Tue Wed Thu Fri Sat Sun ");
+  if (!take_listed(text, months)) return false;
+  *text = without_indent(*text);
   if (!take_shape(text, "99 ") && !take_shape(text, "9 ")) return false;
   take_shape(text, "9999 ");
   return true;
@@ -59,6 +67,17 @@ static struct span take_time(struct span *text) {
   if (!take_day(&rest) || !take_shape(&rest, "99:99:99")) return (struct span){0};
   struct span ending = take_until(&rest, ' ');
   struct span time = span_between(text->data, ending.data + ending.size);
+  // Some devices add the year or the zone, which would be taken for the host.
+  struct span after = rest;
+  if (take_shape(&after, "UTC") || take_shape(&after, "GMT") ||
+      (!is_digit(*text->data) && span_starts_with(after, "20") && take_shape(&after, "9999"))) {
+    const char *end = after.data;
+    take_byte(&after, ':');
+    if (take_byte(&after, ' ')) {
+      time = span_between(text->data, end);
+      rest = after;
+    }
+  }
   if (time.data[time.size - 1] == ':') time.size--;
   *text = without_indent(rest);
   return time;
@@ -84,15 +103,52 @@ static void take_tag(struct span *text, struct parts *parts) {
   }
 }
 
-static bool parse_3164(struct span text, bool has_priority, struct parts *parts) {
+// Cisco's devices put a count before the time, and a star or a dot if their clock is not in step.
+static struct span take_counted_time(struct span *text) {
+  struct span rest = *text;
+  if (take_digits(&rest).size > 0 && !take_shape(&rest, ": ")) return (struct span){0};
+  take_shape(&rest, ": ");
+  if (!take_byte(&rest, '*')) take_byte(&rest, '.');
+  struct span time = take_time(&rest);
+  if (time.data) *text = rest;
+  return time;
+}
+
+// BusyBox and OpenWrt write the priority as a word, such as "daemon.info".
+static bool take_named_priority(struct span *text, int *priority) {
+  static const char *const severities[] = {"emerg ", "alert ", "crit ", "err ", "warn ", "notice ", "info ", "debug "};
+  static const char *const facilities[] = {"kern.",     "user.",   "mail.",          "daemon.", "auth.",
+                                           "syslog.",   "lpr.",    "news.",          "uucp.",   "cron.",
+                                           "authpriv.", "ftp.",    [16] = "local0.", "local1.", "local2.",
+                                           "local3.",   "local4.", "local5.",        "local6.", "local7."};
+  if (!memchr(text->data, '.', text->size < sizeof "authpriv" ? text->size : sizeof "authpriv")) return false;
+  for (int number = 0; number <= MOST_PRIORITY; number += 8) {
+    struct span rest = *text;
+    if (!facilities[number >> 3] || !span_starts_with(rest, facilities[number >> 3])) continue;
+    take_until(&rest, '.');
+    for (int severity = 0; severity < 8; severity++) {
+      if (!take_shape(&rest, severities[severity])) continue;
+      *priority = number + severity;
+      *text = without_indent(rest);
+      return true;
+    }
+  }
+  return false;
+}
+
+static bool parse_3164(struct span text, int *priority, struct parts *parts) {
   parts->time = take_time(&text);
-  if (!parts->time.data && !has_priority) return false;
+  if (!parts->time.data && *priority == NO_PRIORITY) return false;
+  if (!parts->time.data) parts->time = take_counted_time(&text);
+  bool may_have_host = parts->time.data && !take_named_priority(&text, priority);
   struct span rest = text;
   struct span word = take_until(&rest, ' ');
   // A message to the local socket names no host.
-  if (parts->time.data && word.size > 0 && word.data[word.size - 1] != ':') {
+  if (may_have_host && word.size > 0 && word.data[word.size - 1] != ':') {
     parts->host = word;
     text = without_indent(rest);
+    take_shape(&text, ": ");
+    take_named_priority(&text, priority);
   }
   take_tag(&text, parts);
   parts->message = text;
@@ -187,7 +243,7 @@ static bool parse(struct parsing *parsing, struct span text) {
     if (!parse_5424(parsing, text, &parts)) {
       return parsing_fail(parsing, "not a syslog line: expected five words after the version, and then - or [data]");
     }
-  } else if (!parse_3164(text, priority != NO_PRIORITY, &parts)) {
+  } else if (!parse_3164(text, &priority, &parts)) {
     return parsing_fail(parsing, "not a syslog line: it starts with neither a <priority> nor a time");
   }
   flat_add_logged(flat, "time", parts.time, FLAT_TEXT);

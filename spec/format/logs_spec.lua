@@ -9,18 +9,30 @@ describe("syslog", function()
       { time = "Mar  1 10:00:00", host = "gate", app = "sshd", pid = 701, message = "Failed password: x" },
       event("in?format=syslog", "Mar  1 10:00:00 gate sshd[701]: Failed password: x")
     )
-    assert.same(
-      {
-        time = "2026-03-01T10:00:00.5+01:00",
-        host = "gate",
-        app = "kernel",
-        message = "up",
-        facility = 4,
-        severity = 2,
-      },
-      event("in?format=syslog", "<34>2026-03-01T10:00:00.5+01:00 gate kernel: up")
-    )
+    assert.same({
+      time = "2026-03-01T10:00:00.5+01:00",
+      host = "gate",
+      app = "kernel",
+      message = "up",
+      facility = 4,
+      severity = 2,
+    }, event("in?format=syslog", "<34>2026-03-01T10:00:00.5+01:00 gate kernel: up"))
   end)
+
+  for line, expected in pairs {
+    ["<30>Mar  1 10:00:00 2026 gate app: up"] = { "Mar  1 10:00:00 2026", "gate", "app", 6 },
+    ["<30>Mar  1 10:00:00 UTC gate app: up"] = { "Mar  1 10:00:00 UTC", "gate", "app", 6 },
+    ["<189>12: *Mar  1 10:00:00.123: %SYS-5-A: up"] = { "Mar  1 10:00:00.123", false, "%SYS-5-A", 5 },
+    ["<166>Mar 01 2026 10:00:00 gate : %ASA-6-1: up"] = { "Mar 01 2026 10:00:00", "gate", "%ASA-6-1", 6 },
+    ["Mar  1 10:00:00 gate daemon.err app[2]: up"] = { "Mar  1 10:00:00", "gate", "app", 3 },
+    ["Sun Mar  1 10:00:00 2026 user.info app: up"] = { "Sun Mar  1 10:00:00 2026", false, "app", 6 },
+  } do
+    it("is read as a device writes it: " .. line, function()
+      local found = event("in?format=syslog", line)
+      assert.same(expected, { found.time, found.host or false, found.app, found.severity })
+      assert.equal("up", found.message)
+    end)
+  end
 
   it("is read as RFC 5424 has it", function()
     local found =
@@ -40,6 +52,18 @@ describe("an access log", function()
     assert.same(wanted, event("in?format=access", COMMON))
     wanted.agent = "curl/8 (x)"
     assert.same(wanted, event("in?format=access", "example.org:443 " .. COMMON .. ' "-" "curl/8 (x)" 0.25'))
+  end)
+
+  it("may have a prefix before the client", function()
+    for _, prefix in ipairs { "example.org ", "web-1  | ", "Mar  1 10:00:00 gate nginx: " } do
+      local found = event("in?format=access", prefix .. COMMON)
+      assert.same({ "192.0.2.1", "ada" }, { found.ip, found.user })
+    end
+  end)
+
+  it("never takes the client from a user's name", function()
+    local found = event("in?format=access", (COMMON:gsub("192.0.2.1 %- ada", "host.example - 192.0.2.9 - x")))
+    assert.same({ "host.example", "192.0.2.9 - x" }, { found.ip, found.user })
   end)
 
   it("gives what is no request line as the path", function()
