@@ -5,7 +5,7 @@ local eddy = require "eddy"
 
 local path, window = eddy.args[1], eddy.args[2] and eddy.duration(eddy.args[2])
 if #eddy.args > 2 then error("usage: eddy run :dedupe -- [FIELD [WINDOW]]", 0) end
-local read = path and eddy.field(path) and require("eddy.value.field").reader(path, true) -- as a key is read
+local read = path and eddy.field(path, { digits = true })
 
 -- When each was seen, in two tables, so that those which have expired can go all at once.
 local state = eddy.state("seen", { recent = {}, older = {}, since = eddy.now() })

@@ -20,6 +20,13 @@ local function matcher(operator, text)
   return MATCHERS[operator](value)
 end
 
+---An integer beyond 64 bits, such as a SIM card's number, has the same double as its neighbours.
+---@param text string
+---@return boolean
+local function is_long_integer(text)
+  return text:find "^%-?[1-9]%d*$" ~= nil and #text > 19 and #text < 300 and type(eddy.json.decode(text)) == "number"
+end
+
 -- A pattern has one place for each field, so further conditions on a field are left to the script.
 local where, others = {}, {}
 for _, word in ipairs(eddy.args) do
@@ -28,7 +35,10 @@ for _, word in ipairs(eddy.args) do
     error(("a condition is FIELD, or FIELD, one of = != > >= < <= ~ and a value; got %s"):format(word), 0)
   end
   local read, expected = eddy.field(path), matcher(operator, text)
-  if where[path] == nil and not path:find "^%d+$" then
+  if (operator:find "^=" or operator == "!=") and is_long_integer(text) then
+    local function has_digits(values) return values[1] ~= nil and (values[1] == text) == (operator ~= "!=") end
+    others[#others + 1] = { read = eddy.field(path, { digits = true }), meets = has_digits }
+  elseif where[path] == nil and not path:find "^%d+$" then
     where[path] = expected
   else
     others[#others + 1] = { read = read, meets = cep.predicate { expected } }

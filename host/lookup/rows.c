@@ -138,8 +138,11 @@ const struct row_key *row_key_of_packed(const char *packed, size_t size) {
   return key_of_scalar(&scalar);
 }
 
-const struct row_key *row_key_of_event(struct key_reader *reader, const char *event, size_t size) {
-  return key_of_scalar(key_reader_read(reader, (struct span){event, size}));
+const struct row_key *row_key_of_event(struct key_reader *reader, struct key_reader *digits_reader, const char *event,
+                                       size_t size) {
+  const struct scalar *key = key_reader_read(reader, (struct span){event, size});
+  bool is_long = key->kind == SCALAR_NUMBER && key->residue == 0 && (key->number >= 0x1p64 || key->number < -0x1p63);
+  return key_of_scalar(is_long ? key_reader_read(digits_reader, (struct span){event, size}) : key);
 }
 
 // The link to the key's row, or the NULL at the end of its bucket.

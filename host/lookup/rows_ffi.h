@@ -21,7 +21,9 @@ struct row_key {
 const struct row_key *row_key_of_text(const char *text, size_t size);
 const struct row_key *row_key_of_number(double number);
 const struct row_key *row_key_of_packed(const char *packed, size_t size);
-const struct row_key *row_key_of_event(struct key_reader *reader, const char *event, size_t size);
+// `digits_reader` keeps digits, and is asked for an integer beyond 64 bits.
+const struct row_key *row_key_of_event(struct key_reader *reader, struct key_reader *digits_reader, const char *event,
+                                       size_t size);
 
 // Replaces the key's row; a NULL row removes it.
 void rows_put(struct rows *rows, const struct row_key *key, const char *packed, size_t size);

@@ -127,8 +127,12 @@ end
 
 ---A function that reads a dotted path of an event, as `key` does.
 ---@param path string
+---@param given? { digits?: boolean } `digits` is `keeps_digits` of `reader`
 ---@return fun(event: any): any
-function field.for_user(path) return field.reader(options.argument("eddy.field: the path", field.check, path)) end
+function field.for_user(path, given)
+  local checked = options.check("eddy.field", given, { digits = options.boolean })
+  return field.reader(options.argument("eddy.field: the path", field.check, path), checked.digits)
+end
 
 ---@param path eddy.KeyField
 ---@return string # for messages
