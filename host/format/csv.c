@@ -5,6 +5,7 @@
 
 #include "format/csv_encode.h"
 #include "format/csv_header.h"
+#include "format/csv_notes.h"
 #include "format/parsing.h"
 
 // The row that is being joined. Places count from the framer's `start`.
@@ -17,6 +18,16 @@ struct joining {
   size_t first_line_end;
 };
 
+struct framing_state {
+  struct joining row;
+  uint64_t rows;
+  bool has_text_labels; // some row has begun with something other than a number or a date
+};
+
+static struct joining *joining_of(const struct framer *framer) {
+  return &((struct framing_state *)framer->state)->row;
+}
+
 static struct csv_cell count_cells(struct span *line, struct csv_dialect dialect, size_t *width) {
   struct csv_cell cell = {.end = CSV_DELIMITER};
   for (size_t cells = *width; cell.end == CSV_DELIMITER;) {
@@ -28,7 +39,7 @@ static struct csv_cell count_cells(struct span *line, struct csv_dialect dialect
 }
 
 static enum framing frame_next_line(struct framer *framer, struct frame *frame, const struct csv_header *header) {
-  struct joining *row = framer->state;
+  struct joining *row = joining_of(framer);
   struct line line = framer_line(framer, row->next);
   const char *start = framer_rest(framer).data + row->start;
   bool may_go_on = line.end <= FRAMER_MOST_EVENT_BYTES;
@@ -54,10 +65,26 @@ static bool is_header_again(const struct csv_header *header, struct span text) {
          span_equals(text, (struct span){(const char *)header + header->row_start, header->row_size});
 }
 
+// "Total" may be a name like any other, so a total is skipped only below rows that all begin with a number or a date.
+static bool is_note(struct framer *framer, const struct csv_header *header, struct span text) {
+  struct framing_state *state = framer->state;
+  if (text.size == 0 || header->count == 1 || framer->format->options.columns) return false;
+  bool has_text_label = !is_digit(text.data[text.size > 1 && *text.data == '"']);
+  if (has_text_label && csv_is_footer(text)) return true;
+  if (has_text_label && state->rows >= 2 && csv_is_total(text, header->dialect)) {
+    bool is_certain = !state->has_text_labels;
+    framer_warn(framer, 0, is_certain ? "is a total, and is skipped" : "looks like a total, but is read as a row");
+    if (is_certain) return true;
+  }
+  state->rows++;
+  state->has_text_labels |= has_text_label;
+  return false;
+}
+
 static enum framing frame_row(struct framer *framer, struct frame *frame, char default_delimiter) {
   if (framer->header.size == 0 && !csv_find_header(framer, default_delimiter)) return FRAMING_STARVED;
   const struct csv_header *header = (const struct csv_header *)framer->header.data;
-  struct joining *row = framer->state;
+  struct joining *row = joining_of(framer);
   if (row->next > 0) return frame_next_line(framer, frame, header);
   struct line line = framer_line(framer, 0);
   if (!line.is_whole) return FRAMING_STARVED;
@@ -74,12 +101,13 @@ static enum framing frame_row(struct framer *framer, struct frame *frame, char d
   if (rest.size <= FRAMER_MOST_EVENT_BYTES && (may_be_empty || memchr(rest.data, '"', rest.size))) {
     width = 0;
     if (count_cells(&rest, header->dialect, &width).end == CSV_OPEN_QUOTE) {
+      ((struct framing_state *)framer->state)->has_text_labels |= !is_digit(*line.text.data);
       *row = (struct joining){line.end, 1, width, line.text.data - framer_rest(framer).data, line.text.size, line.end};
       return FRAMING_AGAIN;
     }
     width += rest.size;
   }
-  if (width == 0 || is_header_again(header, line.text)) line.text.size = 0;
+  if (width == 0 || is_header_again(header, line.text) || is_note(framer, header, line.text)) line.text.size = 0;
   return framer_give_line(framer, frame, line);
 }
 
@@ -163,7 +191,7 @@ static bool parse(struct parsing *parsing, struct span text) {
 
 const struct format_kind FORMAT_CSV = {
     .name = "csv",
-    .framing_state_size = sizeof(struct joining),
+    .framing_state_size = sizeof(struct framing_state),
     .frame = frame_csv,
     .parse = parse,
     .access = &FLAT_ACCESS,
@@ -173,7 +201,7 @@ const struct format_kind FORMAT_CSV = {
 
 const struct format_kind FORMAT_TSV = {
     .name = "tsv",
-    .framing_state_size = sizeof(struct joining),
+    .framing_state_size = sizeof(struct framing_state),
     .frame = frame_tsv,
     .parse = parse,
     .access = &FLAT_ACCESS,

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "format/csv_notes.h"
 #include "value/json_text.h"
 #include "value/readable.h"
 
@@ -30,6 +31,10 @@ struct measure {
   size_t filled;
   size_t width; // up to the last filled cell
   size_t numbers;
+  uint64_t number_columns; // a bit for each of the first 64
+  uint64_t filled_columns;
+  size_t digit_starts; // cells that begin with a digit, as dates do
+  size_t years;        // numbers that may well be the names of columns
   bool starts_with_number;
   bool is_padded; // a space follows each delimiter
   enum csv_cell_end end;
@@ -45,6 +50,12 @@ static struct measure measure_row(struct span row, char delimiter) {
     bool is_number = flat_is_number(cell.text, FLAT_COMMA_CELL);
     found.starts_with_number |= is_number && found.cells == 1;
     found.numbers += is_number;
+    found.digit_starts += is_digit(*cell.text.data);
+    found.years +=
+        is_number && cell.text.size == 4 && (span_starts_with(cell.text, "19") || span_starts_with(cell.text, "20"));
+    uint64_t column = found.cells <= 64 ? UINT64_C(1) << (found.cells - 1) : 0;
+    found.filled_columns |= column;
+    if (is_number) found.number_columns |= column;
     found.filled++;
     found.width = found.cells;
   }
@@ -181,12 +192,50 @@ static bool is_below_title(const struct sample *sample, int number) {
   return row->follows_blank || (wide_titles == 1 && alike == rows_below);
 }
 
+// The last row from `number` on that is one line of only text, above rows in which each column is all numbers or all
+// text. -1 if there is none. It is a header, a row of units, or data whose numbers are all missing.
+static int row_above_numbers(const struct sample *sample, int number) {
+  struct csv_dialect dialect = {delimiter_of(sample, number), false};
+  uint64_t names = 0, numbers = 0, texts = 0; // a bit for each column
+  int last = -1;
+  int rows_below = 0;
+  for (int row = number; row < sample->count; row++) {
+    struct span text = sample->rows[row].text;
+    struct measure found = measure_row(text, dialect.delimiter);
+    if (rows_below == 0 && found.numbers == 0 && found.digit_starts == 0) {
+      last = row;
+      names = count_lines(text) == 0 ? found.filled_columns : 0;
+    } else if (!csv_is_footer(text) && !csv_is_total(text, dialect)) {
+      numbers |= found.number_columns;
+      texts |= found.filled_columns & ~found.number_columns;
+      rows_below++;
+    }
+  }
+  return rows_below >= 2 && (names & numbers) && !(numbers & texts) ? last : -1;
+}
+
+// Whether the rows above this one are comments, or are set off by an empty row, as an instrument's settings are. Unlike
+// a title, they may be as wide as the table.
+static bool is_below_preamble(const struct sample *sample, int number) {
+  char delimiter = delimiter_of(sample, number);
+  struct measure header = measure_row(sample->rows[number].text, delimiter);
+  if (header.filled != measure_row(sample->rows[number + 1].text, delimiter).cells) return false;
+  if (csv_is_units(sample->rows[number].text, (struct csv_dialect){delimiter, false})) return false;
+  bool are_comments = *sample->rows[number].text.data != '#';
+  for (int above = 0; above < number; above++) {
+    are_comments &= *sample->rows[above].text.data == '#';
+  }
+  // Some files have an empty row after each row, or only after the header.
+  return are_comments || (number > 1 && sample->rows[number].follows_blank && !sample->rows[number - 1].follows_blank);
+}
+
 // On a pipe, the first event should not wait for a whole sample.
 static bool is_evident(const struct sample *sample, int number) {
   if (number + 1 >= sample->count) return false;
   char delimiter = delimiter_of(sample, number);
   struct measure header = measure_row(sample->rows[number].text, delimiter);
   struct measure data = measure_row(sample->rows[number + 1].text, delimiter);
+  if (csv_is_units(sample->rows[number + 1].text, (struct csv_dialect){delimiter, false})) return false;
   return header.cells == data.cells && (header.filled > 1 || data.numbers > 0);
 }
 
@@ -237,11 +286,21 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
   framer->header.size = packed_put(to, row.data, row.size) - start;
 }
 
+// A message may have only one row, whose text can hold more semicolons than it has commas.
+static char delimiter_for_names(const struct framer *framer, const struct sample *sample) {
+  size_t count = count_lines(span_of_string(framer->format->options.columns));
+  for (const char *delimiter = DELIMITERS; *delimiter && !sample->delimiter; delimiter++) {
+    struct measure row = measure_row(sample->rows[0].text, *delimiter);
+    if (row.cells == count && row.end == CSV_ROW_END) return *delimiter;
+  }
+  return delimiter_of(sample, 0);
+}
+
 static void use_given_names(struct framer *framer, const struct sample *sample) {
   struct bytes names = {0};
   struct bytes row = {0};
   uint32_t count = 0;
-  char delimiter = delimiter_of(sample, 0);
+  char delimiter = delimiter_for_names(framer, sample);
   struct span name;
   for (const char *list = framer->format->options.columns; format_take_name(&list, &name); count++) {
     append_name(&names, (struct csv_cell){.text = name});
@@ -264,9 +323,14 @@ static void use_row(struct framer *framer, const struct sample *sample, int numb
   }
   // pandas numbers its columns from 0 if they have no names.
   bool may_be_data = header.numbers > 0 && is_digit(*row->text.data) && !span_starts_with(row->text, "0,1");
-  if (may_be_data && number + 1 < sample->count && measure_row(row[1].text, delimiter).numbers == header.numbers) {
+  struct measure data = number + 1 < sample->count ? measure_row(row[1].text, delimiter) : (struct measure){0};
+  if (may_be_data && data.numbers == header.numbers) {
     framer->refusal = "begins with values where its CSV header should be; name its columns with the columns option";
     return;
+  }
+  if (header.numbers == 1 && header.years == 0 && data.number_columns == header.number_columns) {
+    framer_warn(framer, row->lines - 1,
+                "is read as the header; if it holds values, name the columns with the columns option");
   }
   // Delimiters at the end of the header name columns only if rows fill them.
   size_t count = header.width;
@@ -302,6 +366,21 @@ static bool use_fields_comment(struct framer *framer, struct sample *sample) {
   return false;
 }
 
+// The framer has just moved past the header, which is row `number`.
+static void pass_units(struct framer *framer, const struct sample *sample, int number) {
+  int above_numbers = row_above_numbers(sample, number);
+  const struct csv_header *header = (const struct csv_header *)framer->header.data;
+  if (above_numbers != number + 1 || header->count == 1) return;
+  const struct row *row = &sample->rows[above_numbers];
+  uint64_t lines = row->lines - row[-1].lines;
+  if (csv_is_units(row->text, header->dialect)) {
+    framer_warn(framer, lines - 1, "is a row of units, and is skipped");
+    framer_advance(framer, row->end - row[-1].end, lines);
+  } else if (!span_equals(row->text, row[-1].text)) {
+    framer_warn(framer, lines - 1, "looks like units or a second header, but is read as a row");
+  }
+}
+
 static const char *refusal_of(const struct framer *framer, const struct sample *sample) {
   if (sample->count == 0) {
     return framer_rest(framer).size >= MOST_HEADER_BYTES ? "has no CSV header within its first MiB" : NULL;
@@ -329,8 +408,11 @@ bool csv_find_header(struct framer *framer, char default_delimiter) {
   while (number > 0 && !is_below_title(&sample, number)) {
     number--;
   }
+  int above_numbers = row_above_numbers(&sample, number);
+  if (above_numbers > number && is_below_preamble(&sample, above_numbers)) number = above_numbers;
   if (!sample.is_complete && !is_evident(&sample, number) && !(framer->is_quiet && number + 1 < sample.count))
     return false;
   use_row(framer, &sample, number);
+  if (!framer->refusal) pass_units(framer, &sample, number);
   return !framer->refusal;
 }

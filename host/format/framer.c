@@ -57,6 +57,12 @@ struct bytes framer_detach(struct framer *framer) {
   return detached;
 }
 
+void framer_warn(struct framer *framer, uint64_t lines_ahead, const char *warning) {
+  if (framer->warning) return;
+  framer->warning = warning;
+  framer->warning_line = framer->line + lines_ahead;
+}
+
 void framer_advance(struct framer *framer, size_t size, uint64_t lines) {
   framer->start += size;
   framer->line += lines;
@@ -67,7 +73,10 @@ void framer_advance(struct framer *framer, size_t size, uint64_t lines) {
 static inline struct line line_of(struct span rest, size_t from, const char *newline, bool is_final) {
   size_t end = newline ? (size_t)(newline - rest.data) : rest.size;
   struct span text = json_without_bom((struct span){rest.data + from, end - from});
-  if (text.size > 0 && text.data[text.size - 1] == '\r') text.size--;
+  // A program that writes CRLF to a text file on Windows gets two CRs.
+  for (int count = 0; count < 2 && text.size > 0 && text.data[text.size - 1] == '\r'; count++) {
+    text.size--;
+  }
   return (struct line){text, end + (newline != NULL), newline || (is_final && end > from)};
 }
 

@@ -40,7 +40,7 @@ struct batch *batch_cut(struct decoder *decoder) {
   if (decoder_is_done(decoder)) return NULL;
   struct bytes frames = {0};
   struct framer *framer = decoder_frame(decoder, &frames);
-  if (frames.size == 0 && !framer->refusal) {
+  if (frames.size == 0 && !framer->refusal && !framer->warning) {
     bytes_free(&frames);
     return NULL;
   }
@@ -52,6 +52,9 @@ struct batch *batch_cut(struct decoder *decoder) {
   batch->done_offset = decoder_done_offset(decoder);
   batch->shared.count = (int32_t)(frames.size / sizeof(struct frame));
   batch->shared.refusal = framer->refusal ? memory_copy_string(framer->refusal) : NULL;
+  batch->shared.warning = framer->warning;
+  batch->shared.warning_line = (double)framer->warning_line;
+  framer->warning = NULL;
   return &batch->shared;
 }
 
@@ -341,6 +344,7 @@ static void append_decoded(struct owned_batch *batch, struct span message, const
     event->is_json = from->is_json;
   }
   if (decoded->repaired_line > 0) batch->shared.repaired_line = 1;
+  if (decoded->warning) batch->shared.warning = decoded->warning;
   if (decoded->refusal) {
     char fault[2 * FORMAT_FAULT_BYTES];
     struct bytes packed = {0};

@@ -61,9 +61,16 @@ static void post_place(struct follower *self, enum follower_news news, const str
 static void post_batch(struct follower *self, const struct followed_file *file, struct batch *batch) {
   if (!batch) return;
   pthread_mutex_lock(&self->lock);
-  self->credit--;
+  self->credit -= batch->count > 0;
   pthread_mutex_unlock(&self->lock);
+  // A refusal goes in a batch of its own, so that the events before it still run.
+  struct batch *refused = batch->refusal && batch->count > 0 ? batch_new() : NULL;
+  if (refused) {
+    refused->refusal = batch->refusal;
+    batch->refusal = NULL;
+  }
   post(self, FOLLOWER_READ, file, (struct followed_piece){.batch = batch});
+  post_batch(self, file, refused);
 }
 
 static void drop_retired(struct follower *self, int index) {

@@ -19,6 +19,12 @@ describe("a CSV file", function()
     ["a title and empty rows"] = "Prices, March\n\nid,name,price\n1,Ada,2.5\n,,\n\n2,Max\n",
     ["a title that is as wide as the table"] = "Prices;;\nid;name;price\n1;Ada;2,5\n2;Max;\n",
     ["Excel's sep line"] = "sep=|\nid|name|price\n1|Ada|2.5\n2|Max|\n",
+    ["a Markdown fence"] = "```csv\nid,name,price\n1,Ada,2.5\n2,Max,\n```\n",
+    ["psql's count of rows"] = "id,name,price\n1,Ada,2.5\n2,Max,\n(2 rows)\n",
+    ["the end mark of DOS"] = "id,name,price\r\n1,Ada,2.5\r\n2,Max,\r\n\26",
+    ["two CRs before each LF"] = "id,name,price\r\r\n1,Ada,2.5\r\r\n2,Max,\r\r\n",
+    ["comments as wide as the table"] = "# from a, b, c\n# raw\nid,name,price\n1,Ada,2.5\n2,Max,\n",
+    ["settings as wide as the table"] = "Shop,North,open\nBy,Bo,hand\n\nid,name,price\n1,Ada,2.5\n2,Max,\n",
     ["bars between its cells"] = "id|name|price\n1|Ada|2.5\n2|Max|\n",
     ["its header twice"] = "id,name,price\n1,Ada,2.5\nid,name,price\n2,Max,\n",
     ["a delimiter at the end of each line"] = "id,name,price,\n1,Ada,2.5,\n2,Max,,\n",
@@ -27,6 +33,34 @@ describe("a CSV file", function()
   } do
     it("may have " .. form, function() assert.same(ROWS, events("in.csv", text)) end)
   end
+
+  for warning, text in pairs {
+    ["line 2 of in.csv is a row of units"] = "id,name,price\n,,[EUR]\n1,Ada,2.5\n2,Max,\n",
+    ["line 4 of in.csv is a total"] = "id,name,price\n1,Ada,2.5\n2,Max,\nTotal,,2.5\n",
+  } do
+    it("skips a row, and warns that " .. warning, function()
+      local result = formats.read("in.csv", text)
+      assert.same({ 0, ROWS }, { result.status, result.lines })
+      assert.matches(warning, result.stderr)
+    end)
+  end
+
+  for warning, text in pairs {
+    ["line 4 of in.csv looks like a total"] = "firm,price\nShell,1\nBP,2\nTotal,3\n",
+    ["line 2 of in.csv looks like units or a second header"] = "time,heat\ns,K\n1,2\n3,4\n",
+    ["line 1 of in.csv is read as the header"] = "Ada,36\nBo,25\nCy,22\nDi,41\n",
+  } do
+    it("keeps every row, and warns that " .. warning, function()
+      local result = formats.read("in.csv", text)
+      assert.same({ 0, 3 }, { result.status, #result.lines })
+      assert.matches(warning, result.stderr)
+    end)
+  end
+
+  it(
+    "has the delimiter that gives a cell for each of `columns`",
+    function() assert.same({ '{"a":"p;q;r","b":"y"}' }, events("in?columns=a,b", "p;q;r,y\n")) end
+  )
 
   it("keeps its header when some rows have semicolons in their text", function()
     local lines = events("in.csv", "id,text\nE1,up\nE2,a; b\nE3,c; d\nE4,e; f\n")

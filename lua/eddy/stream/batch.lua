@@ -55,16 +55,20 @@ Batch.__index = Batch
 local NO_FACTS = {}
 local size_out = ffi.new "size_t[1]"
 
-local has_warned_of_encoding = false
+local REPAIRED = "has bytes that are not valid text, which read as U+FFFD; if it is not UTF-8, set the encoding option"
+---@type table<string, true>
+local given_warnings = {}
 
+---Each warning is given once, since the files of a folder tend to be alike.
 ---@param batch eddy.Batch
-local function warn_of_encoding(batch)
-  has_warned_of_encoding = true
+---@param line number
+---@param warning string
+local function warn(batch, line, warning)
+  if given_warnings[warning] then return end
+  given_warnings[warning] = true
   local name = batch.source == "-" and "standard input" or batch.source
-  local place = batch.unit == "line" and contract.place(batch.source, "line", batch.handle.repaired_line) or name
-  require("eddy.log").warn(
-    place .. " has bytes that are not valid text, which read as U+FFFD; if it is not UTF-8, set the encoding option"
-  )
+  local place = batch.unit == "line" and contract.place(batch.source, "line", line) or "a line of " .. name
+  require("eddy.log").warn(place .. " " .. warning)
 end
 
 ---@param input eddy.Input
@@ -104,7 +108,8 @@ function Batch.new(input, handle, facts)
     upstream = facts.upstream,
     payload = facts.payload,
   }, Batch)
-  if handle.repaired_line > 0 and not has_warned_of_encoding then warn_of_encoding(self) end
+  if handle.repaired_line > 0 then warn(self, handle.repaired_line, REPAIRED) end
+  if handle.warning ~= nil then warn(self, handle.warning_line, ffi.string(handle.warning)) end
   if self.count == 0 then self:forget(0) end
   return self
 end

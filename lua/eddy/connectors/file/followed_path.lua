@@ -140,6 +140,7 @@ function Path:receive(piece)
       bit.tohex(hash.of_text(ffi.string(handle.text + first.text_start, first.text_size)))
     )
   local batch = Batch.new(self.input, handle, { unit = "line", series = series, mark = mark_of, payload = start })
+  if batch.count == 0 then return end
   self.latest, self.unconsumed = self:position_after(batch, batch.count - 1), self.unconsumed + 1
   self.input:append(batch)
 end

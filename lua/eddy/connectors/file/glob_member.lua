@@ -132,6 +132,7 @@ end
 function Member:receive(handle)
   local series = self.glob:series_of(self.number)
   local batch = Batch.new(self.input, handle, { source = self.path, unit = "line", series = series, mark = mark_of })
+  if batch.count == 0 then return end
   self.latest, self.unconsumed = self:position_after(batch, batch.count - 1), self.unconsumed + 1
   self.input:append(batch)
 end
