@@ -47,7 +47,42 @@ describe("a queue that is read with `each`", function()
   end)
 end)
 
+describe("a queue in another format than JSON", function()
+  it("gives back what was written to it, and a failed row after `eddy queue retry`", function()
+    local result = formats.shell [[
+      printf '%s\n' '{"a":1,"b":"x\ny"}' '{"c":2}' | pass --to 'queue:q?columns=a,b'
+      echo 'return function() error(require("eddy").permanent "no") end' >fail.lua
+      eddy run fail.lua --from 'queue:q?columns=a,b&drain=true'; eddy queue retry q
+      echo '"2,z"' | eddy queue push q
+      pass --from 'queue:q?columns=a,b&drain=true']]
+    assert.same({ '{"a":1,"b":"x\\ny"}', '{"a":2,"b":"z"}' }, result.lines)
+    assert.matches('the field "c"', result.failed[1].error.message)
+  end)
+end)
+
+describe("a followed folder", function()
+  it("gives the events before an archive's damage, and goes on after a row that is skipped", function()
+    local result = formats.shell(require("spec.support.queues").SHELL .. [[
+      mkdir in; { printf 'a,b\n7,8\n' | gzip; echo damage; } >in/a.csv.gz; printf 'a,b\n1,2\n3,4\n' >in/b.csv
+      eddy run .pass.lua --from 'in?follow=true' >out 2>log & pid=$!
+      await 'grep -qs 3 out'; echo Total,6 >>in/b.csv; await 'grep -q "is a total" log'
+      echo 5,6 >>in/b.csv; await 'grep -q 5 out && grep -q damaged log'; kill $pid; wait $pid; sort out]])
+    assert.same({ '{"a":1,"b":2}', '{"a":3,"b":4}', '{"a":5,"b":6}', '{"a":7,"b":8}' }, result.lines)
+  end)
+end)
+
 describe("an HTTP source", function()
+  it("gets CSV from a URL destination, and refuses a compression that it cannot read", function()
+    local lines = served.shell(
+      'return function(row) assert(row.a == 1 and eddy.event().headers["content-type"]:find "^text/csv") end',
+      [[echo "require('eddy').loop('l', { to = { url = '$url/', format = 'csv' }, script = function(e) return e end })" >to.lua
+      echo '{"a":1}' | eddy run to.lua; echo "status $?"
+      curl -s $url/ -H 'content-encoding: br' -d 'a,b' -o /dev/null -w '%{http_code}\n']],
+      { flags = "--from 'http://:0/?format=csv'" }
+    )
+    assert.same({ "status 0", "415" }, lines)
+  end)
+
   it("reads a body in its format, compressed or not, and refuses one that expands too far", function()
     local lines = served.shell(
       formats.PASS,

@@ -7,6 +7,7 @@ local C = require("eddy.base.host").bind("format/compression", "format/encoder")
 
 ---@class eddy.Encoder
 ---@field handle any `struct encoder *`
+---@field kind string the format
 ---@field name string equal for equal options; "" for plain JSON
 ---@field is_plain boolean it would leave each line as it is
 ---@field may_refuse boolean
@@ -54,6 +55,7 @@ function Encoder.new(what, checked, file)
       C.encoder_new(found.handle, COMPRESSIONS[compression] or C.COMPRESSION_NONE, escapes),
       C.encoder_free
     ),
+    kind = found.kind,
     name = is_plain and "" or name,
     is_plain = is_plain,
     may_refuse = has_cells,

@@ -34,6 +34,7 @@ contract.ENDED = 5
 ---@field path? string the file that it reads; "-" for standard input
 ---@field includes? fun(path: string, file: string): boolean whether that folder or glob has the file
 ---@field format? string how it reads that file
+---@field holds_json? boolean its messages are always JSON, whatever the `decoder` reads
 ---@field decoder? eddy.Decoder each event of its batches is a whole message, to be read with this
 ---@field version? fun(self: any): string of a finite source: changes when its events do. It may wait and raise
 ---@field probe? fun(self: any) raises if it could not be opened, so that a reload can be refused

@@ -6,6 +6,7 @@
 -- tried again where it is, since delivering the message again would repeat the others.
 local Batch = require "eddy.stream.batch"
 local contract = require "eddy.stream.contract"
+local ffi = require "ffi"
 local C = require("eddy.base.host").bind "stream/batch"
 
 local MOST_MESSAGES, MOST_EVENTS = 512, 4096
@@ -27,6 +28,7 @@ local RANKS = { done = 0, failed = 1, poisoned = 2, released = 3 }
 ---@class eddy.DecodedInput: eddy.Input
 ---@field private inner eddy.Input|table
 ---@field private decoder eddy.Decoder
+---@field private has_text_in_strings boolean
 ---@field private batch eddy.Batch|false its payload has each event's message, by index + 1
 ---@field private partly_settled table<eddy.DecodedMessage, true>
 local DecodedInput = {}
@@ -65,6 +67,23 @@ function DecodedInput:set_positions(handle, message)
   end
 end
 
+---A source that can hold only JSON has the text of another format as a string. Any other value is an event already, as
+---one is that `eddy queue retry` has put back.
+---@private
+---@param handle any `struct batch *`
+---@param text any `const char *`
+---@param size integer
+---@return integer count
+function DecodedInput:append_events(handle, text, size)
+  if not self.has_text_in_strings then return C.batch_append_message(handle, text, size, self.decoder.handle, nil) end
+  local is_json, value = pcall(require("eddy.json").decode, ffi.string(text, size))
+  if is_json and type(value) == "string" then
+    return C.batch_append_message(handle, value, #value, self.decoder.handle, nil)
+  end
+  C.batch_append_json(handle, text, size)
+  return 1
+end
+
 ---Decodes the next messages, up to one that has no event.
 ---@private
 ---@param from eddy.Batch
@@ -75,8 +94,7 @@ function DecodedInput:decode(from, available)
   local messages, ids, received = {}, from.ids and {}, times and {} or from.received
   for index = from.taken, from.taken + math.min(available, MOST_MESSAGES) - 1 do
     local whole, first = from.events[index], handle.count
-    local count =
-      C.batch_append_message(handle, from.handle.text + whole.text_start, whole.text_size, self.decoder.handle, nil)
+    local count = self:append_events(handle, from.handle.text + whole.text_start, whole.text_size)
     local message = {
       batch = from,
       index = index,
@@ -233,7 +251,7 @@ function DecodedInput.apply_to(source)
     local function add_input(inner)
       local settles = inner.settles == "lease" and "callback" or inner.settles
       local input = { inner = inner, decoder = decoder, batch = false, partly_settled = {}, settles = settles }
-      input.has_fractions = true
+      input.has_fractions, input.has_text_in_strings = true, source.holds_json == true and decoder.kind ~= "json"
       inputs[setmetatable(input, DecodedInput)] = true
       intake.add_input(input)
     end

@@ -1,4 +1,5 @@
 -- A URL as a destination: each result is one POST.
+local Encoder = require "eddy.format.encoder"
 local Outage = require "eddy.runtime.outage"
 local client = require "eddy.http.client"
 local errors = require "eddy.base.errors"
@@ -9,7 +10,14 @@ local options = require "eddy.base.options"
 local remote = require "eddy.stream.message_destination"
 local url = require "eddy.http.url"
 
-local SCHEMA = {
+local CONTENT_TYPES = {
+  json = "application/json",
+  csv = "text/csv; charset=utf-8",
+  tsv = "text/tab-separated-values; charset=utf-8",
+  text = "text/plain; charset=utf-8",
+}
+
+local SCHEMA = Encoder.extend {
   url = url.check,
   [1] = url.check,
   headers = options.table,
@@ -82,7 +90,8 @@ end
 local function new(address)
   local settings = options.check("an HTTP destination", type(address) == "table" and address or { address }, SCHEMA)
   settings.url = options.argument("an HTTP destination: url", url.check, settings.url or settings[1])
-  local given, lines = { ["content-type"] = "application/json" }, {}
+  local encoder = Encoder.new("an HTTP destination", settings)
+  local given, lines = { ["content-type"] = CONTENT_TYPES[encoder.kind] }, { encoder.name }
   for name, value in pairs(settings.headers or {}) do
     lines[#lines + 1] = headers.format({ [name] = value }, "")
     given[name:lower()] = value
@@ -96,7 +105,7 @@ local function new(address)
   local name = url.for_log(settings.url) .. "#" .. bit.tohex(hash.of_text(table.concat(lines, "\n")))
   local function open()
     local self = setmetatable({ settings = settings, outage = Outage.new(url.for_log(settings.url)) }, Destination)
-    return remote.new(function(line) return self:deliver(line) end, self.outage, settings.concurrency)
+    return remote.new(function(line) return self:deliver(line) end, self.outage, settings.concurrency, encoder)
   end
   return { name = name, open = open }
 end

@@ -33,6 +33,9 @@ local SCHEMA = format.extend {
   tls = function(value) return require("eddy.net.tls").check(value) end,
 }
 
+-- As CSV or text, such a body would pass for events.
+local UNREADABLE_ENCODINGS = { deflate = true, br = true, compress = true, snappy = true, lz4 = true }
+
 ---@class eddy.HttpSource: eddy.Source
 ---@field settings table
 ---@field body_decoder eddy.Decoder
@@ -142,6 +145,10 @@ function Input:receive(request, connection)
     or self.queued_bytes >= MOST_QUEUED_BYTES
   then
     return response.UNAVAILABLE
+  end
+  local encoding = request.headers["content-encoding"]
+  if encoding and UNREADABLE_ENCODINGS[encoding:lower()] then
+    return response.plain(415, "the body is compressed in a way that cannot be read; use gzip or zstd")
   end
   local facts =
     { series = self.series, received = clock.now(), details = details_of, payload = Post.new(request, connection) }

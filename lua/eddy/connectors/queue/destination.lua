@@ -37,25 +37,57 @@ local function write_with(name, line, given)
   fiber.suspend(write.waiter, abandon, write)
 end
 
+---A queue holds only JSON, so a message in another format is stored as a string.
+---@param encoder eddy.Encoder
+---@param line string JSON, with its newline
+---@return string? line
+---@return eddy.Error? refusal
+local function encode(encoder, line)
+  local text, refusal = encoder:message(line:sub(1, -2))
+  return text and require("eddy.json").encode(text) .. "\n", refusal
+end
+
+---@param encoder eddy.Encoder
+---@param buffer string.buffer whose lines are replaced
+---@return eddy.Refusal[]
+local function encode_all(encoder, buffer)
+  local refusals = {}
+  for start, line in buffer:get():gmatch "()(.-\n)" do
+    local encoded, err = encode(encoder, line)
+    if encoded then buffer:put(encoded) end
+    if err then refusals[#refusals + 1] = { offset = start - 1, line = line:sub(1, -2), err = err } end
+  end
+  return refusals
+end
+
 ---@param name string
 ---@param given? table
 ---@return eddy.Target
 local function new(name, given)
   local address = queue.address(name)
-  options.check(address, given, {})
+  local Encoder = next(given or {}) and require "eddy.format.encoder"
+  local encoder = Encoder and Encoder.new(address, options.check(address, given, Encoder.OPTIONS))
+  encoder = encoder and not encoder.is_plain and encoder or nil
   local destination = {
+    may_refuse = encoder and encoder.may_refuse,
     store = function(_, buffer)
+      local refusals = encoder and encode_all(encoder, buffer)
       if #buffer > 0 then C.store_push(store.changes(), name, queue.now(), buffer:ref()) end
       buffer:reset()
       store.commit()
       queue.announce_push(name)
+      return refusals
     end,
   }
   return {
-    name = address,
+    name = address .. (encoder and encoder.name or ""),
     open = function() return destination end,
     write_options = WRITE_OPTIONS,
-    write_with = function(_, line, checked) write_with(name, line, checked) end,
+    write_with = function(_, line, checked)
+      if not encoder then return write_with(name, line, checked) end
+      local encoded, err = encode(encoder, line)
+      write_with(name, encoded or error(err), checked)
+    end,
   }
 end
 

@@ -176,7 +176,7 @@ end
 local function new(name, given)
   local address = queue.address(name)
   local checked = options.check(address, given, lease.SCHEMA)
-  return lease.source(address, address .. queue.POISON_SUFFIX, checked, function(tracker)
+  local source = lease.source(address, address .. queue.POISON_SUFFIX, checked, function(tracker)
     local function recheck() tracker:recheck() end
     local token = cell.listen(recheck)
     queue.watch(recheck, name)
@@ -189,6 +189,8 @@ local function new(name, given)
       next_due_ms = 0,
     }, Broker)
   end)
+  source.holds_json = true
+  return source
 end
 
 return { new = new }
