@@ -60,6 +60,15 @@ describe("a queue in another format than JSON", function()
   end)
 end)
 
+describe("a NATS subject", function()
+  it("carries CSV, and the text of logs", function()
+    local result = formats.shell(require("spec.support.nats").SHELL .. [[
+      serve; echo '{"a":1,"b":"x,y"}' | pass --to 'nats:rows?format=csv'; pass --from 'nats:rows?format=csv&drain=true'
+      echo '"n=2"' | pass --to 'nats:logs?format=text'; pass --from 'nats:logs?format=logfmt&drain=true'; unserve]])
+    assert.same({ '{"a":1,"b":"x,y"}', '{"n":2}' }, result.lines)
+  end)
+end)
+
 describe("a followed folder", function()
   it("gives the events before an archive's damage, and goes on after a row that is skipped", function()
     local result = formats.shell(require("spec.support.queues").SHELL .. [[
@@ -75,7 +84,7 @@ describe("an HTTP source", function()
   it("gets CSV from a URL destination, and refuses a compression that it cannot read", function()
     local lines = served.shell(
       'return function(row) assert(row.a == 1 and eddy.event().headers["content-type"]:find "^text/csv") end',
-      [[echo "require('eddy').loop('l', { to = { url = '$url/', format = 'csv' }, script = function(e) return e end })" >to.lua
+      [[echo "require('eddy').loop('l', { to = { '$url', format = 'csv' }, script = function(e) return e end })" >to.lua
       echo '{"a":1}' | eddy run to.lua; echo "status $?"
       curl -s $url/ -H 'content-encoding: br' -d 'a,b' -o /dev/null -w '%{http_code}\n']],
       { flags = "--from 'http://:0/?format=csv'" }

@@ -17,6 +17,13 @@ describe("an Azure queue", function()
   setup(azure.start)
   teardown(azure.stop)
 
+  it("carries CSV", function()
+    local script =
+      'eddy run app.lua --to "azure:$Q?format=csv"; eddy run app.lua --from "azure:$Q?format=csv&drain=true"'
+    local row = '{"a":1,"b":"<é>,\\n=x"}'
+    assert.same({ row }, shell(IDENTITY, script, { row }).lines)
+  end)
+
   require "spec.support.conformance"(it, assert, {
     from = '"azure:" .. os.getenv "Q" .. "?lease=1s"',
     has_lease = true,
