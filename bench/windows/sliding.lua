@@ -4,7 +4,6 @@ return cep.window("sliding", {
   key = "user",
   time = "ts",
   sliding = "1m",
-  durable = os.getenv "DURABLE" ~= nil,
   compute = { n = cep.count(), total = cep.sum "amount" },
   when = { n = cep.ge(7) },
 })

@@ -43,12 +43,23 @@ function mostMemory(path) {
 }
 
 // The results must be those that the same app gives from a plain file, with nothing stored.
-function runDurably(name, path, from) {
-  const figures = measure([eddy, 'run', '--from', from, '--data', DATA, '--to', `${DATA}/out`, ...app(name)], {
-    env: { DURABLE: '1' },
-  });
-  if (!fs.readFileSync(`${DATA}/out`).equals(run(name, path).output)) throw new Error(`${name} gave other results`);
-  return { wall: figures.wall, cpu: figures.cpu, memory: figures.memory, check: 'as from a file' };
+function runDurably(name, path, from, wrapper = () => []) {
+  const expected = run(name, path).output;
+  const command = [
+    ...wrapper(expected.length),
+    eddy,
+    'run',
+    '--from',
+    from,
+    '--data',
+    DATA,
+    '--to',
+    `${DATA}/out`,
+    ...app(name),
+  ];
+  const { output, ...figures } = measure(command);
+  if (!fs.readFileSync(`${DATA}/out`).equals(expected)) throw new Error(`${name} gave other results`);
+  return { ...figures, ...(output.length > 0 && { store_bytes: Number(output) }), check: 'as from a file' };
 }
 
 const fromQueue = (name) => () => {
@@ -63,12 +74,11 @@ const onQueue = (name, about) => ({
   targets: [beats('script', 'wall', 0.8)],
 });
 
-// SQLite never shrinks its file, so the size at the end is the most that it has had.
-const onStore = (count) => () => {
+const followed = (count) => () => {
   remove();
   fs.mkdirSync(DATA);
-  const figures = runDurably('sliding', events(count), events(count));
-  return { ...figures, store_bytes: fs.statSync(`${DATA}/eddy.db`).size };
+  const watcher = (bytes) => [`${__dirname}/peak-store`, `${DATA}/eddy.db`, `${DATA}/out`, bytes];
+  return runDurably('sliding', events(count), `${events(count)}?follow=true`, watcher);
 };
 
 module.exports = {
@@ -89,9 +99,9 @@ module.exports = {
   queue: onQueue('tumbling', 'tumbling, durable, from the embedded queue'),
   'queue-many-keys': onQueue('many-keys', 'many-keys in the same way'),
   flat: {
-    about: 'a durable sliding window on a file of 10,000,000 events, beside 1,000,000',
-    contenders: { eddy: onStore(10 * EVENTS), 'a tenth': onStore(EVENTS) },
-    targets: [within('a tenth', 'store_bytes', 1.2), within('a tenth', 'memory', 1.2)],
+    about: 'a durable sliding window on a followed file of 10,000,000 events, beside 1,000,000',
+    contenders: { eddy: followed(10 * EVENTS), 'a tenth': followed(EVENTS) },
+    targets: [within('a tenth', 'store_bytes', 1.25), within('a tenth', 'memory', 1.25)],
     runs: 1,
   },
 };

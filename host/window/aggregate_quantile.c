@@ -1,13 +1,15 @@
 // quantile: counts each number. Past AGGREGATE_MOST_EXACT different ones, it drops as few of their last bits as bring
 // them down to half as many. Eight bits of the fraction always stay, so no number moves by more than 0.4%.
 //
-// The running state has the numbers of all its panes in a tree.
+// The running state keeps the numbers of a band around the quantile in a tree, and only counts the others. When the
+// quantile leaves the band, it goes through its panes for a new one, which the changes since the last have paid for.
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
 #include "cell/heap.h"
 #include "window/aggregate.h"
+#include "window/fifo.h"
 #include "window/rank_tree.h"
 #include "window/word_table.h"
 
@@ -70,7 +72,8 @@ static void add(const struct aggregate *aggregate, void *state, const struct val
   (void)aggregate;
   struct quantile *quantile = state;
   uint64_t bits = 0;
-  memcpy(&bits, &value->scalar.number, sizeof bits);
+  // Adding 0 makes -0 the same bits as 0.
+  memcpy(&bits, &(double){value->scalar.number + 0.0}, sizeof bits);
   word_table_add(&quantile->numbers, shortened(bits, quantile->dropped_bits), 1);
   if (quantile->numbers.size > AGGREGATE_MOST_EXACT && quantile->dropped_bits < MOST_DROPPED_BITS) drop_bits(quantile);
 }
@@ -155,48 +158,108 @@ static int order_numbers(const struct rank_node *one, const struct rank_node *ot
   return (left > right) - (left < right);
 }
 
-static void change_weight(struct rank_node **root, double number, int64_t change) {
-  struct number_node wanted = {.number = number};
-  struct rank_node *node = rank_tree_find(*root, &wanted.node, order_numbers);
-  if (node) {
-    *root = rank_tree_remove(*root, node, order_numbers);
+struct running_quantile {
+  struct fifo panes;
+  int64_t count;
+  int64_t count_below; // the band
+  double least;
+  double most;
+  struct rank_node *root;
+  int64_t node_count;
+};
+
+static void change_weight(struct running_quantile *all, double number, int64_t change) {
+  struct number_node wanted = {.node.weight = change, .number = number};
+  struct rank_node *node = rank_tree_find(all->root, &wanted.node, order_numbers);
+  if (!node) {
+    all->root = rank_tree_add(all->root, memcpy(heap_block_new(sizeof wanted), &wanted, sizeof wanted), order_numbers);
+    all->node_count++;
+  } else if (node->weight + change > 0) {
+    rank_tree_reweigh(all->root, node, change, order_numbers);
   } else {
-    node = memcpy(heap_block_new(sizeof wanted), &wanted, sizeof wanted);
+    all->root = rank_tree_remove(all->root, node, order_numbers);
+    all->node_count--;
+    heap_block_free(node, sizeof wanted);
   }
-  node->weight += change;
-  if (node->weight == 0) return heap_block_free(node, sizeof wanted);
-  *root = rank_tree_add(*root, node, order_numbers);
 }
 
-static void change_weights(struct rank_node **root, const struct quantile *pane, int sign) {
-  for (uint32_t place = 0; place < pane->numbers.capacity; place++) {
-    const struct word_slot *slot = &pane->numbers.slots[place];
-    if (slot->value) change_weight(root, number_of(slot->key), sign * slot->value);
+static void change_weights(struct running_quantile *all, const struct word_table *numbers, int sign) {
+  for (uint32_t place = 0; place < numbers->capacity; place++) {
+    double number = number_of(numbers->slots[place].key);
+    int64_t change = sign * numbers->slots[place].value;
+    all->count += change;
+    all->count_below += number < all->least ? change : 0;
+    if (change != 0 && number >= all->least && number <= all->most) change_weight(all, number, change);
   }
+}
+
+static void free_tree(struct rank_node *root) {
+  if (!root) return;
+  free_tree(root->children[0]);
+  free_tree(root->children[1]);
+  heap_block_free(root, sizeof(struct number_node));
+}
+
+// `reach` is how many numbers the band has on each side of that rank.
+static void choose_band(struct running_quantile *all, int64_t rank, int64_t reach) {
+  struct word_table numbers = {0};
+  struct span panes = fifo_contents(&all->panes);
+  for (const struct word_table *pane = NULL; packed_take(&panes, (void *)&pane, sizeof(void *));) {
+    for (uint32_t place = 0; place < pane->capacity; place++) {
+      if (pane->slots[place].value) word_table_add(&numbers, pane->slots[place].key, pane->slots[place].value);
+    }
+  }
+  struct word_slot *list = list_numbers(&numbers);
+  double least = rank > reach ? select_rank(list, numbers.size, rank - reach) : -INFINITY;
+  free(list);
+  list = list_numbers(&numbers);
+  double most = rank + reach < all->count ? select_rank(list, numbers.size, rank + reach) : INFINITY;
+  free(list);
+  free_tree(all->root);
+  *all = (struct running_quantile){.panes = all->panes, .least = least, .most = most};
+  change_weights(all, &numbers, 1);
+  word_table_free(&numbers);
+}
+
+static void review_band(const struct aggregate *aggregate, struct running_quantile *all) {
+  enum { LEAST_REACH = 64, NUMBERS_FOR_EACH_IN_REACH = 16 };
+  int64_t rank = rank_of(aggregate, all->count);
+  int64_t reach = LEAST_REACH + all->count / NUMBERS_FOR_EACH_IN_REACH;
+  bool is_in_band = rank > all->count_below && all->root && rank <= all->count_below + all->root->total;
+  if (all->count > 0 && (!is_in_band || all->node_count > 4 * reach)) choose_band(all, rank, reach);
 }
 
 static void enter(const struct aggregate *aggregate, void *running, const void *state) {
-  (void)aggregate;
-  change_weights(running, state, 1);
+  struct running_quantile *all = running;
+  const struct word_table *numbers = &((const struct quantile *)state)->numbers;
+  if (numbers->size == 0) return;
+  if (all->count == 0) *all = (struct running_quantile){.panes = all->panes, .least = -INFINITY, .most = INFINITY};
+  fifo_push(&all->panes, (const void *)&numbers, sizeof(void *));
+  change_weights(all, numbers, 1);
+  review_band(aggregate, all);
 }
 
 static void leave(const struct aggregate *aggregate, void *running, const void *state) {
-  (void)aggregate;
-  change_weights(running, state, -1);
+  struct running_quantile *all = running;
+  const struct word_table *numbers = &((const struct quantile *)state)->numbers;
+  if (numbers->size == 0) return;
+  fifo_drop(&all->panes, sizeof(void *));
+  change_weights(all, numbers, -1);
+  review_band(aggregate, all);
 }
 
 static bool write_running(const struct aggregate *aggregate, const void *running, struct bytes *out) {
-  struct rank_node *root = *(struct rank_node *const *)running;
-  if (root) value_put_number(out, ((struct number_node *)rank_tree_at(root, rank_of(aggregate, root->total)))->number);
-  return root != NULL;
+  const struct running_quantile *all = running;
+  if (all->count == 0) return false;
+  const struct rank_node *node = rank_tree_at(all->root, rank_of(aggregate, all->count) - all->count_below);
+  value_put_number(out, ((const struct number_node *)node)->number);
+  return true;
 }
 
 static void free_running(void *running) {
-  struct rank_node *root = *(struct rank_node **)running;
-  if (!root) return;
-  free_running((void *)&root->children[0]);
-  free_running((void *)&root->children[1]);
-  heap_block_free(root, sizeof(struct number_node));
+  struct running_quantile *all = running;
+  free_tree(all->root);
+  fifo_free(&all->panes);
 }
 
 const struct aggregate_kind QUANTILE_AGGREGATE = {
@@ -206,7 +269,7 @@ const struct aggregate_kind QUANTILE_AGGREGATE = {
     .add = add,
     .save = save,
     .load = load,
-    .running = {sizeof(void *), write_running, free_running},
+    .running = {sizeof(struct running_quantile), write_running, free_running},
     .enter = enter,
     .leave = leave,
 };

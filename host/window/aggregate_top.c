@@ -1,4 +1,5 @@
-// top: counts every value exactly. The running state also keeps its values in a tree, the commonest first.
+// top: counts every value exactly. The running state also keeps the commonest in a tree, so that a row need not go
+// through all the values, and a change to any of the others costs one comparison.
 #include <math.h>
 
 #include "window/aggregate.h"
@@ -55,6 +56,12 @@ static struct rank_node *rank(struct rank_node *root, struct counted *counted) {
   return rank_tree_add(root, &counted->node, order_counted);
 }
 
+static struct rank_node *unrank(struct rank_node *root, struct rank_node *node) {
+  root = rank_tree_remove(root, node, order_counted);
+  node->weight = 0;
+  return root;
+}
+
 static bool write_tree(const struct aggregate *aggregate, struct rank_node *root, struct bytes *out) {
   static const char layout[] = "\12count\12value";
   int64_t count = root ? (int64_t)fmin((double)root->total, aggregate->parameter) : 0;
@@ -70,15 +77,21 @@ static bool write_tree(const struct aggregate *aggregate, struct rank_node *root
   return true;
 }
 
-static bool write_state(const struct aggregate *aggregate, const void *state, struct bytes *out) {
+// A tree of the commonest `limit` values. The others get a weight of 0.
+static struct rank_node *rank_commonest(const struct word_table *table, double limit) {
   struct rank_node *root = NULL;
   struct rank_node *last = NULL; // once the tree is full
-  for (struct counted *counted = NULL; (counted = keyed_next(state, (struct keyed *)counted));) {
+  for (struct counted *counted = NULL; (counted = keyed_next(table, (struct keyed *)counted));) {
+    counted->node.weight = 0;
     if (last && order_counted(&counted->node, last) > 0) continue;
-    root = rank(last ? rank_tree_remove(root, last, order_counted) : root, counted);
-    if ((double)root->total == aggregate->parameter) last = rank_tree_at(root, root->total);
+    root = rank(last ? unrank(root, last) : root, counted);
+    if ((double)root->total == limit) last = rank_tree_at(root, root->total);
   }
-  return write_tree(aggregate, root, out);
+  return root;
+}
+
+static bool write_state(const struct aggregate *aggregate, const void *state, struct bytes *out) {
+  return write_tree(aggregate, rank_commonest(state, aggregate->parameter), out);
 }
 
 static void remove_counted(void *table, void *counted) {
@@ -105,35 +118,55 @@ static bool load(void *state, struct span *rest) {
   return true;
 }
 
+// No value outside the tree comes before one that is in it.
 struct running_top {
   struct word_table table;
   struct rank_node *root;
+  struct rank_node *last; // of the tree
+  uint32_t ranked_count;
 };
 
-static void change_counts(struct running_top *all, const struct word_table *pane, int sign) {
+// The more it holds, the more changes it takes to empty it, and those pay for filling it again.
+static double tree_size_for(const struct aggregate *aggregate, const struct running_top *all) {
+  enum { VALUES_FOR_EACH_RANKED = 32 };
+  return 2 * aggregate->parameter + floor((double)all->table.size / VALUES_FOR_EACH_RANKED);
+}
+
+static void set_tree(struct running_top *all, struct rank_node *root) {
+  all->root = root;
+  all->ranked_count = root ? root->total : 0;
+  all->last = root ? rank_tree_at(root, root->total) : NULL;
+}
+
+static void change_count(struct running_top *all, struct counted *counted, double change) {
+  if (counted->node.weight > 0) set_tree(all, unrank(all->root, &counted->node));
+  counted->count += change;
+  if (counted->count == 0) return keyed_remove(&all->table, &counted->value);
+  bool is_only_other = all->ranked_count + 1 == all->table.size;
+  if (is_only_other || (all->last && order_counted(&counted->node, all->last) < 0))
+    set_tree(all, rank(all->root, counted));
+}
+
+static void change_counts(const struct aggregate *aggregate, struct running_top *all, const struct word_table *pane,
+                          int sign) {
   for (struct counted *own = NULL; (own = keyed_next(pane, (struct keyed *)own));) {
     struct value value;
     value_read(&value, keyed_packed(&own->value));
-    struct counted *counted = find_or_add(&all->table, &value);
-    if (counted->count > 0) all->root = rank_tree_remove(all->root, &counted->node, order_counted);
-    counted->count += sign * own->count;
-    if (counted->count > 0) {
-      all->root = rank(all->root, counted);
-    } else {
-      keyed_remove(&all->table, &counted->value);
-    }
+    change_count(all, find_or_add(&all->table, &value), sign * own->count);
+    if (all->ranked_count > 2 * tree_size_for(aggregate, all)) set_tree(all, unrank(all->root, all->last));
+  }
+  word_table_fit(&all->table, 0);
+  if (all->ranked_count < fmin(aggregate->parameter, all->table.size)) {
+    set_tree(all, rank_commonest(&all->table, tree_size_for(aggregate, all)));
   }
 }
 
 static void enter(const struct aggregate *aggregate, void *running, const void *state) {
-  (void)aggregate;
-  change_counts(running, state, 1);
+  change_counts(aggregate, running, state, 1);
 }
 
 static void leave(const struct aggregate *aggregate, void *running, const void *state) {
-  (void)aggregate;
-  change_counts(running, state, -1);
-  word_table_fit(&((struct running_top *)running)->table, 0);
+  change_counts(aggregate, running, state, -1);
 }
 
 static bool write_running(const struct aggregate *aggregate, const void *running, struct bytes *out) {

@@ -220,15 +220,27 @@ int32_t core_step(struct core *core, enum core_room room) {
   return outcome;
 }
 
-void core_answer(struct core *core, const char *packed, size_t size) {
-  if (core->status.column < 0) {
-    core->folded_turn = core->turn;
-    return;
-  }
+static struct bytes *begin_answer(struct core *core) {
   struct column *column = &core->columns[core->status.column];
   column->answer.size = 0;
-  bytes_append(&column->answer, packed, size);
   column->answered_turn = core->turn;
+  return &column->answer;
+}
+
+void core_answer(struct core *core, const char *packed, size_t size) {
+  if (core->status.column >= 0) return bytes_append(begin_answer(core), packed, size);
+  core->folded_turn = core->turn;
+}
+
+void core_answer_number(struct core *core, double number) {
+  value_put_number(begin_answer(core), number);
+}
+
+void core_answer_text(struct core *core, const char *text, size_t size) {
+  struct bytes *answer = begin_answer(core);
+  char *to = bytes_room(answer, 1 + PACKED_MOST_SIZE_BYTES + size);
+  *to = PACKED_STRING;
+  answer->size = packed_put_text(to + 1, (struct span){text, size}) - to;
 }
 
 void core_judge(struct core *core, bool matches) {

@@ -96,6 +96,8 @@ void core_advance(struct core *core, double clock, double floor);
 // Gives an `enum step_outcome`, which Lua would get as an object rather than a number.
 int32_t core_step(struct core *core, enum core_room room);
 void core_answer(struct core *core, const char *packed, size_t size);
+void core_answer_number(struct core *core, double number);
+void core_answer_text(struct core *core, const char *text, size_t size);
 void core_pass_over(struct core *core);
 void core_judge(struct core *core, bool matches);
 double core_next_deadline(const struct core *core);

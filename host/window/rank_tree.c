@@ -11,21 +11,27 @@ static struct rank_node *recount(struct rank_node *node) {
   return node;
 }
 
-static struct rank_node *insert(struct rank_node *root, struct rank_node *node, rank_order *order) {
-  if (!root) return recount(node);
-  int side = order(node, root) > 0;
-  struct rank_node *child = root->children[side] = insert(root->children[side], node, order);
-  if (child->priority <= root->priority) return recount(root);
-  root->children[side] = child->children[!side];
-  child->children[!side] = recount(root);
-  return recount(child);
+// Divides a tree into the nodes before `node` and those after it, which become its children.
+static void split(struct rank_node *root, struct rank_node *node, rank_order *order) {
+  if (!root) return;
+  int side = order(root, node) > 0;
+  split(root->children[!side], node, order);
+  root->children[!side] = node->children[side];
+  node->children[side] = recount(root);
 }
 
 struct rank_node *rank_tree_add(struct rank_node *root, struct rank_node *node, rank_order *order) {
   uintptr_t address = (uintptr_t)node;
   node->priority = keys_hash((struct span){(const char *)&address, sizeof address});
   node->children[0] = node->children[1] = NULL;
-  return insert(root, node, order);
+  struct rank_node **link = &root;
+  while (*link && (*link)->priority >= node->priority) {
+    (*link)->total += node->weight;
+    link = &(*link)->children[order(node, *link) > 0];
+  }
+  split(*link, node, order);
+  *link = recount(node);
+  return root;
 }
 
 static struct rank_node *concatenate(struct rank_node *low, struct rank_node *high) {
@@ -53,6 +59,14 @@ struct rank_node *rank_tree_find(struct rank_node *root, const struct rank_node 
     root = root->children[side > 0];
   }
   return root;
+}
+
+void rank_tree_reweigh(struct rank_node *root, struct rank_node *node, int64_t change, rank_order *order) {
+  for (; root != node; root = root->children[order(node, root) > 0]) {
+    root->total += change;
+  }
+  node->total += change;
+  node->weight += change;
 }
 
 struct rank_node *rank_tree_at(struct rank_node *root, int64_t rank) {

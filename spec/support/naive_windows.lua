@@ -24,7 +24,7 @@ function naive.events(seed, count)
     local event =
       { n = number, t = time, is = pick { "a", "a", "b", "c" }, k = pick { "x", "x", "y", 7 }, g = { h = random(2) } }
     event.v = random(8) > 1 and (random(21) - 8) / 2 or nil
-    event.w = random(8) > 1 and pick { "p", "q", "r", "ss", 3, 11, true } or nil
+    event.w = random(8) > 1 and pick { "p", "q", "r", "ss", 3, 11, true, "w" .. random(9), random(30) } or nil
     if random(12) == 1 then event.v = pick { tostring(event.v), "2.5", "none", true } end
     if random(40) == 1 then event.k = nil end
     events[number] = event

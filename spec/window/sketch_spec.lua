@@ -68,6 +68,27 @@ describe("the sketches, through restarts,", function()
     end)
   end
 
+  it("are exact in a sliding window whose values drift, with the commonest too", function()
+    math.randomseed(3)
+    local events, compute = {}, { p = cep.quantile("v", 0.3), top = cep.top("v", 2) }
+    for time = 1, 6000 do
+      events[time] = { t = time, v = math.floor(time % 2500 / 2 + 400 * math.random() ^ 2) }
+    end
+    local driven = Driven.new(cep.window("w", { time = "t", sliding = 900, compute = compute }))
+    driven:take(events)
+    for time = 1, #events, 7 do
+      local values, counts = {}, {}
+      for _, event in ipairs { unpack(events, math.max(time - 899, 1), time) } do
+        values[#values + 1], counts[event.v] = event.v, (counts[event.v] or 0) + 1
+      end
+      table.sort(values)
+      assert.equal(values[math.ceil(3 * #values / 10)], driven.results[time].p)
+      table.sort(values, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and a < b end)
+      local top = driven.results[time].top
+      assert.same({ values[1], values[counts[values[1]] + 1] }, { top[1].value, top[2] and top[2].value })
+    end
+  end)
+
   it("count a million values within 1%", function()
     local script = "seq 1000000 | sed 's/.*/{\"v\":&}/' | eddy run app.lua"
     local source = [[local cep = require "eddy.cep"

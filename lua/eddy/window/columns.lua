@@ -10,10 +10,25 @@ local C = require("eddy.base.host").bind("value/selection", "window/core")
 
 local columns = {}
 
----Gives the value's packed form, or nil and why there is none.
----@alias eddy.ColumnReader fun(event: any): string?, eddy.Error?
+---Gives the value, or nil and why there is none.
+---@alias eddy.ColumnReader fun(event: any): any, eddy.Error?
 
 local PACKED_TRUE, PACKED_NIL = message.to_string(true), message.to_string(nil)
+
+---Gives the core the value that it has asked for.
+---@param handle ffi.cdata*
+---@param value any
+---@return eddy.Error? # if it is no value that a row can hold
+function columns.answer(handle, value)
+  if type(value) == "number" then return C.core_answer_number(handle, value) end
+  if type(value) == "string" then return C.core_answer_text(handle, value, #value) end
+  local ok, packed = true, value == nil and PACKED_NIL or value == true and PACKED_TRUE
+  if not packed then
+    ok, packed = pcall(message.to_string, value)
+  end
+  if not ok then return errors.capture(packed) end
+  C.core_answer(handle, packed, #packed)
+end
 
 ---@param handle ffi.cdata*
 ---@param what string
@@ -28,11 +43,7 @@ local function add_test(handle, what, column)
     test = require("eddy.value.pattern").compile(column.source)
   end
   if not test then return nil end
-  local passes = readers.contained(what, test)
-  return function(event)
-    local is_so, err = passes(event)
-    return not err and (is_so and PACKED_TRUE or PACKED_NIL) or nil, err
-  end
+  return readers.contained(what, function(event) return test(event) or nil end)
 end
 
 ---@param handle ffi.cdata*
@@ -54,8 +65,7 @@ local function add_field(handle, what, column)
     errors.raise("invalid", "%s: its pattern and the fields of its key have more than 60 steps in all", what)
   end
   C.core_add_column(handle, C.COLUMN_COMPUTED, nil, 0, nil)
-  local read = field.reader(source)
-  return readers.contained(what, function(event) return message.to_string((read(event))) end)
+  return readers.of_field(what, source)
 end
 
 ---@param handle ffi.cdata*

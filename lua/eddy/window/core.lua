@@ -146,9 +146,9 @@ end
 
 ---@package
 function Core:on_compute()
-  local packed, err = self.computed[self.status.column](self:event())
-  if packed then return C.core_answer(self.handle, packed, #packed) end
-  self:refuse(err --[[@as eddy.Error]])
+  local value, err = self.computed[self.status.column](self:event())
+  err = err or columns.answer(self.handle, value)
+  if err then self:refuse(err) end
 end
 
 ---@package
