@@ -1,7 +1,7 @@
 # `make format`, `make lint`, `make layers` and `make types`. Stamps under build/lint/ limit a repeat run to what has changed.
 .PHONY: format layers lint types
 
-CODE := $(shell find $(wildcard .ci bench examples fuzz host lua scripts soak spec template tests tools) -type f)
+CODE := $(shell find $(wildcard .ci bench examples fuzz host lua scripts soak spec template tests tools web) -type f)
 C_CODE := $(filter %.c %.cpp %.h,$(CODE))
 LUA_CODE := $(filter %.lua,$(CODE))
 JS_CODE := $(filter %.js %.mjs,$(CODE))

@@ -59,7 +59,7 @@ static void measure_cell(const struct watch_report *report, void *app) {
   free(values);
 }
 
-cJSON *health_metrics(struct app *app) {
+void health_measure(struct app *app) {
   struct metrics *metrics = app_metrics(app);
   size_t resident_bytes = 0;
   uv_resident_set_memory(&resident_bytes);
@@ -68,5 +68,9 @@ cJSON *health_metrics(struct app *app) {
   metrics_set(metrics, &started, "", app_started_ms(app) / 1000);
   watchdog_report(runtime_watchdog(app_runtime(app)), measure_cell, app);
   actor_stats_measure(app_actors(app), metrics);
-  return metrics_describe(metrics);
+}
+
+cJSON *health_metrics(struct app *app) {
+  health_measure(app);
+  return metrics_describe(app_metrics(app));
 }

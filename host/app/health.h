@@ -8,5 +8,7 @@
 // `[{ cell, handler, ms }]`: the cells that one handler has kept from all else for over a second. A cell of the `io`
 // scheduler is there for blocking calls, so it counts only with a runaway that cannot be stopped.
 cJSON *health_stuck_cells(struct app *app);
-// Measures the process, the cells and the actors, and gives all metrics as metrics_describe does.
+// Brings the metrics of the process, the cells and the actors up to date.
+void health_measure(struct app *app);
+// Does that, and gives all metrics as metrics_describe does.
 cJSON *health_metrics(struct app *app);

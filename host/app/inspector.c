@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "cell/runtime.h"
 
-enum { REFRESH_LIMIT_MS = 200 };
+enum { REFRESH_LIMIT_MS = 200, FIRST_SAMPLE_AFTER_MS = 2000, NO_CLIENT = -1 };
 
 struct waiter {
   struct peers *peers;
@@ -24,6 +24,10 @@ struct inspector {
   bool is_refreshing; // a stuck cell is asked only once
   uv_timer_t refresh_limit;
 
+  struct history history;
+  uv_timer_t next_sample;
+  bool is_sample_due; // it waits for the gauges, as a waiter does
+
   // What cells hand over. No descriptor is 0, which is standard input.
   uv_async_t wakeup;
   atomic_bool is_refreshed;
@@ -35,10 +39,18 @@ struct app *inspector_app(const struct peer *peer) {
   return ((const struct inspector *)peer->owner)->app;
 }
 
-bool inspector_forward(const struct peer *peer, int32_t cell, const char *request, size_t size) {
-  struct cell *found = cell >= 0 ? runtime_cell(app_runtime(inspector_app(peer)), cell) : NULL;
-  if (found) cell_post(found, TOKEN_CONTROL, peer->id, memory_copy_text(request, size));
+const struct history *inspector_history(const struct peer *peer) {
+  return &((const struct inspector *)peer->owner)->history;
+}
+
+static bool post(struct app *app, int32_t client, int32_t cell, const char *request, size_t size) {
+  struct cell *found = cell >= 0 ? runtime_cell(app_runtime(app), cell) : NULL;
+  if (found) cell_post(found, TOKEN_CONTROL, client, memory_copy_text(request, size));
   return found;
+}
+
+bool inspector_forward(const struct peer *peer, int32_t cell, const char *request, size_t size) {
+  return post(inspector_app(peer), peer->id, cell, request, size);
 }
 
 static void answer_waiters(uv_timer_t *refresh_limit) {
@@ -50,15 +62,29 @@ static void answer_waiters(uv_timer_t *refresh_limit) {
     if (peer) waiter->answer(peer);
   }
   inspector->waiters.size = 0;
+  if (inspector->is_sample_due) history_record(&inspector->history, inspector->app);
+  inspector->is_sample_due = false;
+}
+
+static void refresh(struct inspector *inspector) {
+  static const char request[] = "{\"op\":\"refresh\"}";
+  if (!uv_is_active((uv_handle_t *)&inspector->refresh_limit)) {
+    uv_timer_start(&inspector->refresh_limit, answer_waiters, REFRESH_LIMIT_MS, 0);
+  }
+  if (!inspector->is_refreshing)
+    inspector->is_refreshing = post(inspector->app, NO_CLIENT, 0, request, strlen(request));
+}
+
+static void begin_sample(uv_timer_t *next_sample) {
+  struct inspector *inspector = next_sample->data;
+  inspector->is_sample_due = true;
+  refresh(inspector);
 }
 
 void inspector_when_fresh(struct peer *peer, void (*answer)(struct peer *)) {
-  static const char refresh[] = "{\"op\":\"refresh\"}";
   struct inspector *inspector = peer->owner;
-  if (inspector->waiters.size == 0) uv_timer_start(&inspector->refresh_limit, answer_waiters, REFRESH_LIMIT_MS, 0);
   bytes_append(&inspector->waiters, &(struct waiter){peer->peers, peer->id, answer}, sizeof(struct waiter));
-  if (!inspector->is_refreshing) inspector_forward(peer, 0, refresh, strlen(refresh));
-  inspector->is_refreshing = true;
+  refresh(inspector);
 }
 
 static void take_handovers(uv_async_t *wakeup) {
@@ -98,9 +124,14 @@ struct inspector *inspector_start(struct app *app, uv_loop_t *loop, const struct
   inspector->clients = peers_new(loop, for_clients, inspector);
   inspector->scrapers = peers_new(loop, for_scrapers, inspector);
   uv_timer_init(loop, &inspector->refresh_limit);
+  uv_timer_init(loop, &inspector->next_sample);
   uv_async_init(loop, &inspector->wakeup, take_handovers);
-  inspector->refresh_limit.data = inspector->wakeup.data = inspector;
+  inspector->refresh_limit.data = inspector->next_sample.data = inspector->wakeup.data = inspector;
   if (strcmp(app_invocation(app)->command, "run") != 0) return inspector;
+  // A run on the virtual clock must repeat exactly, so nothing may reach its cells by the real one.
+  if (strcmp(invocation_value(app_invocation(app), "clock", ""), "virtual") != 0) {
+    uv_timer_start(&inspector->next_sample, begin_sample, FIRST_SAMPLE_AFTER_MS, HISTORY_EVERY_MS);
+  }
   int listener = control_socket_open();
   if (listener >= 0) {
     peers_listen(inspector->clients, listener);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "app/app.h"
+#include "app/history.h"
 #include "app/peers.h"
 
 #include "app/inspector_ffi.h"
@@ -15,6 +16,7 @@ struct inspector *inspector_start(struct app *app, uv_loop_t *loop, const struct
 
 // For the two protocols, whose peers the inspector owns.
 struct app *inspector_app(const struct peer *peer);
+const struct history *inspector_history(const struct peer *peer);
 // Posts a request to a cell, as from the peer. False if there is no such cell.
 bool inspector_forward(const struct peer *peer, int32_t cell, const char *request, size_t size);
 // Calls `answer` once the main cell has refreshed its gauges, or has been too slow to.

@@ -68,6 +68,22 @@ static void ask_for_stats(struct peer *peer, const cJSON *request) {
   inspector_when_fresh(peer, send_stats);
 }
 
+static void send_sample(struct peer *peer) {
+  cJSON *host = describe_host(inspector_app(peer));
+  cJSON_AddItemToObject(host, "sample", history_measure(inspector_app(peer)));
+  reply(peer, host);
+}
+
+static void ask_for_sample(struct peer *peer, const cJSON *request) {
+  (void)request;
+  inspector_when_fresh(peer, send_sample);
+}
+
+static void list_history(struct peer *peer, const cJSON *request) {
+  (void)request;
+  reply_with(peer, "samples", history_list(inspector_history(peer)));
+}
+
 static void list_actors(struct peer *peer, const cJSON *request) {
   reply_with(peer, "actors", actor_stats_list(app_actors(inspector_app(peer)), number_in(request, "limit")));
 }
@@ -93,8 +109,8 @@ static const struct {
   const char *name;
   void (*serve)(struct peer *peer, const cJSON *request);
 } operations[] = {
-    {"host", introduce},       {"stats", ask_for_stats}, {"actors", list_actors},
-    {"busiest", list_busiest}, {"stop", stop},           {"interrupt", interrupt},
+    {"host", introduce}, {"stats", ask_for_stats}, {"actors", list_actors},    {"busiest", list_busiest},
+    {"stop", stop},      {"interrupt", interrupt}, {"sample", ask_for_sample}, {"history", list_history},
 };
 
 static void forward_to_all(const struct peer *peer, const char *line, size_t size) {

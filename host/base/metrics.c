@@ -196,16 +196,46 @@ struct listing {
   cJSON *series;
 };
 
+static cJSON *list_numbers(const struct metric *metric, const struct series *series) {
+  cJSON *numbers = cJSON_CreateArray();
+  for (int place = 0; place < width_of(metric); place++) {
+    cJSON_AddItemToArray(numbers, cJSON_CreateNumber(sum_of(series, place)));
+  }
+  return numbers;
+}
+
+static void sample_series(const void *node, VISIT visit, void *argument) {
+  if (!is_in_order(visit)) return;
+  const struct listing *listing = argument;
+  const struct series *series = *(struct series *const *)node;
+  char *labels = memory_copy_string(series->values);
+  for (char *byte = labels; *byte; byte++) {
+    if (*byte == (char)METRIC_SEPARATOR) *byte = '\n';
+  }
+  bool is_list = listing->metric->spec.type == METRIC_HISTOGRAM;
+  cJSON_AddItemToObject(listing->series, labels,
+                        is_list ? list_numbers(listing->metric, series) : cJSON_CreateNumber(sum_of(series, 0)));
+  free(labels);
+}
+
+cJSON *metrics_sample(struct metrics *metrics, const char *name) {
+  pthread_mutex_lock(&metrics->lock);
+  const struct metric *metric = metrics->first;
+  while (metric && strcmp(metric->spec.name, name) != 0)
+    metric = metric->next;
+  cJSON *sample = metric ? cJSON_CreateObject() : NULL;
+  if (metric) twalk_r(metric->series, sample_series, &(struct listing){metric, sample});
+  pthread_mutex_unlock(&metrics->lock);
+  return sample;
+}
+
 static void describe_series(const void *node, VISIT visit, void *argument) {
   if (!is_in_order(visit)) return;
   const struct listing *listing = argument;
   const struct series *series = *(struct series *const *)node;
   cJSON *described = cJSON_CreateObject();
   describe_labels(cJSON_AddObjectToObject(described, "labels"), listing->metric->spec.labels, series->values);
-  cJSON *numbers = cJSON_AddArrayToObject(described, "numbers");
-  for (int place = 0; place < width_of(listing->metric); place++) {
-    cJSON_AddItemToArray(numbers, cJSON_CreateNumber(sum_of(series, place)));
-  }
+  cJSON_AddItemToObject(described, "numbers", list_numbers(listing->metric, series));
   cJSON_AddItemToArray(listing->series, described);
 }
 

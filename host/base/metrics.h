@@ -19,5 +19,9 @@ void metrics_set(struct metrics *metrics, const struct metric_spec *spec, const 
 // The sum of all series of a counter or gauge; 0 if there is none of that name.
 double metrics_total(struct metrics *metrics, const char *name);
 
+// `{ LABELS: number }`, with a line break between the values of labels, and for a histogram a list of its numbers.
+// NULL if there is no metric of that name. Release it with cJSON_Delete.
+cJSON *metrics_sample(struct metrics *metrics, const char *name);
+
 // `[{ name, type, help, bounds, series: [{ labels: {}, numbers: [] }] }]`. Release it with cJSON_Delete.
 cJSON *metrics_describe(struct metrics *metrics);

@@ -74,6 +74,12 @@ static const struct flag_spec stop_flags[] = {
     {0},
 };
 
+static const struct flag_spec ui_flags[] = {
+    {"port", "PORT", "the port on 127.0.0.1 to serve the page at (default: any that is free)", false},
+    {"pid", "PID", pid_help, false},
+    {0},
+};
+
 static const struct flag_spec no_flags[] = {{0}};
 
 const struct command_spec commands[] = {
@@ -84,6 +90,7 @@ const struct command_spec commands[] = {
     {"queue", "push|stats|peek|retry|purge", NULL,
      "push JSON lines from standard input; count, show or remove messages; or retry the failed ones", queue_flags,
      false, "NAME"},
+    {"ui", NULL, NULL, "serve a page that shows the running host, and print its address", ui_flags, false, NULL},
     {"repl", NULL, NULL, "evaluate Lua in the running host, or in an empty one", repl_flags, false, NULL},
     {"ps", NULL, NULL, "list the running host's loops, rules and actors", ps_flags, false, NULL},
     {"top", NULL, NULL, "watch its rates, queues, latency, memory and busiest actors", top_flags, false, NULL},

@@ -82,6 +82,7 @@ describe("a feed", function()
       files = {
         ["page.html"] = run.read "spec/support/feed_page.html",
         ["browser.js"] = run.read "spec/support/browser.js",
+        ["chromium.js"] = run.read "spec/support/chromium.js",
       },
       seconds = 120,
     })

@@ -2,6 +2,7 @@
 const { spawn } = require('node:child_process');
 const http = require('node:http');
 const net = require('node:net');
+const { FLAGS } = require('./chromium.js');
 
 const { port, url } = process.env;
 const following = new Set();
@@ -55,19 +56,7 @@ proxy.on('upgrade', async (request, socket) => {
 });
 
 proxy.listen(0, '127.0.0.1', () => {
-  const flags = [
-    '--headless',
-    '--disable-gpu',
-    '--disable-quic',
-    '--no-first-run',
-    '--disable-background-networking',
-    '--disable-component-update',
-    '--disable-sync',
-    '--no-proxy-server',
-    '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
-    `--user-data-dir=${process.cwd()}/profile`,
-    ...(process.getuid() === 0 ? ['--no-sandbox'] : []),
-  ];
+  const flags = [...FLAGS, `--user-data-dir=${process.cwd()}/profile`];
   browser = spawn('chromium', [...flags, `http://127.0.0.1:${proxy.address().port}/`], { stdio: 'ignore' });
   browser.on('exit', () => process.exit());
 });

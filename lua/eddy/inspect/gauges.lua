@@ -26,12 +26,14 @@ end
 ---@type table<string, table<string, boolean>>
 local seen_inputs = {}
 
-local function measure_awaited_inputs()
+local function measure_event_time()
   local report = package.loaded["eddy.stream.time.report"]
   for name in pairs(report and seen_loops or {}) do
     local loop = declarations.find("loop", name)
     local seconds, seen = loop and report.awaited_inputs(loop.what) or {}, seen_inputs[name] or {}
     seen_inputs[name] = seen
+    local lag = loop and report.clock_lag(loop.what)
+    if lag then series("loop_clock_lag_seconds", name)[0] = lag end
     for input in pairs(seconds) do
       seen[input] = true
     end
@@ -54,7 +56,7 @@ end
 
 function gauges.refresh()
   measure_loops()
-  measure_awaited_inputs()
+  measure_event_time()
   for name, lookup in pairs(declarations.all "lookup") do
     series("lookup_rows", name)[0] = lookup:count()
   end

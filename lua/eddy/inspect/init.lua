@@ -15,12 +15,24 @@ local operations = {
   evaluate = function(client, request) return require("eddy.inspect.repl").evaluate(client, request) end,
   complete = function(client, request) return require("eddy.inspect.repl").complete(client, request) end,
   trace = function(client, request) return require("eddy.inspect.trace").follow(client, request.name) end,
+  outline = function() return require "eddy.inspect.outline"() end,
+  actor = function(_, request) return require("eddy.inspect.views").actor(request.path) end,
+  rows = function(_, request) return require("eddy.inspect.views").rows(request) end,
+  failures = function() return require("eddy.inspect.failures").list() end,
+  retry = function(_, request) return require("eddy.inspect.failures").retry(request.cause) end,
   cancel = function(client) client:cancel() end,
   leave = function(client) client:leave() end,
 }
 
 ---The fields that a request needs, all of which are text.
-local NEEDED = { evaluate = { "code" }, complete = { "path", "stem" }, trace = { "name" } }
+local NEEDED = {
+  evaluate = { "code" },
+  complete = { "path", "stem" },
+  trace = { "name" },
+  actor = { "path" },
+  rows = { "name" },
+  retry = { "cause" },
+}
 
 ---@param client eddy.ControlClient
 ---@param line string
@@ -34,8 +46,8 @@ local function serve(client, line)
     return operation(client, request)
   end, errors.capture)
   if not ok then
-    local err = errors.capture(reply)
-    reply = { error = tostring(err), traceback = err.traceback }
+    local err, redact = errors.capture(reply), require "eddy.inspect.redact"
+    reply = { error = redact(tostring(err)), traceback = err.traceback and redact(err.traceback) }
   end
   if reply then client:send(reply) end
 end

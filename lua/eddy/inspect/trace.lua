@@ -5,13 +5,12 @@ local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
-local json = require "eddy.json"
 local options = require "eddy.base.options"
-local show = require "eddy.inspect.show"
+local shown = require "eddy.inspect.shown"
 
 local trace = {}
 
-local MOST_A_SECOND, LONGEST_TEXT = 1000, 2000
+local MOST_A_SECOND = 1000
 
 ---@type table<string, fun(tracer: eddy.Tracer, declared: any)>
 local KINDS = {
@@ -52,24 +51,13 @@ function Tracer:admits()
   return true
 end
 
----@param value any
----@return string
-local function text_of(value)
-  if errors.is(value) then return tostring(value) end
-  local ok, text = pcall(json.encode, value)
-  if not ok then
-    ok, text = pcall(show, value)
-  end
-  return ok and text or "?"
-end
-
 ---@param subject string
 ---@param verb string
 ---@param ... any
 function Tracer:record(subject, verb, ...)
   local texts = {}
   for index = 1, select("#", ...) do
-    texts[index] = text_of((select(index, ...)))
+    texts[index] = shown.text_of((select(index, ...)))
   end
   self:record_text(subject, verb, table.concat(texts, ", "))
 end
@@ -78,7 +66,7 @@ end
 ---@param verb string
 ---@param text string
 function Tracer:record_text(subject, verb, text)
-  if #text > LONGEST_TEXT then text = text:sub(1, LONGEST_TEXT):gsub("[\192-\255][\128-\191]*$", "") .. "..." end
+  subject, text = shown.excerpt(subject), shown.excerpt(text)
   local record = { time = clock.now(), cell = cell.id, subject = subject, verb = verb, text = text }
   if not self.client:send(record, true) then self.skipped = self.skipped + 1 end
 end

@@ -103,6 +103,9 @@ function Delivery:store_failure(slice, index)
     has_record, record = pcall(record_of, slice, index)
   end
   local place = batch:place(index)
+  if hooks.failed.notify then
+    hooks.failed.notify(loop, place, err, function() return record_of(slice, index) end, batch)
+  end
   local sink, size = loop.outlets:record_failure(place, err, has_record and record or nil, batch, batch.record_raw)
   slice.outcomes[index] = sink and "failed" or "poisoned"
   if not sink or not (batch.input.settles or sink.may_refuse) then return end

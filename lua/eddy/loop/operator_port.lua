@@ -1,6 +1,7 @@
 -- All that an operator may do with its loop. None of these methods waits.
 local callbacks = require "eddy.loop.callbacks"
 local fiber = require "eddy.runtime.fiber"
+local hooks = require "eddy.loop.hooks"
 
 ---@class eddy.OperatorPort
 ---@field name string the loop's
@@ -63,6 +64,7 @@ function Port:is_full() return self.loop.outlets:are_full() end
 ---@param input { defaults?: table } may have a place for failures of its own
 function Port:fail(place, err, record, input)
   local plan, event = self.loop.plan, record.event
+  if hooks.failed.notify then hooks.failed.notify(self.loop, place, err, function() return record end) end
   self.loop.outlets:record_failure(place, err, record, input)
   if plan.options.on_failure then fiber.spawn(function() callbacks.call(plan, err, event) end) end
 end

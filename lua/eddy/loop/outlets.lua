@@ -1,6 +1,7 @@
 -- A loop's ties to its destinations: where results go, and the records of failures.
 local destination = require "eddy.stream.destinations"
 local errors = require "eddy.base.errors"
+local hooks = require "eddy.loop.hooks"
 local lifecycle = require "eddy.runtime.lifecycle"
 
 ---@class eddy.Outlets: eddy.SinkUser
@@ -159,7 +160,9 @@ function Outlets:record_refusal(refusal, sink)
   -- The record of a refused record would be refused in its turn.
   if self:failures(source) == sink then return lifecycle.fail(loop.what .. ": a result failed", refusal.err) end
   self.refusal_count = self.refusal_count + 1
-  self:record_failure("a result", refusal.err, { source = loop.name, attempts = 1, raw = refusal.line }, source)
+  local record = { source = loop.name, attempts = 1, raw = refusal.line }
+  if hooks.failed.notify then hooks.failed.notify(loop, "a result", refusal.err, function() return record end) end
+  self:record_failure("a result", refusal.err, record, source)
 end
 
 ---@private

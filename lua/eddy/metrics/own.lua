@@ -15,6 +15,7 @@ return {
   loop_latency_seconds = metric("histogram", "From taking an event in to handing its results on.", "loop"),
   loop_in_progress = metric("gauge", "Events that are pushed or taken in, and not yet acknowledged.", "loop"),
   loop_started = metric("gauge", "1 unless the loop is stopped.", "loop"),
+  loop_clock_lag_seconds = metric("gauge", "How far the event time of its rules and windows is behind.", "loop"),
   input_awaited_seconds = metric("gauge", "How long events have been waiting for this input.", "input", "loop"),
   actor_failures_total = metric("counter", "Errors that went to supervision.", "behaviour"),
   dead_letters_total = metric("counter", "Messages that were not handled.", "reason"),

@@ -13,6 +13,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local options = require "eddy.base.options"
 local queue = require "eddy.store.queue"
 local store = require "eddy.store"
+local stored = require "eddy.connectors.queue.stored"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind()
 
@@ -98,28 +99,12 @@ local function stats(only)
   end
 end
 
----@param answer any
----@return { id: number, state: string, attempts: integer, pushed: number, body: string }[]
-local function copy_messages(answer)
-  local messages = {}
-  for index = 0, answer.row_count - 1 do
-    local row = answer.rows[index]
-    local id, state = row.first_id, queue.STATES[tonumber(row.state)]
-    for body in ffi.string(answer.text + row.offset, row.size):gmatch "([^\n]*)\n" do
-      messages[#messages + 1] = { id = id, state = state, attempts = row.attempts, pushed = row.pushed_ms, body = body }
-      id = id + 1
-    end
-  end
-  return messages
-end
-
 ---@param name string
 ---@param limit integer
 local function peek(name, limit)
   local after = 0
   while limit > 0 do
-    local function ask(batch) return C.store_peek(batch, name, after, math.min(limit, PAGE), queue.now()) end
-    local messages = store.read(ask, copy_messages)
+    local messages = stored.peek(name, after, math.min(limit, PAGE))
     if #messages == 0 then return end
     for _, message in ipairs(messages) do
       local facts = '{"id":%d,"state":"%s","attempts":%d,"pushed":%d,"event":%s}'
@@ -132,49 +117,13 @@ local function peek(name, limit)
   end
 end
 
----@param message { id: number, body: string } from a queue of failures
----@param address string
----@param id? number the record's own, or its event's. Queues share one sequence of ids, so these cannot be confused
----@return string? event as JSON, if it is the record of a failed event from that address
-local function event_from(message, address, id)
-  local body = message.body
-  local record = json.decode(body)
-  if type(record) ~= "table" or record.source ~= address or id and id ~= message.id and id ~= record.id then
-    return nil
-  end
-  if record.event == nil and not json.is_null(record, "event") then return nil end
-  if type(record.each) == "string" then
-    -- The event goes back alone, where its loop will look for it.
-    local opening, steps = record.each:gsub("([^.]+)%.?", function(step) return "{" .. json.encode(step) .. ":" end)
-    return ("%s[%s]%s"):format(opening, json.encode(record.event), ("}"):rep(steps))
-  end
-  -- A loop writes the message's own bytes last.
-  local text = body:match ',"event":(.*)}$'
-  return text and pcall(json.decode, text) and text or json.encode(record.event)
-end
-
----Each record leaves in the transaction that pushes its event. Those that fail again meanwhile are left for next time.
 ---@param name string
 ---@param failures string
 ---@param id? number
 local function retry(name, failures, id)
-  local consumer = C.consumer_open(store.handle, failures, require("eddy.stream.lease").DEFAULT_MS, cell.handle, 0)
-  local unseen, retried, left, address = queue.count(failures).ready, 0, 0, queue.address(name)
-  while unseen > 0 do
-    local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), queue.now(), nil) end
-    local messages, lines = store.read(ask, copy_messages), require("string.buffer").new()
-    for _, message in ipairs(messages) do
-      local event = event_from(message, address, id)
-      if event then
-        lines:put(event, "\n")
-        C.store_settle(store.changes(), consumer, message.id, 1, C.MESSAGE_DONE, 0)
-      end
-      retried, left = retried + (event and 1 or 0), left + (event and 0 or 1)
-    end
-    C.store_push(store.changes(), name, queue.now(), lines:ref())
-    unseen = #messages > 0 and unseen - #messages or 0
-  end
-  store.commit()
+  -- An id is the record's own, or its event's. Queues share one sequence of ids, so these cannot be confused.
+  local function is_wanted(record, record_id) return not id or id == record_id or id == record.id end
+  local address, retried, left = queue.address(name), stored.retry(name, failures, is_wanted)
   if id and retried == 0 then
     error(errors.bare("invalid", ("queue:%s has no failed event of %s with the id %d"):format(failures, address, id)))
   end

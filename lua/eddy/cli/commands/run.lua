@@ -9,6 +9,11 @@ local C = require("eddy.base.host").bind()
 -- It logs its own outcome.
 local function reload() pcall(require("eddy.app.reload").run) end
 
+-- With no memory to spare, the inspector goes without.
+local function keep_failure(...)
+  pcall(function(...) require("eddy.inspect.failures").keep(...) end, ...)
+end
+
 ---@return boolean ok
 local function serve_metrics()
   local address = cell.is_main and invocation.value "metrics"
@@ -38,6 +43,7 @@ return function()
     local hint = " has nothing to run: return a script, or declare a loop or eddy.main"
     require("eddy.runtime.log").warn(invocation.subject .. hint)
   end
+  require("eddy.loop.hooks").failed:listen(keep_failure)
   cell.listen(function() fiber.spawn(reload) end, C.TOKEN_RELOAD)
   require("eddy.app.start").begin()
 end

@@ -114,7 +114,7 @@ local function fail_to_reach(code)
 end
 
 ---@return integer[]
-local function running_hosts()
+function Link.running_hosts()
   local found, pids = ffi.new("int32_t[?]", MOST_HOSTS), {}
   local count = C.control_socket_list(found, MOST_HOSTS)
   if count < 0 then fail_to_reach(count) end
@@ -145,13 +145,13 @@ end
 ---@return eddy.HostLink? # nil if none is running, and none was named
 function Link.find()
   local pid = invocation.checked("pid", options.count_up_to(LARGEST_PID))
-  local pids = not pid and running_hosts() or { pid }
+  local pids = not pid and Link.running_hosts() or { pid }
   if #pids > 1 then console.quit(C.EXIT_USAGE, "%d hosts are running; choose one:%s", #pids, list_choices(pids)) end
   local descriptor = pids[1] and C.control_socket_dial(pids[1]) or -ENOENT
   if descriptor >= 0 then return Link.new(descriptor) end
   if descriptor ~= -ENOENT then fail_to_reach(descriptor) end
   if not pid then return nil end
-  local others = list_choices(running_hosts())
+  local others = list_choices(Link.running_hosts())
   return console.quit(
     C.EXIT_FAILED,
     "no host has pid %d%s",

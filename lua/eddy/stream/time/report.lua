@@ -41,6 +41,18 @@ function report.awaited_inputs(what)
   return seconds
 end
 
+---@param what string names a loop
+---@return number? seconds by which its event time is behind the real time; nil until its events have given it one
+function report.clock_lag(what)
+  local slowest = math.huge
+  for stage in pairs(stages) do
+    if stage.settings.what == what and stage.timing.time and stage.clock > -math.huge then
+      slowest = math.min(slowest, stage.clock)
+    end
+  end
+  return slowest < math.huge and math.max(clock.now() - slowest, 0) / 1000 or nil
+end
+
 ---@param what string names a loop, whose stages share one tally
 ---@return eddy.LateTally
 function report.tally(what)
