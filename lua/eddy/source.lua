@@ -1,4 +1,5 @@
 -- `eddy.source`: where a loop's events come from. `eddy.stream.contract` says what each must do.
+local errors = require "eddy.base.errors"
 local options = require "eddy.base.options"
 local registry = require "eddy.stream.registry"
 
@@ -49,14 +50,28 @@ function source.list(events) return make("eddy.connectors.list.source", events) 
 ---@return eddy.Source
 function source.custom(handlers) return make("eddy.connectors.custom.source", handlers) end
 
+---@param kind "merge"|"priority"
+---@param parts (string|eddy.Source)[]
+---@param caller? debuginfo
+---@return eddy.Source
+local function combine(kind, parts, caller)
+  local last = type(parts) == "table" and math.max(table.maxn(parts), require "eddy.base.written_length"(caller, kind))
+  for index = 1, last or 0 do
+    local text = "source.%s: item %d is nil; give an address, a source, or a loop that is declared above, since loops "
+      .. "cannot form a circle"
+    if parts[index] == nil then errors.raise("invalid", text, kind, index) end
+  end
+  return registry.combine(kind, parts)
+end
+
 ---Takes fair turns between the sources.
 ---@param parts (string|eddy.Source)[]
 ---@return eddy.Source
-function source.merge(parts) return registry.combine("merge", parts) end
+function source.merge(parts) return combine("merge", parts, debug.getinfo(2, "fl")) end
 
 ---Takes from the earliest of the sources that has an event.
 ---@param parts (string|eddy.Source)[]
 ---@return eddy.Source
-function source.priority(parts) return registry.combine("priority", parts) end
+function source.priority(parts) return combine("priority", parts, debug.getinfo(2, "fl")) end
 
 return source

@@ -3,7 +3,7 @@
 --
 -- It follows the table along every path, into other registers, and into local functions that are never reassigned. Any
 -- use other than reading a field by its name counts as reading them all.
-local bytecode = require "eddy.rule.bytecode"
+local bytecode = require "eddy.base.bytecode"
 local native = require "eddy.rule.native"
 local util = require "jit.util"
 

@@ -4,7 +4,7 @@
 -- event's fields, and calls of `cep`'s constructors or of functions that do no more than this. No branch is among
 -- those, so every instance takes this path. Anything else raises the reason why the rule has no first wait.
 local bit = require "bit"
-local bytecode = require "eddy.rule.bytecode"
+local bytecode = require "eddy.base.bytecode"
 local calls = require "eddy.rule.calls"
 local fields_read = require "eddy.rule.fields_read"
 local member = require "eddy.rule.member"

@@ -1,4 +1,4 @@
--- LuaJIT 2.1's instructions, for the modules that study a rule's `run`.
+-- LuaJIT 2.1's instructions, for the modules that study the user's code.
 local bit = require "bit"
 local util = require "jit.util"
 
