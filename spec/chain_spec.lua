@@ -133,13 +133,18 @@ describe("a loop that reads another", function()
     assert.same({ "1", "status 0", "1", '{"n":1}', "status 0" }, shell(app, script).lines)
   end)
 
-  it("stores its failures where the other's source does, and names the event", function()
+  it("keeps its failures apart from the first loop's, for a retry of its own", function()
     local app = [[
-      local a = eddy.loop("a", { from = "queue:in?drain=true", script = same })
-      eddy.loop("b", { from = a, script = function(e) return assert(e.n ~= 2, eddy.permanent "no") and e.n end })
+      local a = eddy.loop("a", { from = "queue:in?drain=true", script = function(e) return { m = e.n } end })
+      eddy.loop("b", {
+        from = eddy.source.merge { a, "queue:loop.b?drain=true" },
+        script = function(e) return assert(e.m ~= 2 or eddy.args[1], eddy.permanent "no") and e.m end,
+      })
     ]]
-    local result = shell(app, "numbers 1 2 3 | push in; eddy run app.lua; echo $?; total in-poison")
-    assert.same({ "1", "3", "0", "1" }, result.lines)
+    local script = [[numbers 1 2 3 | push in; eddy run app.lua; echo $?; total in-poison; total loop.b-poison
+      eddy queue retry loop.b; eddy run app.lua -- mended]]
+    local result = shell(app, script)
+    assert.same({ "1", "3", "0", "0", "1", "2" }, result.lines)
     assert.matches('loop "b": result 2 of loop:a/queue:in failed', result.stderr, 1, true)
   end)
 
@@ -209,6 +214,15 @@ describe("a loop that reads another", function()
       b = eddy.loop("b", { from = a, script = print })
     ]]
     assert.matches("app.lua:2.*circle", circle.stderr)
+    local merged = run.app [[
+      local eddy, b = require "eddy", nil
+      local a = eddy.loop("a", { from = eddy.source.merge { "-", b }, script = print })
+      b = eddy.loop("b", { from = a, script = print })
+    ]]
+    assert.matches("app.lua:2.*item 2 is nil.*circle", merged.stderr)
+    local nested = [[local s, one = eddy.source, "-"
+      eddy.loop("a", { from = s.merge { s.merge { one }, s.list { 2 } }, script = same })]]
+    assert.same({ "2" }, shell(nested, "eddy run app.lua </dev/null").lines)
     local twice = run.app [[
       local eddy = require "eddy"
       local a = eddy.loop("a", { script = print })

@@ -15,6 +15,7 @@ local MOST_QUEUED, MOST_QUEUED_CHUNKS = 4096, 256
 ---@field producer eddy.ResultProducer
 ---@field chunks eddy.Deque those of the queue that are its own
 ---@field unfinished table<eddy.ResultChunk, true> those that it has given, until every reader has settled them
+---@field inherited? table the producer's `defaults`, from which its own are made
 ---@field has_given_up boolean some result will come again
 local Input = { is_chained = true }
 Input.__index = Input
@@ -24,7 +25,7 @@ Input.__index = Input
 ---@field package chunks eddy.Deque
 ---@field package batch eddy.Batch|false of the first chunk
 ---@field package inputs table<eddy.ResultProducer, eddy.ResultInput> those that have not ended
----@field private reader string
+---@field package reader string
 ---@field private intake eddy.Intake|false
 ---@field private queued integer results
 local Subscription = {}
@@ -39,10 +40,23 @@ function Subscription.new(feed, reader)
   return setmetatable(self, Subscription)
 end
 
+---A result is no event of the first loop's queue, so it is kept apart from those that `eddy queue retry` puts back there.
+---@param defaults? table the producer's
+---@param reader string
+---@return table?
+local function defaults_for(defaults, reader)
+  if not (defaults and defaults.failed and defaults.failed:find "^queue:") then return defaults end
+  local lease = require "eddy.stream.lease"
+  return lease.defaults("queue:loop." .. reader:gsub("[^%w_.-]", "_"):sub(1, 190) .. lease.POISON_SUFFIX)
+end
+
 ---@package
 function Input:follow_producer()
   local producer = self.producer
-  self.live, self.defaults, self.is_passive = producer.live, producer.defaults, producer.is_passive
+  if self.inherited ~= producer.defaults then
+    self.inherited, self.defaults = producer.defaults, defaults_for(producer.defaults, self.subscription.reader)
+  end
+  self.live, self.is_passive = producer.live, producer.is_passive
   self.is_shared, self.is_standby = producer.is_shared, producer.is_standby
   self.may_lose_acknowledgements = producer.may_lose_acknowledgements
 end
