@@ -14,7 +14,7 @@ end
 local SHELL = [[
   typed() {
     seq $2 $3 | awk -v type=$1 -v time=$4 -v limit=${5:-60000} \
-      '{ printf "{\"type\":\"%s\",\"id\":%d,\"ts\":%d,\"limit\":%d}\n", type, $1, time + $1, limit }'
+      '{ printf "{\"type\":\"%s\",\"id\":%d,\"ts\":%d,\"limit\":%s}\n", type, $1, time + $1, limit }'
   }
   outcomes() { await "((\$(count out failed) >= $1))"; sort out | uniq -c | xargs; count failed; }
   settled() { await '[ "$(unsettled in watch)" = 0 ] && [ -z "$(client read "eddy.app.inboxes.>")" ]'; }
@@ -37,6 +37,15 @@ describe("event time in a cluster", function()
       join a; wait $a; echo $?; sort out | uniq -c | xargs
     ]])
     assert.same({ "0", "500 matched" }, result.lines, result.logs)
+  end)
+
+  it("fires deadlines up to the real clock once a drained source has ended, and keeps the others", function()
+    local result = cluster.run(app('"nats:in?drain=true"', 'time = "ts",'), SHELL .. [[
+      typed order 1 100 0 900000 | publish in; typed order 101 110 0 9000000000000 | publish in
+      join a; join b; wait $a; echo $?; wait $b; echo $?; sort out | uniq -c | xargs
+      typed paid 101 110 200 | publish in; join a; wait $a; sort out | uniq -c | xargs; count failed
+    ]], 45)
+    assert.same({ "0", "0", "100 timeout", "10 matched 100 timeout", "0" }, result.lines, result.logs)
   end)
 
   it("passes in every partition with the events of any key, and only with them", function()

@@ -203,11 +203,11 @@ end
 ---@return boolean # whether its operators, if it has any, wait for no input's end
 function Inbox:is_finished() return not self.feeders or self.feeders:is_finished() end
 
----@return boolean # true once, whenever no input of any process is left and it has had events since
+---@return boolean # true once, whenever no input of any process is left and it has had events or inputs since
 function Inbox:take_end()
-  local is_end = self.feeders ~= nil and self.feeders:is_empty() and not self.has_told_end
-  self.has_told_end = self.has_told_end or is_end
-  return is_end
+  local had_told_end = self.has_told_end
+  self.has_told_end = self.feeders ~= nil and self.feeders:is_empty()
+  return self.has_told_end and not had_told_end
 end
 
 function Inbox:settle(...) self.tracker:settle(...) end

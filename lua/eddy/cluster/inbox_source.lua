@@ -93,6 +93,13 @@ function Source:has_given_all() return self.is_done end
 ---@private
 function Source:update_serving() self.serving:set(not (self.is_done or self.is_paused or self.is_closed)) end
 
+---@param intake eddy.Loop one whose source has ended
+---@return eddy.UpstreamsEnd
+local function ending_of(intake)
+  if intake.is_ending or intake.inlet.is_lost or intake.pushed then return "interrupted" end
+  return intake.plan.options.from.durable and "drained" or "read"
+end
+
 ---Finds the messages whose news was lost, and whether all the work is done.
 ---@private
 function Source:poll_stream()
@@ -114,7 +121,7 @@ function Source:poll_stream()
   self.is_done = is_over and is_finished and interruptions == link.interruptions and not next(waiting)
   for number, inbox in pairs(self.is_done and self.inboxes or {}) do
     local loop = inbox:take_end() and declarations.find("loop", self.intake.name)
-    if loop then loop.operator:on_upstreams_end(number) end
+    if loop then loop.operator:on_upstreams_end(number, ending_of(loop.plan.options.intake)) end
   end
   self:update_serving()
   self.intake.wake()

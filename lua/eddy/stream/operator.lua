@@ -226,10 +226,11 @@ function Host:on_input_end(is_pushed_to)
   if not self.is_partitioned then self.sets[0]:on_input_end(is_pushed_to) end
 end
 
----Every input that feeds the partition has ended. Its clock goes on, as another process may yet send more.
+---Every input that feeds the partition has ended, though another process may yet bring a new one.
 ---@param number integer
-function Host:on_upstreams_end(number)
-  if self.sets[number] then self.sets[number]:pull_soon(nil, true) end
+---@param ending eddy.UpstreamsEnd
+function Host:on_upstreams_end(number, ending)
+  if self.sets[number] then self.sets[number]:pull_soon("on_upstreams_end", ending) end
 end
 
 return {

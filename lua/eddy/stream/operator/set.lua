@@ -320,15 +320,15 @@ function Set:take(slice)
   if not (ok and done) then Set.fail_all(slice, lifecycle.cancellation()) end
 end
 
----@param method? "finish"|"flush" to call on each stage first
----@param finishes_operators? boolean as "finish" does, though the clock goes on
-function Set:pull_soon(method, finishes_operators)
+---@param method? "finish"|"flush"|"on_upstreams_end" to call on each stage first. All but "flush" end the operators' input
+---@param argument? any
+function Set:pull_soon(method, argument)
   local function pull()
     for _, timeline in ipairs(method and self.timelines or {}) do
-      timeline.stage[method](timeline.stage)
+      timeline.stage[method](timeline.stage, argument)
     end
     local done = self:pull()
-    for _, timeline in ipairs((method == "finish" or finishes_operators) and self.timelines or {}) do
+    for _, timeline in ipairs(method and method ~= "flush" and self.timelines or {}) do
       done = done and (not timeline.operator.finish or timeline.operator:finish())
     end
     return done

@@ -147,8 +147,8 @@ end
 function Stage:open(input, rank)
   local progress = self.progress_of[input]
   if progress then return progress end
-  -- A reload has replaced a source that had failed.
-  if self.phase == "flushed" and not input.is_passive then self.phase = "open" end
+  -- A reload has replaced a source that had ended or failed, or a process has joined the cluster.
+  if not input.is_passive then self.phase = "open" end
   rank = rank or self.last_rank + 1
   progress = self.timekeeper:open(input, rank)
   self.progress_of[input], self.inputs[#self.inputs + 1] = progress, progress
@@ -199,6 +199,22 @@ end
 ---Every input has ended, and none will be added. An event that comes all the same undoes this.
 function Stage:finish()
   self.phase, self.changes = "ended", huge
+end
+
+---@alias eddy.UpstreamsEnd
+---| "drained" # they were queues, read with `drain=true`
+---| "read" # they were at rest
+---| "interrupted" # by a shutdown or a failure, or events may yet be pushed
+
+---The inputs that feed its partition have ended. As in any durable stage, deadlines then fire up to the real clock.
+---@param ending eddy.UpstreamsEnd
+function Stage:on_upstreams_end(ending)
+  -- With no `time`, a file's deadlines all lie in the real future, and would never fire if the process ended.
+  if ending == "interrupted" or ending == "read" and not self.timing.time then return end
+  for _, progress in ipairs(self.inputs) do
+    if not progress.input.is_passive then return end
+  end
+  self:finish()
 end
 
 ---At a shutdown or a failure of the source, `next` gives the events that were waiting only for the real clock, and
@@ -398,10 +414,10 @@ function Stage:copy(timing, settings)
   self.sorter = kept
   if self.rows then self.rows:follow(kept) end
   copy:restore_clock(self.timekeeper:save(self.inputs, true))
-  copy.serial, copy.phase = self.serial, self.phase
   for _, progress in ipairs(self.inputs) do
     copy:open(progress.input, progress.rank)
   end
+  copy.serial, copy.phase = self.serial, self.phase
   return copy
 end
 
