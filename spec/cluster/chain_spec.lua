@@ -15,14 +15,30 @@ local APP = [[
 ]]
 
 local SHELL = [[
-  totals() { sort -u out | tr -d '[]' | awk -F, '{ print $3 }' | uniq -c | xargs; count failed; }
+  totals() { sort -u out | tr -d '[]' | awk -F, '{ print $3 }' | sort -r | uniq -c | xargs; count failed; }
   serve
 ]]
 
 describe("a loop that reads another in a cluster", function()
   it("goes by that one's clock, and lets the process end with its file", function()
     local result = cluster.run(APP:format("in", "nil"), SHELL .. "events 1 3500 >in; join a; wait $a; echo $?; totals")
-    assert.same({ "0", "15 200", "0" }, result.lines, result.logs)
+    assert.same({ "0", "15 200 5 100", "0" }, result.lines, result.logs)
+  end)
+
+  it("gets what a partitioned loop's map emits, as its routes do", function()
+    local app = [[
+      local first = eddy.loop("first", {
+        from = "in", key = "k", route = "to", routes = { side = "side" },
+        map = function(event) eddy.emit { n = -event.n, to = event.n == 1 and "side" or nil } return event end,
+        script = function(event) return event end,
+      })
+      eddy.loop("second", { from = first, key = %s, to = "out", script = function(result) return result.n end })
+    ]]
+    for _, key in ipairs { "nil", '"n"' } do
+      local script = "events 1 3 >in; join a; wait $a; echo $?; sort -n out | xargs; count side; grep -c '{' a.log"
+      local result = cluster.run(app:format(key), SHELL .. script)
+      assert.same({ "0", "-3 -2 -1 1 2 3", "1", "0" }, result.lines, result.logs)
+    end
   end)
 
   it("is refused without a time of its own behind a keyed script", function()

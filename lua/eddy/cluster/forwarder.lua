@@ -212,19 +212,16 @@ end
 
 ---Returns once what the intake has written is stored.
 ---@param text string
----@param pass_on fun(line: string) takes the lines that are no events for an inbox
+---@param pass_on fun(lines: string[]) takes the lines that are no events for an inbox
 function Forwarder:forward(text, pass_on)
   if text == "" then return end
   self.forwarding = self.forwarding + 1
   assignment.await_joined()
-  local lines = {}
+  local lines, others = {}, {}
   for _, line in ipairs(bytes.split_lines(text)) do
-    if format.partition_of(line) then
-      lines[#lines + 1] = line
-    else
-      pass_on(line)
-    end
+    table.insert(format.partition_of(line) and lines or others, line)
   end
+  if others[1] then pass_on(others) end
   local count = self:send_lines(lines)
   for input, sample in pairs(self.samples and format.last_events(lines) or {}) do
     self.samples[input] = sample

@@ -96,6 +96,10 @@ function format.line(partition, origin, id, mark, received, details, event)
   }
 end
 
+---@param value any
+---@return boolean # whether `format.line` has made it
+function format.is_line(value) return type(value) == "table" and value[1] == TAG end
+
 ---@param line string
 ---@return integer? # nil if `format.line` has not made it
 function format.partition_of(line)

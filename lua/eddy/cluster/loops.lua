@@ -7,12 +7,13 @@ local bytes = require "eddy.base.bytes"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
-local destinations = require "eddy.stream.destinations"
+local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local field = require "eddy.value.field"
 local format = require "eddy.cluster.inbox_format"
 local hash = require "eddy.base.hash"
+local lifecycle = require "eddy.runtime.lifecycle"
 local script = require "eddy.loop.script"
 local store = require "eddy.store.state"
 
@@ -135,16 +136,24 @@ local function addresser(name, key_of, is_mapped)
   end
 end
 
+---Writes what `map` has emitted as the loop's own results. Returns once its destinations and its readers have them.
+---@param loop eddy.Loop
+---@param lines string[]
+local function write_emitted(loop, lines)
+  local plan, text = loop.plan, table.concat(lines, "\n") .. "\n"
+  local sink, stored = loop.outlets:results(plan.options), fiber.prepare "a result"
+  local taken = plan.tap and plan.tap:add_emitted(plan:without_routes(text), #lines)
+  sink.buffer:put(text)
+  sink:flush()
+  sink:when_stored(true, fiber.wake, stored)
+  fiber.suspend(stored)
+  if taken and taken:await() then error(lifecycle.cancellation()) end
+end
+
 ---@param name string the loop's
----@param results eddy.Target for what `map` emits
 ---@return eddy.Target
-local function inboxes(name, results)
-  local function pass_on(line)
-    local sink, waiter = destinations.keep_open(results), fiber.prepare "a result"
-    sink.buffer:put(line, "\n")
-    sink:when_stored(true, fiber.wake, waiter)
-    fiber.suspend(waiter)
-  end
+local function inboxes(name)
+  local function pass_on(lines) write_emitted(declarations.find("loop", name), lines) end
   local function open()
     local forwarder = Forwarder.of(name)
     return {
@@ -153,7 +162,7 @@ local function inboxes(name, results)
       full_bytes = ROUND_BYTES,
     }
   end
-  return { name = "cluster\n" .. name .. "\n" .. results.name, open = open }
+  return { name = "cluster\n" .. name, open = open }
 end
 
 ---@param name string
@@ -191,7 +200,11 @@ function loops.declare(name, options, declare)
     -- One that fails is then tried again in place, and not after later ones.
     key = key_of,
     script = { addresser(name, key_of, options.map ~= nil) },
-    to = inboxes(name, options.to),
+    to = inboxes(name),
+    put_result = options.route and options.map and function(lines, value)
+      if format.is_line(value) then return encoder.put_line(lines, value) end
+      declarations.find("loop", name).plan.put_result(lines, value)
+    end,
     on_poll = function(input, status) Reporter.of(name):note(input, status) end,
     failed = options.failed,
     on_failure = options.on_failure,

@@ -15,6 +15,8 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field count_unfinished fun(self: any, batch: eddy.Batch, count: integer) events were taken; if negative, finished
 ---@field add fun(self: any, slice: eddy.Slice, lines: any, on_taken: function): boolean whether it will call
 ---`on_taken(slice, cancellation, refusal)`, once the readers have settled the results
+---@field add_emitted fun(self: any, lines: string, count: integer): eddy.Future? for results of the loop's intake. It
+---succeeds once the readers have settled them, with whether any was given up
 ---@field of_operators fun(self: any, partition: integer|false): eddy.OperatorTap
 ---@field is_full fun(self: any): boolean the loop's outlets are told when it no longer is
 ---@field wake_readers fun(self: any)
@@ -80,7 +82,9 @@ function Plan.new(name, what, options)
     selects_in_lua = selection and selection.test and true or false,
     map = map,
     read_key = options.key and field.reader(options.key, true) or false,
-    put_result = options.route and require("eddy.loop.routes").encoder(options) or encoder.put_line,
+    put_result = options.put_result
+      or options.route and require("eddy.loop.routes").encoder(options)
+      or encoder.put_line,
     accept = false,
     tap = false,
     readers = {},

@@ -53,6 +53,7 @@ local settings = {}
 ---@field is_quiet? boolean failures are expected, and not logged
 ---@field on_poll? fun(input: eddy.Input, status: eddy.PollStatus) is told how each input answers
 ---@field intake? eddy.Loop in a cluster, the one that reads the user's source in its place
+---@field put_result? fun(lines: string.buffer, value: any) writes a result as a line
 ---@field reads_for? string the name of the loop whose intake it is
 
 local MOST_READERS, MOST_BATCH_SIZE, DEFAULT_BATCH_WAIT_MS = 64, 1000000, 1000

@@ -1,4 +1,5 @@
 -- Passes the results of one loop to its readers, and tells them how its inputs stand. It lasts through reloads.
+local EmitProducer = require "eddy.connectors.chain.emit_producer"
 local OperatorProducer = require "eddy.connectors.chain.operator_producer"
 local ScriptProducer = require "eddy.connectors.chain.script_producer"
 local Subscription = require "eddy.connectors.chain.subscription"
@@ -29,7 +30,7 @@ local EMPTY, LOADING, ENDED, huge = contract.EMPTY, contract.LOADING, contract.E
 ---@class eddy.ResultFeed: eddy.ResultTap
 ---@field name string
 ---@field loop eddy.Loop
----@field producers table<eddy.Input|integer, any> by the loop's input, or by partition
+---@field producers table<eddy.Input|integer|"map", any> by the loop's input, or by partition
 ---@field own eddy.ResultProducer has no results. It holds the clock until the loop has begun, and ends with its input
 ---@field last eddy.ResultChunk|false the one that was added last
 ---@field package subscriptions table<string, eddy.ResultSubscription> by the reader's name
@@ -71,7 +72,7 @@ function Feed:unsubscribe(reader)
 end
 
 ---@private
----@param key eddy.Input|integer
+---@param key eddy.Input|integer|"map"
 ---@param producer eddy.ResultProducer
 ---@return any producer
 function Feed:add_producer(key, producer)
@@ -165,6 +166,13 @@ function Feed:count_unfinished(batch, count)
 end
 
 function Feed:add(slice, lines, on_taken) return self:producer_of(slice.batch.input):add(slice, lines, on_taken) end
+
+function Feed:add_emitted(lines, count)
+  for reader in pairs(self.loop.plan.readers) do
+    self:subscription_of(reader)
+  end
+  return (self.producers.map or self:add_producer("map", EmitProducer.new(self))):add(lines, count)
+end
 
 function Feed:is_full()
   for _, subscription in pairs(self.subscriptions) do
