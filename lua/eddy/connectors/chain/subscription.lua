@@ -40,7 +40,7 @@ function Subscription.new(feed, reader)
   return setmetatable(self, Subscription)
 end
 
----A result is no event of the first loop's queue, so it is kept apart from those that `eddy queue retry` puts back there.
+---A result is no event of the first loop's queue, so `eddy queue retry` must not put it back there.
 ---@param defaults? table the producer's
 ---@param reader string
 ---@return table?

@@ -320,7 +320,7 @@ function Set:take(slice)
   if not (ok and done) then Set.fail_all(slice, lifecycle.cancellation()) end
 end
 
----@param method? "finish"|"flush"|"on_upstreams_end" to call on each stage first. All but "flush" end the operators' input
+---@param method? "finish"|"flush"|"on_upstreams_end" to call on each stage first. All but "flush" end the input
 ---@param argument? any
 function Set:pull_soon(method, argument)
   local function pull()
