@@ -70,8 +70,7 @@ describe("a rule in a cluster", function()
   end)
 
   it("keeps one copy of each instance when reloads remove its loop and bring it back", function()
-    -- An event that was still being sorted would start no instance of a rule that has been removed.
-    local result = cluster.run(app 'time = "ts", lateness = 0,', SHELL .. [[
+    local result = cluster.run(app 'time = "ts",', SHELL .. [[
       reload() { kill -HUP $a; await "((\$(grep -ci reload a.log) == $1))"; }
       echo 'eddy.loop("other", { from = "nats:other", script = print })' >>app.lua
       join a; send order 1 50 1000; settled; cp app.lua whole.lua; sed -i '/"watch"/d' app.lua; reload 1
