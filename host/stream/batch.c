@@ -30,7 +30,6 @@ struct owned_batch {
   struct bytes packed;
   struct bytes events;
   uint64_t selection_id;
-  void (*free_staged)(void *staged);
   bool was_parsed_in_part;        // so only the text has whole events
   _Atomic(struct former *) whole; // the first that a selection replaced; the later ones follow it
   atomic_int more_references;     // than the first
@@ -178,15 +177,6 @@ void batch_parse(struct batch *batch, const struct selection *selection) {
   publish(owned);
   bytes_free(&owned->frames);
   parsing_trim(parsing);
-  const struct selection_stage *stage = selection_stage_of(selection);
-  if (!stage) return;
-  owned->free_staged = stage->free_result;
-  batch->staged = stage->run(stage->context, batch);
-}
-
-static void drop_staged(struct owned_batch *batch) {
-  if (batch->shared.staged) batch->free_staged(batch->shared.staged);
-  batch->shared.staged = NULL;
 }
 
 size_t batch_weight(const struct batch *batch) {
@@ -410,7 +400,6 @@ void batch_select(struct batch *batch, const struct selection *selection, int32_
   struct owned_batch *owned = (struct owned_batch *)batch;
   if (owned->selection_id == selection_id(selection) || first >= batch->count) return;
   owned->selection_id = selection_id(selection);
-  drop_staged(owned);
   const struct former *former = set_packed_aside(owned);
   bytes_reserve(&owned->packed, former->packed.size);
   bytes_append(&owned->packed, former->packed.data, former->starts[first]);
@@ -455,7 +444,6 @@ void batch_release(struct batch *batch) {
     bytes_free(&former->packed);
     free(former);
   }
-  drop_staged(owned);
   if (owned->text_owner) batch_release(owned->text_owner);
   free((void *)batch->refusal);
   bytes_free(&owned->header);

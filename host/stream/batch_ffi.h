@@ -23,7 +23,6 @@ struct batch {
   double repaired_line; // the first in which U+FFFD stands for something, or 0
   const char *warning;  // about a line that the format could not be sure of; completes "line 7 ..."
   double warning_line;
-  void *staged; // the result of its selection's stage; NULL unless that ran as the batch was parsed
 };
 
 // Reads all of a text of under 512 MiB as a file would be read. Decompressed, it may have up to `most_bytes`.

@@ -18,7 +18,6 @@ struct selection {
   struct projection tested; // the fields that the filter reads
   struct projection kept;
   bool keeps_all;
-  struct selection_stage stage;
 };
 
 struct selection *selection_retain(struct selection *selection) {
@@ -28,20 +27,11 @@ struct selection *selection_retain(struct selection *selection) {
 
 void selection_release(struct selection *selection) {
   if (!selection || atomic_fetch_sub(&selection->more_references, 1) > 0) return;
-  if (selection->stage.run) selection->stage.free_context(selection->stage.context);
   fields_free(&selection->fields);
   free((void *)selection->filter.tests);
   projection_free(&selection->tested);
   projection_free(&selection->kept);
   free(selection);
-}
-
-void selection_set_stage(struct selection *selection, const struct selection_stage *stage) {
-  selection->stage = *stage;
-}
-
-const struct selection_stage *selection_stage_of(const struct selection *selection) {
-  return selection && selection->stage.run ? &selection->stage : NULL;
 }
 
 uint64_t selection_id(const struct selection *selection) {

@@ -38,8 +38,6 @@ struct filter selection_filter_for(const struct selection *selection, struct fie
 extern const struct event_access PACKED_ACCESS;
 void selector_free(struct selector *selector);
 
-// NULL if it has none.
-const struct selection_stage *selection_stage_of(const struct selection *selection);
 // No two selections of a process have the same. That of NULL is 0.
 uint64_t selection_id(const struct selection *selection);
 
