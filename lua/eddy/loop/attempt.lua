@@ -49,10 +49,13 @@ end
 ---@field loop? string the caller's
 ---@field script? string tells the call from the event's other scripts and calls
 
+local NO_ORIGIN = {}
+
 ---@param job eddy.Job
 ---@return eddy.Origin?
 local function origin_of(job)
-  return job.members and job.members.identity or (job.batch.input --[[@as eddy.AssignedInput]]).origin
+  local of_list = job.members and job.members.identity --[[@as eddy.Origin?]]
+  return of_list or (job.batch.input --[[@as eddy.AssignedInput]]).origin
 end
 
 ---What tells the event from all others, also when it is delivered again.
@@ -73,9 +76,8 @@ function Attempt:attempt_table()
   if self.notes then
     return self.notes --[[@as table]]
   end
-  local job, origin = self.job, origin_of(self.job)
-  self.notes =
-    { loop = origin and origin.loop or job.plan.name, script = origin and origin.script or job.script.place or 0 }
+  local job, origin = self.job, origin_of(self.job) or NO_ORIGIN
+  self.notes = { loop = origin.loop or job.plan.name, script = origin.script or job.script.place or 0 }
   return self.notes --[[@as table]]
 end
 

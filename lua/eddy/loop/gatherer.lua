@@ -26,7 +26,7 @@ local INCOMPLETE = "its batch had begun before a restart, and may have changed d
 ---@field journal eddy.ListJournal|false
 ---@field number integer how many were begun before it
 ---@field alarm eddy.Alarm|false
----@field tags eddy.EventTag[] the journal's, for every member, also those that have not come back
+---@field tags? eddy.EventTag[] the journal's, for every member, also those that have not come back
 ---@field list? string its name in the journal, if it had begun before a crash; it then has the next two fields too
 ---@field events? any[] of every member
 ---@field identity? eddy.EventIdentity the first member's

@@ -99,7 +99,7 @@ end
 local function tag_of(member, identity)
   identity = identity or identity_of(member)
   local stream = events.stream_name(member.slice.batch.loop, identity.input, identity.series)
-  return { stream = stream, position = identity.position, id = "list" } --[[@as eddy.EventTag]]
+  return { stream = stream, position = identity.position, id = "list", is_tell = false }
 end
 
 ---@param member eddy.GatheredEvent

@@ -32,7 +32,7 @@ end)
 ---@param job eddy.Job
 ---@return any
 local function key_of(job)
-  local input = job.batch.input --[[@as eddy.DealtInput]]
+  local input = job.batch.input --[[@as eddy.AssignedInput]]
   if input.keys then return input.keys[job.index + 1] end
   local key = job.plan.read_key(job.event)
   if key == nil then

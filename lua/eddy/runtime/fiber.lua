@@ -182,6 +182,19 @@ function fiber.require_handler(what)
     or errors.raise("invalid", "%s cannot be used at the top level, which only declares; call it in eddy.main", what)
 end
 
+---A protected call on the current fiber, in which any wait raises.
+---@param call function
+---@param ... any
+---@return boolean ok
+---@return any value the first result, or the error
+function fiber.try_without_waiting(call, ...)
+  local current = fiber.current --[[@as eddy.Fiber]]
+  current.barriers = current.barriers + 1
+  local ok, value = xpcall(call, errors.capture, ...)
+  current.barriers = current.barriers - 1
+  return ok, value
+end
+
 ---`coroutine.isyieldable` ends a trace, so where the running coroutine is known, the FFI asks instead.
 ---@param self eddy.Fiber the current one
 ---@return boolean

@@ -19,10 +19,10 @@ local MOST_WARNINGS_A_REMINDER = 3
 ---@field is_own? boolean eddy keeps its own state in the service, so timeouts stand still while it is down
 ---@field slow_ms? number with `is_own`: they also stand still once a try of `retry` has taken this long
 ---@field longest_pause_ms? number default 2000
----@field is_needless? fun(): boolean whether to give up rather than try again
 
 ---@class eddy.Outage: eddy.OutageOptions one service's, shared by all who call it
 ---@field name string
+---@field private is_needless? fun(): boolean
 ---@field private stops_timeouts boolean
 ---@field private hurried eddy.Signal
 ---@field private is_down boolean
@@ -57,7 +57,6 @@ function Outage.new(name, given)
     is_own = given.is_own,
     slow_ms = given.slow_ms,
     longest_pause_ms = given.longest_pause_ms or LONGEST_PAUSE_MS,
-    is_needless = given.is_needless,
     stops_timeouts = false,
     is_down = false,
     warned_at = false,
@@ -92,6 +91,9 @@ function Outage:note(cause)
   self.warned_at, self.warnings = now, self.warnings + 1
   require("eddy.runtime.log").warn(("%s is unavailable and will be retried: %s"):format(self.name, cause))
 end
+
+---@param is_needless fun(): boolean is asked at each pause whether to give up rather than try again
+function Outage:give_up_if(is_needless) self.is_needless = is_needless end
 
 ---What `pause` raises if that is needless.
 Outage.GIVEN_UP = errors.bare("cancelled", "the service is no longer needed")

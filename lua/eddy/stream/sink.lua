@@ -70,7 +70,7 @@ function Sink.new(destination)
     sync = false,
   }, Sink)
   self.rounds = GroupCommit.new(self.store_round, self)
-  if destination.outage then destination.outage.is_needless = function() return self:find_heir() ~= nil end end
+  if destination.outage then destination.outage:give_up_if(function() return self:find_heir() ~= nil end) end
   return self
 end
 

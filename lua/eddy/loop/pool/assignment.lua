@@ -38,11 +38,6 @@ local WORKER = "eddy.loop.pool.worker"
 ---@field facts eddy.BatchFacts
 ---@field input table the members of `eddy.Input` that are data, and `keys` if the main cell has worked them out
 
----What stands for an input of the main cell on a worker.
----@class eddy.DealtInput: eddy.Input
----@field keys? any[] each event's, by index + 1
----@field sizes? any where the terms' `sizes` point
-
 ---@class eddy.Assignment
 ---@field owner eddy.AssignmentOwner
 ---@field cell integer

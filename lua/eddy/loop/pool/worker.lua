@@ -79,7 +79,7 @@ end
 ---@param slice eddy.Slice whose last event is over
 local function note_size(slice)
   local size = slice.lines and #slice.lines or 0
-  local input = slice.batch.input --[[@as eddy.DealtInput]]
+  local input = slice.batch.input --[[@as eddy.AssignedInput]]
   input.sizes[slice.first + slice.count - 1], slice.measured = size - slice.measured, size
 end
 

@@ -14,11 +14,8 @@ local readers = {}
 ---@return fun(...: any): any, eddy.Error?
 function readers.contained(what, call)
   return function(...)
-    local current = fiber.current --[[@as eddy.Fiber]]
-    current.barriers = current.barriers + 1
-    watchdog.begin(current.kind)
-    local ok, value = xpcall(call, errors.capture, ...)
-    current.barriers = current.barriers - 1
+    watchdog.begin(fiber.current.kind)
+    local ok, value = fiber.try_without_waiting(call, ...)
     if ok then return value end
     return nil, errors.about(what, errors.capture(value))
   end
