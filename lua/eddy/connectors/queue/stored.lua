@@ -42,7 +42,10 @@ end
 local function event_from(message, address, is_wanted)
   local body = message.body
   local record = json.decode(body)
-  if type(record) ~= "table" or record.source ~= address or not is_wanted(record, message.id) then return nil end
+  if type(record) ~= "table" then return nil end
+  -- The results on which a reading loop has failed belong to its own queue, `loop.NAME`.
+  local is_result = address:find "^queue:loop%." and tostring(record.source):find "^loop:"
+  if record.source ~= address and not is_result or not is_wanted(record, message.id) then return nil end
   if record.event == nil and not json.is_null(record, "event") then return nil end
   if type(record.each) == "string" then
     -- The event goes back alone, where its loop will look for it.
