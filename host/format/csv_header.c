@@ -1,5 +1,6 @@
 #include "format/csv_header.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 #include "format/csv_notes.h"
@@ -309,6 +310,12 @@ static void use_given_names(struct framer *framer, const struct sample *sample) 
   }
   set_header(framer, (struct csv_dialect){delimiter, false}, (struct span){names.data, names.size}, count,
              (struct span){row.data, row.size});
+  // Where the second row has these very names, the first is the upper half of a header, unless it has numbers.
+  const struct row *second = &sample->rows[1];
+  if (count > 1 && sample->count > 1 && span_equals(second->text, (struct span){row.data, row.size}) &&
+      measure_row(sample->rows[0].text, delimiter).numbers == 0) {
+    framer_advance(framer, second->end, second->lines);
+  }
   bytes_free(&names);
   bytes_free(&row);
 }
@@ -377,8 +384,19 @@ static void pass_units(struct framer *framer, const struct sample *sample, int n
     framer_warn(framer, lines - 1, "is a row of units, and is skipped");
     framer_advance(framer, row->end - row[-1].end, lines);
   } else if (!span_equals(row->text, row[-1].text)) {
-    framer_warn(framer, lines - 1, "looks like units or a second header, but is read as a row");
+    framer_warn(framer, lines - 1,
+                "looks like units or a second header, but is read as a row; a second header can be given as the "
+                "columns option");
   }
+}
+
+// Whether a title of one line could as well be a header, over rows whose text has a comma that should be in quotes.
+static bool may_be_header(const struct sample *sample) {
+  const struct row *title = sample->rows;
+  char delimiter = delimiter_of(sample, 1);
+  bool has_names = !memchr(title->text.data, ' ', title->text.size) && isalpha((unsigned char)*title->text.data);
+  return has_names && !title[1].follows_blank &&
+         (measure_row(title[1].text, delimiter).is_padded || measure_row(title->text, delimiter).filled > 1);
 }
 
 static const char *refusal_of(const struct framer *framer, const struct sample *sample) {
@@ -412,6 +430,10 @@ bool csv_find_header(struct framer *framer, char default_delimiter) {
   if (above_numbers > number && is_below_preamble(&sample, above_numbers)) number = above_numbers;
   if (!sample.is_complete && !is_evident(&sample, number) && !(framer->is_quiet && number + 1 < sample.count))
     return false;
+  if (number == 1 && may_be_header(&sample)) {
+    framer_warn(framer, sample.rows[0].lines - 1,
+                "is skipped as a title; if it is the header, the rows below it have too many cells");
+  }
   use_row(framer, &sample, number);
   if (!framer->refusal) pass_units(framer, &sample, number);
   return !framer->refusal;

@@ -16,21 +16,33 @@ bool csv_is_footer(struct span row) {
          is_word(row, " rows affected)");
 }
 
+static const char TOTAL_LABELS[][sizeof "grand total"] = {"total",  "totals", "grand total", "subtotal",
+                                                          "sum",    "summe",  "gesamt",      "totale",
+                                                          "totaal", "totalt", "somme",       "summa"};
+
 static bool is_total_label(struct span label) {
-  static const char *const labels[] = {"total",  "totals", "grand total", "subtotal", "sum",   "summe",
-                                       "gesamt", "totale", "totaal",      "totalt",   "somme", "summa"};
   label = without_margins(label);
   if (label.size > 0 && label.data[label.size - 1] == ':') label.size--;
-  for (size_t index = 0; index < sizeof labels / sizeof *labels; index++) {
-    if (is_word(label, labels[index])) return true;
+  for (size_t index = 0; index < sizeof TOTAL_LABELS / sizeof *TOTAL_LABELS; index++) {
+    if (is_word(label, TOTAL_LABELS[index])) return true;
+  }
+  return false;
+}
+
+// This runs on most rows of a file, so it looks only at the first letters.
+static bool may_be_total(struct span row, char delimiter) {
+  while (take_byte(&row, delimiter) || take_byte(&row, '"')) {
+  }
+  if (row.size < 3) return false;
+  char start[] = {(char)(row.data[0] | ' '), (char)(row.data[1] | ' '), (char)(row.data[2] | ' ')};
+  for (size_t index = 0; index < sizeof TOTAL_LABELS / sizeof *TOTAL_LABELS; index++) {
+    if (memcmp(start, TOTAL_LABELS[index], sizeof start) == 0) return true;
   }
   return false;
 }
 
 bool csv_is_total(struct span row, struct csv_dialect dialect) {
-  // This runs on most rows of a file, so the first letter decides for nearly all of them.
-  char first = (char)tolower((unsigned char)row.data[row.size > 1 && *row.data == '"']);
-  if (first != 't' && first != 's' && first != 'g' && first != '"' && *row.data != dialect.delimiter) return false;
+  if (!may_be_total(row, dialect.delimiter)) return false;
   struct csv_cell cell = csv_take_cell(&row, dialect);
   while (cell.text.size == 0 && cell.end == CSV_DELIMITER) {
     cell = csv_take_cell(&row, dialect);

@@ -1,5 +1,7 @@
 #include "format/framer.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -18,6 +20,7 @@ void framer_init(struct framer *framer, const struct format *format, uint64_t of
 void framer_free(struct framer *framer) {
   free(framer->state);
   bytes_free(&framer->header);
+  bytes_free(&framer->warnings);
   bytes_free(&framer->text);
 }
 
@@ -58,9 +61,11 @@ struct bytes framer_detach(struct framer *framer) {
 }
 
 void framer_warn(struct framer *framer, uint64_t lines_ahead, const char *warning) {
-  if (framer->warning) return;
-  framer->warning = warning;
-  framer->warning_line = framer->line + lines_ahead;
+  struct bytes *warnings = &framer->warnings;
+  if (warnings->size > 0 && strstr(warnings->data, warning)) return;
+  size_t room = strlen(warning) + JSON_MOST_NUMBER_BYTES;
+  warnings->size +=
+      snprintf(bytes_reserve(warnings, room), room, "%" PRIu64 " %s\n", framer->line + lines_ahead, warning);
 }
 
 void framer_advance(struct framer *framer, size_t size, uint64_t lines) {

@@ -29,10 +29,8 @@ struct framer {
   struct bytes header; // what the format has learned from the stream's start, and needs in order to parse
   // Once set, the stream gives no more frames. Completes "the input ...".
   const char *refusal;
-  // A constant text about a line that the format could not be sure of. Completes "line 7 ...". batch_cut clears it.
-  const char *warning;
-  uint64_t warning_line;
-  bool is_resumed; // past the stream's start
+  struct bytes warnings; // as `struct batch` has them, until batch_cut takes them
+  bool is_resumed;       // past the stream's start
   bool is_finished;
   bool is_quiet; // nothing has arrived for a while, so what only waits for the next line should be given
   char newline;
@@ -72,7 +70,8 @@ static inline struct span framer_rest(const struct framer *framer) {
 struct line framer_line(struct framer *framer, size_t from);
 // Takes a line from text that is only being looked at. `is_final` says that nothing will follow the text.
 struct line framer_take_line(const struct framer *framer, struct span *ahead, bool is_final);
-// Warns of the line that is so many lines ahead, unless an earlier warning is still waiting.
+// Warns of the line that is so many lines ahead, unless the same warning is still waiting. The text
+// completes "line 7 ...".
 void framer_warn(struct framer *framer, uint64_t lines_ahead, const char *warning);
 void framer_advance(struct framer *framer, size_t size, uint64_t lines);
 // Frames `text` and moves past `size` bytes.

@@ -39,7 +39,7 @@ struct batch *batch_cut(struct decoder *decoder) {
   if (decoder_is_done(decoder)) return NULL;
   struct bytes frames = {0};
   struct framer *framer = decoder_frame(decoder, &frames);
-  if (frames.size == 0 && !framer->refusal && !framer->warning) {
+  if (frames.size == 0 && !framer->refusal && framer->warnings.size == 0) {
     bytes_free(&frames);
     return NULL;
   }
@@ -51,9 +51,8 @@ struct batch *batch_cut(struct decoder *decoder) {
   batch->done_offset = decoder_done_offset(decoder);
   batch->shared.count = (int32_t)(frames.size / sizeof(struct frame));
   batch->shared.refusal = framer->refusal ? memory_copy_string(framer->refusal) : NULL;
-  batch->shared.warning = framer->warning;
-  batch->shared.warning_line = (double)framer->warning_line;
-  framer->warning = NULL;
+  batch->shared.warnings = framer->warnings.size > 0 ? memory_copy_string(framer->warnings.data) : NULL;
+  framer->warnings.size = 0;
   return &batch->shared;
 }
 
@@ -334,7 +333,7 @@ static void append_decoded(struct owned_batch *batch, struct span message, const
     event->is_json = from->is_json;
   }
   if (decoded->repaired_line > 0) batch->shared.repaired_line = 1;
-  if (decoded->warning) batch->shared.warning = decoded->warning;
+  if (decoded->warnings && !batch->shared.warnings) batch->shared.warnings = memory_copy_string(decoded->warnings);
   if (decoded->refusal) {
     char fault[2 * FORMAT_FAULT_BYTES];
     struct bytes packed = {0};
@@ -446,6 +445,7 @@ void batch_release(struct batch *batch) {
   }
   if (owned->text_owner) batch_release(owned->text_owner);
   free((void *)batch->refusal);
+  free((void *)batch->warnings);
   bytes_free(&owned->header);
   bytes_free(&owned->text);
   bytes_free(&owned->frames);

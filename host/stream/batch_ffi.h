@@ -21,8 +21,7 @@ struct batch {
   const char *packed;
   const char *refusal;  // set if the input is refused after these events; completes "the input ..."
   double repaired_line; // the first in which U+FFFD stands for something, or 0
-  const char *warning;  // about a line that the format could not be sure of; completes "line 7 ..."
-  double warning_line;
+  const char *warnings; // of rows that may be misread, or NULL; a line of text for each, such as "7 is a total"
 };
 
 // Reads all of a text of under 512 MiB as a file would be read. Decompressed, it may have up to `most_bytes`.

@@ -62,6 +62,16 @@ describe("a CSV file", function()
     function() assert.same({ '{"a":"p;q;r","b":"y"}' }, events("in?columns=a,b", "p;q;r,y\n")) end
   )
 
+  it("warns of each kind of row that it skips", function()
+    assert.matches("units.*total", formats.read("in.csv", "a,b\n,%\n1,2\n3,4\nTotal,6\n").stderr)
+    assert.matches("line 1 of in.csv is skipped as a title", formats.read("in.csv", "name\nA, B\nC, D\nE, F\n").stderr)
+  end)
+
+  it(
+    "may have a header of two rows, if `columns` is the second",
+    function() assert.same({ '{"a":1,"b":2}' }, events("in?columns=a,b", "Details,Values\na,b\n1,2\n")) end
+  )
+
   it("keeps its header when some rows have semicolons in their text", function()
     local lines = events("in.csv", "id,text\nE1,up\nE2,a; b\nE3,c; d\nE4,e; f\n")
     assert.same({ 4, '{"id":"E2","text":"a; b"}' }, { #lines, lines[2] })

@@ -71,6 +71,13 @@ local function warn(batch, line, warning)
   require("eddy.log").warn(place .. " " .. warning)
 end
 
+---@param batch eddy.Batch
+local function warn_of_rows(batch)
+  for line, warning in ffi.string(batch.handle.warnings):gmatch "(%d+) ([^\n]+)" do
+    warn(batch, tonumber(line) or 0, warning)
+  end
+end
+
 ---@param input eddy.Input
 ---@param handle any `struct batch *`, whose reference it takes over
 ---@param facts? eddy.BatchFacts
@@ -109,7 +116,7 @@ function Batch.new(input, handle, facts)
     payload = facts.payload,
   }, Batch)
   if handle.repaired_line > 0 then warn(self, handle.repaired_line, REPAIRED) end
-  if handle.warning ~= nil then warn(self, handle.warning_line, ffi.string(handle.warning)) end
+  if handle.warnings ~= nil then warn_of_rows(self) end
   if self.count == 0 then self:forget(0) end
   return self
 end
