@@ -196,7 +196,13 @@ static const char *scan_object(struct scan *scan, const char *at, const struct p
     if (!is_known(known, parent, at) && !learn_key(scan, known, parent, at)) break;
     struct span key = {at + 1, known->size - (sizeof "\"\":" - 1)};
     at = pass_space(scan, at + known->size);
-    at = known->step ? scan_member(scan, at, first, key, known->step, depth) : pass_value(scan, at, depth + 1);
+    if (known->step) {
+      at = scan_member(scan, at, first, key, known->step, depth);
+    } else {
+      // Outside arrays, the keys of an object that is not wanted are as easy to foresee as any.
+      static const struct projection nothing;
+      at = *at == '{' ? scan_object(scan, at, &nothing, depth + 1) : pass_value(scan, at, depth + 1);
+    }
     if (!at) break;
     at = pass_space(scan, at);
     if (*at != ',') return *at == '}' ? at + 1 : NULL;

@@ -9,6 +9,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local memory = require "eddy.runtime.memory"
 local message = require "eddy.value.message"
 local native = require("eddy.value.codec").native
+local new_table = require "table.new"
 local readers = require "eddy.stream.operator.readers"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind("stream/batch", "stream/time", "value/selection", "window/core")
@@ -234,9 +235,9 @@ end
 
 ---@private
 ---@param place integer
+---@param row table
 ---@return boolean done false if the end of the run has cut it off
-function Core:give_row(place)
-  local row = self:build_row(place)
+function Core:give_row(place, row)
   if self.folds then self.folds:fill(row, true) end
   local err = self:give_results(row, self.status.row_times[place])
   if err and lifecycle.caused(err) then return false end
@@ -251,6 +252,9 @@ function Core:give_rows()
   local operator, count, place = self.operator, self.status.row_count, 0
   local are_plain = not (self.script or self.folds) and operator:takes_lines()
   operator:count_rows(count)
+  -- Compiled code cannot call the builder, so it is called once for all.
+  local built = not are_plain and new_table(count, 0)
+  if built then native.unpack_all(self.status.packed_rows, self.status.row_ends[count - 1], built) end
   while place < count do
     local lines = are_plain and C.core_rows_as_lines(self.handle, place, count_out, size_out)
     if are_plain and count_out[0] > 0 then
@@ -259,7 +263,10 @@ function Core:give_rows()
       local text = operator.output.needs_times and lent:tostring() or lent
       operator.output:write_lines(text, written, self.status.row_times + place - 1)
       place = place + written
-    elseif self:give_row(place) and (place % 64 < 63 or pcall(yield_if_due, operator.output)) then
+    elseif
+      self:give_row(place, built and built[place + 1] or self:build_row(place))
+      and (place % 64 < 63 or pcall(yield_if_due, operator.output))
+    then
       place = place + 1
     else
       return false
