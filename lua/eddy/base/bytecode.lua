@@ -41,7 +41,7 @@ local MODES = { [1] = "written", [2] = "base", [3] = "read", [13] = "jump" }
 ---@return eddy.Instruction? # nil past the last
 function bytecode.read(code, at)
   local word, modes = util.funcbc(code, at)
-  if not word then return nil end
+  if not (word and modes) then return nil end
   local a, b, d = band(rshift(word, 8), 255), rshift(word, 24), rshift(word, 16)
   local self = { opcode = band(word, 255), a = a, b = b, c = band(d, 255), d = d, a_mode = MODES[band(modes, 7)] }
   local b_mode, last_mode = band(rshift(modes, 3), 15), MODES[band(rshift(modes, 7), 15)]

@@ -205,9 +205,9 @@ function Inbox:is_finished() return not self.feeders or self.feeders:is_finished
 
 ---@return boolean # true once, whenever no input of any process is left and it has had events or inputs since
 function Inbox:take_end()
-  local had_told_end = self.has_told_end
-  self.has_told_end = self.feeders ~= nil and self.feeders:is_empty()
-  return self.has_told_end and not had_told_end
+  local had_told_end, has_ended = self.has_told_end, self.feeders ~= nil and self.feeders:is_empty()
+  self.has_told_end = has_ended
+  return has_ended and not had_told_end
 end
 
 function Inbox:settle(...) self.tracker:settle(...) end

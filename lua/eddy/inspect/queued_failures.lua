@@ -36,7 +36,7 @@ end
 
 ---@param scope string
 ---@param place eddy.FailureQueue
----@param message eddy.StoredMessage
+---@param message eddy.StoredQueueMessage
 ---@param groups table<string, table>
 local function add(scope, place, message, groups)
   local _, record = pcall(json.decode, message.body)

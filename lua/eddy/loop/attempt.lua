@@ -76,7 +76,8 @@ function Attempt:attempt_table()
   if self.notes then
     return self.notes --[[@as table]]
   end
-  local job, origin = self.job, origin_of(self.job) or NO_ORIGIN
+  local job = self.job
+  local origin = origin_of(job) or NO_ORIGIN
   self.notes = { loop = origin.loop or job.plan.name, script = origin.script or job.script.place or 0 }
   return self.notes --[[@as table]]
 end

@@ -246,6 +246,7 @@ end
 function DecodedInput.apply_to(source)
   local open, decoder = source.open, source.decoder
   ---@cast open function
+  ---@cast decoder -nil
   function source.open(self, intake)
     local inputs = setmetatable({}, { __mode = "k" })
     local function add_input(inner)

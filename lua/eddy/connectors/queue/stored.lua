@@ -10,10 +10,10 @@ local stored = {}
 
 local PAGE = 4096
 
----@alias eddy.StoredMessage { id: number, state: string, attempts: integer, pushed: number, body: string }
+---@alias eddy.StoredQueueMessage { id: number, state: string, attempts: integer, pushed: number, body: string }
 
 ---@param answer any
----@return eddy.StoredMessage[]
+---@return eddy.StoredQueueMessage[]
 local function copy_messages(answer)
   local messages = {}
   for index = 0, answer.row_count - 1 do
@@ -30,7 +30,7 @@ end
 ---@param name string
 ---@param after number an id, or 0
 ---@param count integer
----@return eddy.StoredMessage[]
+---@return eddy.StoredQueueMessage[]
 function stored.peek(name, after, count)
   return store.read(function(batch) return C.store_peek(batch, name, after, count, queue.now()) end, copy_messages)
 end
