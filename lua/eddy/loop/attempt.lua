@@ -71,12 +71,13 @@ function Attempt:identity()
 end
 
 ---A table for other folders to keep their notes on this attempt in. Its tasks and timers share it.
+---Call it only before the attempt has settled.
 ---@return { loop: string, script: integer|string, [any]: any } # `script` is its place in the list, or 0 for `map`
 function Attempt:attempt_table()
   if self.notes then
     return self.notes --[[@as table]]
   end
-  local job = self.job
+  local job = self.job --[[@as eddy.Job]]
   local origin = origin_of(job) or NO_ORIGIN
   self.notes = { loop = origin.loop or job.plan.name, script = origin.script or job.script.place or 0 }
   return self.notes --[[@as table]]
