@@ -60,9 +60,9 @@ describe("event time in a cluster", function()
 
   it("finds no input silent while NATS is down", function()
     local from = 'eddy.source.merge { "nats:in", "later?follow=true" }'
-    local result = cluster.run(app(from, 'time = "ts", advance_after = "2s",'), SHELL .. [[
+    local result = cluster.run(app(from, 'time = "ts", advance_after = "4s",'), SHELL .. [[
       touch later; join a; members 1 a; typed order 1 200 0 500 | publish in; await '[ "$(unsettled in watch)" = 0 ]'
-      unserve; typed paid 1 200 300 >>later; sleep 3; serve; outcomes 200; leave $a
+      unserve; typed paid 1 200 300 >>later; sleep 5; serve; outcomes 200; leave $a
     ]])
     assert.same({ "200 matched", "0", "status 0" }, result.lines, result.logs)
   end)

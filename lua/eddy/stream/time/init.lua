@@ -264,6 +264,8 @@ function Stage:add(batch, first, count, refuse)
   if self.phase == "ended" then
     self.phase, self.changes = "open", huge
   end
+  -- An upstream may have ended while these events waited for the operator. Left open, it would hold the clock for good.
+  if batch.upstream and batch.upstream.status == ENDED then self:note(batch.upstream, ENDED) end
 end
 
 ---@private
