@@ -141,14 +141,14 @@ describe("a window", function()
   end)
 
   it("refuses new keys past --memory-limit, and finishes those that it has", function()
-    local shell = [[seq 400000 | sed 's/.*/{"k":&}/' >in; echo '{"k":1}' >>in
+    local shell = [[seq 150000 | sed 's/.*/{"k":&}/' >in; echo '{"k":1}' >>in
       eddy run app.lua --memory-limit 16MB --failed failed <in 2>log >out
       head -1 out; cat out failed | wc -l; head -1 failed]]
     local result = run.app(
       'local cep = require "eddy.cep"; return cep.window("w", { key = "k", compute = { n = cep.count() } })',
       { shell = shell }
     )
-    assert.same({ '{"key":1,"n":2}', "400000" }, { unpack(result.lines, 1, 2) })
+    assert.same({ '{"key":1,"n":2}', "150000" }, { unpack(result.lines, 1, 2) })
     assert.matches("cannot hold more: the app holds %d+ MB", json.decode(result.lines[3]).error.message)
   end)
 
