@@ -240,12 +240,14 @@ describe("a stage's clock", function()
     assert.same({ { 0, 1000 }, MINUTE }, { test.given, test.fired_at })
   end)
 
-  it("is not held by an upstream that ended while its last events waited to be added", function()
+  it("is not held by an upstream that has ended and left the list unseen", function()
     local self = rig({ time = "t" }, { "other" })
-    local upstream = { name = "gone", live = true, status = contract.ENDED }
+    local upstream = { name = "gone", live = true, status = LOADING }
     local batch = Batch.of_values({ name = "inbox" }, { { t = EPOCH - 5000 } }, 1, {})
     batch:come_from(upstream)
     self.stage:add(batch, 0, 1, error)
+    upstream.status = contract.ENDED
+    self.stage:note_upstreams { self.inputs.other }
     self:add("other", { -4000 })
     self:run_to(clock.now() + 2000)
     assert.same({ -5000, -4000 }, self.given)

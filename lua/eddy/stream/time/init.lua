@@ -169,6 +169,7 @@ function Stage:is_recovering()
 end
 
 ---Lets an upstream's events for other partitions move this one's time on, as they would in one process.
+---@private
 ---@param upstream eddy.Upstream
 function Stage:note_sample(upstream)
   local sample = upstream.sample
@@ -178,6 +179,20 @@ function Stage:note_sample(upstream)
   progress.sample, self.changes = sample, self.changes + 1
   self.timekeeper:read(progress, batch, 0, 1, ffi.new "double[1]", nil)
   batch:abandon()
+end
+
+---An input that passes on the events of others has just answered a poll.
+---@param upstreams eddy.Upstream[] those others, which are the ones that count
+function Stage:note_upstreams(upstreams)
+  for _, upstream in ipairs(upstreams) do
+    self:note_sample(upstream)
+    self:note(upstream, upstream.status)
+  end
+  -- An upstream can end and leave the list between two calls. Left open, it would hold the clock for good.
+  for place = #self.inputs, 1, -1 do
+    local upstream = self.inputs[place].input --[[@as eddy.Upstream]]
+    if upstream.status == ENDED then self:note(upstream, ENDED) end
+  end
 end
 
 ---The input has just answered a poll.
@@ -264,8 +279,6 @@ function Stage:add(batch, first, count, refuse)
   if self.phase == "ended" then
     self.phase, self.changes = "open", huge
   end
-  -- An upstream may have ended while these events waited for the operator. Left open, it would hold the clock for good.
-  if batch.upstream and batch.upstream.status == ENDED then self:note(batch.upstream, ENDED) end
 end
 
 ---@private

@@ -51,12 +51,7 @@ TimeMerge.__index = TimeMerge
 
 ---@param stage eddy.TimeStage
 ---@param input eddy.Input one that passes on the events of other inputs, which are the ones that count
-local function note_upstreams(stage, input)
-  for _, upstream in ipairs(input.upstreams) do
-    stage:note_sample(upstream)
-    stage:note(upstream, upstream.status)
-  end
-end
+local function note_upstreams(stage, input) stage:note_upstreams(input.upstreams) end
 
 ---@param host eddy.StageHost
 ---@return eddy.TimeMerge
