@@ -1,7 +1,6 @@
 // What the files of this layer share. Nothing outside it includes this.
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "actor/supervision.h"
@@ -75,7 +74,7 @@ struct activity {
 };
 
 struct tree {
-  pthread_mutex_t lock;
+  atomic_bool is_locked;
   uint32_t size; // actor 0 is the root
   uint32_t free;
   struct names names;
@@ -121,6 +120,17 @@ struct actor_registry {
   struct bytes found;
   struct bytes text;
 };
+
+void tree_wait_for_lock(struct tree *tree);
+
+// An actor's life takes the lock three times, each for a few instructions. A mutex would add a sixth to its cost.
+static inline void tree_lock(struct tree *tree) {
+  if (atomic_exchange_explicit(&tree->is_locked, true, memory_order_acquire)) tree_wait_for_lock(tree);
+}
+
+static inline void tree_unlock(struct tree *tree) {
+  atomic_store_explicit(&tree->is_locked, false, memory_order_release);
+}
 
 static inline struct actor *actor_at(const struct tree *tree, uint32_t index) {
   return &tree->chunks[index >> CHUNK_BITS][index & (CHUNK_ACTORS - 1)];

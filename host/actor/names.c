@@ -127,11 +127,11 @@ static bool recall_path(struct actor_registry *registry, uint64_t id) {
 
 static void begin_text(struct actor_registry *registry) {
   registry->text.size = 0;
-  pthread_mutex_lock(&registry->tree->lock);
+  tree_lock(registry->tree);
 }
 
 static bool end_text(struct actor_registry *registry, bool found) {
-  pthread_mutex_unlock(&registry->tree->lock);
+  tree_unlock(registry->tree);
   registry->dispatch.text = registry->text.data;
   registry->dispatch.text_size = registry->text.size;
   return found;

@@ -34,11 +34,11 @@ struct stats {
 static struct stats *begin(struct tree *tree) {
   struct stats *stats = memory_new(sizeof *stats);
   stats->scratch.tree = tree;
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   stats->size = tree->size;
   stats->activities = tree->activities;
   stats->behaviour_count = (int32_t)(tree->behaviours.size / sizeof(struct behaviour));
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return stats;
 }
 
@@ -57,20 +57,20 @@ static int32_t queued_at(const struct stats *stats, uint32_t index) {
 static void visit_all(struct stats *stats, void (*visit)(struct stats *, uint32_t index, void *), void *argument) {
   struct tree *tree = stats->scratch.tree;
   for (uint32_t first = 0; first < stats->size; first += CHUNK_ACTORS) {
-    pthread_mutex_lock(&tree->lock);
+    tree_lock(tree);
     for (uint32_t index = first; index < stats->size && index < first + CHUNK_ACTORS; index++) {
       int32_t behaviour = actor_at(tree, index)->behaviour;
       if (behaviour > 0 && behaviour <= stats->behaviour_count) visit(stats, index, argument);
     }
-    pthread_mutex_unlock(&tree->lock);
+    tree_unlock(tree);
   }
 }
 
 // The tree knows it as `behaviour "Account"`. Release it with free().
 static char *title_of(struct tree *tree, int32_t behaviour) {
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   const char *title = strchr(tree_behaviour_at(tree, behaviour)->name, '"') + 1;
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return memory_copy_text(title, strlen(title) - 1);
 }
 
@@ -107,12 +107,12 @@ void actor_stats_measure(struct tree *tree, struct metrics *metrics) {
 // With `behaviour`, the row stands for the actor's children of that kind. NULL if the actor is gone.
 static cJSON *add_row(struct stats *stats, uint32_t index, int32_t behaviour) {
   struct actor_registry *scratch = &stats->scratch;
-  pthread_mutex_lock(&scratch->tree->lock);
+  tree_lock(scratch->tree);
   const struct actor *actor = actor_at(scratch->tree, index);
   int32_t own_behaviour = actor->behaviour;
   int32_t cell = actor->cell;
   bool has_path = (own_behaviour > 0 || index == 0) && paths_write(scratch, index, DEEPEST_PATH);
-  pthread_mutex_unlock(&scratch->tree->lock);
+  tree_unlock(scratch->tree);
   if (own_behaviour == 0 && index > 0) return NULL;
   bytes_append(&scratch->text, "", 1);
   cJSON *row = cJSON_CreateObject();

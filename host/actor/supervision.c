@@ -10,9 +10,9 @@ enum { LONGEST_BACKOFF_MS = 30000 };
 // An actor by key keeps messages for its next life, unless its parent is waiting for it to end.
 static bool may_live_again(struct tree *tree, const struct actor *actor) {
   if (!(actor->traits & TRAIT_KEYED)) return false;
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   bool is_awaited = actor_at(tree, actor->parent)->marks & MARK_SEALED;
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return !is_awaited;
 }
 
@@ -62,7 +62,7 @@ int32_t supervision_finish(struct actor_registry *registry, struct actor_ref *re
 void supervision_find(struct actor_registry *registry, const struct actor_ref *ref, struct supervisor *found) {
   struct tree *tree = registry->tree;
   *found = (struct supervisor){0};
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   for (uint32_t index = ref->index; index && !found->behaviour; index = actor_at(tree, index)->parent) {
     const struct actor *actor = actor_at(tree, index);
     if (actor->details) found->policy = actor->details->policy;
@@ -71,7 +71,7 @@ void supervision_find(struct actor_registry *registry, const struct actor_ref *r
       found->is_inherited = index != ref->index;
     }
   }
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
 }
 
 static int32_t count_since(struct bytes *restarts, double since_ms) {
@@ -86,11 +86,11 @@ static int32_t count_since(struct bytes *restarts, double since_ms) {
 
 double supervision_count_restart(struct actor_registry *registry, const struct actor_ref *ref,
                                  const struct restart_policy *policy, double now_ms) {
-  pthread_mutex_lock(&registry->tree->lock);
+  tree_lock(registry->tree);
   struct bytes *restarts = &tree_details(actor_at(registry->tree, ref->index))->restarts;
   int32_t earlier = count_since(restarts, now_ms - policy->within_ms);
   bytes_append(restarts, &now_ms, sizeof now_ms);
-  pthread_mutex_unlock(&registry->tree->lock);
+  tree_unlock(registry->tree);
   if (earlier >= policy->most) return -1;
   return fmin(ldexp(policy->backoff_ms, earlier), fmax(policy->backoff_ms, LONGEST_BACKOFF_MS));
 }

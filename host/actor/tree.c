@@ -3,14 +3,28 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "actor/actor.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, SPINS_BEFORE_A_PAUSE = 1000, PAUSE_NS = 20000 };
 
 _Static_assert(sizeof(struct actor) == CACHE_LINE, "an idle actor's size is a promise");
+
+// A holder that is not done soon is searching the tree or is off its processor, so the waiter then sleeps between
+// tries.
+void tree_wait_for_lock(struct tree *tree) {
+  for (int spins = 0; atomic_load_explicit(&tree->is_locked, memory_order_relaxed) ||
+                      atomic_exchange_explicit(&tree->is_locked, true, memory_order_acquire);) {
+    if (spins < SPINS_BEFORE_A_PAUSE) {
+      spins++;
+    } else {
+      nanosleep(&(struct timespec){0, PAUSE_NS}, NULL);
+    }
+  }
+}
 
 static uint32_t take_index(struct tree *tree) {
   uint32_t index = tree->free;
@@ -27,7 +41,6 @@ static uint32_t take_index(struct tree *tree) {
 
 struct tree *tree_new(void) {
   struct tree *tree = memory_new(sizeof *tree);
-  pthread_mutex_init(&tree->lock, NULL);
   take_index(tree);
   return tree;
 }
@@ -54,10 +67,10 @@ struct activity *activity_new(struct tree *tree) {
   struct activity *activity = mmap(NULL, sizeof *activity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (activity == MAP_FAILED) memory_run_out();
   activity->before_ms = clock_monotonic_ms();
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   activity->next = tree->activities;
   tree->activities = activity;
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return activity;
 }
 
@@ -89,7 +102,7 @@ void tree_free(struct tree *tree) {
 }
 
 int32_t tree_behaviour(struct tree *tree, const char *name) {
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   int32_t number = behaviour_count(tree);
   while (number > 0 && strcmp(tree_behaviour_at(tree, number)->name, name) != 0) {
     number--;
@@ -99,23 +112,23 @@ int32_t tree_behaviour(struct tree *tree, const char *name) {
     bytes_append(&tree->behaviours, &added, sizeof added);
     number = behaviour_count(tree);
   }
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return number;
 }
 
 void tree_set_supervises(struct tree *tree, int32_t behaviour, bool supervises) {
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   tree_behaviour_at(tree, behaviour)->supervises = supervises;
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
 }
 
 int32_t tree_count(struct tree *tree, int32_t behaviour) {
   int32_t count = 0;
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   for (uint32_t index = 1; index < tree->size; index++) {
     count += actor_at(tree, index)->behaviour == behaviour;
   }
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return count;
 }
 
@@ -167,7 +180,7 @@ int32_t tree_add(struct actor_registry *registry, const struct actor_plan *plan,
   struct tree *tree = registry->tree;
   enum tree_status status = TREE_PARENT_STOPPED;
   uint32_t index = 0;
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   if (is_root_or_alive(registry, parent) && !(actor_at(tree, parent->index)->marks & MARK_SEALED)) {
     index = name ? names_find(tree, parent->index, name) : 0;
     status = index ? TREE_NAME_TAKEN : TREE_FULL;
@@ -184,27 +197,27 @@ int32_t tree_add(struct actor_registry *registry, const struct actor_plan *plan,
     }
   }
   if (index) *ref = describe(registry, index);
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return status;
 }
 
 bool tree_seal(struct tree *tree, struct actor *actor) {
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   actor->marks |= MARK_SEALED;
   bool has_children = actor->newest_child != 0;
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
   return has_children;
 }
 
 void tree_unseal(struct tree *tree, struct actor *actor) {
-  pthread_mutex_lock(&tree->lock);
+  tree_lock(tree);
   actor->marks &= ~(MARK_SEALED | MARK_DISMISSED);
-  pthread_mutex_unlock(&tree->lock);
+  tree_unlock(tree);
 }
 
 static void begin_search(struct actor_registry *registry) {
   registry->found.size = 0;
-  pthread_mutex_lock(&registry->tree->lock);
+  tree_lock(registry->tree);
 }
 
 static void add_found(struct actor_registry *registry, uint32_t index) {
@@ -215,7 +228,7 @@ static void add_found(struct actor_registry *registry, uint32_t index) {
 }
 
 static int32_t end_search(struct actor_registry *registry) {
-  pthread_mutex_unlock(&registry->tree->lock);
+  tree_unlock(registry->tree);
   registry->dispatch.found = (const struct actor_ref *)registry->found.data;
   return (int32_t)(registry->found.size / sizeof(struct actor_ref));
 }
