@@ -329,3 +329,84 @@ it("refuses to write or send a future in place of its value", function()
     end]]
   assert.same({ "future:await\ttrue", "future:await\ttrue", "future:await\ttrue" }, lines)
 end)
+
+describe("a task that runs straight after its caller begins to wait", function()
+  it("lets what it has started run before the caller goes on, at any depth", function()
+    local lines = run.main [[
+      local order = {}
+      local function descend(depth)
+        if depth == 20 then return depth end
+        local deepest = eddy.task(function()
+          local found = descend(depth + 1)
+          eddy.task(function() order[#order + 1] = "side" .. depth end)
+          return found
+        end):await()
+        order[#order + 1] = "back" .. depth
+        return deepest
+      end
+      print(descend(0), #order)
+      for depth = 19, 0, -1 do
+        assert(table.remove(order, 1) == "side" .. depth and table.remove(order, 1) == "back" .. depth)
+      end
+      print "in order"]]
+    assert.same({ "20\t40", "in order" }, lines)
+  end)
+
+  it("can cancel a task that waits for it, directly or not", function()
+    local lines = run.main [[
+      local outer
+      outer = eddy.task(function()
+        local _, err = pcall(function()
+          eddy.task(function()
+            eddy.task(function() outer:cancel() end):await()
+            print "middle goes on"
+          end):await()
+        end)
+        print(err.kind, err.where)
+      end)
+      print((select(2, pcall(outer.await, outer))).kind)
+      eddy.sleep(1)
+      print(eddy.task(function() eddy.sleep(1); return "not cancelled" end):await())]]
+    assert.same({ "cancelled\tapp.lua:5", "cancelled", "middle goes on", "not cancelled" }, lines)
+  end)
+
+  it("does not starve a timer", function()
+    local body = [[
+      local rang = false
+      eddy.after(5, function() rang = true end)
+      while not rang do eddy.task(function() end):await() end
+      print "rang"]]
+    assert.same({ "rang" }, run.main(body, { flags = "" }))
+  end)
+
+  it("is not lost when its caller's stack overflows", function()
+    local lines = run.main [[
+      local started, ended = 0, 0
+      local function count() ended = ended + 1 end
+      local function descend()
+        local task = eddy.task(count)
+        started = started + 1
+        task:await()
+        return 1 + descend()
+      end
+      print(pcall(descend) == false)
+      eddy.sleep(1)
+      print(ended >= started, eddy.task(function() return 7 end):await())]]
+    assert.same({ "true", "true\t7" }, lines)
+  end)
+end)
+
+describe("an error", function()
+  it("reaches its pcall from inside a C function, and leaves a C function around that pcall unharmed", function()
+    local lines = run.main [[
+      local caught, list = 0, {}
+      for n = 1, 500 do list[n] = n * 7919 % 500 end
+      table.sort(list, function(a, b) return not xpcall(error, tostring, "inside") and a < b end)
+      local text = ("ab"):rep(300):gsub("a", function() return select(2, pcall(error, "x", 0)) end)
+      for _ = 1, 300 do
+        if select(2, pcall(string.gsub, "a", "a", function() error("out", 0) end)) == "out" then caught = caught + 1 end
+      end
+      print(list[1], list[250], list[500], text == ("xb"):rep(300), caught)]]
+    assert.same({ "0\t249\t499\ttrue\t300" }, lines)
+  end)
+end)

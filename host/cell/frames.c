@@ -1,34 +1,44 @@
 #include "cell/frames.h"
 
 #include <lauxlib.h>
+#include <lj_obj.h>
 #include <string.h>
 
 enum { THREAD = 1, LEVEL = 2, LANDMARK = 3, MOST_LEVELS = 200 };
 
-static bool is_own(const lua_Debug *frame) {
+bool frames_have_room(uintptr_t thread) {
+  return ((const lua_State *)thread)->stacksize < LUAI_MAXSTACK / 2; // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool is_own(const char *source) {
   static const char prefix[] = "=[eddy]";
-  return strncmp(frame->source, prefix, sizeof prefix - 1) == 0;
+  return strncmp(source, prefix, sizeof prefix - 1) == 0;
 }
 
 bool frames_runs_for_eddy(lua_State *lua, lua_Debug *frame) {
   static const char builtin[] = "[builtin:";
   lua_getinfo(lua, "S", frame);
-  if (strncmp(frame->short_src, builtin, sizeof builtin - 1) != 0) return is_own(frame);
+  if (strncmp(frame->short_src, builtin, sizeof builtin - 1) != 0) return is_own(frame->source);
   lua_Debug caller;
-  return lua_getstack(lua, 1, &caller) && lua_getinfo(lua, "S", &caller) && is_own(&caller);
+  return lua_getstack(lua, 1, &caller) && lua_getinfo(lua, "S", &caller) && is_own(caller.source);
 }
 
-static bool is_call_of(lua_State *thread, lua_Debug *frame, const void *function) {
+static const GCfunc *function_of(lua_State *thread, lua_Debug *frame) {
   lua_getinfo(thread, "f", frame);
-  bool is_equal = lua_topointer(thread, -1) == function;
+  const GCfunc *function = lua_topointer(thread, -1);
   lua_pop(thread, 1);
-  return is_equal;
+  return function;
+}
+
+// Most frames are eddy's, and `lua_getinfo` would format the source of each.
+static bool is_own_lua(const GCfunc *function) {
+  return isluafunc(function) && is_own(proto_chunknamestr(funcproto(function)));
 }
 
 // A function that eddy called would be named after a variable of eddy's.
 static const char *name_of(lua_State *thread, lua_Debug *frame, int level) {
   lua_Debug caller;
-  if (!lua_getstack(thread, level + 1, &caller) || !lua_getinfo(thread, "S", &caller) || is_own(&caller)) return NULL;
+  if (!lua_getstack(thread, level + 1, &caller) || is_own_lua(function_of(thread, &caller))) return NULL;
   lua_getinfo(thread, "n", frame);
   return frame->name;
 }
@@ -40,12 +50,12 @@ static int next_frame(lua_State *lua) {
   const void *landmark = lua_topointer(lua, LANDMARK);
   lua_Debug frame;
   for (int level = luaL_checkint(lua, LEVEL); level <= MOST_LEVELS && lua_getstack(thread, level, &frame); level++) {
-    lua_getinfo(thread, "S", &frame);
-    bool is_users = *frame.what != 'C' && !is_own(&frame);
-    if (!is_users && !is_call_of(thread, &frame, landmark)) continue;
+    const GCfunc *function = function_of(thread, &frame);
+    bool is_users = isluafunc(function) && !is_own_lua(function);
+    if (!is_users && function != landmark) continue;
     lua_pushinteger(lua, level);
     if (!is_users) return 1;
-    lua_getinfo(thread, "l", &frame);
+    lua_getinfo(thread, "Sl", &frame);
     lua_pushfstring(lua, "%s:%d", *frame.source == '@' ? frame.source + 1 : frame.short_src, frame.currentline);
     lua_pushstring(lua, name_of(thread, &frame, level));
     return 3;

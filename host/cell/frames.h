@@ -4,6 +4,9 @@
 
 #include <lua.h>
 #include <stdbool.h>
+#include <stdint.h>
+
+#include "cell/frames_ffi.h"
 
 int frames_open(lua_State *lua);
 // Whether a hook's frame is in the code of eddy's library, or in a built-in that this has called. Some of those, such

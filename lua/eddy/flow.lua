@@ -66,12 +66,22 @@ function add_worker(group)
   group.workers[#group.workers + 1], group.working, group.starting = worker, group.working + 1, true
 end
 
+---As `options.argument`, but the argument's name is put together only if it is wrong.
+---@param what string
+---@param which string
+---@param check eddy.Check
+---@param value any
+local function check_argument(what, which, check, value)
+  if check(value) == nil then options.argument(what .. ": " .. which, check, value) end
+end
+
 ---@param what string
 ---@param count integer
 ---@param limit? integer
 ---@param step fun(index: integer): boolean?
 local function run_steps(what, count, limit, step)
-  limit = options.argument(what .. ": the limit", options.count, limit == nil and math.huge or limit)
+  if limit == nil then limit = math.huge end
+  check_argument(what, "the limit", options.count, limit)
   fiber.prepare(what)
   if count == 0 then return end
   ---@type eddy.FlowGroup
@@ -100,14 +110,15 @@ end
 ---@param list any
 ---@param each any
 local function check_list_and_function(what, list, each)
-  options.argument(what .. ": the first argument", options.list, list)
-  options.argument(what .. ": the second argument", options.callable, each)
+  check_argument(what, "the first argument", options.list, list)
+  check_argument(what, "the second argument", options.callable, each)
 end
 
 ---@param what string
 ---@param steps any
 local function check_steps(what, steps)
-  for index, step in ipairs(options.argument(what .. ": the first argument", options.list, steps)) do
+  check_argument(what, "the first argument", options.list, steps)
+  for index, step in ipairs(steps) do
     if not options.is_callable(step) then options.argument(what .. ": step " .. index, options.callable, step) end
   end
 end

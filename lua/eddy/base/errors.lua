@@ -1,4 +1,5 @@
 -- Structured errors, and tracebacks that show only the user's frames.
+local clone = require "table.clone"
 local next_frame = require "eddy.base.frames"
 
 local errors = {}
@@ -110,13 +111,7 @@ end
 
 ---@param err eddy.Error
 ---@return eddy.Error
-local function copy_of(err)
-  local copy = setmetatable({}, Error)
-  for name, value in pairs(err) do
-    copy[name] = value
-  end
-  return copy
-end
+local function copy_of(err) return setmetatable(clone(err), Error) end
 
 ---A copy whose message begins with the subject.
 ---@param subject string

@@ -13,6 +13,7 @@ local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local watchdog = require "eddy.runtime.watchdog"
+local C = require("eddy.base.host").bind "cell/frames"
 
 ffi.cdef "int lua_isyieldable(uintptr_t state);"
 
@@ -68,7 +69,7 @@ local on_crash = error
 ---@param report fun(err: eddy.Error) is told of an error that escaped a fiber, which is a fault of eddy's
 function fiber.report_crashes_to(report) on_crash = report end
 
-local WAIT, DONE, MOST_SPARE_THREADS = fiber.WAIT, {}, 1024
+local WAIT, DONE, MOST_SPARE_THREADS, MOST_RESUMERS = fiber.WAIT, {}, 1024, 8
 
 local heartbeat = watchdog.heartbeat
 local ready, state_is_yieldable = Deque.new(), ffi.C.lua_isyieldable
@@ -224,6 +225,27 @@ function fiber.prepare(what)
   return self
 end
 
+---@param self eddy.Fiber
+---@param abort? function
+---@param argument? any
+local function begin_wait(self, abort, argument)
+  self.waiting, self.abort, self.argument = self.argument, abort or false, argument
+  local on_suspend = self.on_suspend
+  if on_suspend then
+    self.on_suspend = false
+    on_suspend(self)
+  end
+end
+
+---@param self eddy.Fiber
+---@return any value
+local function end_wait(self)
+  local failure, value = self.cancelled or self.failure, self.value
+  self.failure, self.value, self.argument = false, false, false
+  if failure then error(failure) end
+  return value
+end
+
 ---A fiber that is cancelled after it was woken and before it runs still raises, and what it was woken with is dropped.
 ---@generic T
 ---@param self eddy.Fiber from `prepare`
@@ -231,17 +253,9 @@ end
 ---@param argument? T
 ---@return any value what it was woken with
 function fiber.suspend(self, abort, argument)
-  self.waiting, self.abort, self.argument = self.argument, abort or false, argument
-  local on_suspend = self.on_suspend
-  if on_suspend then
-    self.on_suspend = false
-    on_suspend(self)
-  end
+  begin_wait(self, abort, argument)
   yield(WAIT)
-  local failure, value = self.cancelled or self.failure, self.value
-  self.failure, self.value, self.argument = false, false, false
-  if failure then error(failure) end
-  return value
+  return end_wait(self)
 end
 
 ---@param self eddy.Fiber
@@ -353,13 +367,76 @@ function fiber.park() yield(WAIT) end
 ---@param self eddy.Fiber a new or parked one
 function fiber.unpark(self) ready:push(self) end
 
+---The fiber that was last taken from `ready`. When it yields, nothing runs but the next that is ready.
+---@type eddy.Fiber|false
+local scheduled = false
+---The waiting fibers that are running others, outermost first. Their coroutines cannot be resumed.
+---@type (eddy.Fiber|false)[], integer
+local resumers, resumer_count = {}, 0
+
+---@param candidate eddy.Fiber
+---@param depth integer
+---@return boolean # whether it is among that many of `resumers`
+local function is_resumer(candidate, depth)
+  if depth == 0 then return false end
+  return resumers[depth] == candidate or is_resumer(candidate, depth - 1)
+end
+
+---Does the work of `run_ready` from inside a waiting fiber, until that fiber or one around it is next.
+---@param self eddy.Fiber
+---@param depth integer how many are around it
+---@return boolean is_next
+local function run_until_next(self, depth)
+  if is_resumer(ready:peek(), depth) then return false end
+  scheduled, resumer_count = ready:pop(), depth + 1
+  run(scheduled)
+  if ready.count == 0 or cell.turn_is_over() then return false end
+  if ready:peek() == self then return true end
+  return run_until_next(self, depth)
+end
+
+---@param self eddy.Fiber one that has begun to wait
+---@return boolean
+local function may_run_next(self)
+  if self ~= scheduled or ready.count ~= 1 or not self.waiting or self.on_return then return false end
+  if fiber.nested > 0 or resumer_count == MOST_RESUMERS then return false end
+  -- A stack overflow between two fibers would lose one of them.
+  return (C.frames_have_room(states[self.thread]))
+end
+
+---As `suspend`, for a wait that the next fiber is likely to end, such as that for a task. The waiter resumes that fiber
+---itself, which halves the switches and changes no order.
+---@generic T
+---@param self eddy.Fiber from `prepare`
+---@param abort? fun(argument: T, self: eddy.Fiber)
+---@param argument? T
+---@return any value
+function fiber.suspend_briefly(self, abort, argument)
+  begin_wait(self, abort, argument)
+  if may_run_next(self) then
+    local depth = resumer_count
+    self.ticket, resumers[depth + 1] = self.ticket or started:add(self), self
+    local is_next = run_until_next(self, depth)
+    resumers[depth + 1], resumer_count = false, depth
+    if is_next then
+      scheduled = ready:pop()
+      watchdog.begin(heartbeat.kind)
+      return end_wait(self)
+    end
+  end
+  yield(WAIT)
+  return end_wait(self)
+end
+
 ---Runs fibers until none is ready or the turn is over.
 ---@return boolean more whether some are still ready
 function fiber.run_ready()
   while ready.count > 0 do
-    run(ready:pop())
+    scheduled = ready:pop()
+    run(scheduled)
     if cell.turn_is_over() then break end
   end
+  scheduled = false
   return ready.count > 0
 end
 

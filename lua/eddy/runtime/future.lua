@@ -6,6 +6,9 @@ local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
 local wait = require "eddy.runtime.wait"
+local heartbeat = require("eddy.runtime.watchdog").heartbeat
+
+local NO_ARGUMENTS, MOST_SPARE_WORKERS = { n = 0 }, 64
 
 ---@class eddy.Future
 ---@field package state "pending"|"succeeded"|"failed"
@@ -204,16 +207,36 @@ local function finish(self, ok, ...)
   if not future.fail(self, err) and err.kind ~= "cancelled" then guard.report("a cancelled task failed", err) end
 end
 
----@param self eddy.Future
----@param body function
-local function run(self, body)
-  if self.state == "pending" then finish(self, xpcall(body, errors.capture)) end
+---@param worker eddy.Fiber holds the task's future as its `argument`, and its body as its `value`
+local function run_task(worker)
+  local self, body = worker.argument, worker.value
+  worker.argument, worker.value = false, false
+  if self.state ~= "pending" then return end
+  if self.rest == NO_ARGUMENTS then return finish(self, xpcall(body, errors.capture)) end
+  return finish(self, xpcall(body, errors.capture, values(self)))
 end
 
----@param self eddy.Future
----@param body function
-local function run_with_arguments(self, body)
-  if self.state == "pending" then finish(self, xpcall(body, errors.capture, values(self))) end
+---Fibers whose task has ended. To make a fiber costs more than a short task does.
+---@type (eddy.Fiber|false)[], integer
+local spare_workers, spare_count = {}, 0
+
+local function serve_tasks()
+  local worker = fiber.current --[[@as eddy.Fiber]]
+  run_task(worker)
+  if worker.cancelled or spare_count == MOST_SPARE_WORKERS then return end
+  worker.context, worker.owner, worker.on_suspend = false, false, false
+  spare_count = spare_count + 1
+  spare_workers[spare_count] = worker
+  fiber.park()
+  return serve_tasks()
+end
+
+---@return eddy.Fiber
+local function take_worker()
+  if spare_count == 0 then return fiber.new(serve_tasks) end
+  local worker = spare_workers[spare_count] --[[@as eddy.Fiber]]
+  spare_workers[spare_count], spare_count, worker.kind = false, spare_count - 1, heartbeat.kind
+  return worker
 end
 
 ---Runs `body(...)` as a handler of its own, from when the caller next waits.
@@ -222,14 +245,16 @@ end
 ---@return eddy.Future
 function future.task(body, ...)
   fiber.require_handler "eddy.task"
-  options.argument("eddy.task: the first argument", options.callable, body)
-  local self = future.pending()
-  local has_arguments = select("#", ...) > 0
-  if has_arguments then
+  if type(body) ~= "function" then options.argument("eddy.task: the first argument", options.callable, body) end
+  local self, context = future.pending(), fiber.shared_context()
+  if select("#", ...) > 0 then
     self.value, self.rest = ..., pack_rest(select(2, ...))
+  else
+    self.rest = NO_ARGUMENTS
   end
-  self.fiber = fiber.spawn(has_arguments and run_with_arguments or run, self, body)
-  self.fiber.context = fiber.shared_context()
+  local worker = take_worker()
+  self.fiber, worker.argument, worker.value, worker.context = worker, self, body, context
+  fiber.unpark(worker)
   return self
 end
 
