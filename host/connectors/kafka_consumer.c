@@ -32,12 +32,18 @@ static void commit(struct kafka_consumer *consumer, struct kafka_partition *part
   rdkafka.rd_kafka_topic_partition_list_destroy(list);
 }
 
+// Whether a member must rejoin the group before it can commit. It cannot rejoin while it holds a revoked partition.
+static bool needs_rejoin(rd_kafka_resp_err_t code) {
+  return code == RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS || code == RD_KAFKA_RESP_ERR_ILLEGAL_GENERATION ||
+         code == RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID || code == RD_KAFKA_RESP_ERR__ASSIGNMENT_LOST;
+}
+
 static void note_commit(struct kafka_consumer *consumer, const rd_kafka_topic_partition_t *result,
                         rd_kafka_resp_err_t code) {
   struct kafka_partition *partition = kafka_partition_of(consumer, result->partition);
   if (result->offset < 0) return;
   if (!code) partition->committed = result->offset;
-  if (result->offset != partition->uncommitted || (code && !partition->is_revoked)) return;
+  if (result->offset != partition->uncommitted || (code && !(partition->is_revoked && needs_rejoin(code)))) return;
   struct kafka_notice notice = {.partition = partition->number, .offset = (double)result->offset};
   kafka_post(consumer, code ? KAFKA_UNCOMMITTED : KAFKA_COMMITTED, notice);
   partition->uncommitted = KAFKA_NO_OFFSET;
@@ -61,10 +67,11 @@ static int on_statistics(rd_kafka_t *handle, char *json, size_t size, void *opaq
   struct kafka_consumer *consumer = opaque;
   bool is_steady = strstr(json, "\"join_state\": \"steady\"") && !consumer->moving;
   kafka_surveyor_note_group(&consumer->surveyor, is_steady);
-  for (int32_t number = 0; is_steady && number < kafka_partition_count(consumer); number++) {
+  for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
     struct kafka_partition *partition = kafka_partition_of(consumer, number);
-    // The automatic commit never goes back, as it must when a topic has been made anew.
-    if (partition->uncommitted != KAFKA_NO_OFFSET && partition->uncommitted <= partition->committed)
+    if (partition->uncommitted == KAFKA_NO_OFFSET) continue;
+    // The automatic commit stops during a rebalance. It also never goes back, as it must for a topic that is made anew.
+    if (partition->is_revoked || (is_steady && partition->uncommitted <= partition->committed))
       commit(consumer, partition, true);
   }
   return 0;

@@ -15,7 +15,7 @@ enum kafka_news {
   KAFKA_REVOKED,                   // the same. Their offsets can be committed until the answer
   KAFKA_LOST,                      // the same, but they may have another owner already
   KAFKA_COMMITTED,
-  KAFKA_UNCOMMITTED, // the offset of a revoked partition was refused
+  KAFKA_UNCOMMITTED, // the offset of a revoked partition was refused, and another try cannot succeed
   KAFKA_REMOVED,     // retention has removed `count` messages from `offset` on, and reading goes on after them
   KAFKA_RESTARTED,   // the partition no longer reaches `offset`, and is read from its beginning
   KAFKA_SURVEYED,    // about once a second; the payload is a `struct kafka_survey`

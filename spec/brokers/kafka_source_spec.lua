@@ -125,6 +125,8 @@ describe("kafka: as a source", function()
   end)
 
   it("hands partitions to a new member with no repeat, and takes them back", function()
+    -- Unlike Kafka, the mock rebalances again if a member syncs after the group's leader, and refuses commits meanwhile.
+    -- The leader asks for metadata before it syncs, so a delay makes it the last.
     local result = kafka.run(
       [[eddy.loop("l", { from = "kafka:a?group=g", to = "out", concurrency = 4, script = function(event)
         eddy.sleep(20)
@@ -133,14 +135,27 @@ describe("kafka: as a source", function()
       [[n=0; while [ ! -e enough ]; do
         ((n += 30)); numbers $(seq $((n - 29)) $n) | produce a -X sticky.partitioning.linger.ms=0
         echo $n >count; sleep 0.2; done & feeder=$!
-      start -- a; first=$consumer; start -- b; await 'grep -q b out'; stop; touch enough; wait $feeder
+      start -- a; first=$consumer; mock delay 300; start -- b; await 'grep -q b out'; mock delay 0; stop
+      touch enough; wait $feeder
       await '[ $(ask pending a g) = 0 ]'; consumer=$first; stop
       cat count; wc -l <out; grep -o '[0-9]*' out | sort -u | wc -l]]
     )
-    local first, second, sent, results, distinct = unpack(result.lines)
-    assert.same({ "status 0", "status 0", sent }, { first, second, distinct })
-    -- If a member is slow to sync, the mock begins another rebalance, in which it refuses commits as Kafka does not.
-    if not result.files.log:find "taken away before its last commit" then assert.equal(sent, results) end
+    local sent = result.lines[3]
+    assert.same({ "status 0", "status 0", sent, sent, sent }, result.lines, result.files.log)
+  end)
+
+  it("tries a revoked partition's last commit again after a fault that passes", function()
+    local result = kafka.run(
+      [[eddy.loop("l", { from = "kafka:a?group=g", to = "out", concurrency = 2, script = function(event)
+        while not io.open "go" do eddy.sleep(20) end
+        return event
+      end })]],
+      [[mock topic a 2; echo 1 | produce a -p 0; echo 2 | produce a -p 1
+      start; first=$consumer; mock delay 300; eddy run app.lua 2>>log & consumer=$!
+      await 'grep -q "has revoked" log'; mock delay 0; mock fail commit -1 -1 -1 -1; touch go
+      await '[ $(ask pending a g) = 0 ]'; stop; consumer=$first; stop; sort out; grep -c 'taken away' log]]
+    )
+    assert.same({ "status 0", "status 0", "1", "2", "0" }, result.lines, result.files.log)
   end)
 
   it("refuses a second process for a loop with state, and fires no deadline while the brokers are down", function()
