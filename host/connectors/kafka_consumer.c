@@ -65,7 +65,7 @@ static void on_commit(rd_kafka_t *handle, rd_kafka_resp_err_t code, rd_kafka_top
 static int on_statistics(rd_kafka_t *handle, char *json, size_t size, void *opaque) {
   (void)handle, (void)size;
   struct kafka_consumer *consumer = opaque;
-  bool is_steady = strstr(json, "\"join_state\": \"steady\"") && !consumer->moving;
+  bool is_steady = (!consumer->is_member || strstr(json, "\"join_state\": \"steady\"")) && !consumer->moving;
   kafka_surveyor_note_group(&consumer->surveyor, is_steady);
   for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
     struct kafka_partition *partition = kafka_partition_of(consumer, number);
@@ -90,7 +90,7 @@ static void answer_rebalance(struct kafka_consumer *consumer) {
     list->elems[index].offset = partition->next == KAFKA_NO_OFFSET ? RD_KAFKA_OFFSET_BEGINNING : partition->next;
   }
   const char *protocol = rdkafka.rd_kafka_rebalance_protocol(handle);
-  if (protocol && strcmp(protocol, "COOPERATIVE") == 0) {
+  if (!consumer->is_member || (protocol && strcmp(protocol, "COOPERATIVE") == 0)) {
     rd_kafka_error_t *error = consumer->is_assigning ? rdkafka.rd_kafka_incremental_assign(handle, list)
                                                      : rdkafka.rd_kafka_incremental_unassign(handle, list);
     if (error) {
@@ -134,6 +134,14 @@ static void join(struct kafka_consumer *consumer) {
   rd_kafka_resp_err_t code = rdkafka.rd_kafka_subscribe(consumer->client.handle, topics);
   if (code) recipient_post_text(consumer->client.recipient, BROKER_FAILED, rdkafka.rd_kafka_err2str(code));
   rdkafka.rd_kafka_topic_partition_list_destroy(topics);
+  consumer->is_member = true;
+}
+
+// As if the group had assigned it.
+static void claim(struct kafka_consumer *consumer, int32_t number) {
+  if (!consumer->moving) consumer->moving = rdkafka.rd_kafka_topic_partition_list_new(1);
+  rdkafka.rd_kafka_topic_partition_list_add(consumer->moving, consumer->client.topic_name, number);
+  consumer->is_assigning = true;
 }
 
 static void obey(struct kafka_consumer *consumer, const struct command *command) {
@@ -144,6 +152,7 @@ static void obey(struct kafka_consumer *consumer, const struct command *command)
     break;
   case COMMAND_START_AT:
     partition->next = command->offset;
+    if (!consumer->is_member) claim(consumer, partition->number);
     break;
   case COMMAND_REBALANCE:
     answer_rebalance(consumer);

@@ -49,6 +49,7 @@ struct kafka_consumer {
   struct bytes headers;
   rd_kafka_topic_partition_list_t *moving; // the partitions of the rebalance that has not been answered
   bool is_assigning;
+  bool is_member; // it has joined the group, rather than only keeping its offsets there
   bool is_closing;
 };
 

@@ -58,6 +58,7 @@ struct kafka_consumer *kafka_consumer_open(struct kafka_properties *properties, 
 void kafka_consumer_survey(struct kafka_consumer *consumer, int32_t serial, enum kafka_commits commits);
 void kafka_consumer_join(struct kafka_consumer *consumer);
 // Where an assigned partition is to be read from; -1 for its beginning. Before kafka_consumer_rebalance.
+// A consumer that has not joined the group assigns itself the partition by this call.
 void kafka_consumer_start_at(struct kafka_consumer *consumer, int32_t partition, double offset);
 void kafka_consumer_rebalance(struct kafka_consumer *consumer);
 // For one KAFKA_PIECE, once there are messages or the end has been reached. A rebalance of the partition voids it.

@@ -74,6 +74,20 @@ describe("kafka: as a source", function()
     assert.same({ "status 0", '[false,{"id":2}]', "6" }, result.lines)
   end)
 
+  it("fills a lookup after a kill without waiting for a session to run out", function()
+    local result = kafka.run(
+      [[local names = eddy.lookup("names", { from = "kafka:names?group=n" })
+      eddy.main(function()
+        eddy.write("out", { names:count(), names:get "b" })
+        if eddy.args[1] then eddy.sleep "1h" end
+      end)]],
+      [[export KAFKA_SESSION_TIMEOUT_MS=300000; printf 'a|1\nb|2\nc|3\n' | produce names -K'|'
+      start -- stay; await '[ -s out ]'; kill -9 $consumer; wait $consumer
+      printf 'a|\nb|4\n' | produce names -K'|' -Z; eddy run app.lua; echo $?; eddy run app.lua; cat out]]
+    )
+    assert.same({ "0", "[3,2]", "[2,4]", "[2,4]" }, result.lines, result.stderr)
+  end)
+
   it("counts what retention has removed, shows its lag, and stays in the group while a script blocks", function()
     local result = kafka.run(
       [[eddy.loop("l", { from = "kafka:a?group=g", to = "out", time_limit = "1m", script = function(event)

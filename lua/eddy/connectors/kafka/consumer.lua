@@ -3,6 +3,9 @@
 -- A loop without state shares the partitions with the group's other members: it finishes and commits what it has of a
 -- partition, and then lets it go. A loop with state needs them all. It keeps its events in hand through any rebalance,
 -- and reads on after them when their partition comes back.
+--
+-- A lookup only keeps its offsets in its group, and takes the partitions without joining. As a member, it would hold up
+-- the app's start after a crash until its old session had run out.
 local Keepalive = require "eddy.runtime.keepalive"
 local Outage = require "eddy.runtime.outage"
 local Partition = require "eddy.connectors.kafka.partition"
@@ -58,6 +61,7 @@ local INCUMBENT_PATIENCE = 3
 ---@field is_closing boolean
 ---@field has_given_up boolean on commits
 ---@field private partitions eddy.KafkaPartition[] by number + 1
+---@field private claimed integer how many of those a lookup has assigned to itself
 ---@field private serial integer of the last survey that was asked for
 ---@field private assigning integer[]|false the partitions of a rebalance that waits for the group's offsets
 ---@field package revoking eddy.KafkaPartition[]|false those of one that waits for their events in hand
@@ -268,7 +272,20 @@ function Consumer:join(survey)
   end
   if self.settings.drains then self.intake.finish() end
   self:ask_for_survey()
+  if self.intake.own_id then return end
   if self:any(function(partition) return not partition.has_ended end) then C.kafka_consumer_join(self.handle) end
+end
+
+---For a lookup: takes the partitions that it does not have yet.
+---@private
+function Consumer:claim_partitions()
+  if self.assigning or self.claimed == #self.partitions then return end
+  local numbers = {}
+  for number = self.claimed, #self.partitions - 1 do
+    numbers[#numbers + 1] = number
+  end
+  self.claimed = #self.partitions
+  self:on_assigned(numbers)
 end
 
 ---@private
@@ -293,6 +310,7 @@ function Consumer:on_survey(survey)
   end
   if survey.has_ends and not self.has_joined then self:join(survey) end
   if self.assigning and survey.has_commits and survey.serial == self.serial then self:begin_taking_up(survey) end
+  if self.has_joined and self.intake.own_id then self:claim_partitions() end
   self:refuse_sharing(survey.steady_ms)
   self:review_partitions()
 end
@@ -429,6 +447,7 @@ function Consumer.open(intake, settings)
     defaults = lease.defaults(settings.address .. lease.POISON_SUFFIX),
     partitions = {},
     cluster = "",
+    claimed = 0,
     serial = 0,
     assigning = false,
     revoking = false,
