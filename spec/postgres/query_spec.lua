@@ -190,6 +190,29 @@ describe("eddy.postgres", function()
     assert.same({ "status 0", '{"n":2}', '{"n":4}', "0" }, result.lines)
   end)
 
+  it("spends no attempt on an outage that outlasts a timeout, nor on ten faults that may pass", function()
+    local result = beside_server(
+      [[local brief, patient = eddy.postgres("brief", { timeout = 1500 }), eddy.postgres "patient"
+      local function loop(name, db, options)
+        options.from, options.to, options.attempts, options.backoff = "queue:" .. name, "out.jsonl", 1, 1
+        function options.script(event)
+          db:query("select fault() where nextval($1) <= $2", name, event.n)
+          return { name, eddy.event().attempt }
+        end
+        eddy.loop(name, options)
+      end
+      loop("a", brief, { scheduler = "pool" })
+      loop("b", patient, { timeout = 1500 })]],
+      [[sql 'create sequence a; create sequence b'
+      sql 'create function fault() returns int language plpgsql as $$ begin raise connection_failure; end $$'
+      unserve; numbers 10 | push a; numbers 10 | push b; start
+      await 'grep -q "queue:a.*timed out" log && grep -q "queue:b.*timed out" log'; serve
+      await '[ $(wc -l <out.jsonl) = 2 ]'; numbers 100000 | push b; await 'grep -q "failed: .*08006" log'
+      stop; sort out.jsonl; cat log >&2]]
+    )
+    assert.same({ "status 0", '["a",1]', '["b",1]' }, result.lines, result.stderr)
+  end)
+
   it("fails at once for settings that cannot work, and never shows the password", function()
     local result = beside_server(
       [[local db = eddy.postgres "main"; eddy.main(function() db:query "select 1" end)]],

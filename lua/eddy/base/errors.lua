@@ -25,6 +25,7 @@ local errors = {}
 ---@field traceback string the user's frames, innermost first, one a line; empty if there were none
 ---@field where? string "file:line" of the innermost of those frames
 ---@field permanent? boolean no further attempt is made after it
+---@field passing? "outage"|"fault" a service was away, or failed in a way that may pass: a loop spends no attempt on it
 ---@field value? any what the user raised or passed to `failure`
 local Error = {}
 

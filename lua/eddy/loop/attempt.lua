@@ -83,6 +83,10 @@ function Attempt:attempt_table()
   return self.notes --[[@as table]]
 end
 
+function Attempt:note_outage()
+  if self.open then self:attempt_table().has_met_outage = true end
+end
+
 ---Lets a background worker's messages count as this attempt's, so that an actor can tell when they are repeated.
 ---@param name string the worker's
 ---@return eddy.Origin? # nil if the event has no `identity`
@@ -141,6 +145,7 @@ local function settle(self, err)
   if err then
     job.emitted = false
     if self.notes then self.notes.failure = err end
+    if self.notes and self.notes.has_met_outage and err.kind == "timeout" then err.passing = "outage" end
     -- A tail call such as `return failure(...)` leaves no frame of the script's.
     if not err.where and job.script.where then
       err.where, err.traceback = job.script.where, job.script.where

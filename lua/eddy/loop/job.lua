@@ -10,6 +10,8 @@ local new_buffer = require("string.buffer").new
 
 local DEFAULT_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 3600000
 local MOST_EMITTED_BYTES = 1024 * 1024 * 1024
+-- The event itself may cause a fault that seems to pass, as when its query crashes the server.
+local MOST_PASSING_FAULTS = 10
 local MOST_SPARE, KEPT_BYTES = 1024, 4096
 
 ---@class eddy.Job
@@ -28,6 +30,7 @@ local MOST_SPARE, KEPT_BYTES = 1024, 4096
 ---@field lane_key any the key as the user gave it, which chooses its cell
 ---@field holds_key boolean
 ---@field attempt integer
+---@field passing_faults integer how many have spent no attempt, outages aside
 ---@field value any what the last script succeeded with
 ---@field err eddy.Error|false why it failed
 ---@field has_results boolean
@@ -69,6 +72,7 @@ function Job.new(runner, plan, slice)
       lane_key = false,
       holds_key = false,
       attempt = 1,
+      passing_faults = 0,
       value = false,
       err = false,
       has_results = false,
@@ -95,7 +99,7 @@ function Job:recycle()
   ---@cast self table a spare job has no batch and no slice
   self.batch, self.slice, self.lines, self.event, self.value, self.key = false, false, false, false, false, false
   self.is_isolated, self.is_mapped, self.members, self.holds_key = false, false, false, false
-  self.err, self.is_complete, self.info, self.ended_at = false, false, false, false
+  self.err, self.is_complete, self.info, self.ended_at, self.passing_faults = false, false, false, false, 0
   if self.runner.spare_jobs.count < MOST_SPARE then self.runner.spare_jobs:push(self) end
 end
 
@@ -128,11 +132,31 @@ function Job:setting(name)
   return defaults and defaults[name]
 end
 
+---Whether the script runs again after this error without spending an attempt. A client that waits for a reply is
+---answered instead. With one attempt, no copy is kept of what `map` has made.
+---@param err eddy.Error
+---@return boolean
+function Job:excuses(err)
+  if not err.passing or self.batch.input.settles == "reply" then return false end
+  if self.is_mapped and (self:setting "attempts" or 1) == 1 then return false end
+  return err.passing == "outage" or self.passing_faults < MOST_PASSING_FAULTS
+end
+
+---Counts a try that has failed, and that another follows.
+---@param err eddy.Error
+function Job:count_failure(err)
+  if not self:excuses(err) then
+    self.attempt = self.attempt + 1
+  elseif err.passing == "fault" then
+    self.passing_faults = self.passing_faults + 1
+  end
+end
+
 ---@param err eddy.Error
 ---@return boolean
 function Job:may_retry(err)
   if err.permanent or lifecycle.caused(err) or self.batch.input.is_revoked or self.batch.spent then return false end
-  return self.attempt < (self:setting "attempts" or 1)
+  return self.attempt < (self:setting "attempts" or 1) or self:excuses(err)
 end
 
 ---Whether a failed event can wait in its input while others go on. Not if later events of its key must wait for it, or

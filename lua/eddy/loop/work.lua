@@ -111,13 +111,14 @@ local function retry(job, script, first_err)
   job:isolate()
   local function pause(err)
     if job.is_complete or not job:may_retry(err) then return false end
-    local delay_ms = job:backoff_ms()
+    local delay_ms, spends_attempt = job:backoff_ms(), not job:excuses(err)
     job.runner.output:note_retry(job.slice, job.attempt, err)
-    job.slice.delay_ms = job:may_defer() and delay_ms
+    job.slice.delay_ms = spends_attempt and job:may_defer() and delay_ms
     if job.slice.delay_ms then return false end
-    if input.note and #job.plan.scripts == 1 then input:note(job.batch, job.index, 1, "retried") end
+    if spends_attempt and input.note and #job.plan.scripts == 1 then input:note(job.batch, job.index, 1, "retried") end
     local has_slept, cancelled = pcall(wait.sleep, delay_ms, "a retry")
-    cut_short, job.attempt = not has_slept and errors.capture(cancelled), job.attempt + (has_slept and 1 or 0)
+    cut_short = not has_slept and errors.capture(cancelled)
+    if has_slept then job:count_failure(err) end
     return has_slept
   end
   local err = require("eddy.runtime.retry").loop(

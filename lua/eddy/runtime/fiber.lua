@@ -26,6 +26,7 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 ---@field outlives_work? boolean it is no piece of work that a drain finishes
 ---@field describe? fun(self: any): eddy.EventInfo for `eddy.event`
 ---@field emit? fun(self: any, value: any) for `eddy.emit`
+---@field note_outage? fun(self: any) it waits for a service that is away, so a timeout would not be its own fault
 ---@field is_durable? fun(self: any): boolean whether what it writes must be synced
 
 ---It has sixteen fields. One more would double the size of its table.

@@ -137,7 +137,7 @@ end
 function mail.portable(err)
   if pcall(message.copy, err) then return err end
   local plain = errors.bare(err.kind, err.message)
-  plain.traceback, plain.where, plain.permanent = err.traceback, err.where, err.permanent
+  plain.traceback, plain.where, plain.permanent, plain.passing = err.traceback, err.where, err.permanent, err.passing
   return plain
 end
 

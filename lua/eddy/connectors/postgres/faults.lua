@@ -17,6 +17,8 @@ local faults = {}
 ---that timed out, and a server that has become a standby.
 local PASSING =
   { ["08"] = true, ["40"] = true, ["53"] = true, ["57"] = true, ["58"] = true, ["55P03"] = true, ["25006"] = true }
+---As by the server's `statement_timeout`, which a slow query would meet each time.
+local QUERY_CANCELED = "57014"
 
 ---@param err eddy.PostgresError
 ---@param codes table<string, boolean> classes and whole codes
@@ -52,6 +54,7 @@ function faults.of_reply(what, reply)
   err.sqlstate, err.detail, err.hint = sqlstate, detail, text_at(reply.hint)
   err.constraint, err.column = text_at(reply.constraint), text_at(reply.column)
   if faults.is_among(err, PASSING) or not sqlstate and reply.is_lost then err.kind = "io" end
+  if err.kind == "io" and sqlstate ~= QUERY_CANCELED then err.passing = "fault" end
   return err
 end
 

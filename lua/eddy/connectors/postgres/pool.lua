@@ -68,6 +68,12 @@ function Pool:next_turn()
   return waiter, turn
 end
 
+---@param waiter eddy.Fiber|false
+local function note_outage(waiter)
+  local context = waiter and waiter.context
+  if context and context.note_outage then context:note_outage() end
+end
+
 ---@private
 ---@return string? cause
 ---@return eddy.PostgresConnection?
@@ -76,7 +82,11 @@ function Pool:try_connecting()
   local ok, outcome = pcall(self.connect)
   if not ok and outcome.kind ~= "io" then error(outcome) end ---@diagnostic disable-line: undefined-field
   self.cause = not ok and faults.cause(self.what, outcome --[[@as eddy.Error]])
-  return self.cause or nil, ok and outcome or nil
+  if ok then return nil, outcome end
+  for _, turn in self.turns:each() do
+    note_outage(turn.waiter)
+  end
+  return self.cause or nil, nil
 end
 
 ---@private
@@ -166,6 +176,7 @@ function Pool:acquire(deadline)
   local turn = { waiter = waiter, connection = false }
   self.turns:push(turn)
   self.waiting = self.waiting + 1
+  if self.cause then note_outage(waiter) end
   self:grow()
   local err = deadline:suspend(waiter)
   local given = turn.connection
@@ -175,6 +186,7 @@ function Pool:acquire(deadline)
   if err.kind == "timeout" and not fiber.current.cancelled then
     local cause = self.count >= self.size and "all in the pool are in use" or self.cause
     err.message = err.message .. ", waiting for a connection" .. (cause and ": " .. cause or "")
+    if self.cause then err.passing = "outage" end
   end
   error(err)
 end

@@ -36,7 +36,10 @@ end
 ---@private
 ---@return eddy.Error
 function Transaction:cause_of_loss()
-  return self.failure or errors.new("io", self.connection.what .. ": the connection was lost in a transaction")
+  if self.failure then return self.failure end
+  local err = errors.new("io", self.connection.what .. ": the connection was lost in a transaction")
+  err.passing = "fault"
+  return err
 end
 
 ---@param connection eddy.PostgresConnection
