@@ -139,7 +139,7 @@ describe("kafka: as a source", function()
   end)
 
   it("hands partitions to a new member with no repeat, and takes them back", function()
-    -- Unlike Kafka, the mock rebalances again if a member syncs after the group's leader, and refuses commits meanwhile.
+    -- Unlike Kafka, the mock rebalances again if a member syncs after the leader, and refuses commits meanwhile.
     -- The leader asks for metadata before it syncs, so a delay makes it the last.
     local result = kafka.run(
       [[eddy.loop("l", { from = "kafka:a?group=g", to = "out", concurrency = 4, script = function(event)
