@@ -135,6 +135,20 @@ describe("a reload of a running app", function()
     assert.equal("at 3", results("main", given:format(9), given:format(3)))
   end)
 
+  for change, fresh in pairs {
+    ["time, unit or zone"] = { "main", 'unit = "s",' },
+    scheduler = { "pool", "" },
+    durability = { "main", "durable = true," },
+  } do
+    it(("is refused if it changes the %s, so that no event counts twice"):format(change), function()
+      local given = "tumbling = 10, compute = { n = cep.count() }"
+      local result = reloading({ APP:format("main", given), APP:format(fresh[1], fresh[2] .. given) }, { flags = "" })
+      assert.matches(('cannot change the %s of window "w"; restart'):format(change), result.lines[1])
+      local rows = { '{"from":0,"key":"a","n":3,"to":10}', '{"from":10,"key":"a","n":1,"to":20}' }
+      assert.same(rows, { unpack(result.lines, 2) })
+    end)
+  end
+
   it("leaves the events that were read without a field to the definition that they were read for", function()
     local app = [[local cep = require "eddy.cep"
       return cep.window("w", { time = "t", lateness = 15, tumbling = 10, compute = { %s = cep.sum %q } })]]

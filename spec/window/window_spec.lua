@@ -21,6 +21,7 @@ describe("a window", function()
       ['compute = { p = cep.quantile("x", 95) }'] = "must be a number from 0 to 1",
       ['hopping = { "1m", "5m" }'] = "a step of 5m, which is larger than its size of 1m",
       ['tumbling = "1m", session = "1m"'] = "has both tumbling and session",
+      ["compute = { tries = cep.count() }, when = { trys = 3 }"] = 'No row has the field "trys".*tries',
       ["tumbling = 0"] = "tumbling must be a finite duration",
       ['sliding = "1m", compute = { f = cep.fold(0, print) }'] = "a sliding window cannot have",
     } do

@@ -1,6 +1,7 @@
 -- `cep.window` and `cep.join`: the declarations. operator.lua runs them.
 local Hook = require "eddy.base.hook"
 local aggregates = require "eddy.window.aggregates"
+local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
@@ -40,6 +41,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@class eddy.Window: eddy.OperatorSpec, eddy.Declaration
 ---@field definition eddy.WindowDefinition
 ---@field key? eddy.KeyField decides an event's partition in a cluster
+---@field private loops? eddy.Loop[] until `prepare`: all that the same reload declares
 ---@field operators table<eddy.WindowOperator, true> those of this cell that run it
 ---@field progress eddy.Hook `(subject, verb, value)` for each event, row, result and failure
 local Window = {}
@@ -113,6 +115,32 @@ function Window:validate()
   require("eddy.window.definition").take_fingerprints(self.definition)
   self.needed_fields = require "eddy.window.needed_fields"(self.definition, self.timing.time)
   self.definition.needed_fields = self.needed_fields
+  self.loops = cell.is_main and declarations.is_aside() and declarations.fresh "loop" or nil
+end
+
+---@param loop? eddy.Loop
+---@param window eddy.Window
+---@return eddy.LoopSettings? # nil unless the loop runs the window
+local function settings_if_runs(loop, window)
+  for _, script in ipairs(loop and loop.plan.options.script or {}) do
+    if script == window then return assert(loop).plan.options end
+  end
+end
+
+---Refuses a reload that would start a second operator beside the running one, since both would count the same events.
+---@param live? eddy.Window
+function Window:prepare(live)
+  local loops = self.loops
+  self.loops = nil
+  for _, loop in ipairs(live and loops or {}) do
+    ---@cast live eddy.Window
+    local before, after = settings_if_runs(declarations.find("loop", loop.name), live), settings_if_runs(loop, live)
+    local change = before and after and require("eddy.stream.operator.grouping").find_move(live, before, self, after)
+    if change then
+      local text = "a reload cannot change the %s of %s; restart the app, or give it a new name to start it afresh"
+      errors.raise("invalid", text, change, self.what)
+    end
+  end
 end
 
 ---Its operators take up the new definition before their next event.
@@ -199,6 +227,24 @@ local function add_aggregates(what, definition, compute)
   end
 end
 
+---A misspelt name would never match, so that an alert would stay silent.
+---@param what string
+---@param definition eddy.WindowDefinition
+---@param compute table<string, eddy.Aggregate>
+local function check_when(what, definition, compute)
+  local when, has_span = definition.when, definition.shape ~= "whole" or nil
+  local in_rows = { key = definition.columns[2].source and true, from = has_span, to = has_span }
+  for name in pairs(compute) do
+    in_rows[name] = true
+  end
+  for path in pairs(type(when) == "table" and not pattern.is_matcher(when) and when or {}) do
+    if type(path) == "string" and not (in_rows[path] or in_rows[path:match "^[^.%[]*"]) then
+      local text = "%s: when tests rows, and on tests events. No row has the field %s"
+      errors.raise("invalid", text, what, options.unknown(path, in_rows))
+    end
+  end
+end
+
 ---@param key eddy.Field
 ---@return fun(event: any): string # the same for events whose values are one key under `any_key`
 local function text_of_any(key)
@@ -220,6 +266,7 @@ local function declare_window(name, given)
   definition.columns = { { name = "on", role = "test", source = on }, { name = "key", role = "key", source = key } }
   definition.folds, definition.any_key, definition.when = {}, checked.any_key or nil, pattern.snapshot(checked.when)
   add_aggregates(what, definition, checked.compute or {})
+  check_when(what, definition, checked.compute or {})
   return declare("window", name, checked, definition, {
     module = "eddy.window.operator",
     key = checked.any_key and text_of_any(key --[[@as eddy.Field]]) or key,

@@ -5,13 +5,18 @@ local timings = require "eddy.stream.time.settings"
 
 local grouping = {}
 
----@param set eddy.OperatorSet
 ---@param spec eddy.OperatorSpec
+---@param options eddy.LoopSettings its loop's
 ---@return string|false name of the scheduler, if it has cells of its own
-local function scheduler_of(set, spec)
-  local name = spec.scheduler or set.port:options().scheduler
+local function scheduler_in(spec, options)
+  local name = spec.scheduler or options.scheduler
   return name ~= "main" and name ~= "immediate" and scheduler.has_cells() and name or false
 end
+
+---@param set eddy.OperatorSet
+---@param spec eddy.OperatorSpec
+---@return string|false
+local function scheduler_of(set, spec) return scheduler_in(spec, set.port:options()) end
 
 ---@param spec eddy.OperatorSpec
 ---@param source eddy.Source its loop's
@@ -48,6 +53,20 @@ local function can_share(set, one, other)
   if one.module ~= other.module or one ~= other and not require(one.module).SHARES then return false end
   if name ~= scheduler_of(set, other) or name and one.key ~= other.key then return false end
   return is_durable(set, one) == is_durable(set, other) and timings.are_equal(one.timing, other.timing)
+end
+
+---Finds out whether a reload would take a spec to another timeline, and so away from its state.
+---@param live eddy.OperatorSpec
+---@param live_options eddy.LoopSettings
+---@param fresh eddy.OperatorSpec
+---@param fresh_options eddy.LoopSettings
+---@return string? # what has changed, for a message
+function grouping.find_move(live, live_options, fresh, fresh_options)
+  if not timings.read_alike(live.timing, fresh.timing) then return "time, unit or zone" end
+  if scheduler_in(live, live_options) ~= scheduler_in(fresh, fresh_options) then return "scheduler" end
+  if grouping.is_durable(live, live_options.from) ~= grouping.is_durable(fresh, fresh_options.from) then
+    return "durability"
+  end
 end
 
 ---Keeps the members that still fit the timeline, so that their state stays with what begins from now on.
