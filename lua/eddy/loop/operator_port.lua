@@ -62,8 +62,9 @@ function Port:is_full() return self.loop.outlets:are_full() end
 ---@param err eddy.Error
 ---@param record eddy.FailureRecord
 ---@param input { defaults?: table } may have a place for failures of its own
-function Port:fail(place, err, record, input)
-  local plan, event = self.loop.plan, record.event
+---@param event any as the operator had it
+function Port:fail(place, err, record, input, event)
+  local plan = self.loop.plan
   if hooks.failed.notify then hooks.failed.notify(self.loop, place, err, function() return record end) end
   self.loop.outlets:record_failure(place, err, record, input)
   if plan.options.on_failure then fiber.spawn(function() callbacks.call(plan, err, event) end) end

@@ -40,7 +40,7 @@ local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newes
 ---@field private key string the packed one that the host is using
 ---@field private is_recovering boolean
 ---@field private is_cut_off boolean it is closed, or the end of the run stopped it midway and its input is gone
-local Engine = { DECLARED_AS = "rule", STATE_NOUN = "live instance", SHARES = true }
+local Engine = { DECLARED_AS = "rule", STATE_NOUN = "live instance", SHARES = true, SHOWS_EVENTS = true }
 Engine.__index = Engine
 
 ---@param members eddy.OperatorMember[]

@@ -5,6 +5,7 @@
 local closure_stock = require "eddy.base.closure_stock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
+local event_id = require "eddy.stream.time.event_id"
 local fiber = require "eddy.runtime.fiber"
 local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
@@ -65,7 +66,7 @@ end
 ---@return string # where its event came from, for messages
 function Start:place()
   local source = self.rule_state.output.origins.list[self.source]
-  return contract.place(source.name, source.unit, self.id)
+  return contract.place(source.name, source.unit, (event_id.split(self.id)))
 end
 
 ---@param source_number integer
@@ -74,6 +75,7 @@ end
 function Start:place_of(source_number, id)
   local sources = self.rule_state.output.origins.list
   local source = sources[source_number]
+  id = event_id.split(id)
   if source == sources[self.source] then return ("%s %s"):format(source.unit or "event", id) end
   return contract.place(source.name, source.unit, id)
 end
@@ -81,10 +83,10 @@ end
 ---The text is not kept for each instance, so it is written anew.
 ---@return eddy.EventInfo
 function Start:describe()
-  local ok, raw = pcall(require("eddy.json").encode, self:whole_event())
+  local ok, raw = pcall(require("eddy.json").encode, event_id.original(self.id, self:whole_event()))
   return {
     source = self.rule_state.output.origins.list[self.source].name,
-    id = self.id,
+    id = (event_id.split(self.id)),
     attempt = 1,
     raw = ok and raw or nil,
   }

@@ -316,9 +316,13 @@ function Batch:build(index) return (native.unpack(self:packed(index, 1))) end
 ---A new copy of the whole event, as it arrived.
 ---@param index integer
 ---@return any
-function Batch:original(index)
+function Batch:original(index) return message.from_string(self:packed_original(index)) end
+
+---@param index integer
+---@return string
+function Batch:packed_original(index)
   local packed = C.batch_original(self.handle, index, size_out)
-  return message.from_string(ffi.string(packed, size_out[0]))
+  return ffi.string(packed, size_out[0])
 end
 
 ---Packs the events that have not been taken as the selection wants them, unless that has been done.

@@ -28,6 +28,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field DECLARED_AS string the kind by which other cells find a spec in `declarations`. It begins its rows' keys
 ---@field STATE_NOUN string what a member's `counts[0]` counts, such as "live instance"
 ---@field SHARES? boolean one operator can run several specs
+---@field SHOWS_EVENTS? boolean `eddy.event()` in its scripts describes one of the loop's events
 ---@field NEEDS_ONE_SHARD? boolean its results have an order across keys
 ---@field new fun(members: eddy.OperatorMember[], context: eddy.OperatorContext): eddy.Operator
 ---@field import? fun(timeline: eddy.Timeline, checkpoint: eddy.Checkpoint) converts an older format; may wait

@@ -6,6 +6,7 @@ local compare = require "eddy.value.compare"
 local contract = require "eddy.stream.contract"
 local definitions = require "eddy.window.definition"
 local errors = require "eddy.base.errors"
+local event_id = require "eddy.stream.time.event_id"
 local native = require("eddy.value.codec").native
 local registry = require "eddy.metrics.registry"
 local C = require("eddy.base.host").bind("base/counter", "stream/batch", "stream/time")
@@ -157,7 +158,7 @@ end
 ---@return string
 function Operator:place_of(events, place)
   local origin = self.output.origins.list[events.stamps[place].origin]
-  return contract.place(origin.name, origin.unit, id_of(events, place))
+  return contract.place(origin.name, origin.unit, (event_id.split(id_of(events, place))))
 end
 
 ---@param events any

@@ -5,6 +5,7 @@ local Origins = require "eddy.stream.time.origins"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
+local event_id = require "eddy.stream.time.event_id"
 local fiber = require "eddy.runtime.fiber"
 local grouping = require "eddy.stream.operator.grouping"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -250,8 +251,8 @@ end
 ---@return boolean # whether the operators have been told of the input's end, or of a shutdown
 function Set:has_finished() return self.is_flushed or self.has_input_ended and not self.has_news end
 
-function Set:fail(subject, err, event, origin_number, id)
-  local slice, origin = self.slice, self.origins.list[origin_number]
+function Set:fail(subject, err, event, origin_number, carried_id)
+  local slice, origin, id = self.slice, self.origins.list[origin_number], event_id.split(carried_id)
   if not subject and err.kind == "late" then time_report.count_late_for_key(self.port.what) end
   -- An event that has not settled fails as it would in a script, once, and its source hears of it.
   for step = 0, not subject and slice and slice.batch.source == origin.name and slice.count - 1 or -1 do
@@ -264,8 +265,10 @@ function Set:fail(subject, err, event, origin_number, id)
   end
   local place = contract.place(origin.name, origin.unit, id)
   local record = { source = origin.name, id = id, attempts = 1, event = event }
+  -- An instance's record has its starting event as it then stands, unless that lacks fields.
+  if not subject or self.port:options().fields then record.event = event_id.original(carried_id, event) end
   local function write()
-    self.port:fail(subject and subject:format(place) or place, err, record, origin)
+    self.port:fail(subject and subject:format(place) or place, err, record, origin, event)
     if self.checkpoint then self.checkpoint:note_output() end
   end
   -- The loop writes the failures of the events in hand as they settle, and those came first.

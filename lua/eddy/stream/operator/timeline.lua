@@ -2,6 +2,7 @@
 local Batch = require "eddy.stream.batch"
 local Stage = require "eddy.stream.time"
 local errors = require "eddy.base.errors"
+local event_id = require "eddy.stream.time.event_id"
 local ffi = require "ffi"
 local scheduler = require "eddy.runtime.scheduler"
 local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
@@ -22,6 +23,7 @@ local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
 ---@field private reached_floor number
 ---@field package slice eddy.Slice|false
 ---@field private on_refusal function
+---@field private id_with_original function
 ---@field private is_taking boolean the operator is
 ---@field private is_abandoned boolean a shutdown has left the rest of its events
 ---@field private has_had_events boolean
@@ -75,7 +77,12 @@ function Timeline.new(set, specs, scheduler_name, is_durable, past)
     last_partial_serial = 0,
     unseen = next(unseen) and unseen or false,
   }, Timeline)
-  self.on_refusal = function(index, err) self:refuse(self.slice.packed and self.slice.first or index, err) end
+  -- A mapped event is in a batch of its own.
+  local function index_in_slice(index) return self.slice.packed and self.slice.first or index end
+  self.on_refusal = function(index, err) self:refuse(index_in_slice(index), err) end
+  self.id_with_original = function(batch, index)
+    return event_id.with_original(batch:id(index), self.slice.batch:packed_original(index_in_slice(index)))
+  end
   return self
 end
 
@@ -183,6 +190,16 @@ local function with_value(batch, index, packed)
   return Batch.new(batch.input, handle, setmetatable(facts, { __index = batch }))
 end
 
+---Whether the events in hand have been changed, and may yet be asked for as they arrived. Keeping them is slow.
+---@private
+---@return boolean
+function Timeline:needs_originals()
+  local options, defaults = self.slice.plan.options, self.slice.batch.defaults
+  local records_failures = options.failed or defaults and defaults.failed
+  if options.fields and self.kind.SHOWS_EVENTS then return true end
+  return (options.fields or options.map) and records_failures and true or false
+end
+
 ---@private
 ---@param batch eddy.Batch
 ---@param first integer
@@ -196,7 +213,7 @@ function Timeline:add(batch, first, count)
     if C.field_check_finds(check, batch.handle, first, count) then unseen[path] = nil end
   end
   self.unseen, self.has_had_events = unseen and next(unseen) and unseen or false, true
-  self.stage:add(batch, first, count, self.on_refusal)
+  self.stage:add(batch, first, count, self.on_refusal, self:needs_originals() and self.id_with_original or nil)
   self.is_partial = self.slice.plan.needed_fields ~= false
   if self.is_partial then
     self.partial_count, self.last_partial_serial = self.stage:count(), self.stage.serial

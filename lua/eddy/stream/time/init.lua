@@ -245,12 +245,13 @@ end
 ---@param batch eddy.Batch
 ---@param first integer
 ---@param count integer
-function Stage:add_with_ids(batch, first, count)
+---@param id_of fun(batch: eddy.Batch, index: integer): any
+function Stage:add_with_ids(batch, first, count, id_of)
   ---@cast times any
   for place = 0, count - 1 do
     local index = first + place
     if times[place] == times[place] then
-      local id, packed, size = message.to_string(batch:id(index)), batch:packed(index, 1)
+      local id, packed, size = message.to_string(id_of(batch, index)), batch:packed(index, 1)
       stamp.time = times[place]
       C.time_sorter_add_one(self.sorter, stamp, 0, packed, size, id, #id)
     end
@@ -263,15 +264,16 @@ end
 ---@param first integer
 ---@param count integer
 ---@param refuse eddy.RefuseEvent called for each one that is invalid, late or early; it must not call a stage
-function Stage:add(batch, first, count, refuse)
+---@param id_of? fun(batch: eddy.Batch, index: integer): any what the operator is to get in place of an event's id
+function Stage:add(batch, first, count, refuse, id_of)
   local progress = self:open(batch.upstream or batch.input)
   if count > times_room then
     times, times_room = ffi.new("double[?]", 2 * count), 2 * count
   end
   self.timekeeper:read(progress, batch, first, count, times, refuse)
   stamp.serial, stamp.rank, stamp.origin = self.serial + 1, progress.rank, self.settings.origins:number(batch)
-  if batch.ids then
-    self:add_with_ids(batch, first, count)
+  if batch.ids or id_of then
+    self:add_with_ids(batch, first, count, id_of or batch.id)
   else
     C.time_sorter_add(self.sorter, batch.handle, first, count, times, stamp)
   end
