@@ -1,5 +1,5 @@
 -- The lease tracker against a model of a queue, whose consumer is closed or dies at seeded moments.
-local Batch = require "eddy.stream.batch"
+local batches = require "spec.support.batches"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local lease = require "eddy.stream.lease"
@@ -21,7 +21,7 @@ local function connect(messages, session)
       values[index], message.state, message.attempts = message.id, "leased", message.attempts + 1
     end
     tracker:receive(
-      Batch.of_values(tracker, values, 1, { attempt = first.attempts, payload = group }),
+      batches.of_values(tracker, values, 1, { attempt = first.attempts, payload = group }),
       first.interrupted
     )
   end
@@ -146,6 +146,8 @@ local function consume(messages, killer)
 end
 
 describe("the lease tracker", function()
+  teardown(batches.release_all)
+
   it("settles each delivery once and within its bound, and condemns only a message that kills its consumer", function()
     for seed = 1, 100 do
       math.randomseed(seed)

@@ -1,5 +1,5 @@
 -- What the real clock does to a stage. The virtual clock stands in for it, with an epoch that events can be near.
-local Batch = require "eddy.stream.batch"
+local batches = require "spec.support.batches"
 local Origins = require "eddy.stream.time.origins"
 local Stage = require "eddy.stream.time"
 local clock = require "eddy.runtime.clock"
@@ -50,7 +50,7 @@ function Rig:add(name, times, received)
   for place, time in ipairs(times) do
     values[place] = { t = EPOCH + time }
   end
-  local batch = Batch.of_values(self.inputs[name], values, 1, { received = received and EPOCH + received })
+  local batch = batches.of_values(self.inputs[name], values, 1, { received = received and EPOCH + received })
   self.stage:add(batch, 0, batch.count, function(_, err) table.insert(self.refused, err.kind) end)
   self:poll()
 end
@@ -68,6 +68,8 @@ function Rig:run_to(time)
 end
 
 describe("a stage's clock", function()
+  teardown(batches.release_all)
+
   before_each(function()
     step = 0
     clock.restart()
@@ -243,7 +245,7 @@ describe("a stage's clock", function()
   it("is not held by an upstream that has ended and left the list unseen", function()
     local self = rig({ time = "t" }, { "other" })
     local upstream = { name = "gone", live = true, status = LOADING }
-    local batch = Batch.of_values({ name = "inbox" }, { { t = EPOCH - 5000 } }, 1, {})
+    local batch = batches.of_values({ name = "inbox" }, { { t = EPOCH - 5000 } }, 1, {})
     batch:come_from(upstream)
     self.stage:add(batch, 0, 1, error)
     upstream.status = contract.ENDED

@@ -1,5 +1,5 @@
 -- The time stage by itself, against a plain sort. EDDY_SEED picks other rounds.
-local Batch = require "eddy.stream.batch"
+local batches = require "spec.support.batches"
 local Origins = require "eddy.stream.time.origins"
 local Stage = require "eddy.stream.time"
 local contract = require "eddy.stream.contract"
@@ -23,7 +23,7 @@ local function add(stage, input, times, first_id, refused, has_ids)
     values[place] = { t = time }
     if ids then ids[place] = "id-" .. first_id + place - 1 end
   end
-  local batch = Batch.of_values(input, values, first_id, { ids = ids })
+  local batch = batches.of_values(input, values, first_id, { ids = ids })
   refused = refused or {}
   stage:add(batch, 0, batch.count, function(index, err) refused[first_id + index] = err end)
   batch:settle(batch:take(batch.count), batch.count, "done")
@@ -65,6 +65,8 @@ local function count_of(map)
 end
 
 describe("the time stage", function()
+  teardown(batches.release_all)
+
   local allowance
   before_each(function() allowance = C.time_sorter_allow(64 * 2 ^ 20) end)
   after_each(function() C.time_sorter_allow(allowance) end)
@@ -143,7 +145,7 @@ describe("the time stage", function()
 
   it("passes input that is in order on as ranges of its batches", function()
     local stage, input = new_stage { lateness = 50 }, { name = "file" }
-    local batch = Batch.of_texts(input, { '{"t":1}', '{"t":2}', '{"t":3}', '{"t":52}' })
+    local batch = batches.of_texts(input, { '{"t":1}', '{"t":2}', '{"t":3}', '{"t":52}' })
     stage:add(batch, 0, 4, error)
     local events = stage:next()
     assert.same({ true, 0, 2 }, { events.batch == batch.handle, events.first, events.count })

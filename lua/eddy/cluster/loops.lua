@@ -189,7 +189,6 @@ function loops.declare(name, options, declare)
     if not operator.timing.time then errors.raise("invalid", text, operator.what, name) end
   end
   local key_of, from = keys.key_of, options.from
-  divisions[options] = keys.is_undivided and "in one partition" or "in partitions by key"
   local intake = declare(intake_name(name), {
     from = options.from,
     reads_for = name,
@@ -214,11 +213,13 @@ function loops.declare(name, options, declare)
     attempts = options.attempts,
     autostart = options.autostart,
   } --[[@as table]])
-  options.fields = not options.map and options.fields or nil
-  options.intake, options.map, options.autostart, options.where = intake, nil, nil, nil
-  options.from = require("eddy.cluster.inbox_source").declare(name, keys, function() return is_input_over(name) end)
-  options.from.lacks_clock = not keys.operators[1] and (from.has_clock or from.lacks_clock)
-  return declare(name, options)
+  local own = require "table.clone"(options)
+  own.fields = not options.map and options.fields or nil
+  own.intake, own.map, own.autostart, own.where = intake, nil, nil, nil
+  own.from = require("eddy.cluster.inbox_source").declare(name, keys, function() return is_input_over(name) end)
+  own.from.lacks_clock = not keys.operators[1] and (from.has_clock or from.lacks_clock)
+  divisions[own] = keys.is_undivided and "in one partition" or "in partitions by key"
+  return declare(name, own)
 end
 
 ---Refuses a reload that would leave a loop's instances, or the events in its inboxes, where no event reaches them.
