@@ -34,6 +34,7 @@ static const struct flag_spec queue_flags[] = {
     {"limit", "COUNT", "peek: how many messages to show (default: 100)", false},
     {"from", "QUEUE", "retry: where the failures are (default: NAME-poison)", false},
     {"id", "ID", "retry: only the failure with this id", false},
+    {"again", NULL, "retry: a parked instance that raised by itself makes its last call again", false},
     {0},
 };
 
@@ -68,6 +69,28 @@ static const struct flag_spec report_flags[] = {
     {0},
 };
 
+static const struct flag_spec instances_flags[] = {
+    {"limit", "COUNT", "how many to show (default: 100, and with --json all)", false},
+    {"state", "waiting|calling|parked", "only those in this state", false},
+    {"json", NULL, "answer in JSON lines", false},
+    {"pid", "PID", pid_help, false},
+    {0},
+};
+
+static const struct flag_spec resume_flags[] = {
+    {"again", NULL, "an instance that raised by itself makes its last call again", false},
+    {"json", NULL, "answer in JSON", false},
+    {"pid", "PID", pid_help, false},
+    {0},
+};
+
+static const struct flag_spec migrate_flags[] = {
+    {"check", NULL, "only say what would happen", false},
+    {"json", NULL, "answer in JSON", false},
+    {"pid", "PID", pid_help, false},
+    {0},
+};
+
 static const struct flag_spec stop_flags[] = {
     {"now", NULL, "skip the drain", false},
     {"pid", "PID", pid_help, false},
@@ -96,6 +119,10 @@ const struct command_spec commands[] = {
     {"top", NULL, NULL, "watch its rates, queues, latency, memory and busiest actors", top_flags, false, NULL},
     {"stats", NULL, NULL, "print its counts and metrics", report_flags, false, NULL},
     {"trace", "NAME", NULL, "follow a loop, rule, behaviour, channel or /actor/path", report_flags, false, NULL},
+    {"instances", "RULE", NULL, "list a rule's live instances, or those of one key", instances_flags, false, "[KEY]"},
+    {"cancel", "RULE", NULL, "end a key's instances, which then undo their steps", report_flags, false, "KEY"},
+    {"resume", "RULE", NULL, "have parked instances go on from the call that failed", resume_flags, false, "[KEY]"},
+    {"migrate", "RULE", NULL, "move instances from earlier code to the present code", migrate_flags, false, NULL},
     {"reload", NULL, NULL, "have it load the app's code anew", host_flags, false, NULL},
     {"stop", NULL, NULL, "have it drain and end, and wait until it has", stop_flags, false, NULL},
     {0},

@@ -29,6 +29,9 @@ static bool find_placeholders(lua_State *lua, struct first_wait *first_wait) {
 int handle_set_first_wait(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
+  first_wait_release(rule->first_wait);
+  rule->first_wait = NULL;
+  if (lua_isnoneornil(lua, ARGUMENT_MEMBER)) return 0;
   struct wait *model = compile_wait(&handle_of(lua)->compiler, &engine->fields, lua, ARGUMENT_MEMBER);
   if (!model) return 0;
   struct first_wait *first_wait = first_wait_new(&engine->first_waits, model, lua_tonumber(lua, ARGUMENT_LIMIT));

@@ -8,7 +8,7 @@
 #include "cell/budget.h"
 #include "rule/prefetch.h"
 
-enum { MOST_STALLS = 10000 };
+enum { MOST_STALLS = 10000, MOST_KEPT = 10000 };
 
 void engine_init(struct engine *engine, int32_t rule_count, struct shard shard) {
   engine->rules = memory_new(rule_count * sizeof *engine->rules);
@@ -83,6 +83,13 @@ static enum action find_key_state(struct engine *engine, struct step *step) {
   return ACTION_NONE;
 }
 
+static enum action keep(struct record *record, const struct event *event) {
+  if (record->kept >= MOST_KEPT) return ACTION_OVERFLOW;
+  record->kept++;
+  record_add(record, ENTRY_KEPT, event->item.due, event->packed);
+  return ACTION_NONE;
+}
+
 // An instance that has become exclusive has ended the others, so `found` is not looked at again after that.
 static enum action offer_next(struct engine *engine, struct step *step) {
   struct dispatch *dispatch = &engine->dispatch;
@@ -99,6 +106,7 @@ static enum action offer_next(struct engine *engine, struct step *step) {
   instance->stalls = 0;
   prefetch_instance(instance);
   step->event = engine_own_event(engine);
+  if (instance->is_parked) return keep(instance->record, step->event);
   if (instance->wait->runs_in_lua) {
     instance->offered = event_retain(step->event);
     return ACTION_TEST;
@@ -116,9 +124,9 @@ static enum action offer_next(struct engine *engine, struct step *step) {
 static enum action start(struct engine *engine, struct step *step) {
   struct dispatch *dispatch = &engine->dispatch;
   struct rule_state *rule = dispatch->rule;
-  if (rule->overlap == OVERLAP_NEWEST && dispatch->key_state && dispatch->key_state->oldest) {
-    step->instance = dispatch->key_state->oldest;
-    return ACTION_REPLACED;
+  step->instance = rule->overlap == OVERLAP_NEWEST && dispatch->key_state ? dispatch->key_state->oldest : NULL;
+  for (; step->instance; step->instance = step->instance->younger) {
+    if (!step->instance->is_ending) return ACTION_REPLACED;
   }
   dispatch->stage = DISPATCH_END;
   if (!dispatch->key_state && dispatch->key.kind == SCALAR_MISSING) return ACTION_NO_KEY;
@@ -165,8 +173,13 @@ static enum action continue_dispatch(struct engine *engine, struct step *step) {
     return offer_next(engine, step);
   case DISPATCH_ON:
     if ((rule->is_retired && !dispatch->predates_retirement) || !wait_concerns(rule->on, &engine->fields)) break;
-    dispatch->stage = DISPATCH_ROOM;
+    dispatch->stage = DISPATCH_UNIQUE;
     if (rule->on->runs_in_lua) return ACTION_ON;
+    // fall through
+  case DISPATCH_UNIQUE:
+    dispatch->stage = DISPATCH_ROOM;
+    if (rule->overlap == OVERLAP_UNIQUE && dispatch->key_state) dispatch->key = dispatch->key_state->key;
+    if (rule->overlap == OVERLAP_UNIQUE) return ACTION_UNIQUE;
     // fall through
   case DISPATCH_ROOM:
     dispatch->stage = DISPATCH_START;
@@ -192,7 +205,7 @@ void engine_skip_rule(struct engine *engine) {
 // Once the input has ended, an instance that always waits again would never let the run end.
 static enum action expire(struct engine *engine, struct instance *instance, struct step *step) {
   bool is_after_end = engine->horizon == INFINITY && instance->item.due > engine->latest;
-  instance->stalls = is_after_end || instance->item.due <= instance->now ? instance->stalls + 1 : 0;
+  instance->stalls = (int16_t)(is_after_end || instance->item.due <= instance->now ? instance->stalls + 1 : 0);
   step->instance = instance;
   if (instance->stalls > MOST_STALLS) return ACTION_STALLED;
   note_time(engine, instance->key_state->rule, &instance->key_state->key, instance->item.due);

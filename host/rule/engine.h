@@ -25,6 +25,7 @@ enum dispatch_stage {
   DISPATCH_FIND,
   DISPATCH_OFFER,
   DISPATCH_ON,
+  DISPATCH_UNIQUE,
   DISPATCH_ROOM,
   DISPATCH_START,
   DISPATCH_END
@@ -121,8 +122,8 @@ void engine_look_at(struct engine *engine, const struct event *event);
 struct instance *engine_instance(const struct engine *engine, int32_t slot);
 // A lower `number` means an older instance. The caller counts it in `total_live`.
 struct instance *engine_add(struct engine *engine, struct key_state *key_state, uint64_t number, double now);
-// For ACTION_START: makes the instance dormant, if its rule's first wait suits the event.
-bool engine_start_dormant(struct engine *engine, const struct step *step);
+// For ACTION_START: makes the instance dormant, if the first wait suits the event.
+bool engine_start_dormant(struct engine *engine, const struct step *step, struct first_wait *first_wait);
 // Call it when the instance's wait has begun, or has changed and has no outcome yet.
 void engine_schedule(struct engine *engine, struct instance *instance);
 // Frees its wait, if it has one. It is then no longer dormant.

@@ -15,6 +15,11 @@ struct event *engine_own_event(struct engine *engine) {
 
 // NULL if the dispatch has no work left, as is the case once an instance of the key has become exclusive.
 static struct record *record_dispatch(struct journal *journal, const struct dispatch *dispatch) {
+  // An instance that the event replaces is undoing its steps. All have seen the event, and it has yet to start one.
+  if (journal && dispatch->stage == DISPATCH_START) {
+    return record_new(journal, dispatch->rule->number, RECORD_HELD, dispatch->event,
+                      dispatch->key_state->youngest->item.number);
+  }
   if (!journal || dispatch->stage != DISPATCH_OFFER || dispatch->key_state->was_exclusive) return NULL;
   const struct instance *caller = ((struct candidate *)dispatch->found.data)[dispatch->offered - 1].item;
   return record_new(journal, dispatch->rule->number, RECORD_HELD, dispatch->event, caller->item.number);

@@ -26,9 +26,13 @@ static int push_scalar(lua_State *lua, const struct scalar *value) {
   return 2;
 }
 
-int handle_key_of(lua_State *lua) {
+int handle_push_key(lua_State *lua, const struct scalar *key) {
   struct scalar integer;
-  return push_scalar(lua, scalar_canonical(&instance_of(lua)->key_state->key, &integer));
+  return push_scalar(lua, scalar_canonical(key, &integer));
+}
+
+int handle_key_of(lua_State *lua) {
+  return handle_push_key(lua, &instance_of(lua)->key_state->key);
 }
 
 // Returns how many of the filter's fields do not pass, and sets `first` to the first of their tests.

@@ -65,7 +65,7 @@ struct instance *engine_add(struct engine *engine, struct key_state *key_state, 
   *instance = (struct instance){.item.number = number, .now = now};
   give_slot(engine, instance);
   key_state_add(key_state, instance);
-  key_state->is_exclusive = key_state->rule->overlap == OVERLAP_OLDEST;
+  key_state->is_exclusive = key_state->rule->overlap == OVERLAP_OLDEST || key_state->rule->overlap == OVERLAP_UNIQUE;
   if (!key_state->rule->has_started) counter_add(key_state->rule->total_live + 1, 1);
   key_state->rule->has_started = true;
   ++*key_state->rule->starts;
@@ -73,15 +73,15 @@ struct instance *engine_add(struct engine *engine, struct key_state *key_state, 
   return instance;
 }
 
-bool engine_start_dormant(struct engine *engine, const struct step *step) {
+bool engine_start_dormant(struct engine *engine, const struct step *step, struct first_wait *first_wait) {
   struct instance *instance = step->instance;
-  instance->wait = first_wait_fill(step->rule->first_wait, &engine->fields);
-  if (instance->wait) wait_begin(instance->wait, instance->now, step->rule->first_wait->limit_ms);
+  instance->wait = first_wait_fill(first_wait, &engine->fields);
+  if (instance->wait) wait_begin(instance->wait, instance->now, first_wait->limit_ms);
   if (!instance->wait || instance->wait->outcome != OUTCOME_NONE) {
     engine_end_wait(instance);
     return false;
   }
-  instance->first_wait = step->rule->first_wait;
+  instance->first_wait = first_wait;
   instance->first_wait->references++;
   instance->start = event_retain(step->event);
   engine_schedule(engine, instance);

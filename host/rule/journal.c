@@ -21,8 +21,15 @@ struct log {
   size_t stored_bytes;
   double id;
   int32_t rule;
+  int32_t code;
   int32_t added;
   bool has_changed;
+};
+
+// Where a rule's new records go.
+struct filling {
+  struct log *log;
+  int32_t code;
 };
 
 struct journal {
@@ -31,7 +38,7 @@ struct journal {
   struct bytes output;
   struct log_change change;
   double last_record_id;
-  struct log *filling[]; // by rule, from 1: the log that new records go to
+  struct filling filling[]; // by rule, from 1
 };
 
 // The engines of several cells store their logs side by side.
@@ -69,15 +76,19 @@ static void *ring_take(struct ring *head) {
 }
 
 struct journal *journal_new(int32_t rule_count) {
-  struct journal *journal = memory_new(sizeof *journal + (rule_count + 1) * sizeof(void *));
+  struct journal *journal = memory_new(sizeof *journal + (rule_count + 1) * sizeof(struct filling));
   ring_init(&journal->changed);
   ring_init(&journal->unchanged);
   return journal;
 }
 
-static struct log *log_new(struct journal *journal, int32_t rule, double id) {
+void journal_use_code(struct journal *journal, int32_t rule, int32_t code) {
+  journal->filling[rule].code = code;
+}
+
+static struct log *log_new(struct journal *journal, int32_t rule, int32_t code, double id) {
   struct log *log = memory_new(sizeof *log);
-  *log = (struct log){.journal = journal, .id = id, .rule = rule};
+  *log = (struct log){.journal = journal, .id = id, .rule = rule, .code = code};
   ring_init(&log->changed);
   ring_init(&log->unchanged);
   ring_join(&journal->unchanged, &log->ring);
@@ -107,7 +118,7 @@ static void add_entries(struct record *record, const void *data, size_t size) {
 
 static struct record *record_of(enum record_kind kind, struct event *event, uint64_t number) {
   struct record *record = heap_block_new(sizeof *record);
-  *record = (struct record){.event = event_retain(event), .number = number, .kind = kind};
+  *record = (struct record){.event = event_retain(event), .number = number, .kind = (int16_t)kind};
   return record;
 }
 
@@ -150,10 +161,10 @@ static void note_change(struct log *log) {
   ring_join(&log->journal->changed, &log->ring);
 }
 
-static void enter_log(struct journal *journal, int32_t rule, struct record *record) {
-  struct log *log = journal->filling[rule];
-  if (!log || log->added == RECORDS_PER_LOG) {
-    log = journal->filling[rule] = log_new(journal, rule, journal_new_id(0));
+static void enter_log(struct journal *journal, int32_t rule, int32_t code, struct record *record) {
+  struct log *log = journal->filling[rule].log;
+  if (!log || log->added == RECORDS_PER_LOG || log->code != code) {
+    log = journal->filling[rule].log = log_new(journal, rule, code, journal_new_id(0));
   }
   record->log = log;
   record->id = ++journal->last_record_id;
@@ -175,7 +186,7 @@ static void leave_log(struct record *record) {
 struct record *record_new(struct journal *journal, int32_t rule, enum record_kind kind, struct event *event,
                           uint64_t number) {
   struct record *record = record_of(kind, event, number);
-  enter_log(journal, rule, record);
+  enter_log(journal, rule, journal->filling[rule].code, record);
   return record;
 }
 
@@ -200,7 +211,17 @@ void record_end(struct record *record) {
 
 void record_move(struct record *record) {
   leave_log(record);
-  enter_log(record->log->journal, record->log->rule, record);
+  enter_log(record->log->journal, record->log->rule, record->log->code, record);
+}
+
+void record_move_to_present_code(struct record *record) {
+  struct log *log = record->log;
+  leave_log(record);
+  enter_log(log->journal, log->rule, log->journal->filling[log->rule].code, record);
+}
+
+int32_t record_code(const struct record *record) {
+  return record->log->code;
 }
 
 static void write_start(struct bytes *output, const struct record *record) {
@@ -219,20 +240,19 @@ static void write_start(struct bytes *output, const struct record *record) {
   if (head.id_size > 0) bytes_append(output, event->packed_id.data, head.id_size);
 }
 
-// `from` is 0, or lies in the entries.
-static void write_chunk(struct bytes *output, struct record *record, size_t from) {
+void record_write(struct bytes *output, const struct record *record, size_t from) {
   struct chunk_head head = {record->id, (uint32_t)(stored_size(record) - from)};
   bytes_append(output, &head, sizeof head);
   if (from == 0) write_start(output, record);
   size_t size = from == 0 ? record->entries_size : head.size;
   if (size > 0) bytes_append(output, record->entries + record->entries_size - size, size);
-  record->logged = stored_size(record);
 }
 
 // Writes what the log has gained. If that would make it over twice its live size, it writes the whole log instead.
 static bool write_log(struct bytes *output, struct log *log) {
   for (struct record *record; (record = ring_take(&log->changed));) {
-    write_chunk(output, record, record->logged);
+    record_write(output, record, record->logged);
+    record->logged = stored_size(record);
     ring_join(&log->unchanged, &record->ring);
   }
   if (log->removals.size > 0) bytes_append(output, log->removals.data, log->removals.size);
@@ -241,7 +261,7 @@ static bool write_log(struct bytes *output, struct log *log) {
   if (log->live_bytes > 0 && log->stored_bytes <= 2 * log->live_bytes + SLACK_BYTES) return false;
   output->size = 0;
   for (struct ring *ring = log->unchanged.after; ring != &log->unchanged; ring = ring->after) {
-    write_chunk(output, (struct record *)ring, 0);
+    record_write(output, (struct record *)ring, 0);
   }
   log->stored_bytes = output->size;
   return true;
@@ -254,11 +274,11 @@ const struct log_change *journal_next_change(struct journal *journal) {
   struct log *log = ring_take(&journal->changed);
   if (!log) return NULL;
   bool replaces = write_log(output, log);
-  journal->change = (struct log_change){log->id, log->rule, replaces, output->data, output->size};
+  journal->change = (struct log_change){log->id, log->code, replaces, output->data, output->size};
   log->has_changed = false;
   ring_join(&journal->unchanged, &log->ring);
   if (log->live_bytes > 0) return &journal->change;
-  if (journal->filling[log->rule] == log) journal->filling[log->rule] = NULL;
+  if (journal->filling[log->rule].log == log) journal->filling[log->rule].log = NULL;
   log_disown(log);
   return &journal->change;
 }
@@ -310,8 +330,9 @@ static bool load_chunk(struct log *log, struct hash_table *by_id, double id, str
   return true;
 }
 
-struct log *log_load(struct journal *journal, int32_t rule, double id, struct span chunks, struct bytes *records) {
-  struct log *log = log_new(journal, rule, id);
+struct log *log_load(struct journal *journal, int32_t rule, int32_t code, double id, struct span chunks,
+                     struct bytes *records) {
+  struct log *log = log_new(journal, rule, code, id);
   struct hash_table by_id = {0};
   bool is_whole = true;
   log->stored_bytes = chunks.size;

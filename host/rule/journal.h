@@ -3,8 +3,9 @@
 //
 //   records that changed ──journal_next_change──> chunks for their log ──> lua/eddy/rule/durable/journal.lua
 //
-// A log has a few thousand records of one rule that began at about the same time. They tend to end together, which
-// leaves little to copy when the log is replaced. A record that begins and ends between two commits is never written.
+// A log has a few thousand records that began at about the same time, on one version of one rule's code. They tend to
+// end together, which leaves little to copy when the log is replaced. A record that begins and ends between two commits
+// is never written.
 #pragma once
 
 #include <stdbool.h>
@@ -29,7 +30,8 @@ struct record {
   size_t logged; // how much of its stored form the log has
   double id;
   uint64_t number; // as in its record_head
-  int32_t kind;
+  int16_t kind;
+  int16_t kept;  // events, while its instance is parked
   int32_t steps; // the waits and calls that its instance has begun, those of a replay included
 };
 
@@ -44,8 +46,13 @@ void record_add(struct record *record, enum entry_kind kind, double time, struct
 void record_end(struct record *record);
 
 // Reads a stored log, and appends a pointer to each of its records to `records`. NULL if the log is damaged.
-struct log *log_load(struct journal *journal, int32_t rule, double id, struct span chunks, struct bytes *records);
+struct log *log_load(struct journal *journal, int32_t rule, int32_t code, double id, struct span chunks,
+                     struct bytes *records);
 // Frees the log and its records, and leaves what is stored of it to another shard.
 void log_disown(struct log *log);
-// Moves the record to the log that its rule is filling.
+// Moves the record to a log that its rule is filling.
 void record_move(struct record *record);
+void record_move_to_present_code(struct record *record);
+int32_t record_code(const struct record *record);
+// Appends a chunk with the record's stored form from that offset on, which is 0 or lies in the entries.
+void record_write(struct bytes *output, const struct record *record, size_t from);

@@ -28,8 +28,13 @@ struct __attribute__((packed)) record_head {
 enum entry_kind {
   ENTRY_EVENT,    // a wait took it
   ENTRY_DEADLINE, // a wait reached it
-  ENTRY_CALL,     // these two are lua/eddy/rule/durable/replay.lua's
+  ENTRY_CALL,     // lua/eddy/rule/durable/history.lua explains these and the rest
   ENTRY_VOID,
+  ENTRY_AGAIN,
+  ENTRY_KEPT,
+  ENTRY_PARKED,
+  ENTRY_RESUMED,
+  ENTRY_ENDING,
 };
 
 struct __attribute__((packed)) entry_head {
@@ -40,7 +45,7 @@ struct __attribute__((packed)) entry_head {
 
 struct log_change {
   double log; // its id
-  int32_t rule;
+  int32_t code;
   bool replaces; // the chunks are the whole log, rather than an addition; with none, the log is gone
   const char *chunks;
   size_t size;
@@ -50,10 +55,13 @@ struct log_change {
 struct journal *journal_open(struct engine *engine);
 // An id for a log, which is above `used` and above every id that any cell has had.
 double journal_new_id(double used);
+// The rule's new records go to logs that have this number, which stands for the rule and the version of its code.
+void journal_use_code(struct journal *journal, int32_t rule, int32_t code);
 // The next log that has changed since it was last given, or NULL. It is valid until the next call. Call this only when
 // the engine's last step gave ACTION_NONE.
 const struct log_change *journal_next_change(struct journal *journal);
-void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, const char *text, size_t size);
+void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, double time, const char *text,
+                  size_t size);
 // The instance begins a wait or a call. Sets `steps` to how many it has begun, and gives the size of its entries.
 size_t journal_count_step(struct engine *engine, int32_t slot, int32_t *steps);
 

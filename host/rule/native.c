@@ -47,7 +47,7 @@ static int new_handle(lua_State *lua) {
 }
 
 // (number, on, overlap, most_instances, total_live, key, starts, live, is_retired, is_traced, names) where the key is
-// nil for none, or as the user gave it, and the names are for read_fields_of. The rule then has no first wait.
+// nil for none, or as the user gave it, and the names are for read_fields_of. Set its first wait afterwards.
 static int set_rule(lua_State *lua) {
   struct engine *engine = engine_of(lua);
   struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
@@ -58,8 +58,6 @@ static int set_rule(lua_State *lua) {
   rule->starts = pointer_at(lua, 8);
   rule->live = pointer_at(lua, 9);
   if (lua_toboolean(lua, 10)) engine_retire(engine, rule);
-  first_wait_release(rule->first_wait);
-  rule->first_wait = NULL;
   lua_pushvalue(lua, 7);
   rule->key_field = pattern_pop_key(lua, &engine->fields);
   rule->key_source = rule->key_field != FIELD_NONE ? KEY_FIELD : lua_isnil(lua, 7) ? KEY_NONE : KEY_FROM_LUA;
@@ -158,13 +156,13 @@ static int suspend(lua_State *lua, struct instance *instance, int index) {
 }
 
 // (slot, coroutine, signal) suspends it. Gives the outcome, the trace and its captures; or false and an event to test.
-static int park(lua_State *lua) {
+static int suspend_in_wait(lua_State *lua) {
   return suspend(lua, instance_of(lua), 3);
 }
 
-// (slot, limit_ms, coroutine, signal, member, objects...) does as `park`. Or it gives false and one of these: the
-// outcome that the wait has at once; the notes, which leaves open_wait to be called; the fault, and the value at fault;
-// true, if there is no signal to suspend with; or nothing, where Lua cannot suspend.
+// (slot, limit_ms, coroutine, signal, member, objects...) does as suspend_in_wait. Or it gives false and one of these:
+// the outcome that the wait has at once; the notes, which leaves open_wait to be called; the fault, and the value at
+// fault; true, if there is no signal to suspend with; or nothing, where Lua cannot suspend.
 static int begin_wait(lua_State *lua) {
   struct instance *instance = instance_of(lua);
   struct compiler *compiler = &handle_of(lua)->compiler;
@@ -336,7 +334,7 @@ static int bind(lua_State *lua) {
       {"set_key", set_key},
       {"skip_rule", skip_rule},
       {"begin_wait", begin_wait},
-      {"park", park},
+      {"suspend", suspend_in_wait},
       {"recycle", recycle},
       {"set_targets", set_targets},
       {"open_wait", open_wait},
@@ -350,6 +348,16 @@ static int bind(lua_State *lua) {
       {"remove", remove_instance},
       {"begin_call", begin_call},
       {"end_call", end_call},
+      {"slots_of", handle_slots_of},
+      {"identify", handle_identify},
+      {"record_of", handle_record_of},
+      {"code_of", handle_code_of},
+      {"copy_record", handle_copy_record},
+      {"move_record", handle_move_record},
+      {"reset", handle_reset},
+      {"park", handle_park},
+      {"is_exclusive", handle_is_exclusive},
+      {"set_now", handle_set_now},
       {NULL, NULL},
   };
   lua_newtable(lua);

@@ -14,6 +14,7 @@ enum { RECOVERED_AT_ONCE = 4096 };
 
 struct recovering {
   struct record *record;
+  struct first_wait *first_wait; // retained, or NULL: its rule's when its log was loaded
   double rank;
   int32_t rule;
   int32_t kind;
@@ -23,8 +24,9 @@ struct journal *journal_open(struct engine *engine) {
   return engine->journal = journal_new(engine->rule_count);
 }
 
-void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, const char *text, size_t size) {
-  record_add(engine_instance(engine, slot)->record, kind, 0, (struct span){text, size});
+void journal_note(struct engine *engine, int32_t slot, enum entry_kind kind, double time, const char *text,
+                  size_t size) {
+  record_add(engine_instance(engine, slot)->record, kind, time, (struct span){text, size});
 }
 
 size_t journal_count_step(struct engine *engine, int32_t slot, int32_t *steps) {
@@ -58,23 +60,25 @@ int handle_load_log(lua_State *lua) {
   struct engine *engine = &handle->engine;
   const struct rule_state *rule = &engine->rules[luaL_checkinteger(lua, 2) - 1];
   struct span chunks;
-  chunks.data = luaL_checklstring(lua, 4, &chunks.size);
+  chunks.data = luaL_checklstring(lua, 5, &chunks.size);
   handle->loaded.size = 0;
-  struct log *log = log_load(engine->journal, rule->number, lua_tonumber(lua, 3), chunks, &handle->loaded);
+  struct log *log = log_load(engine->journal, rule->number, (int32_t)lua_tointeger(lua, 3), lua_tonumber(lua, 4),
+                             chunks, &handle->loaded);
   if (!log) return 0;
   struct record **records = (struct record **)handle->loaded.data;
   size_t count = handle->loaded.size / sizeof(void *);
   size_t own = 0;
   for (size_t number = 0; number < count; number++) {
     struct record *record = records[number];
-    struct scalar key = engine->input.shard.count > 1 ? key_of(lua, 5, rule, record->event) : (struct scalar){0};
+    struct scalar key = engine->input.shard.count > 1 ? key_of(lua, 6, rule, record->event) : (struct scalar){0};
     if (!shard_owns(engine->input.shard, &key)) {
       record_end(record);
       continue;
     }
     // A held event that some instances have seen was first in its line, though its record was made later.
     double rank = record->kind == RECORD_INSTANCE ? (double)record->number : record->number > 0 ? 0 : record->id;
-    struct recovering each = {record, rank, rule->number, record->kind};
+    struct recovering each = {record, rule->first_wait, rank, rule->number, record->kind};
+    if (each.first_wait) each.first_wait->references++;
     bytes_append(&handle->recovering, &each, sizeof each);
     if (engine->serial < record->number) engine->serial = record->number;
     records[own++] = record;
@@ -171,16 +175,14 @@ static int recover_one(lua_State *lua, struct recovering each) {
   counter_add(rule->total_live, 1);
   struct instance *instance = engine_add(engine, key_state, number, event->item.due);
   instance->record = each.record;
-  if (rule->first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, rule->first_wait) &&
-      engine_start_dormant(engine, &(struct step){.rule = rule, .instance = instance, .event = event})) {
+  if (each.first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, each.first_wait) &&
+      engine_start_dormant(engine, &(struct step){.instance = instance, .event = event}, each.first_wait)) {
     if (entries.size == 0 || replay_dormant(engine, instance, entries)) return 0;
     engine_end_wait(instance);
   }
   lua_pushinteger(lua, each.rule);
   lua_pushinteger(lua, instance->slot);
-  handle_push_event(lua, event);
-  lua_pushlstring(lua, entries.data ? entries.data : "", entries.size);
-  return 6;
+  return 2;
 }
 
 int handle_recover(lua_State *lua) {
@@ -188,7 +190,9 @@ int handle_recover(lua_State *lua) {
   for (int done = 0; done < RECOVERED_AT_ONCE && list->size > 0; done++) {
     list->size -= sizeof(struct recovering);
     lua_settop(lua, ARGUMENT_FIND_KEY);
-    int count = recover_one(lua, *(struct recovering *)(list->data + list->size));
+    struct recovering each = *(struct recovering *)(list->data + list->size);
+    int count = recover_one(lua, each);
+    first_wait_release(each.first_wait);
     if (count > 0) return count;
   }
   lua_pushboolean(lua, list->size > 0);

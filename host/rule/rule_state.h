@@ -70,7 +70,9 @@ struct instance {
   struct record *record;       // if there is a journal
   double now;
   int32_t slot;   // Lua's number for it
-  int32_t stalls; // deadlines in a row during which no time passed, or that came after the input's end
+  int16_t stalls; // deadlines in a row during which no time passed, or that came after the input's end
+  bool is_parked; // it has no coroutine, and its record keeps its key's events
+  bool is_ending; // all that it has left to do is to undo its steps
 };
 
 // A table and NaN are no keys.

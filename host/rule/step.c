@@ -77,7 +77,11 @@ static int push_details(lua_State *lua, enum action action, const struct step *s
     lua_pushnumber(lua, step->late_ms);
     return 2;
   }
-  if (action == ACTION_GROWTH) {
+  if (action == ACTION_UNIQUE) {
+    lua_pushnumber(lua, step->event->item.due);
+    return 2 + handle_push_key(lua, &engine->dispatch.key);
+  }
+  if (action == ACTION_GROWTH || action == ACTION_OVERFLOW) {
     lua_pushinteger(lua, step->instance->slot);
     return 2;
   }
@@ -141,12 +145,12 @@ static lua_State *pass_arguments(lua_State *lua, enum action action, const struc
 }
 
 // Resuming from here spares each action a return to Lua and a call back. Gives false, and pushes what
-// `coroutine.resume` would, unless the instance has parked, ended or become dormant.
+// `coroutine.resume` would, unless the instance is waiting, has ended or become dormant.
 static bool run_instance(lua_State *lua, enum action action, const struct step *step) {
   struct handle *handle = handle_of(lua);
-  const struct first_wait *first_wait = action == ACTION_START ? step->rule->first_wait : NULL;
+  struct first_wait *first_wait = action == ACTION_START ? step->rule->first_wait : NULL;
   if (first_wait && handle_first_wait_is_valid(lua, ARGUMENT_FIRST_WAITS, first_wait) &&
-      engine_start_dormant(&handle->engine, step)) {
+      engine_start_dormant(&handle->engine, step, first_wait)) {
     return true;
   }
   int count = 0;

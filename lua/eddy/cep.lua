@@ -24,6 +24,8 @@ return {
   fold = aggregates.fold,
   wait = calls.wait,
   collect = calls.collect,
+  step = require("eddy.rule.workflow.steps").step,
+  undo = require("eddy.rule.workflow.steps").undo,
   now = calls.now,
   exclusive = calls.exclusive,
   all = member.all,

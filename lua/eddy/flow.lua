@@ -3,6 +3,7 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
+local recorded = require "eddy.runtime.recorded"
 local wait = require "eddy.runtime.wait"
 local watchdog = require "eddy.runtime.watchdog"
 
@@ -84,12 +85,13 @@ local function run_steps(what, count, limit, step)
   check_argument(what, "the limit", options.count, limit)
   fiber.prepare(what)
   if count == 0 then return end
+  local context = fiber.shared_context()
   ---@type eddy.FlowGroup
   local group = {
     count = count,
     limit = limit,
-    step = step,
-    context = fiber.shared_context(),
+    step = recorded.branch(step, context, true),
+    context = context,
     taken = 0,
     workers = {},
     working = 0,

@@ -251,49 +251,6 @@ describe("a durable rule", function()
     assert.same({ "1:2:11", "" }, { told.results, told.log })
   end)
 
-  describe("whose code has changed", function()
-    local OLD = [[return rule { run = function()
-      local first = eddy.fs.exists "flag"
-      local b = cep.wait { is = "b" }
-      io.open("has-b", "w")
-      return tostring(first) .. b.event.t .. cep.wait { is = "c" }.outcome
-    end }]]
-    local function changed_to(body)
-      -- The commit that acknowledges x has all that the instance had done by then.
-      local script = "<a1@1 b1@2> (await '[ -e has-b ]'; <x1@2> touch fed) & take '[ -e fed -a $(total in) = 0 ]';"
-        .. " touch flag; mv new.lua app.lua; <d1@3> take; <c1@4> finish"
-      return story(OLD, script, { ["new.lua"] = "return rule { run = function() " .. body .. " end }" })
-    end
-
-    it("goes on in silence along the same path", function()
-      local told = changed_to [[local first = eddy.fs.exists "flag"; print "new"; cep.wait { is = "b" }
-        return tostring(first) .. cep.wait({ is = "c" }, 50).event.t]]
-      assert.same({ "false4", "", "" }, { told.results, told.log, told.said })
-    end)
-
-    for name, case in pairs {
-      ["adds a call"] = {
-        [[local first = eddy.fs.exists "flag"; eddy.fs.append("said", "once\n")
-          return tostring(first) .. cep.wait { is = "b" }.event.t .. cep.wait { is = "c" }.event.t]],
-        "false24",
-        "once",
-      },
-      ["moves a call past its waits"] = {
-        [[cep.wait { is = "b" }; cep.wait { is = "c" }; return eddy.fs.exists "flag"]],
-        "true",
-      },
-      ["waits for something else"] = { [[eddy.fs.exists "flag"; return cep.wait { is = "d" }.event.t]], "3" },
-      ["has a shorter limit"] = { [[eddy.fs.exists "flag"; return cep.wait({ is = "b" }, 1).outcome]], "timeout" },
-      ["ends sooner"] = { [[return "done"]], "done" },
-    } do
-      it("is logged and goes on if it " .. name, function()
-        local told = changed_to(case[1])
-        assert.same({ case[2], case[3] or "" }, { told.results, told.said })
-        assert.matches('rule "r": the instance that message 1 of queue:in started: it has taken another path', told.log)
-      end)
-    end
-  end)
-
   it("frees the space of finished instances", function()
     local script = [[seq 20000 | sed 's/.*/{"is":"a","k":"&","t":1}/' | push in
       size() { sqlite3 eddy-data/eddy.db 'SELECT sum(length(value)) / 100000 FROM state'; }

@@ -21,37 +21,59 @@ local late_modules = {}
 
 local ENOENT, ENOTDIR = 2, 20
 
+---@class eddy.SourceFile
+---@field path string
+---@field text string
+
 ---@param path string
----@return function? chunk nil if there is no such file
-local function compile(path)
+---@return eddy.SourceFile? # nil if there is no such file
+local function read(path)
   local text, code = snapshot.read(path)
   if code == ENOENT or code == ENOTDIR then return nil end
   if not text then return errors.raise("io", "cannot read %s: %s", path, host.strerror(code or 0)) end
+  return { path = path, text = text }
+end
+
+---@param file eddy.SourceFile
+---@param globals? table
+---@return function
+function app.compile(file, globals)
+  local path, text = file.path, file.text
   if text:find "^\255\254" or text:find "^\254\255" then
     errors.raise("invalid", "%s is UTF-16; save it as UTF-8", path)
   end
-  local chunk, message = load(text, "@" .. path, "t")
-  if chunk or not message then return chunk end
-  errors.raise("invalid", "%s", message:find ":%d+:" and message or path .. ": " .. message)
+  local chunk, message = load(text, "@" .. path, "t", globals or _G)
+  return chunk or errors.raise("invalid", "%s", message:find ":%d+:" and message or path .. ": " .. message)
 end
 
----Replaces Lua's loader of source files with one that looks beside the app first.
----@param folder string ends in a slash, or is empty
-local function search_beside(folder)
-  package.loaders[3] = function(name)
-    local stem = folder .. name:gsub("%.", "/")
-    local chunk = compile(stem .. ".lua") or compile(stem .. "/init.lua")
-    local path, tried
-    if not chunk then
-      path, tried = package.searchpath(name, package.path)
-      chunk = path and compile(path)
-    end
-    -- An installed library is not part of the app, and may not bear being loaded twice.
-    if chunk and not (path and path:find "^/usr/") then
-      app.modules[name], late_modules[name] = true, fiber.current and true or late_modules[name]
-    end
-    return chunk or ("\n\tno file '%s.lua'%s"):format(stem, tried or "")
+---Looks beside the app first.
+---@param name string a module's
+---@return eddy.SourceFile? file
+---@return boolean|string # whether it is part of the app, or with no file, where it was looked for
+function app.find_module(name)
+  local stem = (invocation.subject:match "^.*/" or "") .. name:gsub("%.", "/")
+  local file = read(stem .. ".lua") or read(stem .. "/init.lua")
+  if file then return file, true end
+  local path, tried = package.searchpath(name, package.path)
+  file = path and read(path)
+  -- An installed library is not part of the app, and may not bear being loaded twice.
+  if file then return file, not path:find "^/usr/" end
+  return nil, ("\n\tno file '%s.lua'%s"):format(stem, tried or "")
+end
+
+---In place of Lua's loader of source files.
+---@param name string
+---@return function|string
+local function load_module(name)
+  local file, is_own = app.find_module(name)
+  if not file then
+    return is_own --[[@as string]]
   end
+  local chunk = app.compile(file)
+  if is_own then
+    app.modules[name], late_modules[name] = true, fiber.current and true or late_modules[name]
+  end
+  return chunk
 end
 
 ---C types cannot be declared twice, and a reload would.
@@ -70,12 +92,15 @@ function app.prepare_globals()
   rawset(_G, "eddy", require "eddy")
 end
 
----@param name string such as ":where"
----@return function
-local function compile_stock(name)
-  local is_known, text = pcall(host.embedded, "scripts/" .. name:sub(2):gsub("%W", "_") .. ".lua")
-  if not is_known then errors.raise("invalid", "there is no stock script %s; `eddy --help` lists them", name) end
-  return assert(load(text, "@" .. name))
+---@return eddy.SourceFile # the one that the command line names
+function app.main_file()
+  local path = invocation.subject --[[@as string]]
+  if not path:find "^:" then
+    return read(path) or errors.raise("io", "cannot read %s: %s", path, host.strerror(ENOENT))
+  end
+  local is_known, text = pcall(host.embedded, "scripts/" .. path:sub(2):gsub("%W", "_") .. ".lua")
+  if not is_known then errors.raise("invalid", "there is no stock script %s; `eddy --help` lists them", path) end
+  return { path = path, text = text }
 end
 
 ---In `return cep.window(...)` the call takes over the chunk's frame, so its error would have no line of the app's.
@@ -102,13 +127,11 @@ local function evaluate()
     local memory_limit = invocation.value "memory-limit"
     if memory_limit then require("eddy.runtime.memory").limit(memory_limit) end
     if invocation.value "cluster" then require("eddy.cluster").use() end
-    search_beside(path:match "^.*/" or "")
+    package.loaders[3] = load_module
+    snapshot.keep_versions_with "eddy.app.versions"
     app.prepare_globals()
   end
-  local chunk = path:find "^:" and compile_stock(path)
-    or compile(path)
-    or errors.raise("io", "cannot read %s: %s", path, host.strerror(ENOENT))
-  local returned = run_top_level(chunk, path)
+  local returned = run_top_level(app.compile(app.main_file()), path)
   -- They are only compiled, so that a reload is refused rather than every handler that needs one.
   for name in pairs(late_modules) do
     package.loaders[3](name)
@@ -128,6 +151,18 @@ function app.evaluate(aside)
   -- Lua lists every place where it looked for a module, one a line.
   if err then err.message = err.message:gsub("(module '[^\n]*' not found):\n.-(no file '[^\n]*').*", "%1: %2") end
   return catalogue, err
+end
+
+---Runs the function as a top level is run: outside any handler, and with a time limit of its own.
+---@param act function
+---@param argument? any
+---@return any, any
+function app.outside_handler(act, argument)
+  local current = fiber.make_current(false)
+  require("eddy.runtime.watchdog").begin(0)
+  local first, second = act(argument)
+  fiber.make_current(current)
+  return first, second
 end
 
 ---Loads the app, or says why not and makes the exit status 2.

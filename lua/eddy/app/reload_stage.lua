@@ -3,10 +3,8 @@ local app = require "eddy.app"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
-local fiber = require "eddy.runtime.fiber"
-local watchdog = require "eddy.runtime.watchdog"
 
-local stage = {}
+local stage, outside_handler = {}, app.outside_handler
 
 ---What evaluating an app changes outside its catalogue.
 ---@class eddy.Surroundings
@@ -57,18 +55,6 @@ local function move(from, to)
   end
   use_modules(to.modules)
   declarations.use_generation(to.generation)
-end
-
----Runs the function as a top level is run: outside any handler, and with a time limit of its own.
----@param act function
----@param argument? any
----@return any, any
-local function outside_handler(act, argument)
-  local current = fiber.make_current(false)
-  watchdog.begin(0)
-  local first, second = act(argument)
-  fiber.make_current(current)
-  return first, second
 end
 
 ---@param catalogue eddy.Catalogue

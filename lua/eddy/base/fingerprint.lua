@@ -22,6 +22,10 @@ local names = setmetatable({}, { __mode = "k" })
 ---@param name string
 function Fingerprinter.treat_as_name(object, name) names[object] = name end
 
+---@param object any
+---@return boolean
+function Fingerprinter.is_name(object) return names[object] ~= nil end
+
 ---@return eddy.Fingerprinter
 function Fingerprinter.new() return setmetatable({ known = { [_G] = "_G" }, budget = MOST_IN_ALL }, Fingerprinter) end
 

@@ -27,7 +27,6 @@ local function entries(object)
   return following, object, nil
 end
 
-rawset(_G, "pairs", entries)
 rawset(_G, "next", following)
 
 -- `print` is looked up each time, as it has yet to be replaced.
@@ -35,6 +34,17 @@ local own = setmetatable({}, { __index = _G })
 for name, value in entries(_G) do
   if name ~= "print" then own[name] = value end
 end
+
+---@type fun(): any
+local is_order_wanted
+
+-- The app may keep it in a local before any order is wanted, so it is never replaced for that.
+own.pairs = entries
+rawset(_G, "pairs", function(object)
+  if type(object) ~= "table" then error(NO_TABLE:format("pairs", type(object)), 2) end
+  if is_order_wanted and is_order_wanted() then return own.require "eddy.base.sorted_pairs"(object) end
+  return following, object, nil
+end)
 
 local load_module, loaded = require, package.loaded
 
@@ -56,4 +66,6 @@ end)
 return {
   ---LuaJIT's own, which is quicker. A loop over it is safe under any name but `next` and `pairs`.
   next_entry = next,
+  ---@param test fun(): any the app's `pairs` is sorted whenever this holds
+  sort_pairs_when = function(test) is_order_wanted = test end,
 }

@@ -1,5 +1,5 @@
--- The app's `pairs` under the virtual clock. LuaJIT orders a table's keys by a seed and by addresses, which differ from
--- run to run, and so would all that a handler does in that order.
+-- The app's `pairs` under the virtual clock and in a durable instance. LuaJIT orders a table's keys by a seed and by
+-- addresses, which differ from run to run, and so would all that a handler does in that order.
 ---@param list any[]
 ---@param more any[]
 local function append(list, more) table.move(more, 1, #more, #list + 1, list) end

@@ -6,6 +6,7 @@
 --   their event time           input_reporter, upstreams
 --   stored formats             checksum, format_mark, format_1
 --   actors by key              router, remote_send, route, remote_receive, remote_watch, seen_messages
+--   requests to rules          remote_requests
 --   the calls of channels      remote_calls
 local declarations = require "eddy.runtime.declarations"
 local settings = require "eddy.cluster.settings"
@@ -23,6 +24,7 @@ local function has_own_actors()
 end
 
 local function launch()
+  if next(declarations.all "rule") then require("eddy.cluster.remote_requests").launch() end
   if has_own_actors() and not has_receiver then
     has_receiver = true
     require("eddy.cluster.assignment").manage(require "eddy.cluster.remote_receive")

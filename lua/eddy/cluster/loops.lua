@@ -222,6 +222,10 @@ function loops.declare(name, options, declare)
   return declare(name, own)
 end
 
+---@param loop eddy.Loop
+---@return boolean # whether all of its events go to the partition of its name
+function loops.is_undivided(loop) return divisions[loop.plan.options] == "in one partition" end
+
 ---Refuses a reload that would leave a loop's instances, or the events in its inboxes, where no event reaches them.
 ---@param fresh eddy.Loop
 ---@param live eddy.Loop one that is partitioned

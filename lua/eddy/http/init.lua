@@ -67,8 +67,28 @@ function http.unescape(text)
   return require("eddy.http.url").decode(options.argument("http.unescape: the text", options.string, text))
 end
 
+---@param url any
+---@return string? # with its query
+local function path_of(url) return type(url) == "string" and (url:gsub("^%a+://[^/?#]*", "")) or nil end
+
+---@param given any a body or options
+---@return any # without any URL and headers
+local function content_of(given)
+  if type(given) ~= "table" or not (given.headers or given.url) then return given end
+  local content = {}
+  for name, value in pairs(given) do
+    if name ~= "headers" and name ~= "url" then content[name] = value end
+  end
+  return content
+end
+
 require("eddy.runtime.recorded").wrap(http, "http.", { "request", "get", "post" }, {
-  target = function(first) return type(first) == "table" and first.url or first end,
+  -- A host, a login and headers hold secrets and settings, which may change while an instance lives.
+  target = function(first) return path_of(type(first) == "table" and first.url or first) end,
+  arguments = function(first, second, third)
+    local given = type(first) == "table" and first or {}
+    return { path_of(given.url or first), content_of(given), content_of(second), content_of(third) }
+  end,
   restore = function(reply, err) require("eddy.http.client").restore(err and rawget(err, "reply") or reply) end,
 })
 

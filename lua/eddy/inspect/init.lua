@@ -20,6 +20,7 @@ local operations = {
   rows = function(_, request) return require("eddy.inspect.views").rows(request) end,
   failures = function() return require("eddy.inspect.failures").list() end,
   retry = function(_, request) return require("eddy.inspect.failures").retry(request.cause) end,
+  workflow = function(_, request) return require("eddy.rule.workflow.control").serve(request) end,
   cancel = function(client) client:cancel() end,
   leave = function(client) client:leave() end,
 }

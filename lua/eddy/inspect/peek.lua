@@ -114,10 +114,26 @@ end
 ---@param limit integer
 ---@return table[]
 function here.instances(name, key, limit)
-  local rule, window =
-    declarations.find("rule", name), declarations.find("window", name) or declarations.find("join", name)
-  if window and not rule then return portable(window:open_rows(key, limit)) end
-  return portable(rule and require("eddy.inspect.instances").find(rule, key, limit) or {})
+  local window = declarations.find("window", name) or declarations.find("join", name)
+  return portable(window and window:open_rows(key, limit) or {})
+end
+
+---@param name string
+---@param key any
+---@param limit integer
+---@return table[]
+local function instances_of_rule(name, key, limit)
+  local found = {}
+  for place, row in
+    ipairs(require("eddy.rule.workflow.control").instances(name, key, { limit = limit, history = true }))
+  do
+    found[place] =
+      { key = row.key, event = row.event, now = row.now, at = row.at, deadline = row.deadline, step = row.step }
+    found[place].events, found[place].calling =
+      row.events[1] ~= nil and row.events or nil, row.state == "calling" or nil
+    found[place].parked = row.error
+  end
+  return found
 end
 
 ---A rule's live instances on all cells: each one's key, starting event, present, line, deadline and trace so far.
@@ -131,6 +147,7 @@ function peek.instances(rule, key, limit)
   local is_known = rules[name] or declarations.find("window", name) or declarations.find("join", name)
   if not is_known then errors.raise("invalid", "there is no rule %s", options.unknown(name, rules)) end
   limit = options.argument("instances: the limit", options.count, limit or USUAL_LIMIT)
+  if rules[name] then return instances_of_rule(name, key, limit) end
   local found = here.instances(name, key, limit)
   -- What is declared in a REPL's own host exists only in its main cell.
   for _, id in ipairs(require("eddy.runtime.scheduler").has_cells() and cell.others() or {}) do

@@ -21,6 +21,7 @@ return {
   dead_letters_total = metric("counter", "Messages that were not handled.", "reason"),
   rule_starts_total = metric("counter", "Instances started.", "rule"),
   rule_failures_total = metric("counter", "Instances that failed.", "rule"),
+  rule_parked = metric("gauge", "Instances that are parked until they are resumed or cancelled.", "rule"),
   rule_instances = metric("gauge", "Live instances.", "rule"),
   lookup_rows = metric("gauge", "Rows held.", "lookup"),
   window_open = metric("gauge", "Open windows, or the events that a join has waiting.", "window"),

@@ -8,6 +8,7 @@ local member = require "eddy.rule.member"
 local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
 local notes = require "eddy.rule.notes"
+local options = require "eddy.base.options"
 local progress = require("eddy.rule.hooks").progress
 local C = require("eddy.base.host").bind "rule/wait"
 
@@ -21,6 +22,8 @@ local OUTCOMES = {
   [C.OUTCOME_TIMEOUT] = "timeout",
   [C.OUTCOME_ENDED] = "ended",
 }
+
+local WAIT_SCHEMA = { from = options.satisfying('"step"', function(from) return from == "step" end) }
 
 local calls = {}
 
@@ -45,15 +48,16 @@ end
 ---@return integer|false outcome
 ---@return any events
 ---@return integer[]? captures
-local function park(self)
+local function suspend(self)
   local replay = self.engine.journal and self.start.replay
   if replay then
     local outcome, events, captures = replay:resume_wait(self)
     if outcome ~= nil then return outcome, events, captures end
   end
-  self.is_parked = true
-  local outcome, events, captures = native.park(self.engine.handle, self.slot, self.thread, WAIT)
-  self.is_parked = false
+  if self.start.is_stopping then require("eddy.rule.workflow.ending").halt(self.start) end
+  self.is_waiting = true
+  local outcome, events, captures = native.suspend(self.engine.handle, self.slot, self.thread, WAIT)
+  self.is_waiting = false
   if not outcome then events = self.engine:share(events) end
   instance.wake(self, OUTCOMES[outcome], events)
   return outcome, events, captures
@@ -110,7 +114,7 @@ local function wait_with_notes(self, all, limit_ms)
   end
   local outcome, events, captures = native.open_wait(handle, self.slot, limit_ms)
   while not outcome do
-    outcome, events, captures = park(self)
+    outcome, events, captures = suspend(self)
     if not outcome then
       outcome, events, captures = offer(self, all, events)
     end
@@ -150,7 +154,7 @@ end
 ---@param self eddy.Instance
 ---@param what string
 ---@param limit_ms number
----@param detail any with `culprit`, why the host's `begin_wait` has not parked it
+---@param detail any with `culprit`, why the host's `begin_wait` has not suspended it
 ---@param culprit any
 ---@return eddy.WaitResult
 local function wait_otherwise(self, what, limit_ms, detail, culprit)
@@ -158,7 +162,7 @@ local function wait_otherwise(self, what, limit_ms, detail, culprit)
   if not detail then fiber.prepare(what) end
   if type(detail) == "string" then errors.raise("invalid", "%s: %s", what, detail:format(errors.show(culprit))) end
   self.has_waited = true
-  if detail == true then return result_of(park(self)) end
+  if detail == true then return result_of(suspend(self)) end
   return result_of(detail)
 end
 
@@ -175,21 +179,26 @@ end
 
 ---@param what string
 ---@param given eddy.Member?
+---@param follows_steps? boolean
 ---@param limit_ms number
 ---@return eddy.WaitResult
-local function wait_for(what, given, limit_ms)
+local function wait_for(what, follows_steps, given, limit_ms)
   local self = running(what)
   local current = fiber.current --[[@as eddy.Fiber]]
+  if current.cancelled and self.start.is_stopping then instance.halt(self.start) end
   -- Whether Lua can suspend here is asked along with the rest, as it takes a call that cannot be compiled.
   if current.cancelled or fiber.shutdown_error or current.barriers > 0 then fiber.prepare(what) end
+  local engine, start = self.engine, self.start
+  if engine.journal then start.waits = (start.waits or 0) + 1 end
   if instance.woken == self then return end_first_wait(self) end
-  local engine = self.engine
+  if current.context ~= start then errors.raise("invalid", "%s cannot be used inside a step or an undo", what) end
   if engine.journal then engine.journal.count_step(self) end
+  if start.stepped_ms or start.replay then require("eddy.rule.workflow.steps").set_wait_start(self, follows_steps) end
   local signal = not (engine.journal and self.start.replay) and WAIT
-  self.is_parked, pending_member, given = true, given, nil -- luacheck: ignore 311
+  self.is_waiting, pending_member, given = true, given, nil -- luacheck: ignore 311
   local outcome, events, culprit =
     begin_wait(engine.handle, self.slot, limit_ms, self.thread, signal, hand_over(), self, self.start, self.success)
-  self.is_parked = false
+  self.is_waiting = false
   if detours_left > 0 then detour() end
   if not outcome then return wait_otherwise(self, what, limit_ms, events, culprit) end
   self.has_waited = true
@@ -211,14 +220,18 @@ local function terms_of_collect(given, span) return member.every(given), duratio
 
 ---Waits until the member is met, or no longer can be, or the limit has passed.
 ---@param given eddy.Member
----@param limit? eddy.Duration counted from `cep.now()`
+---@param limit? eddy.Duration counted from `cep.now()`, or in a rule with no `time`, from the end of a step before it
+---@param settings? { from?: "step" } also in a rule with a `time`, the steps since the last wait take none of the limit
 ---@return eddy.WaitResult
-function calls.wait(given, limit) return wait_for("cep.wait", terms_of_wait(given, limit)) end
+function calls.wait(given, limit, settings)
+  local follows_steps = settings ~= nil and options.check("cep.wait", settings, WAIT_SCHEMA).from ~= nil
+  return wait_for("cep.wait", follows_steps, terms_of_wait(given, limit))
+end
 
 ---@param given eddy.Pattern|eddy.Leaf
 ---@param span eddy.Duration
 ---@return any[] events those that match in the next `span`
-function calls.collect(given, span) return wait_for("cep.collect", terms_of_collect(given, span)).events end
+function calls.collect(given, span) return wait_for("cep.collect", false, terms_of_collect(given, span)).events end
 
 ---What each call that waits makes of its arguments.
 ---@type table<function, fun(given: any, limit: any): eddy.Member, number>
@@ -237,7 +250,7 @@ function calls.exclusive()
   while true do
     local slot = native.make_exclusive(engine.handle, self.slot)
     if not slot then return end
-    instance.discard(engine, slot)
+    instance.displace(engine, slot)
   end
 end
 

@@ -24,6 +24,7 @@ local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newes
 ---@field member eddy.OperatorMember
 ---@field output eddy.OperatorOutput
 ---@field journal eddy.Journal|false its engine's
+---@field ended eddy.EndedKeys|false once its rule has been `unique`
 
 ---@class eddy.Engine: eddy.Operator
 ---@field handle userdata
@@ -34,12 +35,13 @@ local OVERLAPS = { [true] = C.OVERLAP_ALLOWED, [false] = C.OVERLAP_OLDEST, newes
 ---@field peak integer the most since that table was made
 ---@field first_waits eddy.FirstWait[] by the host's number
 ---@field journal eddy.Journal|false if it is durable
+---@field parked table<integer, eddy.Parked> by slot
+---@field is_recovering boolean
+---@field is_cut_off boolean it is closed, or the end of the run stopped it midway and its input is gone
 ---@field private shard integer
 ---@field private key_rows eddy.KeyRows[] one for each rule, if it is durable
 ---@field private shared any the event that is being tested
 ---@field private key string the packed one that the host is using
----@field private is_recovering boolean
----@field private is_cut_off boolean it is closed, or the end of the run stopped it midway and its input is gone
 local Engine = { DECLARED_AS = "rule", STATE_NOUN = "live instance", SHARES = true, SHOWS_EVENTS = true }
 Engine.__index = Engine
 
@@ -53,6 +55,7 @@ function Engine.new(members, context)
     shard = context.shard,
     rule_states = {},
     instances = {},
+    parked = {},
     count = 0,
     peak = 0,
     first_waits = {},
@@ -63,8 +66,14 @@ function Engine.new(members, context)
   self.journal = context.is_durable and require("eddy.rule.durable.journal").new(self)
   for number, member in ipairs(members) do
     local rule = member.spec --[[@as eddy.Rule]]
-    self.rule_states[number] =
-      { rule = rule, handle = self.handle, member = member, output = self.output, journal = self.journal }
+    self.rule_states[number] = {
+      rule = rule,
+      handle = self.handle,
+      member = member,
+      output = self.output,
+      journal = self.journal,
+      ended = false,
+    }
     rule.engines[self] = true
   end
   self:refresh()
@@ -73,6 +82,20 @@ end
 
 function Engine.import(...) return require("eddy.rule.durable.format_1").import(...) end
 
+function Engine.open_shared_rows(partition) return require("eddy.rule.durable.stored_versions").open(partition) end
+
+function Engine:serve(request) return require("eddy.rule.workflow.requests").serve(self, request) end
+
+---The rule's instances that start or are loaded from now on begin dormant, if they can.
+---@param number integer
+---@param first eddy.FirstWait|false|nil
+function Engine:use_first_wait(number, first)
+  if not first then return native.set_first_wait(self.handle, number) end
+  local place =
+    native.set_first_wait(self.handle, number, first.member, first.limit_ms, first.paths, first.ignores_trace, #first)
+  if place then self.first_waits[place] = first end
+end
+
 ---Tells the host how its rules stand now.
 ---@param only? eddy.Rule the one that has changed
 function Engine:refresh(only)
@@ -80,7 +103,8 @@ function Engine:refresh(only)
     local rule, member, handle = state.rule, state.member, self.handle
     if rule == (only or rule) then
       memory.admit(rule.kind)
-      local overlap, is_retired, is_traced = OVERLAPS[rule.overlap], member.is_retired, hooks.traced[rule]
+      local overlap, is_retired, is_traced =
+        rule.unique and C.OVERLAP_UNIQUE or OVERLAPS[rule.overlap], member.is_retired, hooks.traced[rule]
       local most, starts, live = rule.max_instances, rule.starts_count, rule.live_count
       -- A trace shows the starting event, and a durable instance may be parked with it.
       local names = not (is_traced or self.journal) and rule:find_fields_read()
@@ -98,18 +122,9 @@ function Engine:refresh(only)
         is_traced,
         names
       )
-      local first = not is_retired and not is_traced and rule:find_first_wait()
-      local place = first
-        and native.set_first_wait(
-          handle,
-          number,
-          first.member,
-          first.limit_ms,
-          first.paths,
-          first.ignores_trace,
-          #first
-        )
-      if first and place then self.first_waits[place] = first end
+      self:use_first_wait(number, not is_retired and not is_traced and rule:find_first_wait())
+      if self.journal then self.journal.codes:use_present(number, rule) end
+      state.ended = state.ended or rule.unique and require("eddy.rule.workflow.ended_keys").new(self, number) or false
     end
   end
 end
@@ -185,6 +200,15 @@ local function on_growth(self, number, slot)
   instance.discard(self, slot)
 end
 
+local function on_unique(self, number, time, key)
+  if self.rule_states[number].ended:has(key, time) then native.skip_rule(self.handle) end
+end
+
+local function on_overflow(self, number)
+  local text = "%s has a parked instance of this key, for which it already keeps 10,000 events"
+  self:refuse(errors.bare("full", text:format(self.rule_states[number].rule.what)))
+end
+
 local function on_no_key(self, number, event) self:refuse(self.rule_states[number].rule:key_error(self:share(event))) end
 
 local function on_late(self, _, late_ms) self:refuse(require("eddy.stream.time.key_rows").late_error(late_ms)) end
@@ -219,7 +243,9 @@ local ACTIONS = {
   [C.ACTION_FULL] = on_full,
   [C.ACTION_STALLED] = on_stalled,
   [C.ACTION_PASSED] = on_passed,
-  [C.ACTION_REPLACED] = instance.discard,
+  [C.ACTION_UNIQUE] = on_unique,
+  [C.ACTION_OVERFLOW] = on_overflow,
+  [C.ACTION_REPLACED] = instance.displace,
   [C.ACTION_GROWTH] = on_growth,
   [C.ACTION_RETURNED] = function(_, ok, value) instance.on_returned(ok, value) end,
 }
@@ -286,10 +312,12 @@ function Engine:restore(state, wanted)
     local prefix = ("%s%q/"):format(TIMES_PREFIX, each.rule.name)
     self.key_rows[number] = KeyRows.new(native.key_times(self.handle, number), prefix, self.shard)
     self.key_rows[number]:restore(stored)
+    if each.ended then each.ended:restore(state) end
   end
   self.is_recovering = true
   self.journal:restore(state, wanted)
   self.is_recovering = false
+  if next(self.parked) then require("eddy.rule.workflow.retries").take(self) end
   self:catch_up()
 end
 
@@ -299,6 +327,9 @@ function Engine:cut()
   for _, key_rows in ipairs(self.key_rows) do
     key_rows:cut(rows)
   end
+  for _, state in ipairs(self.rule_states) do
+    if state.ended then state.ended:cut(rows) end
+  end
   return rows
 end
 
@@ -307,6 +338,10 @@ function Engine:confirm() self.journal:confirm() end
 function Engine:close()
   self.is_cut_off = true
   for slot in self:dormant() do
+    native.remove(self.handle, slot, true)
+  end
+  for slot in pairs(self.parked) do
+    require("eddy.rule.workflow.parking").leave(self, slot)
     native.remove(self.handle, slot, true)
   end
   instance.drop_all(self)

@@ -16,6 +16,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field run fun(event: any, success: fun(value: any), failure: fun(err: any)): any
 ---@field key? eddy.KeyField an instance sees only its key's events; default: one key for all
 ---@field overlap? boolean|"newest" false makes every instance exclusive; with "newest" a start ends the key's others
+---@field unique? eddy.Duration a key starts no second instance while one is live, nor for this long after it has ended
 ---@field durable? boolean whether live instances survive a restart; default: whether the source is durable
 ---@field max_instances? integer default 1,000,000
 ---@field scheduler? string|eddy.Scheduler whose cells the keys are spread over; default: the loop's
@@ -47,6 +48,7 @@ local SCHEMA = {
     'true, false or "newest"',
     function(how) return type(how) == "boolean" or how == "newest" end
   ),
+  unique = options.duration,
   durable = options.boolean,
   time_limit = watchdog.check,
   max_instances = options.count,
@@ -60,6 +62,55 @@ end
 ---@param event any one for which `key_of` gave nothing
 ---@return eddy.Error
 function Rule:key_error(event) return readers.key_error(self.what, self.key, event) end
+
+---@param key any as `key_of` gives it
+---@return any # nil if the rule has no `key`
+function Rule:key_for_users(key)
+  if self.key and key ~= nil then return field.shown_key(key, self.key) end
+end
+
+---@param key any as users see it
+---@param is_parked? boolean
+---@return string # to follow the name of an instance in a message
+function Rule:describe_key(key, is_parked) -- luacheck: ignore 212
+  local notes = {}
+  if key ~= nil then notes[1] = "key " .. select(2, pcall(require("eddy.json").encode, key)) end
+  if is_parked then notes[#notes + 1] = "now parked" end
+  return notes[1] and " (" .. table.concat(notes, ", ") .. ")" or ""
+end
+
+---The instances of a key, or all of them, on all cells and in all processes of a cluster. It waits.
+---@param key? any
+---@return eddy.InstanceRow[]
+function Rule:instances(key)
+  errors.require_colon(self, Rule, "rule:instances")
+  return require("eddy.rule.workflow.control").instances(self.name, key)
+end
+
+---Ends the key's instances, which then undo their steps. It waits until that decision is stored.
+---@param key any
+---@return integer count
+function Rule:cancel(key)
+  errors.require_colon(self, Rule, "rule:cancel")
+  return require("eddy.rule.workflow.control").cancel(self.name, key)
+end
+
+---Has the key's parked instances, or all parked ones, go on. It waits until that decision is stored.
+---@param key? any
+---@param given? { again?: boolean } one that has raised by itself is to make its last call again
+---@return integer count
+function Rule:resume(key, given)
+  errors.require_colon(self, Rule, "rule:resume")
+  local again = options.check("rule:resume", given, { again = options.boolean }).again
+  return require("eddy.rule.workflow.control").resume(self.name, key, again)
+end
+
+require("eddy.runtime.recorded").wrap(Rule, "rule:", { "instances", "cancel", "resume" }, {
+  ignores_receiver = true,
+  target = function(self) return getmetatable(self) == Rule and self.name end,
+})
+
+function Rule:load() require("eddy.rule.workflow.orphans").check(self) end
 
 ---Not for the top level, where the upvalues of `run` may have yet to be set.
 ---@return eddy.FirstWait|false
@@ -107,6 +158,9 @@ local function declare(name, given)
   local self = setmetatable(options.check(what, given, SCHEMA), Rule) --[[@as eddy.Rule]]
   if not self.run then errors.raise("invalid", "%s needs run, a function", what) end
   if not self.on then errors.raise("invalid", "%s needs on, the pattern that starts it; {} matches any event", what) end
+  if self.unique and self.overlap then
+    errors.raise("invalid", "%s: with unique a key has one instance, so leave overlap out", what)
+  end
   self.name, self.what, self.script = name, what, script.of_function(self.run)
   self.overlap, self.max_instances = self.overlap == nil or self.overlap, self.max_instances or 1000000
   self.kind, self.engines = watchdog.kind(what, self.time_limit), setmetatable({}, { __mode = "k" })

@@ -1,8 +1,8 @@
 -- An instance: a rule's `run` on a coroutine of its own.
 --
--- The host resumes it directly, on one fiber that all instances share. Mostly it comes back *parked* in `cep.wait`, or
--- has ended. If it waits for anything else it is *calling out*: it keeps that fiber, and goes on by itself until it
--- parks or ends.
+-- The host resumes it directly, on one fiber that all instances share. Mostly it comes back *waiting* in `cep.wait`,
+-- or has ended. If it waits for anything else it is *calling out*: it keeps that fiber, and goes on by itself until it
+-- comes to a `cep.wait` or ends. If it raises or is stopped, rule/workflow/ending.lua decides what follows.
 local Keepalive = require "eddy.runtime.keepalive"
 local Start = require "eddy.rule.start"
 local collector = require "eddy.base.collector"
@@ -31,7 +31,7 @@ collector.give_room(function() return math.min(awake_count * ROOM_KB, MOST_ROOM_
 ---@field success function|false
 ---@field engine eddy.Engine
 ---@field slot integer its number in the engine
----@field is_parked boolean
+---@field is_waiting boolean
 ---@field runner eddy.Fiber|false from when it calls out until the engine has heard that it is back
 ---@field has_waited boolean since it called a predicate or a probe
 local Instance = {}
@@ -108,7 +108,7 @@ end
 ---@param slot integer
 ---@param start eddy.Start
 function instance.register(self, engine, slot, start)
-  self.start, self.engine, self.slot, self.is_parked = start, engine, slot, false
+  self.start, self.engine, self.slot, self.is_waiting = start, engine, slot, false
   engine.instances[slot], engine.count = self, engine.count + 1
   engine.peak, awake_count = math.max(engine.peak, engine.count), awake_count + 1
   enter(self)
@@ -126,23 +126,22 @@ end
 
 ---Lua's half of removing it.
 ---@param self eddy.Instance
----@param is_dropped? boolean
-function instance.unregister(self, is_dropped)
+---@param verb? string for a trace; default "ends"
+function instance.unregister(self, verb)
   local engine = self.engine
-  if progress.notify then progress.notify(self.start, "ends") end
+  if progress.notify then progress.notify(self.start, verb or "ends") end
   self.start:outlive()
-  if engine.journal and self.start.replay and not is_dropped then self.start.replay:finish(self.start) end
   engine.instances[self.slot], engine.count, awake_count = nil, engine.count - 1, awake_count - 1
   if engine.count == 0 and engine.peak > MOST_SPARE then
     engine.instances, engine.peak = {}, 0
   end
 end
 
----Takes it out of its engine. If it is parked, it is never resumed.
+---Takes it out of its engine. If it is waiting, it is never resumed.
 ---@param self eddy.Instance
 ---@param is_dropped? boolean the end of the run has cut it short
 function instance.remove(self, is_dropped)
-  instance.unregister(self, is_dropped)
+  instance.unregister(self)
   native.remove(self.engine.handle, self.slot, is_dropped)
 end
 
@@ -154,6 +153,24 @@ function instance.discard(engine, slot)
   if not self then return native.remove(engine.handle, slot) end
   self.start:close()
   instance.remove(self)
+end
+
+---Another instance ends this one, which then undoes its steps if it has any.
+---@param engine eddy.Engine
+---@param slot integer
+function instance.displace(engine, slot)
+  local self = engine.instances[slot]
+  if engine.parked[slot] or self and (self.start.undos or self.runner) then
+    return require("eddy.rule.workflow.ending").cancel(engine, slot, "a newer one has ended it")
+  end
+  instance.discard(engine, slot)
+end
+
+---Suspends the running instance for good.
+---@param start eddy.Start
+function instance.halt(start)
+  start.is_stopping, start.is_halted = true, true
+  fiber.park()
 end
 
 ---@type fun(): thread
@@ -201,23 +218,29 @@ local function perform(self, call, success, failure)
   end
   -- A cancellation that the user's `pcall` has swallowed.
   if fiber.current.cancelled then error(fiber.current.cancelled) end
-  if success then return end
-  self.start:emit(value, "success")
-  self.start:close()
+  local start = self.start
+  if not success then start:emit(value, "success") end
+  if start.replay then start.replay:finish(start) end
+  if start.is_stopping then instance.halt(start) end
+  if not success then start:close() end
+  if start.rule_state.ended then start.rule_state.ended:note(self.slot) end
 end
 
 ---Waits for the next instance to run on its coroutine, and gives what that is started with.
 ---@param self eddy.Instance one that has ended
 ---@return any ...
 local function rest(self)
-  if fiber.current ~= shared_fiber or fiber.shutdown_error then return yield(DONE) end
+  if fiber.current ~= shared_fiber or fiber.shutdown_error then
+    self.start.has_returned = true
+    return yield(DONE)
+  end
   local engine = self.engine
   instance.unregister(self)
   keep_spare(self)
   return recycle(engine.handle, self.slot)
 end
 
----An instance's `origin` is its first wait if it was dormant, and its replay if it is being recovered. `holds` tells
+---An instance's `origin` is its first wait if it was dormant, and a rerun if it is run from its record. `holds` tells
 ---whether the first wait's dependencies are unchanged.
 ---@param self eddy.Instance
 local function serve(self)
@@ -226,13 +249,15 @@ local function serve(self)
     local rule_state = engine.rule_states[number]
     instance.woken = outcome and self or false
     local call, success, failure =
-      open(self, engine, slot, rule_state, event, source, id, (outcome and origin or rule_state.rule).script)
+      open(self, engine, slot, rule_state, event, source, id, (origin or rule_state.rule).script)
     if outcome then
       instance.outcome, instance.trace = outcome, trace or false
       -- This lets `run` come to its wait as it would have when the instance started.
       if not holds then instance.displaced = assign(origin) end
     elseif origin then
-      self.start.replay = origin
+      for name, value in pairs(origin.fields) do
+        self.start[name] = value
+      end
     end
     -- A spare one must not keep them alive.
     engine, rule_state, event, id, origin, trace = nil, nil, nil, nil, nil, nil -- luacheck: ignore 311
@@ -251,7 +276,7 @@ function new_thread()
     success = false,
     engine = false,
     slot = 0,
-    is_parked = false,
+    is_waiting = false,
     runner = false,
     has_waited = false,
   }
@@ -265,13 +290,17 @@ starter[1] = new_thread()
 ---@param ok boolean
 ---@param value any
 local function finish(self, ok, value)
-  if not ok then
-    local err = errors.capture(value)
-    if not lifecycle.caused(err) then self.start:fail(errors.place(err, self.thread)) end
-    return instance.remove(self, lifecycle.caused(err))
+  if ok and not self.start.is_stopping then
+    instance.remove(self)
+    return keep_spare(self)
   end
-  instance.remove(self)
-  keep_spare(self)
+  local err = not ok and errors.capture(value) or nil
+  if
+    fiber.shutdown_error and self.start.is_stopping or err and lifecycle.caused(err) and not self.start.is_stopping
+  then
+    return instance.remove(self, true)
+  end
+  require("eddy.rule.workflow.ending").conclude(self, err and errors.place(err, self.thread))
 end
 
 ---@param self eddy.Instance
@@ -279,10 +308,10 @@ end
 local function end_call(self, result)
   local engine = self.engine
   native.end_call(engine.handle, self.slot)
-  self.runner = false
+  self.runner, self.start.since = false, nil
   if self.start.is_forgotten then
     instance.remove(self, true)
-  elseif result.value ~= WAIT then
+  elseif result.value ~= WAIT or self.start.is_stopping then
     finish(self, result.ok, result.value)
   end
   engine:catch_up()
@@ -294,12 +323,12 @@ end
 ---@param value any
 ---@return boolean is_over
 local function on_return(runner, ok, value)
-  if value == WAIT and not runner.owner.is_parked then return false end
+  if value == WAIT and not (runner.owner.is_waiting or runner.owner.start.is_halted) then return false end
   fiber.spawn(end_call, runner.owner, { ok = ok, value = value })
   return true
 end
 
----The instance that ran last has come back by some other way than the host's `park` or `retire`.
+---The instance that ran last has come back by some other way than the host's `suspend` or `recycle`.
 ---@param ok boolean
 ---@param value any
 function instance.on_returned(ok, value)
@@ -313,11 +342,11 @@ function instance.on_returned(ok, value)
     fiber.set_owner(runner, false)
     fiber.set_thread(runner, false)
   end
-  if value ~= WAIT then return finish(self, ok, value) end
+  if value ~= WAIT or self.start.is_halted then return finish(self, ok, value) end
   shared_fiber = fiber.new()
   fiber.set_kind(runner, self.start.rule_state.rule.kind)
   instance.calling:add(1)
-  self.runner = runner
+  self.runner, self.start.since = runner, self.start.since or require("eddy.runtime.clock").now()
   fiber.adopt(runner, on_return)
   native.begin_call(self.engine.handle, self.slot)
 end
@@ -333,19 +362,23 @@ function instance.step(engine, most)
   return action, left, first, second, third, fourth
 end
 
----Runs a recovered one up to where it was.
+---@class eddy.Rerun
+---@field script eddy.Script
+---@field fields table for its eddy.Start
+
+---Gives a new coroutine to an instance that the host has. No instance may be running.
 ---@param engine eddy.Engine
 ---@param slot integer
 ---@param number integer its rule's
 ---@param event any
 ---@param source integer
 ---@param id any
----@param replay eddy.Replay
-function instance.recover(engine, slot, number, event, source, id, replay)
+---@param rerun eddy.Rerun
+function instance.run(engine, slot, number, event, source, id, rerun)
   local outer = fiber.make_current(shared_fiber)
-  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, number, event, source, id, replay)
+  local ok, value = resume(starter[1] --[[@as thread]], engine, slot, number, event, source, id, rerun)
   fiber.make_current(outer)
-  local has_yielded = ok and (value == nil or shared_fiber.owner.is_parked)
+  local has_yielded = ok and (value == nil or shared_fiber.owner.is_waiting)
   if not has_yielded then instance.on_returned(ok, value) end
 end
 
@@ -366,6 +399,9 @@ function instance.drop_all(engine)
     if not self.runner then instance.remove(self, true) end
   end
 end
+
+---@return boolean # whether the running code is an instance that the host or `instance.run` has resumed
+function instance.is_on_shared_fiber() return fiber.current == shared_fiber end
 
 ---@param what string the call that the user made
 ---@return eddy.Instance

@@ -21,6 +21,27 @@ local WHOLE_EVENT = native.WHOLE_EVENT
 ---@field replay? eddy.Replay while a recovered instance has some of it ahead
 ---@field is_forgotten? boolean its key left the process while its instance was calling out
 ---@field instance? eddy.Instance for the tasks and timers of a durable one
+---@field has_tasks? boolean it has started a task or a timer
+---@field timers? table<eddy.Timer, true> those that a durable one has set
+---@field waits? integer how many a durable one has begun
+---@field has_returned? boolean from `run`, while calling out
+---@field is_stopping? boolean it is to make no new call, begin no new wait and give no new result
+---@field is_halted? boolean it has come to one of those, and its coroutine is suspended for good
+---@field is_ending? boolean it has been cancelled, or ended by another instance or a permanent error
+---@field is_undoing? boolean its coroutine runs `undos` rather than `run`
+---@field is_abandoned? boolean its instance has been parked or has ended, or goes on under another start
+---@field on_stopped? fun() what follows once its coroutine has been given up
+---@field undos? eddy.Undo[]
+---@field identity? string random; its steps' ids begin with it
+---@field is_identity_stored? boolean
+---@field code? eddy.Code a durable one's, once it has been needed
+---@field timer_branch? eddy.Branch
+---@field branch? eddy.Branch that of its own coroutine
+---@field step? string the name of its latest step
+---@field stepped_ms? number how long its steps have taken since its last wait
+---@field call? string the name of the recorded call that it is in
+---@field since? number when it began to call out, or its present step
+---@field wakes_at? number while it sleeps
 local Start = {}
 Start.__index = Start
 
@@ -54,8 +75,13 @@ function Start:outlive() self:keep_event() end
 ---@return eddy.Start
 function Start:share()
   self:keep_event()
+  self.has_tasks = true
   if self.rule_state.journal then self.instance = self.instance or fiber.current.owner or nil end
   return self
+end
+
+function Start:branch_off(body, is_for_items)
+  return self.rule_state.journal and require("eddy.rule.workflow.steps").branch_off(self, body, is_for_items)
 end
 
 ---@return boolean
@@ -102,7 +128,7 @@ end
 ---@param label? "success" if it is the last
 function Start:emit(value, label)
   local journal = self.rule_state.journal
-  if value == nil or journal and journal.has_given(self, label or "emit") then return end
+  if value == nil or journal and journal.has_given(self, label or "emit") or self.is_stopping then return end
   if progress.notify then progress.notify(self, "result", value) end
   local output = self.rule_state.output
   output:write(value, output.needs_times and self:now() or nil)
@@ -111,19 +137,36 @@ end
 
 function Start:close() setmetatable(self, Settled) end
 
+---Writes the failure of an instance to its loop's `failed`. That of a durable one names its key.
+---@param rule_state eddy.RuleState
 ---@param err eddy.Error
-function Start:fail(err)
-  local rule, journal = self.rule_state.rule, self.rule_state.journal
-  if progress.notify then progress.notify(self, "failed", err) end
-  self:close()
-  if journal and journal.has_given(self, "failure") then return end
-  if journal then journal.note_given(self, "failure") end
+---@param event any its starting event
+---@param source integer
+---@param id any
+---@param is_parked? boolean
+function Start.report(rule_state, err, event, source, id, is_parked)
+  local rule, details = rule_state.rule, {}
   require("eddy.metrics.registry").count("rule_failures_total", rule.name)
   -- A tail call such as `return failure(...)` leaves no frame of the script's.
   if not err.where and rule.script.where then
     err.where, err.traceback = rule.script.where, rule.script.where
   end
-  self.rule_state.output:fail(rule.subject, err, self:whole_event(), self.source, self.id)
+  local subject = rule.subject
+  if rule_state.journal then
+    details.key, details.parked = rule:key_for_users((rule.key_of(event))), is_parked and rule.name or nil
+    subject = subject .. rule:describe_key(details.key, is_parked):gsub("%%", "%%%%")
+  end
+  rule_state.output:fail(subject, err, event, source, id, details)
+end
+
+---@param err eddy.Error
+function Start:fail(err)
+  local journal = self.rule_state.journal
+  if progress.notify then progress.notify(self, "failed", err) end
+  self:close()
+  if journal and journal.has_given(self, "failure") or self.is_stopping then return end
+  if journal then journal.note_given(self, "failure") end
+  Start.report(self.rule_state, err, self:whole_event(), self.source, self.id)
 end
 
 ---@param value any
@@ -135,6 +178,7 @@ end
 
 ---@param err eddy.Error
 function Settled:fail(err)
+  if self.is_stopping then return end
   local subject = ("%s: the instance that %s started had already settled"):format(
     self.rule_state.rule.what,
     self:place()

@@ -200,6 +200,21 @@ function declarations.collect(evaluate, aside)
   return nil, errors.capture(err)
 end
 
+---Runs the top level of an earlier version of the app, for the sake of what began on it. Nothing that it declares is
+---validated or launched, and its code holds the live declarations wherever a reload's would.
+---@param evaluate fun()
+---@return eddy.Catalogue? catalogue
+---@return eddy.Error? err
+function declarations.recollect(evaluate)
+  local catalogue = new_catalogue()
+  shown, declarations.open = catalogue, true
+  local ok, err = xpcall(evaluate, errors.capture)
+  shown, declarations.open = live, false
+  declarations.withdraw(catalogue)
+  if ok then return catalogue end
+  return nil, errors.capture(err)
+end
+
 function declarations.launch()
   for _, entry in ipairs(live.entries) do
     if entry.value.launch then entry.value:launch() end

@@ -28,6 +28,7 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 ---@field emit? fun(self: any, value: any) for `eddy.emit`
 ---@field note_outage? fun(self: any) it waits for a service that is away, so a timeout would not be its own fault
 ---@field is_durable? fun(self: any): boolean whether what it writes must be synced
+---@field branch_off? fun(self: any, body: function, is_for_items?: boolean): function see `recorded.branch`
 
 ---It has sixteen fields. One more would double the size of its table.
 ---@class eddy.Fiber

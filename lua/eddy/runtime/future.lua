@@ -5,6 +5,7 @@ local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
+local recorded = require "eddy.runtime.recorded"
 local wait = require "eddy.runtime.wait"
 local heartbeat = require("eddy.runtime.watchdog").heartbeat
 
@@ -253,11 +254,11 @@ function future.task(body, ...)
     self.rest = NO_ARGUMENTS
   end
   local worker = take_worker()
-  self.fiber, worker.argument, worker.value, worker.context = worker, self, body, context
+  self.fiber, worker.argument, worker.value, worker.context = worker, self, recorded.branch(body, context), context
   fiber.unpark(worker)
   return self
 end
 
-require("eddy.runtime.recorded").wrap(Future, "future:", { "await" }, { is_hot = true })
+recorded.wrap(Future, "future:", { "await" }, { is_hot = true })
 
 return future

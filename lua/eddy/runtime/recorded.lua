@@ -6,6 +6,7 @@
 ---@field is_immediate? boolean it waits for nothing outside, so it returns before its outcome is committed
 ---@field is_hot? boolean it is wrapped only once there is a recorder, so a local that took it earlier is not recorded
 ---@field target? fun(first: any, second: any): any whom the call goes to, if a string; default: the first argument
+---@field arguments? fun(...: any): any what tells apart the calls of tasks that have one target; default: all arguments
 ---@field ignores_receiver? boolean `target` says all that matters of the first argument
 ---@field restore? fun(value: any, err?: eddy.Error) gives a stored first result or error its metatables back
 
@@ -39,6 +40,21 @@ function recorded.wrap(owner, prefix, names, traits)
   end
 end
 
+---Has the context of the running code mark a function that is to run beside it, as a task or for each item of a list.
+---@generic F: function
+---@param body F
+---@param context eddy.Context|false as that function will have it
+---@param is_for_items? boolean its argument is an item's index
+---@return F
+function recorded.branch(body, context, is_for_items)
+  return context and context.branch_off and context:branch_off(body, is_for_items) or body
+end
+
+local is_silent = false
+
+---@param silent boolean whether the code that runs now has run before, as the top level of an earlier version has
+function recorded.set_silent(silent) is_silent = silent end
+
 ---@param given eddy.Recorder the cell's only one
 function recorded.use(given)
   recorder = given
@@ -50,7 +66,7 @@ function recorded.use(given)
 end
 
 ---@return boolean # whether the running code has run before a restart, and so is to print and log nothing
-function recorded.is_replaying() return recorder and recorder.is_replaying() end
+function recorded.is_replaying() return recorder and (is_silent or recorder.is_replaying()) end
 
 recorded.wrap(math, "math.", { "random" }, { is_immediate = true, is_hot = true })
 recorded.wrap(os, "os.", { "time", "date", "clock" }, { is_immediate = true, is_hot = true })

@@ -29,4 +29,22 @@ function snapshot.read(path)
   return ffi.string(file.text, file.size)
 end
 
+---The app's Lua files as one load or reload has read them.
+---@class eddy.Version
+---@field id string the same for the same files, in every process
+---@field sources string the files, packed
+
+---@class eddy.Versions
+---@field present fun(): eddy.Version
+---@field evaluate fun(sources: string): eddy.Catalogue?, eddy.Error? does not wait
+---@field text_of fun(sources: string, path: string): string?
+
+local versions_module
+
+---@param module string names the eddy.Versions, which is loaded when it is first needed
+function snapshot.keep_versions_with(module) versions_module = module end
+
+---@return eddy.Versions? # nil if there is no app
+function snapshot.versions() return versions_module and require(versions_module) end
+
 return snapshot

@@ -50,5 +50,6 @@ return {
     end
     return spaces
   end,
+  peek = function(space, number, first, last) return database.list(("%s/%d"):format(space, number), first, last) end,
   manage = function(holder) holder:take_up(store.all_partitions()) end,
 }

@@ -32,6 +32,7 @@ local hash = require "eddy.base.hash"
 ---@class eddy.StateBackend
 ---@field open fun(space: string, number: integer): eddy.StatePartition waits; raises if another process owns it
 ---@field spaces? fun(): table<string, true>
+---@field peek? fun(space: string, number: integer, first: string, last: string): table<string, string> with `spaces`
 ---@field manage fun(holder: eddy.StateHolder) waits until the holder has its first share, and may move it later
 
 local state = {
@@ -65,6 +66,14 @@ function state.spaces()
   local list = require(backend).spaces
   return list and list()
 end
+
+---Reads a partition of one of those spaces without becoming its owner. Waits.
+---@param space string
+---@param number integer
+---@param first string
+---@param last string
+---@return table<string, string>
+function state.peek(space, number, first, last) return require(backend).peek(space, number, first, last) end
 
 ---@return integer[] numbers
 function state.all_partitions()

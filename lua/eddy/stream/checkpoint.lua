@@ -26,6 +26,7 @@ local LONGEST_ACK_DELAY_MS = 2000
 ---@field set eddy.OperatorSet
 ---@field private dormant table<integer, string[]> the members of each stored timeline that none goes on from yet
 ---@field private stored table<eddy.Timeline, { id: integer, keys: table<string, true> }>
+---@field private shared table<eddy.OperatorKind, eddy.SharedRows>
 ---@field private last_id integer
 ---@field private header string|false as last stored; false if it is out of date
 ---@field private origin_count integer in that
@@ -58,6 +59,7 @@ function Checkpoint.open(set)
     partition = partition,
     dormant = {},
     stored = {},
+    shared = {},
     last_id = header.last_id,
     header = false,
     origin_count = 0,
@@ -169,7 +171,11 @@ function Checkpoint:restore(added)
     for number, member in ipairs(timeline.members) do
       wanted[number] = not is_live[member.spec.what] or nil
     end
-    if timeline.is_durable and timeline.kind.import then timeline.kind.import(timeline, self) end
+    local kind = timeline.kind
+    if timeline.is_durable and kind.import then kind.import(timeline, self) end
+    if timeline.is_durable and kind.open_shared_rows then
+      self.shared[kind] = self.shared[kind] or kind.open_shared_rows(self.partition)
+    end
     if timeline.is_durable then timeline.operator:restore(self.partition, wanted) end
     for number in pairs(wanted) do
       local member = timeline.members[number]
@@ -312,6 +318,9 @@ function Checkpoint:store(covered)
     -- The sink has reported it, and the run is ending.
     if err then error(lifecycle.ending_error(err.kind, err.message)) end
   end
+  for _, shared in pairs(self.shared) do
+    shared:review(cuts)
+  end
   self:commit(cuts)
   if covered.tap then covered.tap:confirm() end
   for _, timeline in ipairs(set.timelines) do
@@ -355,12 +364,19 @@ function Checkpoint:give_up()
   pass_on(acks, false)
 end
 
----Makes a last checkpoint. Waits.
-function Checkpoint:close()
+---Waits until all that has happened so far is committed, or never will be.
+---@return boolean is_committed
+function Checkpoint:await_commit()
   for _ = 1, self.is_over and 0 or self.rounds:is_busy() and 2 or 1 do
     self:request()
     if self.rounds:is_busy() then self.round_ended:wait "a checkpoint" end
   end
+  return not self.is_over
+end
+
+---Makes a last checkpoint. Waits.
+function Checkpoint:close()
+  self:await_commit()
   self:give_up()
   while self.rounds:is_busy() do
     self.round_ended:wait "a checkpoint"

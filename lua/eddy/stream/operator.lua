@@ -31,7 +31,12 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field SHOWS_EVENTS? boolean `eddy.event()` in its scripts describes one of the loop's events
 ---@field NEEDS_ONE_SHARD? boolean its results have an order across keys
 ---@field new fun(members: eddy.OperatorMember[], context: eddy.OperatorContext): eddy.Operator
+---@field open_shared_rows? fun(partition: eddy.StatePartition): eddy.SharedRows waits
 ---@field import? fun(timeline: eddy.Timeline, checkpoint: eddy.Checkpoint) converts an older format; may wait
+
+---Looks after the rows that several operators or shards of one kind need, so that none of them can own those.
+---@class eddy.SharedRows
+---@field review fun(self: any, cuts: table<string, string|false>[]) may change the cuts before their commit
 
 ---@class eddy.OperatorMember
 ---@field spec eddy.OperatorSpec
@@ -55,8 +60,9 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field takes_lines fun(self: any): boolean whether results may be given to `write_lines`, as plain JSON
 ---@field write_lines fun(self: any, lines: string|string.buffer, count: integer, times?: number|number[]) `lines` is a
 ---string if it `needs_times`
----@field fail fun(self: any, subject: string|false, err: eddy.Error, event: any, origin: integer, id: any) `subject` is
----a format for the event's place, such as "the instance that %s started", or false if the event itself has failed
+---@field fail fun(self: any, subject: string|false, err: eddy.Error, event, origin: integer, id: any, more?: table)
+---`subject` is a format for the event's place, such as "the instance that %s started", or false if the event itself has
+---failed. `more` has further fields of the failure's record
 ---@field on_change fun(self: any) the state or the next deadline has changed, other than within `take` or `advance`
 
 ---Runs one or more specs on one cell. The methods down to `close` may wait, and one at a time is called. `take` and
@@ -76,6 +82,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field abandon_input? fun(self: any) at a shutdown, `take` may leave the rest of its events
 ---@field earliest_result? fun(self: any, clock: number): number the least time of a result that it may yet give, if it
 ---has been advanced that far; default: the clock
+---@field serve? fun(self: any, request: table): any answers what stream/operator/requests.lua sends it; may wait
 ---@field is_busy? fun(self: any): boolean events that it has been given may still begin something
 
 ---@class eddy.OperatorHost: eddy.LoopOperator, eddy.StateHolder

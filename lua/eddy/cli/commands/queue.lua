@@ -123,7 +123,8 @@ end
 local function retry(name, failures, id)
   -- An id is the record's own, or its event's. Queues share one sequence of ids, so these cannot be confused.
   local function is_wanted(record, record_id) return not id or id == record_id or id == record.id end
-  local address, retried, left = queue.address(name), stored.retry(name, failures, is_wanted)
+  local again = invocation.value "again" ~= nil
+  local address, retried, left = queue.address(name), stored.retry(name, failures, is_wanted, again)
   if id and retried == 0 then
     error(errors.bare("invalid", ("queue:%s has no failed event of %s with the id %d"):format(failures, address, id)))
   end
@@ -137,7 +138,7 @@ end
 ---@return fun() work what is left to do in a handler
 local function prepare()
   local action, name = invocation.subject, invocation.object
-  for flag, user in pairs { limit = "peek", from = "retry", id = "retry" } do
+  for flag, user in pairs { limit = "peek", from = "retry", id = "retry", again = "retry" } do
     if invocation.value(flag) and action ~= user then errors.raise("invalid", "--%s is for %s only", flag, user) end
   end
   if not name and action ~= "stats" then errors.raise("invalid", "%s needs the NAME of a queue", action) end

@@ -73,6 +73,7 @@ local COLUMNS = {
   rules = {
     heading = "RULE",
     level("INSTANCES", "instances"),
+    level("PARKED", "parked"),
     total("STARTS", "starts"),
     total("FAILED", "failures"),
   },

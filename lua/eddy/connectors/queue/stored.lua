@@ -39,6 +39,7 @@ end
 ---@param address string
 ---@param is_wanted fun(record: eddy.FailureRecord, id: number): boolean
 ---@return string? event as JSON, if it is the record of a failed event from that address
+---@return eddy.FailureRecord? parked that record, if the event's instance is parked
 local function event_from(message, address, is_wanted)
   local body = message.body
   local record = json.decode(body)
@@ -46,6 +47,7 @@ local function event_from(message, address, is_wanted)
   -- The results on which a reading loop has failed belong to its own queue, `loop.NAME`.
   local is_result = address:find "^queue:loop%." and tostring(record.source):find "^loop:"
   if record.source ~= address and not is_result or not is_wanted(record, message.id) then return nil end
+  if type(record.parked) == "string" then return nil, record end
   if record.event == nil and not json.is_null(record, "event") then return nil end
   if type(record.each) == "string" then
     -- The event goes back alone, where its loop will look for it.
@@ -61,17 +63,19 @@ end
 ---@param name string
 ---@param failures string
 ---@param is_wanted fun(record: eddy.FailureRecord, id: number): boolean
+---@param again? boolean as for resuming a parked instance
 ---@return integer retried
 ---@return integer left
-local function move_back(consumer, name, failures, is_wanted)
+local function move_back(consumer, name, failures, is_wanted, again)
   local unseen, retried, left, address = queue.count(failures).ready, 0, {}, queue.address(name)
   while unseen > 0 do
     local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), queue.now(), nil) end
     local messages, lines = store.read(ask, copy_messages), require("string.buffer").new()
     for _, message in ipairs(messages) do
-      local event = event_from(message, address, is_wanted)
-      if event then
-        lines:put(event, "\n")
+      local event, parked = event_from(message, address, is_wanted)
+      if parked then require("eddy.rule.workflow.retries").request(parked, again or false) end
+      if event then lines:put(event, "\n") end
+      if event or parked then
         C.store_settle(store.changes(), consumer, message.id, 1, C.MESSAGE_DONE, 0)
         retried = retried + 1
       else
@@ -92,12 +96,13 @@ end
 ---@param name string
 ---@param failures string the queue that holds the records
 ---@param is_wanted fun(record: eddy.FailureRecord, id: number): boolean
+---@param again? boolean as for resuming a parked instance
 ---@return integer retried
 ---@return integer left
-function stored.retry(name, failures, is_wanted)
+function stored.retry(name, failures, is_wanted, again)
   local consumer = C.consumer_open(store.handle, failures, require("eddy.stream.lease").DEFAULT_MS, cell.handle, 0)
   -- If that raises, a transaction may still name the consumer, which must then stay open.
-  local retried, left = move_back(consumer, name, failures, is_wanted)
+  local retried, left = move_back(consumer, name, failures, is_wanted, again)
   C.consumer_close(consumer)
   queue.announce_push(name)
   return retried, left

@@ -1,24 +1,25 @@
 -- What becomes of the calls that a durable rule's instances make: each outcome is added to the instance's record, and
 -- after a recovery is given again in place of the call. Loading this module turns that on for the cell.
-local Fingerprinter = require "eddy.base.fingerprint"
-local Replay = require "eddy.rule.durable.replay"
 local clock = require "eddy.runtime.clock"
 local count_step = require "eddy.rule.durable.history_limit"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
+local history = require "eddy.rule.durable.history"
 local keepalive = require("eddy.rule.instance").calling
+local labels = require "eddy.rule.durable.labels"
 local lifecycle = require "eddy.runtime.lifecycle"
 local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
+local native = require "eddy.rule.native"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
 local timer = require "eddy.runtime.timer"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
 
-local MOST_LABEL_BYTES = 200
+local ASIDE, IDENTITY = history.ASIDE, history.ASIDE .. "id"
 -- How long a replayed call that had been cancelled waits to be so again, before it is made after all.
 local CANCEL_PATIENCE_MS = 1000
 
@@ -36,6 +37,9 @@ local busy = setmetatable({}, { __mode = "k" })
 ---@field name string
 ---@field traits eddy.CallTraits
 ---@field label string
+---@field is_timed? boolean its entry has the time at which it ended
+---@field is_step? boolean
+---@field prepare? fun(self: eddy.RecordedCall) before it is made rather than replayed; may wait
 
 ---@param instance? eddy.Instance
 ---@param start eddy.Start
@@ -53,61 +57,105 @@ local function running_instance()
   if not (running and start and start.rule_state and start.rule_state.journal) or busy[running] then return nil end
   if running.owner and running.owner.start == start then return running.owner, false, start end
   if is_live(start.instance, start) then return start.instance, true, start end
-  return nil, true, start.replay and start
+  return nil, true, (start.replay or start.is_abandoned) and start
 end
 
----The instance's own calls are known by whom they go to, so that a change to the rest of the arguments repeats none.
----@param name string
----@param traits eddy.CallTraits
----@param first any
----@param second any
----@return string
-local function label_of(name, traits, first, second)
-  local target = first
-  if traits.target then target = traits.target(first, second) end
-  if type(target) ~= "string" then return name end
-  return name .. " " .. target:sub(1, MOST_LABEL_BYTES):match "^[^?%z]*"
-end
+---@param start eddy.Start one that is stopping
+local function halt(start) require("eddy.rule.workflow.ending").halt(start) end
 
----The calls of its tasks come in no set order, so they are known by all of their arguments.
+---@param instance? eddy.Instance
+---@param start eddy.Start
 ---@param name string
 ---@param traits eddy.CallTraits
 ---@param ... any
 ---@return string
-local function aside_label_of(name, traits, ...)
-  local arguments = { ... }
-  if traits.ignores_receiver then arguments[1] = nil end
-  return Replay.ASIDE .. label_of(name, traits, ...) .. " " .. Fingerprinter.new():of(arguments)
+local function aside_label_of(instance, start, name, traits, ...)
+  if instance and not start.code then
+    start.code = instance.engine.journal.codes.by_number[native.code_of(instance.engine.handle, instance.slot)]
+  end
+  return labels.aside(start.code or {}, name, traits, ...)
 end
 
 ---@param call eddy.RecordedCall
 ---@param kind integer
 ---@param text string
-local function note(call, kind, text)
+---@param time? number
+local function note(call, kind, text, time)
   local instance = call.instance
-  if not (instance and is_live(instance, call.start)) then return end
-  C.journal_note(instance.engine.handle, instance.slot, kind, text, #text)
-  instance.engine.output:on_change()
+  if instance and is_live(instance, call.start) then history.note(instance.engine, instance.slot, kind, text, time) end
 end
+
+---@param packed string
+---@return table outcome
+function calls.unpack_outcome(packed) return require("eddy.actor.durable.snapshot").open(packed) end
 
 ---@param call eddy.RecordedCall
 ---@param outcome table the values with their count in `n`, or `err`
-local function record(call, outcome)
-  local is_packed, packed = pcall(message.to_string, outcome)
-  if is_packed then note(call, C.ENTRY_CALL, call.label .. "\0" .. packed) end
+---@return string? packed
+---@return any why not
+local function pack_outcome(call, outcome)
+  local is_packed, packed = false, nil
+  -- A step may give HTTP replies, which keep their methods in this form.
+  if call.is_step then
+    is_packed, packed = pcall(require("eddy.actor.durable.snapshot").take, outcome)
+  end
+  if not is_packed then
+    is_packed, packed = pcall(message.to_string, outcome)
+  end
+  return is_packed and packed or nil, packed
 end
 
+---@param call eddy.RecordedCall
+---@param outcome table
+---@return table outcome an error in its place, if it cannot be stored
+local function record(call, outcome)
+  local packed, why = pack_outcome(call, outcome)
+  if not packed then
+    local what = call.is_step and ("the step %q"):format(call.name) or call.name
+    return record(call, {
+      err = errors.new("invalid", ("the result of %s cannot be stored: %s"):format(what, errors.capture(why).message)),
+    })
+  end
+  local is_timed = call.is_timed and not (call.is_aside and outcome.err and outcome.err.kind == "cancelled")
+  note(call, C.ENTRY_CALL, call.label .. "\0" .. packed, is_timed and math.max(clock.now(), 1) or nil)
+  return outcome
+end
+
+---A task's call is new only if no finished one of its function and target is left over. Waits if one is.
+---@param call eddy.RecordedCall
+---@param replay eddy.Replay
+local function check_new_call(call, replay)
+  local left_over = replay:has_unclaimed(call.label) and fiber.can_wait() and replay:await_claims(call.label)
+  if left_over then
+    replay:stray(call.start, ("a task comes to %s with other arguments than before"):format(left_over))
+  end
+end
+
+---It does not return if the call is new and the instance is stopping.
 ---@param call eddy.RecordedCall
 ---@param waits boolean
 ---@return table? outcome
 local function recall(call, waits)
-  local replay = call.start.replay
-  local packed = replay and replay:recall(call.start, call.label, waits)
+  local start, replay = call.start, call.start.replay
+  if start.is_abandoned then halt(start) end
+  local packed = replay and replay:recall(start, call.label, waits)
+  if not packed and replay and call.is_aside and call.is_timed and not start.is_stopping then
+    check_new_call(call, replay)
+  end
+  if not packed and start.is_stopping then halt(start) end
   if not packed then return nil end
-  local outcome = message.from_string(packed)
-  if outcome.err and outcome.err.kind == "cancelled" then
-    wait.sleep(CANCEL_PATIENCE_MS, call.name)
-    return recall(call, waits)
+  ---@cast replay eddy.Replay
+  local outcome = calls.unpack_outcome(packed)
+  if call.is_aside and outcome.err and outcome.err.kind == "cancelled" then
+    -- An instance that is ending must know of a call that finished, though its task did not live to see that.
+    if not (start.is_stopping and outcome.unseen) then
+      replay.delayed = replay.delayed + 1
+      local ok, err = pcall(wait.sleep, CANCEL_PATIENCE_MS, call.name)
+      replay.delayed = replay.delayed - 1
+      if not ok then error(err, 0) end
+    end
+    outcome = outcome.unseen
+    if not outcome then return recall(call, waits) end
   end
   if call.traits.restore then call.traits.restore(outcome[1], outcome.err) end
   return outcome
@@ -144,9 +192,9 @@ local function make(call, act, ...)
   busy[running] = true
   local outcome, raised = outcome_of(pcall(act, ...))
   busy[running] = nil
+  if call.start.is_stopping and running.cancelled then halt(call.start) end
   if outcome.err and is_transient(outcome.err) then error(raised, 0) end
-  record(call, outcome)
-  return outcome, raised
+  return record(call, outcome), raised
 end
 
 ---@alias eddy.CallHandler fun(call: eddy.RecordedCall, act: function, ...: any): ...
@@ -165,14 +213,19 @@ end
 ---The instance sees the outcome only once that is committed.
 ---@type eddy.CallHandler
 local function once_stored(call, act, ...)
+  call.is_timed = true
   local outcome = recall(call, true)
   if outcome then return give(outcome) end
   local raised
+  if call.prepare then call:prepare() end
+  if not (call.is_aside or call.is_step) then call.start.call = call.name end
   outcome, raised = make(call, act, ...)
   if fiber.can_wait() and is_live(call.instance, call.start) then
     local journal = call.instance.engine.journal --[[@as eddy.Journal]]
     local unseen, err = outcome_of(pcall(journal.await_commit, journal))
+    if err and call.start.is_stopping then halt(call.start) end
     if err and not is_transient(err) then
+      unseen.unseen = outcome
       note(call, C.ENTRY_VOID, call.label)
       record(call, unseen)
     end
@@ -196,11 +249,14 @@ end
 lifecycle.on("drain", function() count_sleepers(0) end)
 
 ---@param delay_ms number
----@param count integer 1 if the instance itself is to sleep
-local function sleep_counted(delay_ms, count)
-  count_sleepers(count)
+---@param start? eddy.Start if the instance itself is to sleep
+local function sleep_counted(delay_ms, start)
+  if not start then return wait.sleep(delay_ms) end
+  count_sleepers(1)
+  start.wakes_at = clock.now() + delay_ms
   local ok, err = pcall(wait.sleep, delay_ms)
-  count_sleepers(-count)
+  start.wakes_at = nil
+  count_sleepers(-1)
   if not ok then error(err, 0) end
 end
 
@@ -221,17 +277,22 @@ local function rest_of(call, delay_ms) return math.max(delay_ms - age_of(call), 
 
 ---@type eddy.CallHandler
 local function sleep(call, _, time)
+  -- Its duration is no target: a migration may change it.
+  if not call.is_aside then call.label = call.name end
   local rest_ms = rest_of(call, duration.check(time, "eddy.sleep"))
-  local outcome = recall(call, true) or make(call, sleep_counted, rest_ms, call.is_aside and 0 or 1)
+  call.is_timed, call.start.call = not call.is_aside, call.is_aside and call.start.call or call.name
+  local outcome = recall(call, true) or make(call, sleep_counted, rest_ms, not call.is_aside and call.start or nil)
   return give(outcome)
 end
 
 ---The message leaves now, unless it had been answered. A task waits for the answer.
 ---@type eddy.CallHandler
 local function request(call, act, ...)
-  call.is_aside, call.label = true, aside_label_of(call.name, call.traits, ...)
+  call.is_aside, call.label = true, aside_label_of(call.instance, call.start, call.name, call.traits, ...)
   local replay, arguments = call.start.replay, { n = select("#", ...), ... }
-  local answer = not (replay and replay:has(call.label)) and act(...)
+  local answer = not (
+      call.start.is_stopping or replay and (replay:has(call.label) or replay:has_unclaimed(call.label))
+    ) and act(...)
   if answer then future.watch(answer, type) end
   return future.task(
     once_stored,
@@ -240,16 +301,25 @@ local function request(call, act, ...)
   )
 end
 
+---@param call eddy.RecordedCall
+---@param set eddy.Timer
+---@return eddy.Timer # which is cancelled if the instance is parked or cancelled
+local function own_timer(call, set)
+  call.start.timers = call.start.timers or setmetatable({}, { __mode = "k" })
+  call.start.timers[set] = true
+  return set
+end
+
 ---@type eddy.CallHandler
 local function tell_after(call, _, ref, delay, ...)
   local kept = message.copy { n = select("#", ...), ... }
   local rest_ms = rest_of(call, duration.check(delay, "tell_after"))
-  return timer.after(rest_ms, function() ref:tell(unpack(kept, 1, kept.n)) end)
+  return own_timer(call, timer.after(rest_ms, function() ref:tell(unpack(kept, 1, kept.n)) end))
 end
 
 ---@type eddy.CallHandler
 local function after(call, act, delay, callback)
-  return act(rest_of(call, duration.check(delay, "eddy.after")), callback)
+  return own_timer(call, act(rest_of(call, duration.check(delay, "eddy.after")), callback))
 end
 
 ---Each tick is noted. A replay goes through the noted ones at once, and then keeps the timer's old beat.
@@ -257,11 +327,11 @@ end
 local function every(call, _, interval, callback)
   options.argument("eddy.every: the callback", options.callable, callback)
   local age_ms, replay = age_of(call), call.start.replay
-  call.label = Replay.ASIDE .. "tick " .. at_once(call, require("eddy.base.crypto").random_id)
+  call.label = ASIDE .. "tick " .. at_once(call, require("eddy.base.crypto").random_id)
   local is_behind = replay and replay:has(call.label)
   local ticker
   ticker = timer.every_since(age_ms, interval, function()
-    if is_behind then return end
+    if is_behind or call.start.is_stopping then return end
     local has_room, err = true, nil
     if is_live(call.instance, call.start) then
       has_room, err = pcall(count_step, call.instance)
@@ -282,7 +352,7 @@ local function every(call, _, interval, callback)
     is_behind = false
   end
   if is_behind then timer.after(0, catch_up) end
-  return ticker
+  return own_timer(call, ticker)
 end
 
 ---@type eddy.CallHandler
@@ -328,10 +398,62 @@ local function perform(name, traits, act, ...)
   local instance, is_aside, start = running_instance()
   if not start then return act(...) end
   if instance then count_step(instance) end
-  local label = UNADDRESSED[name] and (is_aside and Replay.ASIDE or "") .. name
-    or (is_aside and aside_label_of or label_of)(name, traits, ...)
+  local label = UNADDRESSED[name] and (is_aside and ASIDE or "") .. name
+    or is_aside and aside_label_of(instance, start, name, traits, ...)
+    or labels.own(name, traits, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }
   return (HANDLERS[name] or traits.is_immediate and at_once or once_stored)(call, act, ...)
+end
+
+local NO_TRAITS = {}
+
+---The instance's identity is committed before any step runs, so that no crash can give a step a second id.
+---@param call eddy.RecordedCall
+---@param new_identity fun(): string
+local function store_identity(call, new_identity)
+  local start = call.start
+  if start.is_identity_stored then return end
+  local stored = start.replay and start.replay:has(IDENTITY) and start.replay:recall(start, IDENTITY, false)
+  if not (stored or start.identity) then
+    start.identity = new_identity()
+    note(call, C.ENTRY_CALL, IDENTITY .. "\0" .. start.identity)
+  end
+  start.identity = stored or start.identity
+  if not stored and is_live(call.instance, start) then call.instance.engine.journal:await_commit() end
+  start.is_identity_stored = true
+end
+
+---@param kind "step"|"undo"
+---@param name string
+---@param place string its branch and its occurrence there
+---@param act fun(pause?: fun(milliseconds: number)): any
+---@param new_identity fun(): string
+---@return any ...
+function calls.step(kind, name, place, act, new_identity)
+  local instance, is_aside, start = running_instance()
+  if not start then return act() end
+  if instance then count_step(instance) end
+  local call =
+    { instance = instance, start = start, is_aside = is_aside, name = name, traits = NO_TRAITS, is_step = true }
+  call.label = kind == "undo" and ASIDE .. "undo " .. place
+    or is_aside and ("%sstep %s %s"):format(ASIDE, name, place)
+    or "step " .. name
+  function call.prepare() store_identity(call, new_identity) end
+  return once_stored(call, act, not is_aside and function(delay_ms) sleep_counted(delay_ms, start) end or nil)
+end
+
+---Records the time from which the wait that the instance begins counts, if that is not the usual one.
+---@param instance eddy.Instance
+---@param from? number
+---@return number? from as it was the first time
+function calls.wait_start(instance, from)
+  local start, replay = instance.start, instance.start.replay
+  local label = history.WAIT_START .. start.waits
+  if replay and replay:has(label) then return tonumber(replay:recall(start, label, false)) end
+  if not from or start.is_stopping or replay and replay:is_behind() then return nil end
+  if replay then replay.was_resumed = false end
+  history.note(instance.engine, instance.slot, C.ENTRY_CALL, label .. "\0" .. ("%.17g"):format(from))
+  return from
 end
 
 ---@type table<string, string>
@@ -349,7 +471,7 @@ function calls.has_given(start, label)
   if not replay then return false end
   local instance, is_aside = running_instance()
   if not instance or instance.start ~= start then return false end
-  return replay:recall(start, is_aside and Replay.ASIDE .. label or label, false) ~= nil
+  return replay:recall(start, is_aside and ASIDE .. label or label, false) ~= nil
 end
 
 ---@param start eddy.Start
@@ -357,8 +479,8 @@ end
 function calls.note_given(start, label)
   local instance, is_aside = running_instance()
   if not instance or instance.start ~= start then return end
-  local text = is_aside and Replay.ASIDE .. NOTES[label] or NOTES[label]
-  C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_CALL, text, #text)
+  local text = is_aside and ASIDE .. NOTES[label] or NOTES[label]
+  C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_CALL, 0, text, #text)
   if is_aside then instance.engine.output:on_change() end
 end
 
@@ -368,6 +490,7 @@ local function is_replaying()
   return instance and instance.start.replay and instance.start.replay.is_quiet or false
 end
 
+require("eddy.base.globals").sort_pairs_when(function() return (select(3, running_instance())) end)
 recorded.use { perform = perform, is_replaying = is_replaying }
 
 return calls

@@ -177,9 +177,20 @@ local function move_instances(former, partition, name, timeline, checkpoint)
   end
   if kept[1] then partition:put("l", table.concat(kept)) end
   local chunks, new_rows = table.concat(moved), {}
-  Journal.add_pieces(new_rows, C.journal_new_id(0), name, 0, ffi.cast(BYTES, chunks), #chunks)
+  Journal.add_pieces(new_rows, C.journal_new_id(0), { name = name }, 0, ffi.cast(BYTES, chunks), #chunks)
   checkpoint:commit_now(new_rows)
   former.latest, former.keys[partition] = math.max(former.latest, stored.latest), keys
+end
+
+---Waits.
+---@param space string
+---@return string? name of the rule, if this is a rule's space and has instances
+---@return string? loop its `what`
+function format_1.find_instances(space)
+  local name, loop = space:match '^rule "(.*)" of (loop ".*")$'
+  for _, number in ipairs(name and state.all_partitions() or {}) do
+    if next(records_of(state.peek(space, number, "l", "l\255"))) then return name, loop end
+  end
 end
 
 ---@param timeline eddy.Timeline a new one

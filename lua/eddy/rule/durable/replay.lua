@@ -1,199 +1,230 @@
--- What a recovered instance had been told, which it is told again as its code runs from the start.
+-- What an instance had been told, which it is told again as its code runs from the start.
 --
--- Its waits are given the events and deadlines in order, and each call gets the next result under its label. So changed
--- code can add, drop or move a call or a wait, and still finds the rest. The record itself only ever grows.
+-- Its own coroutine must come to its waits and calls in the order recorded, except that consecutive steps are matched
+-- by name. If it does not, it has *strayed*, and is stopped. The calls of its tasks are matched by label, in any order.
 local codec = require "eddy.value.codec"
-local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local history = require "eddy.rule.durable.history"
 local native = require "eddy.rule.native"
+local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
 
-local ENTRY, ENTRY_SIZE = ffi.typeof "const struct entry_head *", ffi.sizeof "struct entry_head"
 local BYTES = ffi.typeof "const char *"
-
----@class eddy.JournalEntry
----@field kind integer
----@field time number
----@field text string a packed event, or a call's packed outcome
----@field label? string
----@field is_void? boolean
----@field rank? integer its place among those of the instance's own coroutine
+-- Long enough for the instance's overdue timers to ring.
+local QUIET_MS = 20
 
 ---@class eddy.Replay
 ---@field is_quiet boolean the code is where it has been before, so it prints and logs nothing
----@field private events eddy.JournalEntry[]|false and deadlines
+---@field strayed? string how
+---@field was_resumed boolean as in its history
+---@field is_trial? boolean it only tests whether other code fits the record
+---@field delayed integer how many of its tasks wait to see whether they are cancelled again
+---@field private events eddy.JournalEntry[] and deadlines
 ---@field private next_event integer
----@field private calls table<string, { [integer]: eddy.JournalEntry, taken: integer }>|false by label
----@field private rank integer of the last entry used
----@field private left integer how many of the coroutine's own are not used yet
----@field private was_waiting boolean it had made no call since its last event
----@field private has_strayed boolean
-local Replay = {
-  ---Begins the label of a call that a task or timer of the instance made, in no set order.
-  ASIDE = "*",
-}
+---@field private calls table<string, { [integer]: eddy.JournalEntry, taken: integer }> by label
+---@field private own eddy.JournalEntry[] those that the instance's own coroutine must use
+---@field private used integer of those
+---@field private unclaimed table<string, integer?> by function and target: tasks' finished calls not asked for yet
+---@field private claims integer
+---@field private has_reopened? boolean a call has been made again, and may have had another outcome
+local Replay = {}
 Replay.__index = Replay
 
----@param record string its entries
----@return eddy.JournalEntry[]
-local function entries_of(record)
-  local entries, by_label, offset = {}, {}, 0
-  while offset < #record do
-    local head = ffi.cast(ENTRY, ffi.cast(BYTES, record) + offset) --[[@as any]]
-    if offset + ENTRY_SIZE > #record or offset + ENTRY_SIZE + head.size > #record then
-      errors.raise("invalid", "an instance's record is cut short")
-    end
-    local text = record:sub(offset + ENTRY_SIZE + 1, offset + ENTRY_SIZE + head.size)
-    local entry = { kind = head.kind, time = head.time, text = text }
-    offset = offset + ENTRY_SIZE + head.size
-    if entry.kind == C.ENTRY_CALL then
-      entry.label, entry.text = text:match "^(%Z*)%z(.*)$"
-      by_label[entry.label] = by_label[entry.label] or {}
-      table.insert(by_label[entry.label], entry)
-    end
-    if entry.kind == C.ENTRY_VOID then
-      table.remove(by_label[text]).is_void = true
-    else
-      entries[#entries + 1] = entry
-    end
-  end
-  return entries
-end
+---@param label string of a task's call
+---@return string # without what tells it from others with the same function and target
+local function target_of(label) return label:match "^(.*) " or label end
+
+---@param entry? eddy.JournalEntry
+---@return boolean
+local function is_step(entry) return entry ~= nil and entry.label ~= nil and entry.label:sub(1, 5) == "step " end
 
 ---@private
 ---@param entry eddy.JournalEntry
 function Replay:add(entry)
-  local label = entry.label
+  local label, kind = entry.label, entry.kind
   if label then
-    self.calls = self.calls or {}
     self.calls[label] = self.calls[label] or { taken = 0 }
     table.insert(self.calls[label], entry)
-  else
-    self.events = self.events or {}
+  elseif kind == C.ENTRY_EVENT or kind == C.ENTRY_DEADLINE or kind == C.ENTRY_KEPT then
     table.insert(self.events, entry)
+  else
+    return
   end
-  self.was_waiting = not label
-  if label and label:sub(1, 1) == Replay.ASIDE then return end
-  self.left = self.left + 1
-  entry.rank = self.left
+  if label and label:sub(1, 1) == history.ASIDE then
+    if entry.time > 0 then self.unclaimed[target_of(label)] = (self.unclaimed[target_of(label)] or 0) + 1 end
+  elseif kind ~= C.ENTRY_KEPT and not (label and entry.is_optional) then
+    local last = self.own[#self.own]
+    entry.after = is_step(entry) and is_step(last) and last.after or #self.own
+    table.insert(self.own, entry)
+  end
 end
 
----@param record string its entries
+---@param past eddy.History
 ---@return eddy.Replay
-function Replay.new(record)
+function Replay.new(past)
   local self = setmetatable({
     is_quiet = true,
-    events = false,
+    was_resumed = past.was_resumed,
+    delayed = 0,
+    events = {},
     next_event = 1,
-    calls = false,
-    rank = 0,
-    left = 0,
-    was_waiting = true,
-    has_strayed = false,
+    calls = {},
+    own = {},
+    used = 0,
+    unclaimed = {},
+    claims = 0,
   }, Replay)
-  if record == "" then return self end
-  for _, entry in ipairs(entries_of(record)) do
-    if not entry.is_void then self:add(entry) end
+  for _, entry in ipairs(past.entries) do
+    self:add(entry)
   end
   return self
 end
 
----@private
 ---@param start eddy.Start
 ---@param how string
 function Replay:stray(start, how)
-  if self.has_strayed then return end
-  self.has_strayed, self.is_quiet = true, false
-  local subject = ("%s: the instance that %s started"):format(start.rule_state.rule.what, start:place())
-  local text = ("it has taken another path since the restart, and goes on from there: %s"):format(how)
-  require("eddy.runtime.report").error(subject, errors.bare("failed", text), "warn")
+  self.strayed, start.is_stopping = self.strayed or how, true
+end
+
+---@param label? string
+---@return string
+local function describe(label)
+  if not label then return "a wait" end
+  local name, is_named_step = history.name_of(label)
+  return is_named_step and ("the step %q"):format(name) or name
 end
 
 ---@private
 ---@param start eddy.Start
----@param entry eddy.JournalEntry
-function Replay:use(start, entry)
-  if entry.rank ~= self.rank + 1 then self:stray(start, "its waits and calls come in another order") end
-  self.rank, self.left = entry.rank, self.left - 1
+---@param found string what the code has come to
+function Replay:stray_at(start, found)
+  local expected = describe(self.own[self.used + 1].label)
+  self:stray(
+    start,
+    ("it comes to %s where its history has %s"):format(
+      found,
+      expected == found and "one with another target" or expected
+    )
+  )
 end
 
 ---@return boolean # whether the instance has yet to come to some of its own waits and calls
-function Replay:is_behind() return self.left > 0 end
+function Replay:is_behind() return self.used < #self.own end
+
+---@private
+function Replay:count_use()
+  self.used = self.used + 1
+  if self:is_behind() then return end
+  self.own, self.used = {}, 0
+end
 
 ---@param label string
 ---@return boolean
 function Replay:has(label)
-  local outcomes = self.calls and self.calls[label]
+  local outcomes = self.calls[label]
   return outcomes and outcomes.taken < #outcomes or false
 end
 
 ---@param start eddy.Start
 ---@param label string
 ---@param waits boolean whether the call suspends, so that the record may have been stored at it
----@return string? outcome packed; nil if the call has to be made
+---@return string? outcome packed; nil if the call is new, or the instance has strayed
 function Replay:recall(start, label, waits)
-  if not self:has(label) then
-    local is_new = self.left > 0 or self.is_quiet and self.was_waiting and not waits
-    if is_new and label:sub(1, 1) ~= Replay.ASIDE then self:stray(start, "it comes to " .. label:match "^%S*") end
-    self.is_quiet = false
-    return nil
-  end
+  if self.strayed then return nil end
   local outcomes = self.calls[label]
-  outcomes.taken = outcomes.taken + 1
-  local entry = outcomes[outcomes.taken]
-  if entry.rank then self:use(start, entry) end
-  if entry.rank and waits and self.left == 0 then self.is_quiet = false end
-  return entry.text
+  local entry = outcomes and outcomes[outcomes.taken + 1]
+  local is_aside = label:sub(1, 1) == history.ASIDE
+  if entry and (entry.after or 0) > self.used or not (entry or is_aside) and self:is_behind() then
+    return self:stray_at(start, describe(label))
+  end
+  if not entry or entry.is_open then self.is_quiet = self.is_trial or false end
+  if not entry then return nil end
+  self.has_reopened = self.has_reopened or entry.is_open
+  outcomes.taken, self.claims = outcomes.taken + 1, self.claims + 1
+  if outcomes.taken == #outcomes then self.calls[label] = nil end
+  if is_aside and entry.time > 0 then
+    local target = target_of(label)
+    self.unclaimed[target] = self.unclaimed[target] > 1 and self.unclaimed[target] - 1 or nil
+  end
+  if entry.after then self:count_use() end
+  if entry.after and waits and not self:is_behind() then self.is_quiet = self.is_trial or false end
+  return not entry.is_open and entry.text or nil
 end
 
----The instance has caught up, and is about to wait for new events. No later call may get a result that it has passed.
----@private
----@param instance eddy.Instance
-function Replay:catch_up(instance)
-  self.is_quiet, self.events = false, false
-  if not self.calls then instance.start.replay = nil end
-  if self.left == 0 then return end
-  self:stray(instance.start, "it waits where it made a call")
-  for label, outcomes in pairs(self.calls or {}) do
-    while outcomes.taken < #outcomes and outcomes[#outcomes].rank do
-      table.remove(outcomes)
-      C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_VOID, label, #label)
+---Lets the instance's tasks run until they have asked for their finished calls, or ask for no more. Waits.
+---@param label? string only for the calls with this one's function and target
+---@return string? # describes a call that none has asked for
+function Replay:await_claims(label)
+  local function find()
+    if label then return self.unclaimed[target_of(label)] and label end
+    for target in pairs(self.unclaimed) do
+      if target ~= "*undo" then return target .. " ." end
     end
   end
-  self.left = 0
+  local claims
+  while find() and (claims ~= self.claims or self.delayed > 0) do
+    claims = self.claims
+    wait.sleep(QUIET_MS, "a replay")
+  end
+  return find() and describe(find()) or nil
 end
 
----Gives the instance's open wait what it had been given.
+---Gives the instance's open wait what it had been given, and then the events that were kept while it was parked.
 ---@param instance eddy.Instance
----@return integer|false|nil outcome as when it is resumed; nil if it has to wait
+---@return integer|false|nil outcome as when it is resumed; nil if it has to wait, or has strayed
 ---@return any events
 ---@return integer[]? captures
 function Replay:resume_wait(instance)
   local handle, slot, start = instance.engine.handle, instance.slot, instance.start
-  while self.events and self.events[self.next_event] do
+  while self.events[self.next_event] and not self.strayed do
     local entry = self.events[self.next_event]
+    local is_kept, is_event = entry.kind == C.ENTRY_KEPT, entry.kind ~= C.ENTRY_DEADLINE
+    if not is_kept and entry.after ~= self.used then return self:stray_at(start, "a wait") end
     local due = C.recover_deadline(handle, slot, entry.time)
-    local is_event, has_fired = entry.kind == C.ENTRY_EVENT, due == due
-    if is_event and has_fired or not is_event and due ~= entry.time then self:stray(start, "a limit has changed") end
-    if not (is_event and has_fired) then
-      self.next_event = self.next_event + 1
-      self:use(start, entry)
+    local has_fired = due == due
+    if not is_kept and (is_event and has_fired or not is_event and due ~= entry.time) then
+      return self:stray(start, "the limit of a wait has changed")
     end
+    if not (is_kept and has_fired) then self.next_event = self.next_event + 1 end
+    if not is_kept then self:count_use() end
     local fate = is_event and not has_fired and C.recover_event(handle, slot, entry.time, entry.text, #entry.text)
     if fate and fate == C.EVENT_TO_TEST then
       return false, (codec.native.unpack(ffi.cast(BYTES, entry.text), #entry.text))
     end
-    if fate and fate == C.EVENT_SKIPPED then self:stray(start, "a wait skips an event that it took") end
+    if fate and fate == C.EVENT_SKIPPED and not is_kept then
+      return self:stray(start, "a wait skips an event that it had taken")
+    end
     local outcome, events, captures = native.progress(handle, slot)
     if outcome then return outcome, events, captures end
   end
-  return self:catch_up(instance)
+  if self:is_behind() then return self:stray_at(start, "a wait") end
+  self.is_quiet, self.events = self.is_trial or false, {}
+  if not (next(self.calls) or self.strayed or start.is_stopping) then start.replay = nil end
 end
 
----@param start eddy.Start that of the instance, which has ended
+---The instance has raised before the end of its history.
+---@param start eddy.Start
+---@param err eddy.Error
+function Replay:note_error(start, err)
+  if not self.has_reopened then self:stray(start, "it raises " .. tostring(err)) end
+end
+
+---The instance's own coroutine has been given up, and its undos follow.
+---@return eddy.Replay self
+function Replay:turn_to_undos()
+  self.own, self.used, self.events, self.strayed = {}, 0, {}, nil
+  return self
+end
+
+---@param label string
+---@return boolean # whether a finished call with the same function and target has not been asked for
+function Replay:has_unclaimed(label) return self.unclaimed[target_of(label)] ~= nil end
+
+---The instance's `run` has returned.
+---@param start eddy.Start
 function Replay:finish(start)
-  if self.left > 0 or self.is_quiet and self.was_waiting then self:stray(start, "it ends sooner") end
-  self.is_quiet = false
+  if self:is_behind() then self:stray_at(start, "its end") end
+  self.is_quiet = self.is_trial or false
 end
 
 return Replay

@@ -196,6 +196,20 @@ function Set:arrange(specs)
   end)
 end
 
+---Waits until the sets that are being arranged have their operators, with their stored state.
+---@param partition? integer default: any
+---@return eddy.OperatorSet[] # those that are not closed
+function Set.list(partition)
+  local found = {}
+  for _, set in ipairs { unpack(sets) } do
+    while set.partition == (partition or set.partition) and set.arranging > 0 do
+      set.room:wait(WHAT)
+    end
+    if set.partition == (partition or set.partition) and not set.is_closed then found[#found + 1] = set end
+  end
+  return found
+end
+
 ---@return boolean
 function Set:is_full() return self.port:is_full() end
 
@@ -251,7 +265,7 @@ end
 ---@return boolean # whether the operators have been told of the input's end, or of a shutdown
 function Set:has_finished() return self.is_flushed or self.has_input_ended and not self.has_news end
 
-function Set:fail(subject, err, event, origin_number, carried_id)
+function Set:fail(subject, err, event, origin_number, carried_id, details)
   local slice, origin, id = self.slice, self.origins.list[origin_number], event_id.split(carried_id)
   if not subject and err.kind == "late" then time_report.count_late_for_key(self.port.what) end
   -- An event that has not settled fails as it would in a script, once, and its source hears of it.
@@ -267,6 +281,9 @@ function Set:fail(subject, err, event, origin_number, carried_id)
   local record = { source = origin.name, id = id, attempts = 1, event = event }
   -- An instance's record has its starting event as it then stands, unless that lacks fields.
   if not subject or self.port:options().fields then record.event = event_id.original(carried_id, event) end
+  for name, value in pairs(details or {}) do
+    record[name] = value
+  end
   local function write()
     self.port:fail(subject and subject:format(place) or place, err, record, origin, event)
     if self.checkpoint then self.checkpoint:note_output() end

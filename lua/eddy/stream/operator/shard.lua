@@ -107,9 +107,10 @@ function Shard:count_results(count, times)
   report.count = report.count + count
 end
 
-function Shard:fail(subject, err, event, origin, id)
+function Shard:fail(subject, err, event, origin, id, details)
   local letter = mail.draft():encode(self.number)
-  local failure = { subject = subject, err = mail.portable(err), event = event, origin = origin, id = id }
+  local failure =
+    { subject = subject, err = mail.portable(err), event = event, origin = origin, id = id, details = details }
   if not pcall(message.pack, letter, failure) then
     failure.event = require "eddy.base.inspect"(event)
     message.pack(letter, failure)
@@ -179,6 +180,8 @@ end
 function CALLS.cut(self) return self.operator:cut() end
 
 ---@param self eddy.OpenShard
+function CALLS.serve(self, request) return { [cell.id] = self.operator:serve(request) } end
+
 function CALLS.confirm(self) self.operator:confirm() end
 
 ---@param self eddy.OpenShard

@@ -194,6 +194,9 @@ function Router:earliest_result(clock)
   return earliest
 end
 
+---@return table<integer, any> # each shard's answer, by cell
+function Router:serve(request) return self:ask("serve", request):await() end
+
 function Router:confirm() self:tell "confirm" end
 
 function Router:refresh() self:tell("refresh", self:list_retired()) end
@@ -241,7 +244,9 @@ end)
 
 mail.read("eddy.stream.operator.shard_router#failure", function(letter)
   local self, failure = routers[letter:decode()], message.unpack(letter)
-  if self then self.set:fail(failure.subject, failure.err, failure.event, failure.origin, failure.id) end
+  if self then
+    self.set:fail(failure.subject, failure.err, failure.event, failure.origin, failure.id, failure.details)
+  end
 end)
 
 mail.read("eddy.stream.operator.shard_router#answer", function(letter)

@@ -1,0 +1,101 @@
+-- Packs the app's Lua files so that they can be stored, and evaluates a version that was stored earlier.
+--
+-- An earlier version has globals and modules of its own. What it declares stands for the present declarations of the
+-- same names, so its code reaches today's actors and connections.
+local app = require "eddy.app"
+local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
+local hash = require "eddy.base.hash"
+local message = require "eddy.value.message"
+local recorded = require "eddy.runtime.recorded"
+
+---The kinds of declaration that a rule can call. One that is gone, such as a server, concerns no instance otherwise.
+local CALLED = { behaviour = true, context = true, channel = true, lookup = true, postgres = true, script = true }
+
+local versions = {}
+
+---Also finds the modules that only a handler requires, as far as their names are written out.
+---@return table<string, eddy.SourceFile> # by the module's name; the app's own file has the name ""
+local function find_files()
+  local files, tried, pending = {}, { [""] = true }, {}
+  local function add(name, file)
+    files[name] = file
+    for required in file.text:gmatch "require[%s(,]*[\"']([^\"'\n]+)[\"']" do
+      pending[#pending + 1] = required
+    end
+  end
+  add("", app.main_file())
+  for name in pairs(app.modules) do
+    pending[#pending + 1] = name
+  end
+  for _, name in ipairs(pending) do
+    if not tried[name] and not name:find "^eddy%f[.%z]" then
+      local ok, file, is_own = pcall(app.find_module, name)
+      if ok and file and is_own then add(name, file) end
+    end
+    tried[name] = true
+  end
+  return files
+end
+
+---@type eddy.Version?, integer?
+local present, present_generation
+
+---@return eddy.Version
+function versions.present()
+  if present and present_generation == declarations.generation then return present end
+  local files, texts = find_files(), {}
+  for name, file in require "eddy.base.sorted_pairs"(files) do
+    texts[#texts + 1] = ("%s %d %s"):format(name, #file.text, file.text)
+  end
+  present = { id = bit.tohex(hash.of_text(table.concat(texts))), sources = message.to_string(files) }
+  present_generation = declarations.generation
+  return present
+end
+
+---@param files table<string, eddy.SourceFile>
+---@return table globals
+local function new_globals(files)
+  local globals, loaded = setmetatable({}, { __index = _G }), {}
+  globals._G, globals.package = globals, setmetatable({ loaded = loaded }, { __index = package })
+  setmetatable(loaded, { __index = function(_, name) return not files[name] and package.loaded[name] or nil end })
+  function globals.require(name)
+    if loaded[name] then return loaded[name] end
+    if not files[name] then return require(name) end
+    local module = app.compile(files[name], globals)(name)
+    loaded[name] = module == nil and (loaded[name] or true) or module
+    return loaded[name]
+  end
+  return globals
+end
+
+---@param sources string
+---@return eddy.Catalogue? catalogue
+---@return eddy.Error? err
+function versions.evaluate(sources)
+  local function evaluate()
+    local files = message.from_string(sources)
+    app.compile(files[""], new_globals(files))()
+  end
+  recorded.set_silent(true)
+  local catalogue, err = app.outside_handler(declarations.recollect, evaluate)
+  recorded.set_silent(false)
+  for _, entry in ipairs(catalogue and catalogue.entries or {}) do
+    local is_helper = entry.kind == "behaviour" and entry.fresh.declared.is_helper
+    if CALLED[entry.kind] and not is_helper and not declarations.find(entry.kind, entry.name) then
+      return nil, errors.bare("invalid", ("it needs %s, which the app no longer declares"):format(entry.what))
+    end
+  end
+  return catalogue, err
+end
+
+---@param sources string
+---@param path string
+---@return string?
+function versions.text_of(sources, path)
+  for _, file in pairs(message.from_string(sources)) do
+    if file.path == path then return file.text end
+  end
+end
+
+return versions

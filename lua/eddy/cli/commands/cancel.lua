@@ -1,0 +1,2 @@
+-- `eddy cancel`
+return require "eddy.cli.console.workflow"

@@ -1,0 +1,2 @@
+-- `eddy instances`
+return require "eddy.cli.console.workflow"

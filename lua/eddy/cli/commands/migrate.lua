@@ -1,0 +1,2 @@
+-- `eddy migrate`
+return require "eddy.cli.console.workflow"

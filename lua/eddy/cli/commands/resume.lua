@@ -1,0 +1,2 @@
+-- `eddy resume`
+return require "eddy.cli.console.workflow"

@@ -1,0 +1,175 @@
+-- Parked instances. One has a record and no coroutine, and the host adds its key's events to that record.
+local Start = require "eddy.rule.start"
+local clock = require "eddy.runtime.clock"
+local contract = require "eddy.stream.contract"
+local errors = require "eddy.base.errors"
+local history = require "eddy.rule.durable.history"
+local message = require "eddy.value.message"
+local native = require "eddy.rule.native"
+local series = require("eddy.metrics.registry").series
+local C = require("eddy.base.host").bind "rule/journal"
+
+local parking = {}
+
+---@class eddy.Parked
+---@field error string
+---@field since number
+---@field step? string the step or call that failed, or else its latest step
+---@field at? string the file and line of the error
+---@field has_failed_call? boolean that call's outcome is void, so the instance makes it again when it is resumed
+---@field needs_code? boolean its code does not load or does not fit its record. Each start tries it again
+---@field is_exclusive? boolean
+
+---@param engine eddy.Engine
+---@param slot integer
+---@return eddy.RuleState
+local function rule_state_of(engine, slot) return engine.rule_states[native.identify(engine.handle, slot)] end
+
+---@param engine eddy.Engine
+---@param slot integer
+---@return eddy.History
+local function history_of(engine, slot) return history.read((native.record_of(engine.handle, slot))) end
+
+---@param engine eddy.Engine
+---@param slot integer
+---@return boolean
+function parking.has_made_a_call(engine, slot)
+  for _, entry in ipairs(history_of(engine, slot).entries) do
+    if entry.label then return true end
+  end
+  return false
+end
+
+---@param engine eddy.Engine
+---@param slot integer one that has been reset
+---@param parked eddy.Parked as its record has it
+---@param kept integer
+function parking.enter(engine, slot, parked, kept)
+  local gauge = series("rule_parked", rule_state_of(engine, slot).rule.name)
+  engine.parked[slot], gauge[0] = parked, gauge[0] + 1
+  native.park(engine.handle, slot, kept, parked.is_exclusive)
+  require("eddy.rule.workflow.retries").watch(engine, slot)
+end
+
+---The caller then resets or removes it.
+---@param engine eddy.Engine
+---@param slot integer
+---@return boolean was_parked
+function parking.leave(engine, slot)
+  if not engine.parked[slot] then return false end
+  local gauge = series("rule_parked", rule_state_of(engine, slot).rule.name)
+  engine.parked[slot], gauge[0] = nil, gauge[0] - 1
+  return true
+end
+
+---@param engine eddy.Engine
+---@param slot integer
+---@param err eddy.Error
+function parking.warn(engine, slot, err)
+  local rule, event, source, id = rule_state_of(engine, slot).rule, select(4, native.record_of(engine.handle, slot))
+  local origin, key = engine.output.origins.list[source], rule:key_for_users((rule.key_of(event)))
+  local subject = rule.subject:format(contract.place(origin.name, origin.unit, id))
+  require("eddy.runtime.report").error(subject .. rule:describe_key(key, engine.parked[slot] ~= nil), err, "warn")
+end
+
+---@param engine eddy.Engine
+---@param slot integer
+---@param parked eddy.Parked
+---@param err eddy.Error
+local function park(engine, slot, parked, err)
+  parked.error, parked.at = require("eddy.base.bytes").readable(tostring(err)), err.where
+  parked.since, parked.is_exclusive = clock.now(), native.is_exclusive(engine.handle, slot)
+  history.note(engine, slot, C.ENTRY_PARKED, message.to_string(parked), parked.since)
+  native.reset(engine.handle, slot)
+  parking.enter(engine, slot, parked, history_of(engine, slot).kept)
+  local event, source, id = select(4, native.record_of(engine.handle, slot))
+  Start.report(rule_state_of(engine, slot), err, event, source, id, true)
+end
+
+---@param entry eddy.JournalEntry
+---@return eddy.Error?
+local function error_of(entry)
+  return entry.text ~= "" and require("eddy.rule.durable.calls").unpack_outcome(entry.text).err or nil
+end
+
+---The calls of tasks whose error the instance has raised, or else its own last call if that failed. It has dealt with
+---any other error.
+---@param past eddy.History
+---@param err eddy.Error
+---@return eddy.JournalEntry[]
+local function find_failed_calls(past, err)
+  local failed, is_last = {}, true
+  for place = #past.entries, 1, -1 do
+    local entry = past.entries[place]
+    if entry.kind == C.ENTRY_EVENT or entry.kind == C.ENTRY_DEADLINE then
+      is_last = false
+    elseif entry.label and entry.time > 0 then
+      local own, is_aside = error_of(entry), entry.label:sub(1, 1) == history.ASIDE
+      local is_raised = own and err.message:find(own.message, 1, true)
+      if is_aside and is_raised or not is_aside and own and is_last and not failed[1] then
+        failed[#failed + 1] = entry
+      end
+      if not is_aside then break end
+    end
+  end
+  return failed
+end
+
+---@param engine eddy.Engine
+---@param slot integer one that has no coroutine
+---@param err eddy.Error what it has raised
+---@param step? string its latest
+function parking.park_for_error(engine, slot, err, step)
+  local failed = find_failed_calls(history_of(engine, slot), err)
+  for _, entry in ipairs(failed) do
+    history.note(engine, slot, C.ENTRY_VOID, entry.label)
+  end
+  park(
+    engine,
+    slot,
+    { step = failed[1] and history.name_of(failed[1].label) or step, has_failed_call = failed[1] ~= nil },
+    err
+  )
+end
+
+---@param engine eddy.Engine
+---@param slot integer one that has no coroutine
+---@param reason string
+function parking.park_for_code(engine, slot, reason)
+  local name, past = rule_state_of(engine, slot).rule.name, history_of(engine, slot)
+  local advice = "; `eddy migrate %s` moves it to the present code if that fits its history, and `eddy cancel` ends it"
+  local err = errors.bare("failed", reason .. advice:format(name))
+  if not past.parked then return park(engine, slot, { needs_code = true }, err) end
+  native.reset(engine.handle, slot)
+  parking.enter(engine, slot, past.parked, past.kept)
+  parking.warn(engine, slot, err)
+end
+
+---@param engine eddy.Engine
+---@param slot integer
+local function reopen_last_call(engine, slot)
+  local entries, kind = history_of(engine, slot).entries, C.ENTRY_VOID
+  for place = #entries, 1, -1 do
+    local entry = entries[place]
+    if entry.kind == C.ENTRY_EVENT or entry.kind == C.ENTRY_DEADLINE then kind = C.ENTRY_AGAIN end
+    if entry.label and entry.time > 0 and history.name_of(entry.label) ~= "eddy.sleep" then
+      return history.note(engine, slot, kind, entry.label)
+    end
+  end
+end
+
+---No instance may be running.
+---@param engine eddy.Engine
+---@param slot integer
+---@param again? boolean if it raised by itself, it is to make its last call again
+---@return boolean was_parked
+function parking.resume(engine, slot, again)
+  local parked = engine.parked[slot]
+  if not parking.leave(engine, slot) then return false end
+  if again and not parked.has_failed_call and not parked.needs_code then reopen_last_call(engine, slot) end
+  history.note(engine, slot, C.ENTRY_RESUMED, "")
+  require("eddy.rule.workflow.ending").rerun(engine, slot)
+  return true
+end
+
+return parking
