@@ -79,7 +79,7 @@ describe("a durable rule", function()
         local count = 0
         while cep.wait({ is = "b" }, 50).matched do
           count = count + 1
-          while first.t == 2 and not io.open "go" do eddy.sleep(10) end
+          while first.t == 2 and not eddy.fs.exists "go" do eddy.sleep(10) end
         end
         return first.t .. ":" .. count
       end }]]
@@ -177,9 +177,10 @@ describe("a durable rule", function()
   end)
 
   it("sleeps only what is left, and holds no shutdown up meanwhile", function()
-    local source = [[return rule { run = function() print "asleep"; eddy.sleep "1h"; return "woke" end }]]
+    local source =
+      [[return rule { run = function() print "asleep"; eddy.sleep(os.getenv "NAP" or "1h"); return "woke" end }]]
     local script = [[<a1@1> start --from queue:in >said; await '[ -s said -a $(total in) = 0 ]'; SECONDS=0; stop
-      echo $((SECONDS < 20)); sed -i 's/"1h"/(200)/' app.lua; finish]]
+      echo $((SECONDS < 20)); NAP=200ms finish]]
     local told = story(source, script)
     assert.same({ "woke", "asleep", "status 0\n1\n" }, { told.results, told.said, told.stdout })
   end)
@@ -206,8 +207,8 @@ describe("a durable rule", function()
         require("eddy.runtime.timer").after(DELAY - 1, function() Echo:get(1):tell "newer" end)
         return cep.wait({ is = "b" }).outcome
       end }]]
-    local script = [[<a1@1> take; sed -i 's/3600000/200/' app.lua; <b1@2> finish]]
-    assert.equal("older newer", story((source:gsub("DELAY", "3600000")), script).said)
+    local script = [[<a1@1> take; export DELAY=200; <b1@2> finish]]
+    assert.equal("older newer", story((source:gsub("DELAY", 'tonumber(os.getenv "DELAY" or 3600000)')), script).said)
   end)
 
   it("counts an `eddy.after` from when it was first set", function()
@@ -216,21 +217,21 @@ describe("a durable rule", function()
       require("eddy.runtime.timer").after(DELAY - 1, function() print "newer" end)
       return cep.wait({ is = "b" }).outcome
     end }]]
-    local script = [[<a1@1> take; sed -i 's/3600000/200/' app.lua; <b1@2> finish]]
-    assert.equal("older newer", story((source:gsub("DELAY", "3600000")), script).said)
+    local script = [[<a1@1> take; export DELAY=200; <b1@2> finish]]
+    assert.equal("older newer", story((source:gsub("DELAY", 'tonumber(os.getenv "DELAY" or 3600000)')), script).said)
   end)
 
   it("replays the ticks of an `eddy.every` at once, and repeats none of their calls", function()
     local source = [[return rule { run = function()
       local count, ticker = 0, nil
-      ticker = eddy.every(10, function()
+      ticker = eddy.every(os.getenv "BEAT" or 10, function()
         count = count + 1
         eddy.fs.append("ticks", tostring(count))
         if count == 3 then ticker:cancel(); print "third" end
       end)
       return cep.wait({ is = "b" }).outcome
     end }]]
-    local script = [[<a1@1> take 'grep -q third said'; : >said; sed -i 's/every(10/every("1h"/' app.lua
+    local script = [[<a1@1> take 'grep -q third said'; : >said; export BEAT=1h
       take 'grep -q third said'; cat ticks]]
     assert.equal("123", story(source, script).stdout)
   end)

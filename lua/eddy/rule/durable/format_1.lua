@@ -183,14 +183,13 @@ local function move_instances(former, partition, name, timeline, checkpoint)
 end
 
 ---Waits.
----@param space string
----@return string? name of the rule, if this is a rule's space and has instances
----@return string? loop its `what`
-function format_1.find_instances(space)
-  local name, loop = space:match '^rule "(.*)" of (loop ".*")$'
-  for _, number in ipairs(name and state.all_partitions() or {}) do
-    if next(records_of(state.peek(space, number, "l", "l\255"))) then return name, loop end
+---@param space string a rule's
+---@return boolean
+function format_1.has_instances(space)
+  for _, number in ipairs(state.all_partitions()) do
+    if next(records_of(state.peek(space, number, "l", "l\255"))) then return true end
   end
+  return false
 end
 
 ---@param timeline eddy.Timeline a new one

@@ -24,15 +24,16 @@ end
 ---@return table<string, { stored: string, declared: string }> # by the rule's name: the two loops
 local function find_all()
   local state, found, loops = require "eddy.store.state", {}, find_loops()
-  local function note(name, loop)
-    if loops[name] and not loops[name][loop] then found[name] = { stored = loop, declared = next(loops[name]) } end
-  end
+  local function is_elsewhere(name, loop) return loops[name] and not loops[name][loop] end
+  local function note(name, loop) found[name] = { stored = loop, declared = next(loops[name]) } end
   local stored = require "eddy.rule.durable.stored_versions"
   for space in pairs(next(loops) and state.spaces() or {}) do
     for _, value in pairs(space:find '^loop "' and state.peek(space, 0, stored.INDEX, stored.INDEX .. "\255") or {}) do
-      note(stored.read_index_value(value), space)
+      local name = stored.read_index_value(value)
+      if is_elsewhere(name, space) then note(name, space) end
     end
-    if space:find '^rule "' then note(require("eddy.rule.durable.format_1").find_instances(space)) end
+    local name, loop = space:match '^rule "(.*)" of (loop ".*")$'
+    if is_elsewhere(name, loop) and require("eddy.rule.durable.format_1").has_instances(space) then note(name, loop) end
   end
   return found
 end

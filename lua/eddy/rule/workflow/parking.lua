@@ -3,6 +3,7 @@ local Start = require "eddy.rule.start"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
+local event_id = require "eddy.stream.time.event_id"
 local history = require "eddy.rule.durable.history"
 local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
@@ -68,7 +69,7 @@ end
 function parking.warn(engine, slot, err)
   local rule, event, source, id = rule_state_of(engine, slot).rule, select(4, native.record_of(engine.handle, slot))
   local origin, key = engine.output.origins.list[source], rule:key_for_users((rule.key_of(event)))
-  local subject = rule.subject:format(contract.place(origin.name, origin.unit, id))
+  local subject = rule.subject:format(contract.place(origin.name, origin.unit, (event_id.split(id))))
   require("eddy.runtime.report").error(subject .. rule:describe_key(key, engine.parked[slot] ~= nil), err, "warn")
 end
 

@@ -1,6 +1,7 @@
 -- How `eddy queue retry` resumes a parked instance. Pushing its starting event again would start a second instance, so
 -- the command leaves a request in the store. An engine looks for requests while it has such an instance parked.
 local clock = require "eddy.runtime.clock"
+local event_id = require "eddy.stream.time.event_id"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
 local message = require "eddy.value.message"
@@ -78,7 +79,7 @@ function retries.watch(engine, slot)
   if not address:find "^queue:" then return end
   if not watched[engine] then clock.alarm(POLL_MS, function() fiber.spawn(poll, engine) end, nil, true) end
   watched[engine] = watched[engine] or {}
-  watched[engine][key_of(rule.name, address, id)] = { slot = slot, parked = engine.parked[slot] }
+  watched[engine][key_of(rule.name, address, (event_id.split(id)))] = { slot = slot, parked = engine.parked[slot] }
 end
 
 return retries
