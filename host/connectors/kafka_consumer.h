@@ -9,6 +9,13 @@
 
 enum { KAFKA_NO_OFFSET = -1 };
 
+// The messages of one piece, before they are parsed. Each chunk is freed by itself, so a backlog holds no spare room.
+struct kafka_chunk {
+  struct kafka_chunk *next;
+  struct bytes messages;
+  size_t parsed_size; // of those
+};
+
 struct kafka_partition {
   int32_t number;
   bool is_read; // it is assigned, and not being revoked
@@ -21,8 +28,8 @@ struct kafka_partition {
   int64_t uncommitted;
   int64_t committed; // last, by this consumer
   struct selection *selection;
-  struct bytes messages;
-  size_t parsed_size; // of those
+  struct kafka_chunk *first, *last;
+  size_t waiting_size; // of their messages that are not parsed
 };
 
 struct kafka_surveyor {

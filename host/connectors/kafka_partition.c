@@ -45,8 +45,8 @@ static size_t most_waiting(const struct kafka_consumer *consumer) {
   return share_of(consumer, MOST_WAITING_BYTES, LEAST_SHARE_BYTES, MOST_WAITING_BYTES / 2);
 }
 
-static size_t waiting_size(const struct kafka_partition *partition) {
-  return partition->messages.size - partition->parsed_size;
+static size_t piece_size(const struct kafka_consumer *consumer) {
+  return share_of(consumer, PIECES_BYTES, SMALLEST_PIECE_BYTES, LARGEST_PIECE_BYTES);
 }
 
 // librdkafka 2.0 takes up to a second to notice that it may fetch again. A seek wakes it.
@@ -64,9 +64,33 @@ static void resume(struct kafka_consumer *consumer, struct kafka_partition *part
   wake_fetcher(consumer, partition);
 }
 
+static void add_message(const struct kafka_consumer *consumer, struct kafka_partition *partition,
+                        const struct message_parts *parts) {
+  size_t size = sizeof(struct listed_message) + parts->key.size + parts->headers.size + parts->value.size;
+  struct kafka_chunk *chunk = partition->last;
+  if (!chunk || chunk->messages.size + size > chunk->messages.capacity) {
+    chunk = memory_new(sizeof *chunk);
+    bytes_reserve(&chunk->messages, size > piece_size(consumer) ? size : piece_size(consumer));
+    *(partition->last ? &partition->last->next : &partition->first) = chunk;
+    partition->last = chunk;
+  }
+  messages_append(&chunk->messages, parts);
+  partition->waiting_size += size;
+}
+
+static void drop_first_chunk(struct kafka_partition *partition) {
+  struct kafka_chunk *chunk = partition->first;
+  partition->waiting_size -= chunk->messages.size - chunk->parsed_size;
+  partition->first = chunk->next;
+  if (!chunk->next) partition->last = NULL;
+  bytes_free(&chunk->messages);
+  free(chunk);
+}
+
 static void drop_messages(struct kafka_partition *partition) {
-  bytes_free(&partition->messages);
-  partition->parsed_size = 0;
+  while (partition->first) {
+    drop_first_chunk(partition);
+  }
 }
 
 void kafka_partition_stop(struct kafka_consumer *consumer, struct kafka_partition *partition) {
@@ -134,7 +158,7 @@ void kafka_partition_receive(struct kafka_consumer *consumer, const rd_kafka_mes
       .headers = headers_of(consumer, message),
       .value = {message->payload, message->len},
   };
-  messages_append(&partition->messages, &parts);
+  add_message(consumer, partition, &parts);
 }
 
 void kafka_partitions_limit(struct kafka_consumer *consumer) {
@@ -142,7 +166,7 @@ void kafka_partitions_limit(struct kafka_consumer *consumer) {
   rd_kafka_topic_partition_list_t *list = NULL;
   for (int32_t number = 0; number < kafka_partition_count(consumer); number++) {
     struct kafka_partition *partition = kafka_partition_of(consumer, number);
-    if (partition->is_paused || waiting_size(partition) <= most) continue;
+    if (partition->is_paused || partition->waiting_size <= most) continue;
     list = list ? list : rdkafka.rd_kafka_topic_partition_list_new(1);
     rdkafka.rd_kafka_topic_partition_list_add(list, consumer->client.topic_name, number);
     partition->is_paused = true;
@@ -158,34 +182,23 @@ void kafka_partitions_fetch(struct kafka_consumer *consumer) {
   }
 }
 
-// The memory is kept for as long as there is a backlog.
-static void forget_parsed(struct kafka_partition *partition) {
-  size_t waiting = waiting_size(partition);
-  if (waiting == 0 && partition->has_ended) {
-    drop_messages(partition);
-  } else if (partition->parsed_size > 2 * waiting) {
-    memmove(partition->messages.data, partition->messages.data + partition->parsed_size, waiting);
-    partition->messages.size = waiting;
-    partition->parsed_size = 0;
-  }
-}
-
 static size_t give_piece(struct kafka_consumer *consumer, struct kafka_partition *partition) {
   struct kafka_notice notice = {.partition = partition->number};
-  if (waiting_size(partition) > 0) {
-    messages_parse(&notice.parsed, partition->messages.data + partition->parsed_size, waiting_size(partition),
-                   share_of(consumer, PIECES_BYTES, SMALLEST_PIECE_BYTES, LARGEST_PIECE_BYTES), consumer->format,
-                   partition->selection);
-    partition->parsed_size += notice.parsed.list_size;
+  struct kafka_chunk *chunk = partition->first;
+  if (chunk) {
+    messages_parse(&notice.parsed, chunk->messages.data + chunk->parsed_size, chunk->messages.size - chunk->parsed_size,
+                   piece_size(consumer), consumer->format, partition->selection);
+    chunk->parsed_size += notice.parsed.list_size;
+    partition->waiting_size -= notice.parsed.list_size;
+    if (chunk->parsed_size == chunk->messages.size) drop_first_chunk(partition);
   }
-  forget_parsed(partition);
-  bool is_last = waiting_size(partition) == 0;
+  bool is_last = partition->waiting_size == 0;
   notice.offset = is_last ? (double)partition->next : notice.parsed.next_id;
   notice.is_at_end = is_last && (partition->has_ended || partition->next >= watermarks_of(consumer, partition).high);
   partition->is_end_unsaid = partition->is_end_unsaid && !is_last;
   partition->is_asked = false;
   kafka_post(consumer, KAFKA_PIECE, notice);
-  if (waiting_size(partition) <= most_waiting(consumer) / 2) resume(consumer, partition);
+  if (partition->waiting_size <= most_waiting(consumer) / 2) resume(consumer, partition);
   return notice.parsed.list_size;
 }
 
@@ -196,7 +209,7 @@ bool kafka_partitions_give(struct kafka_consumer *consumer) {
   for (int32_t step = 0; step < count && size < PARSED_AT_ONCE_BYTES; step++) {
     consumer->turn = (consumer->turn + 1) % count;
     struct kafka_partition *partition = kafka_partition_of(consumer, consumer->turn);
-    if (!partition->is_asked || (waiting_size(partition) == 0 && !partition->is_end_unsaid)) continue;
+    if (!partition->is_asked || (partition->waiting_size == 0 && !partition->is_end_unsaid)) continue;
     size += give_piece(consumer, partition);
     has_given = true;
   }
