@@ -213,6 +213,22 @@ describe("eddy.postgres", function()
     assert.same({ "status 0", '["a",1]', '["b",1]' }, result.lines, result.stderr)
   end)
 
+  it("has a durable rule wait out an outage, unless the database has a timeout of the user's", function()
+    local result = beside_server(
+      HEAD
+        .. [[local brief = eddy.postgres("brief", { timeout = "30s" })
+      eddy.loop("l", { from = "queue:jobs?drain=true", to = "out", script = require("eddy.cep").rule("r", {
+        on = {}, run = function(event)
+          eddy.write("out", failure(brief.query, brief, "select 1").kind)
+          return db:query("select $1::int as n", event.n)[1]
+        end }) })
+      eddy.main(function() eddy.sleep "2m"; os.execute "touch waited; until [ -e served ]; do sleep 0.05; done" end)]],
+      [[unserve; numbers 7 | push jobs; start --clock virtual; await '[ -e waited ]'; serve; touch served
+      wait $consumer; cat out; cat log >&2]]
+    )
+    assert.same({ '"timeout"', '{"n":7}' }, result.lines, result.stderr)
+  end)
+
   it("fails at once for settings that cannot work, and never shows the password", function()
     local result = beside_server(
       [[local db = eddy.postgres "main"; eddy.main(function() db:query "select 1" end)]],

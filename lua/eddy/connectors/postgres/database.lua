@@ -32,9 +32,14 @@ local settings_of = setmetatable({}, { __mode = "k" })
 ---@field name string
 ---@field private what string
 ---@field private pool eddy.PostgresPool
----@field private timeout_ms number
+---@field private timeout_ms number|false as the user gave it
 local Database = {}
 Database.__index = Database
+
+---@private
+---@param what string
+---@return eddy.PostgresDeadline
+function Database:deadline(what) return Deadline.new(what, self.timeout_ms or DEFAULT_TIMEOUT_MS, not self.timeout_ms) end
 
 ---One try on a connection of the pool's.
 ---@param pool eddy.PostgresPool
@@ -115,7 +120,7 @@ end
 ---@return any
 function Database:run(what, read, sql, given)
   if options.name(sql) == nil then options.argument(what .. ": the query", options.name, sql) end
-  local deadline = Deadline.new(what, self.timeout_ms)
+  local deadline = self:deadline(what)
   local err, outcome = borrow(self.pool, deadline, try_query, deadline, read, sql, given)
   if err then return repeat_query(self.pool, deadline, err, outcome, read, sql, given) end
   return outcome
@@ -146,7 +151,7 @@ function Database:transaction(body)
   errors.require_colon(self, Database, what)
   options.argument(what .. ": the argument", options.callable, body)
   local function try()
-    return borrow(self.pool, Deadline.new(what, self.timeout_ms), Transaction.try, self.timeout_ms, body)
+    return borrow(self.pool, self:deadline(what), Transaction.try, self.timeout_ms or DEFAULT_TIMEOUT_MS, body)
   end
   local err, returned = try()
   if err then returned = repeat_or_raise(what, err, returned, try) end
@@ -208,7 +213,7 @@ local function declare(name, given)
     name = name,
     what = what,
     pool = Pool.new(what, settings.url, settings.size),
-    timeout_ms = checked.timeout or DEFAULT_TIMEOUT_MS,
+    timeout_ms = checked.timeout or false,
   }, Database)
   settings_of[self] = settings
   return declarations.add("postgres", name, self)

@@ -14,6 +14,7 @@ local IDLE_MS = 10000
 
 ---@class eddy.PostgresTurn
 ---@field waiter eddy.Fiber|false false once it has been served, or has left
+---@field deadline eddy.PostgresDeadline
 ---@field connection eddy.PostgresConnection|false
 
 ---@class eddy.PostgresPool
@@ -68,12 +69,6 @@ function Pool:next_turn()
   return waiter, turn
 end
 
----@param waiter eddy.Fiber|false
-local function note_outage(waiter)
-  local context = waiter and waiter.context
-  if context and context.note_outage then context:note_outage() end
-end
-
 ---@private
 ---@return string? cause
 ---@return eddy.PostgresConnection?
@@ -84,7 +79,7 @@ function Pool:try_connecting()
   self.cause = not ok and faults.cause(self.what, outcome --[[@as eddy.Error]])
   if ok then return nil, outcome end
   for _, turn in self.turns:each() do
-    note_outage(turn.waiter)
+    if turn.waiter then turn.deadline:note_outage(turn.waiter) end
   end
   return self.cause or nil, nil
 end
@@ -173,10 +168,10 @@ function Pool:acquire(deadline)
   end
   local waiter = fiber.prepare(deadline.what)
   ---@type eddy.PostgresTurn
-  local turn = { waiter = waiter, connection = false }
+  local turn = { waiter = waiter, deadline = deadline, connection = false }
   self.turns:push(turn)
   self.waiting = self.waiting + 1
-  if self.cause then note_outage(waiter) end
+  if self.cause then deadline:note_outage(waiter) end
   self:grow()
   local err = deadline:suspend(waiter)
   local given = turn.connection
