@@ -169,7 +169,10 @@ module.exports = {
   feed: feed('a feed to 1,000 WebSockets, one call at a time', 150, 1),
   'feed-burst': feed('the same, 20 calls at a time', 15, 20),
   'local-tell': localCalls('5,000,000 channel calls in one process', 5_000_000, 'tell'),
-  'local-ask': localCalls('2,000,000 answered calls in one process, one at a time', 2_000_000, 1),
+  'local-ask': {
+    ...localCalls('2,000,000 answered calls in one process, one at a time', 2_000_000, 1),
+    targets: [beats('Node', 'calls_per_s', 1)],
+  },
   'remote-tell': {
     about: '500,000 calls to another process',
     contenders: { eddy: () => linked(500_000, 'tell') },

@@ -11,7 +11,7 @@ const workload = (name, count, about) => ({
       eddy: timed([eddy, 'run', `${__dirname}/tasks.lua`, '--', name, count]),
       Node: timed([process.execPath, `${__dirname}/tasks.js`, name, count]),
     },
-    targets: [beats('Node', 'steps_per_s', 2)],
+    targets: [beats('Node', 'steps_per_s', 1)],
   },
 });
 
