@@ -1,4 +1,5 @@
 -- `eddy.flow`: control flow over functions that may wait. Results keep input order; the first failure cancels the rest.
+local count_keys = require "table.nkeys"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
@@ -23,13 +24,22 @@ local flow = {}
 ---@field failure? eddy.Error
 ---@field ended eddy.Signal
 
+-- Here tail calls stand for short loops, which would keep their callers from being compiled.
+
+---@param workers eddy.Fiber[]
+---@param index integer
+---@param err eddy.Error
+local function cancel_from(workers, index, err)
+  local worker = workers[index]
+  if not worker then return end
+  if worker ~= fiber.current and worker.thread then fiber.cancel(worker, err) end
+  return cancel_from(workers, index + 1, err)
+end
+
 ---@param group eddy.FlowGroup
 local function cancel_workers(group)
   group.over = true
-  local err = errors.bare("cancelled", "its result is no longer needed")
-  for _, worker in ipairs(group.workers) do
-    if worker ~= fiber.current and worker.thread then fiber.cancel(worker, err) end
-  end
+  cancel_from(group.workers, 1, errors.bare("cancelled", "its result is no longer needed"))
 end
 
 ---@type fun(group: eddy.FlowGroup)
@@ -39,22 +49,27 @@ local add_worker
 local function on_suspend(worker) add_worker(worker.owner) end
 
 ---@param group eddy.FlowGroup
-local function work(group)
+local function take_steps(group)
+  if group.over or group.taken == group.count then return end
   local self = fiber.current --[[@as eddy.Fiber]]
-  group.starting = false
-  while not group.over and group.taken < group.count do
-    group.taken = group.taken + 1
-    fiber.on_next_wait(self, on_suspend)
-    watchdog.begin(self.kind)
-    local ok, result = xpcall(group.step, errors.capture, group.taken)
-    local err = not ok and errors.capture(result) or nil
-    if group.over then
-      if err and err.kind ~= "cancelled" then guard.report("a cancelled step of eddy.flow failed", err) end
-    elseif result then
-      group.failure = err
-      cancel_workers(group)
-    end
+  group.taken = group.taken + 1
+  fiber.on_next_wait(self, on_suspend)
+  watchdog.begin(self.kind)
+  local ok, result = xpcall(group.step, errors.capture, group.taken)
+  local err = not ok and errors.capture(result) or nil
+  if group.over then
+    if err and err.kind ~= "cancelled" then guard.report("a cancelled step of eddy.flow failed", err) end
+  elseif result then
+    group.failure = err
+    cancel_workers(group)
   end
+  return take_steps(group)
+end
+
+---@param group eddy.FlowGroup
+local function work(group)
+  group.starting = false
+  take_steps(group)
   group.working = group.working - 1
   if group.working == 0 or group.over then group.ended:notify() end
 end
@@ -116,9 +131,19 @@ local function check_list_and_function(what, list, each)
   check_argument(what, "the second argument", options.callable, each)
 end
 
+---@param list table
+---@param count integer
+---@return boolean # whether that many of its first items are functions
+local function has_functions(list, count)
+  if count == 0 then return true end
+  if type(list[count]) ~= "function" then return false end
+  return has_functions(list, count - 1)
+end
+
 ---@param what string
 ---@param steps any
 local function check_steps(what, steps)
+  if type(steps) == "table" and has_functions(steps, count_keys(steps)) then return end
   check_argument(what, "the first argument", options.list, steps)
   for index, step in ipairs(steps) do
     if not options.is_callable(step) then options.argument(what .. ": step " .. index, options.callable, step) end

@@ -7,7 +7,6 @@
 --   local self = fiber.prepare("eddy.sleep")   -- raises if waiting is impossible, before anything is done
 --   ...arrange for fiber.wake(self, value) or fiber.fail(self, err)...
 --   return fiber.suspend(self, abort, argument)  -- `abort` undoes the arrangement if the wait ends another way
-local Deque = require "eddy.base.deque"
 local Slots = require "eddy.base.slots"
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
@@ -32,17 +31,17 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 
 ---It has sixteen fields. One more would double the size of its table.
 ---@class eddy.Fiber
----@field run fun(first: any, second: any)
+---@field next_ready eddy.Fiber|false
 ---@field ticket number|false its key in `started`
 ---@field thread thread|false
 ---@field context eddy.Context|false
 ---@field cancelled eddy.Error|false raised at every wait, until `reset`
 ---@field on_suspend fun(self: eddy.Fiber)|false called and cleared at the next wait
 ---@field waiting string|false the name of the call that it is suspended in
----@field abort fun(argument: any, self: eddy.Fiber)|false
----@field argument any for `abort`; at first, for `run`
+---@field abort function|false undoes its wait; at first, what it is to run
+---@field argument any for `abort`
 ---@field failure eddy.Error|false
----@field value any what it is woken with; at first, the second for `run`
+---@field value any what it is woken with; at first, the second argument of what it is to run
 ---@field barriers integer how many of the user's coroutines it has entered from where Lua cannot suspend
 ---@field internal boolean it is eddy's own: a shutdown neither reports nor cancels it
 ---@field kind eddy.HandlerKind its time limit, which it inherits from the handler that spawned it
@@ -74,7 +73,7 @@ function fiber.report_crashes_to(report) on_crash = report end
 local WAIT, DONE, MOST_SPARE_THREADS, MOST_RESUMERS = fiber.WAIT, {}, 1024, 8
 
 local heartbeat = watchdog.heartbeat
-local ready, state_is_yieldable = Deque.new(), ffi.C.lua_isyieldable
+local state_is_yieldable = ffi.C.lua_isyieldable
 ---The addresses of the pooled coroutines.
 ---@type table<thread|false, number>
 local states = setmetatable({}, { __mode = "k" })
@@ -82,6 +81,27 @@ local states = setmetatable({}, { __mode = "k" })
 local spare_threads = {}
 ---The fibers that have waited and not ended.
 local started = Slots.new()
+---The queue of those that are ready, linked by `next_ready`.
+---@type eddy.Fiber|false, eddy.Fiber|false
+local first_ready, last_ready = false, false
+
+---@param self eddy.Fiber
+local function push_ready(self)
+  if last_ready then
+    last_ready.next_ready = self
+  else
+    first_ready = self
+  end
+  last_ready = self
+end
+
+---@return eddy.Fiber # the first, which must exist
+local function pop_ready()
+  local self = first_ready --[[@as eddy.Fiber]]
+  first_ready, self.next_ready = self.next_ready, false
+  if not first_ready then last_ready = false end
+  return self
+end
 
 ---A fiber that is not scheduled yet: for `spawn`, or to make current while resuming a coroutine that `adopt` may get.
 ---@param run? fun(first: any, second: any)
@@ -90,14 +110,14 @@ local started = Slots.new()
 ---@return eddy.Fiber
 function fiber.new(run, first, second)
   return {
-    run = run,
+    next_ready = false,
     ticket = false,
     thread = false,
     context = false,
     cancelled = false,
     on_suspend = false,
     waiting = false,
-    abort = false,
+    abort = run or false,
     argument = first,
     failure = false,
     value = second,
@@ -115,7 +135,7 @@ end
 ---@return eddy.Fiber # runs after those that are ready now
 function fiber.spawn(run, first, second)
   local self = fiber.new(run, first, second)
-  ready:push(self)
+  push_ready(self)
   return self
 end
 
@@ -265,7 +285,7 @@ end
 function fiber.wake(self, value)
   if not self.waiting then return end
   self.waiting, self.value = false, value
-  ready:push(self)
+  push_ready(self)
 end
 
 ---Ends the wait with an error, which is placed at the line that waits if it has no place yet.
@@ -306,7 +326,7 @@ end
 -- A function of its own, so that a spare thread keeps nothing of its last fiber alive.
 local function run_current()
   local self = fiber.current --[[@as eddy.Fiber]]
-  local ok, err = xpcall(self.run, errors.capture, self.argument, self.value)
+  local ok, err = xpcall(self.abort --[[@as function]], errors.capture, self.argument, self.value)
   if not ok then on_crash(errors.capture(err)) end
 end
 
@@ -367,7 +387,7 @@ fiber.run_inside = run
 function fiber.park() yield(WAIT) end
 
 ---@param self eddy.Fiber a new or parked one
-function fiber.unpark(self) ready:push(self) end
+function fiber.unpark(self) push_ready(self) end
 
 ---The fiber that was last taken from `ready`. When it yields, nothing runs but the next that is ready.
 ---@type eddy.Fiber|false
@@ -376,7 +396,7 @@ local scheduled = false
 ---@type (eddy.Fiber|false)[], integer
 local resumers, resumer_count = {}, 0
 
----@param candidate eddy.Fiber
+---@param candidate eddy.Fiber|false
 ---@param depth integer
 ---@return boolean # whether it is among that many of `resumers`
 local function is_resumer(candidate, depth)
@@ -389,18 +409,20 @@ end
 ---@param depth integer how many are around it
 ---@return boolean is_next
 local function run_until_next(self, depth)
-  if is_resumer(ready:peek(), depth) then return false end
-  scheduled, resumer_count = ready:pop(), depth + 1
+  if is_resumer(first_ready, depth) then return false end
+  scheduled, resumer_count = pop_ready(), depth + 1
   run(scheduled)
-  if ready.count == 0 or cell.turn_is_over() then return false end
-  if ready:peek() == self then return true end
+  if not first_ready or cell.turn_is_over() then return false end
+  if first_ready == self then return true end
   return run_until_next(self, depth)
 end
 
 ---@param self eddy.Fiber one that has begun to wait
 ---@return boolean
 local function may_run_next(self)
-  if self ~= scheduled or ready.count ~= 1 or not self.waiting or self.on_return then return false end
+  if self ~= scheduled or not first_ready or first_ready ~= last_ready or not self.waiting or self.on_return then
+    return false
+  end
   if fiber.nested > 0 or resumer_count == MOST_RESUMERS then return false end
   -- A stack overflow between two fibers would lose one of them.
   return (C.frames_have_room(states[self.thread]))
@@ -421,7 +443,7 @@ function fiber.suspend_briefly(self, abort, argument)
     local is_next = run_until_next(self, depth)
     resumers[depth + 1], resumer_count = false, depth
     if is_next then
-      scheduled = ready:pop()
+      scheduled = pop_ready()
       watchdog.begin(heartbeat.kind)
       return end_wait(self)
     end
@@ -433,16 +455,16 @@ end
 ---Runs fibers until none is ready or the turn is over.
 ---@return boolean more whether some are still ready
 function fiber.run_ready()
-  while ready.count > 0 do
-    scheduled = ready:pop()
+  while first_ready do
+    scheduled = pop_ready()
     run(scheduled)
     if cell.turn_is_over() then break end
   end
   scheduled = false
-  return ready.count > 0
+  return first_ready ~= false
 end
 
 ---@return boolean
-function fiber.any_ready() return ready.count > 0 end
+function fiber.any_ready() return first_ready ~= false end
 
 return fiber

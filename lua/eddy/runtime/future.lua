@@ -15,12 +15,11 @@ local NO_ARGUMENTS, MOST_SPARE_WORKERS = { n = 0 }, 64
 ---@field package state "pending"|"succeeded"|"failed"
 ---@field package value any the first value, or the error; until a task starts, this and `rest` hold its arguments
 ---@field package rest table|false any further values, with their count in `n`
----@field package observed boolean
+---@field package observed boolean|eddy.Unobserved the latter for a failure that is to be logged unless it is observed
 ---@field package waiter eddy.Fiber|false the first to wait, as there is mostly no other
 ---@field package [true] eddy.Signal|false for the others. No JSON has such a key, so writers come to `__complete`
 ---@field package watchers any[]|false pairs of a function and its argument
 ---@field package fiber eddy.Fiber|false the task's, while it runs
----@field package unobserved? eddy.Unobserved
 local Future = { what = "future" }
 Future.__index = Future
 
@@ -85,14 +84,15 @@ end
 function future.fail(self, err)
   if self.state ~= "pending" then return false end
   settle(self, "failed", err)
-  if not self.observed then self.unobserved = require("eddy.runtime.unobserved").add(self, err) end
+  if not self.observed then self.observed = require("eddy.runtime.unobserved").add(self, err) end
   return true
 end
 
 ---@param self eddy.Future
 local function observe(self)
+  local unobserved = self.observed
+  if type(unobserved) == "table" then unobserved.err = false end
   self.observed = true
-  if self.unobserved then self.unobserved.err = false end
 end
 
 ---@param self eddy.Future
