@@ -29,7 +29,11 @@ function details({ state, mailbox }) {
 export function actors(context, firstPath) {
   let [path, limit, order] = [firstPath, USUAL_LIMIT, 'actors'];
   const list = watch(async () => ({ order, ...(await ask(order, { limit })) }), 2000, context);
-  const chosen = watch(async () => ({ path, ...(path && (await ask('actor', { path }))) }), 1000, context);
+  const chosen = watch(
+    async () => ({ path, ...(path && (await ask('actor', { path }, context.signal))) }),
+    1000,
+    context,
+  );
   context.navigate = (next) => {
     path = next;
     chosen.answer = chosen.error = null;

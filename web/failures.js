@@ -62,7 +62,7 @@ function cause(group, list) {
 }
 
 export function failures(context) {
-  const list = watch(() => ask('failures'), 2000, context);
+  const list = watch(() => ask('failures', {}, context.signal), 2000, context);
   const draw = ({ causes }) =>
     causes.length
       ? causes

@@ -10,7 +10,8 @@ const LONGEST_REST_MS = 10_000;
 export class Disconnected extends Error {}
 
 async function post(request, signal) {
-  const response = await fetch(CONTROL, { method: 'POST', body: JSON.stringify(request), signal }).catch(() => {
+  const response = await fetch(CONTROL, { method: 'POST', body: JSON.stringify(request), signal }).catch((error) => {
+    if (error.name === 'TimeoutError') throw new Disconnected('The host does not answer. Is it suspended?');
     throw new Disconnected('eddy ui has stopped. Start it again, and open the address that it prints.');
   });
   if (response.status === WRONG_TOKEN)
@@ -26,7 +27,8 @@ function checked(reply) {
   throw Object.assign(new Error(reply.error.replace(/^invalid: /, '')), { traceback: reply.traceback });
 }
 
-export const ask = async (op, fields) => checked(await (await post({ op, ...fields })).json());
+// A browser opens only six connections, so a screen that closes must abort what it asked of a cell that may be stuck.
+export const ask = async (op, fields, signal) => checked(await (await post({ op, ...fields }, signal)).json());
 
 // Gives a list of replies whenever some have come.
 export async function* follow(request, signal) {

@@ -3,6 +3,7 @@ import { ask, repeat } from './host.js';
 
 export const SPAN_MS = 15 * 60_000;
 const EVERY_MS = 1000;
+const ANSWER_LIMIT_MS = 10_000;
 // After a longer gap, such as while the page was hidden, the host's own history fills in.
 const LONGEST_GAP_MS = 15_000;
 
@@ -12,7 +13,7 @@ const announce = () => live.changes.dispatchEvent(new Event('change'));
 
 async function takeSample() {
   try {
-    const { sample, ...host } = await ask('sample');
+    const { sample, ...host } = await ask('sample', {}, AbortSignal.timeout(ANSWER_LIMIT_MS));
     const isNewHost = host.pid !== live.host?.pid;
     if (isNewHost || sample.time - live.samples.at(-1).time > LONGEST_GAP_MS) {
       live.samples = (await ask('history')).samples.filter(({ time }) => time < sample.time);

@@ -55,10 +55,10 @@ function timeline({ history, left_out: leftOut, state, step, since, deadline, er
   );
 }
 
-const source = ({ at, line, source: lines }) =>
+const source = ({ at, line, source: lines, may_be_older: mayBeOlder }) =>
   h(
     '.source',
-    h('.source-head', at ?? 'It has not begun to run.'),
+    h('.source-head', at ?? 'It has not begun to run.', lines && mayBeOlder && ' (the file as last reloaded)'),
     lines &&
       h(
         '.scroller',
@@ -70,6 +70,7 @@ const source = ({ at, line, source: lines }) =>
 
 export function rules(context, asked, firstKey) {
   let [key, name] = [firstKey];
+  let state;
   let list;
   let chosen;
   context.navigate = (nextName, nextKey) => {
@@ -102,10 +103,16 @@ export function rules(context, asked, firstKey) {
     )
       act('resume_key', {}, 'Resumed');
   };
+  const choose = (event) => {
+    state = event.target.value || undefined;
+    list.refresh();
+  };
   const find = (text) => {
     location.hash = link('rules', name, text || undefined);
   };
   const drawList = ({ instances }) => {
+    if (!instances.length && state)
+      return empty('No instance is parked', 'A durable instance that raises waits here to be resumed.');
     if (!instances.length)
       return empty('No instance is live', 'One starts with each event that matches the rule’s ', h('code', 'on'), '.');
     const rows = instances.map((instance) => ({
@@ -117,7 +124,7 @@ export function rules(context, asked, firstKey) {
         format.moment(instance.deadline),
       ],
     }));
-    const total = level('eddy_rule_instances', name);
+    const total = level(state ? 'eddy_rule_parked' : 'eddy_rule_instances', name);
     return [
       table(['Key', 'State', 'Deadline'], rows),
       total > rows.length &&
@@ -132,7 +139,7 @@ export function rules(context, asked, firstKey) {
       );
     const instances = (chosen.answer?.key === key && chosen.answer.instances) || [];
     const tools = [
-      instances.some(({ state }) => state === 'parked') &&
+      instances.some((each) => each.state === 'parked') &&
         button('Resume', () => act('resume_key', { key: instances[0].key }, 'Resumed'), 'primary'),
       instances.length > 0 && button('Cancel', () => cancel(instances[0].key), 'danger'),
     ];
@@ -155,15 +162,24 @@ export function rules(context, asked, firstKey) {
         '.card',
         empty('This app has no rules', 'The live instances of a ', h('code', 'cep.rule'), ' appear here, by key.'),
       );
-    list ??= watch(() => ask('instances', { name }), 2000, context);
+    list ??= watch(() => ask('instances', { name, state }, context.signal), 2000, context);
     chosen ??= watch(
-      async () => ({ key, ...(key !== undefined && (await ask('timelines', { name, key: key || undefined }))) }),
+      async () => ({
+        key,
+        ...(key !== undefined && (await ask('timelines', { name, key: key || undefined }, context.signal))),
+      }),
       1000,
       context,
     );
     const parked = level('eddy_rule_parked', name);
     const tools = [
       search('Find a key', '', find),
+      h(
+        'select',
+        { onchange: choose, 'aria-label': 'State' },
+        h('option', { value: '' }, 'All'),
+        h('option', { value: 'parked' }, 'Parked'),
+      ),
       parked > 0 && button(`Resume ${format.count(parked)} parked`, resumeAll),
     ];
     return [

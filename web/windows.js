@@ -49,7 +49,7 @@ export function windows(context, asked) {
           ' appear here.',
         ),
       );
-    open ??= watch(() => ask('rows', { name, key }), 1000, context);
+    open ??= watch(() => ask('rows', { name, key }, context.signal), 1000, context);
     const total = level('eddy_window_open', name);
     const draw = ({ rows }) => {
       if (!rows.length)

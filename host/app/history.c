@@ -15,6 +15,7 @@ static const char *const sampled[] = {
     "eddy_queue_ready",
     "eddy_kafka_lag",
     "eddy_rule_instances",
+    "eddy_rule_parked",
     "eddy_window_open",
     "eddy_channel_published_total",
     "eddy_actors",

@@ -17,7 +17,7 @@ local POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 ---What the page may ask. It cannot evaluate code, nor stop the host.
 local ALLOWED =
   "sample history outline actors busiest actor rows instances timelines cancel_key resume_key failures retry reload"
-local FIELDS = { "name", "key", "limit", "path", "cause" }
+local FIELDS = { "name", "key", "state", "limit", "path", "cause" }
 
 ---@param status integer
 ---@param body string|function
