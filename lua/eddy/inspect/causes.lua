@@ -9,9 +9,10 @@ local LONGEST_COMPARED = 300
 ---@param message string
 ---@return string # the same for `no user "ann" in row 3` and `no user "bob" in row 17`, if one line raises both
 local function pattern_of(message)
-  local line, rest = message:sub(1, LONGEST_COMPARED):match "^([^%s]-:%d+: )(.*)"
-  rest = (rest or message:sub(1, LONGEST_COMPARED)):gsub('"[^"]*"?', "?"):gsub("[%w_.@-]*%d[%w_.@-]*", "?")
-  return (line or "") .. rest
+  local line, rest = message:sub(1, LONGEST_COMPARED):match "^([^%s:]*:%d+: )(.*)"
+  rest = rest or message:sub(1, LONGEST_COMPARED)
+  if rest:find('"', 1, true) then rest = rest:gsub('"[^"]*"?', "?") end
+  return (line or "") .. rest:gsub("%f[%w_.@-][%a_.@-]*%d[%w_.@-]*", "?")
 end
 
 ---@param scope string what the failures have in common besides, such as their loop
