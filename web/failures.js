@@ -4,6 +4,7 @@ import * as format from './format.js';
 import { ask } from './host.js';
 import { badge, button, dialog, empty, showFailure, toast, value, watch } from './parts.js';
 
+const titleOf = ({ kind, examples }) => (kind === 'other' ? 'Other causes' : examples[0]?.message);
 const retryLabel = ({ retriable, is_partial: isPartial }) =>
   isPartial ? 'Retry all' : `Retry ${format.count(retriable)}`;
 
@@ -11,14 +12,8 @@ async function retry(group, list) {
   const how = group.queue
     ? `The events with this cause move from queue:${group.queue} back to their queue.`
     : `${format.plural(group.retriable, 'event')} will be pushed to the loop ${group.loop} again. Their records stay where they were written.`;
-  if (
-    !(await dialog(
-      'Retry these events?',
-      `${how} If the code is at fault, mend it and reload first.`,
-      retryLabel(group),
-    ))
-  )
-    return;
+  const body = [h('p.fault', titleOf(group)), h('p', `${how} If the code is at fault, mend it and reload first.`)];
+  if (!(await dialog('Retry these events?', body, retryLabel(group)))) return;
   try {
     toast(`Retried ${format.plural((await ask('retry', { cause: group.cause })).count, 'event')}.`);
   } catch (error) {
@@ -42,14 +37,13 @@ function cause(group, list) {
       event && value(event),
     ),
   );
-  const title = group.kind === 'other' ? 'Other causes' : group.examples[0]?.message;
   return h(
     'details.card.cause',
     { 'data-key': group.cause },
     h(
       'summary',
       badge(format.count(group.count) + (group.is_partial ? '+' : ''), 'bad'),
-      h('.what', h('code', title), h('.muted', `loop ${group.loop} · last at ${format.moment(group.last)}`)),
+      h('.what', h('code', titleOf(group)), h('.muted', `loop ${group.loop} · last at ${format.moment(group.last)}`)),
       group.retriable > 0 &&
         button(retryLabel(group), (event) => {
           event.preventDefault();

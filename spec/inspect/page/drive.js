@@ -171,8 +171,12 @@ const PARTS = {
         word,
       );
     const retry = async (loop, word, label) => {
-      await page.click(`[data-key="${await cause(loop, word)}"] button`, label);
+      const group = `[data-key="${await cause(loop, word)}"]`;
+      await page.click(`${group} button`, label);
+      await page.shows('dialog[open]', word);
       await page.click('dialog button', label);
+      // The others move up when it leaves.
+      await page.until((group) => !document.querySelector(group), group);
     };
     await page.click('nav a', 'Failures');
     await page.click('summary', `card 1 has ${MARKUP} ***`);
