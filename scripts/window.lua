@@ -11,13 +11,14 @@ for name in ("sum mean min max stddev first last distinct"):gmatch "%a+" do
 end
 
 if not eddy.args[2] then error(USAGE, 0) end
-local options = { tumbling = eddy.duration(eddy.args[1]), time = eddy.args[2], compute = { count = cep.count() } }
+local size = tonumber(eddy.args[1]) or eddy.args[1]
+local options = { tumbling = size, time = eddy.args[2], compute = { count = cep.count() } }
 
 for place = 3, #eddy.args do
   local name, mark, value = eddy.args[place]:match "^([%w._]+)([:=])(.+)$"
   local percent = name and tonumber(name:match "^p(%d[%d.]*)$")
   if mark == "=" then
-    options[name] = tonumber(value) or value
+    options[name] = tonumber(value) or value ~= "false" and value
   elseif percent or IS_AGGREGATE[name] then
     options.compute[name .. "_" .. value] = percent and cep.quantile(value, percent / 100) or cep[name](value)
   elseif place == 3 and not name then

@@ -15,20 +15,15 @@ static struct counted *counted_of(const struct rank_node *node) {
   return (struct counted *)((const char *)node - offsetof(struct counted, node));
 }
 
-static int order_bytes(struct span one, struct span other) {
-  int order = memcmp(one.data, other.data, one.size < other.size ? one.size : other.size);
-  return order != 0 ? order : (one.size > other.size) - (one.size < other.size);
-}
-
 // Tables, then booleans, numbers and strings.
 static int order_values(struct span one, struct span other) {
   struct scalar left = scalar_of_packed(one);
   struct scalar right = scalar_of_packed(other);
   if (left.kind != right.kind) return (int)left.kind - (int)right.kind;
-  if (left.kind != SCALAR_NUMBER) return order_bytes(left.text, right.text);
+  if (left.kind != SCALAR_NUMBER) return span_order(left.text, right.text);
   if (left.number < right.number || left.number > right.number) return left.number < right.number ? -1 : 1;
   if (isnan(left.number) != isnan(right.number)) return isnan(left.number) ? 1 : -1;
-  return left.residue != right.residue ? left.residue - right.residue : order_bytes(one, other);
+  return left.residue != right.residue ? left.residue - right.residue : span_order(one, other);
 }
 
 static int order_counted(const struct rank_node *one, const struct rank_node *other) {

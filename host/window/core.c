@@ -97,7 +97,6 @@ bool core_add_column(struct core *core, enum column_kind kind, const char *const
   for (int32_t number = 0; number < path_count; number++) {
     parts[number] = fields_path(&core->fields, FIELD_NONE, span_of_string(paths[number]));
     if (kind == COLUMN_PATHS) parts[number] = fields_as_key(&core->fields, parts[number]);
-    if (kind == COLUMN_PATHS) parts[number] = fields_as_key(&core->fields, parts[number]);
   }
   struct column column = {kind, .field = kind == COLUMN_PATHS ? fields_key(&core->fields, parts, path_count) : *parts};
   if (column.field == FIELD_NONE) return false;

@@ -1,6 +1,47 @@
 #include "window/value.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "cell/heap.h"
+
+// The store holds these digests, so they must never change.
+static XXH128_hash_t take_digest(struct span *rest) {
+  struct span inner = *rest;
+  enum packed_tag tag = packed_next_tag(&inner);
+  bool is_object = tag == PACKED_OBJECT || tag == PACKED_RECORD;
+  if (!is_object && tag != PACKED_ARRAY && tag != PACKED_LIST) {
+    struct value value;
+    value_read(&value, *rest);
+    struct identity identity = {.kind = SCALAR_OTHER, .bytes = value_take(rest)};
+    if (value.scalar.kind != SCALAR_OTHER) identity_of(&identity, &value);
+    return XXH3_128bits_withSeed(identity.bytes.data, identity.bytes.size, identity.kind);
+  }
+  uint32_t count = 0;
+  struct span layout = {0};
+  packed_take_count(&inner, &count);
+  if (is_object) packed_take_span(&inner, count, &layout);
+  // Each member is hashed with its key or its place, so their sum can be taken in any order.
+  XXH128_hash_t sum = {is_object, 0};
+  for (uint32_t place = 0; is_object ? layout.size > 0 : place < count; place++) {
+    struct span key = {(const char *)&place, sizeof place};
+    bool is_null = false;
+    if (is_object && !packed_take_key(&layout, &key, &is_null)) break;
+    XXH128_hash_t member = is_null ? (XXH128_hash_t){0} : take_digest(&inner);
+    member = XXH3_128bits_withSeed(&member, sizeof member, XXH3_64bits(key.data, key.size));
+    sum.low64 += member.low64;
+    sum.high64 += member.high64;
+  }
+  *rest = inner;
+  return sum;
+}
+
+void identity_of_table(struct identity *identity, struct span packed) {
+  XXH128_hash_t digest = take_digest(&packed);
+  identity->digest[0] = digest.low64;
+  identity->digest[1] = digest.high64;
+  identity->bytes = (struct span){(const char *)identity->digest, sizeof identity->digest};
+}
 
 void *keyed_add(struct word_table *table, size_t item_size, const struct identity *identity, struct span packed) {
   struct span bytes = identity->bytes;

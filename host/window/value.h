@@ -48,8 +48,14 @@ struct identity {
   enum scalar_kind kind;
   struct span bytes;
   uint64_t hash; // of the bytes; set by identity_hash
-  double number[2];
+  union {
+    double number[2];
+    uint64_t digest[2];
+  };
 };
+
+// For a table: its bytes are a digest that does not depend on the order of an object's keys.
+void identity_of_table(struct identity *identity, struct span packed);
 
 static inline __attribute__((always_inline)) void identity_of(struct identity *identity, const struct value *value) {
   struct scalar other;
@@ -67,8 +73,10 @@ static inline __attribute__((always_inline)) void identity_of(struct identity *i
     identity->number[0] = scalar->number + 0.0;
     identity->number[1] = scalar->residue;
     identity->bytes = (struct span){(const char *)identity->number, sizeof identity->number};
+  } else if (scalar->kind == SCALAR_OTHER) {
+    identity_of_table(identity, value->from);
   } else {
-    identity->bytes = scalar->kind == SCALAR_OTHER ? value_packed(value) : (struct span){"", 0};
+    identity->bytes = (struct span){"", 0};
   }
 }
 

@@ -68,6 +68,18 @@ describe("a window", function()
     }, lines)
   end)
 
+  it("takes objects for one value whatever the order of their keys, and arrays only in one order", function()
+    local input = {}
+    for value in
+      ([=[{"a":1,"b":[{"x":1,"y":null}]} {"b":[{"y":null,"x":1}],"a":1} {"a":1,"b":[{"x":1}]} {"a":1,"b":2}
+      {"a":2,"b":1} [1,2] [2,1] [[1],2] [null] [] {} ]=]):gmatch "%S+"
+    do
+      input[#input + 1] = '{"v":' .. value .. "}"
+    end
+    local lines = output('cep.window("w", { compute = { n = cep.distinct "v", top = cep.top("v", 1) } })', input)
+    assert.same({ '{"n":10,"top":[{"count":2,"value":{"a":1,"b":[{"x":1,"y":null}]}}]}' }, lines)
+  end)
+
   it("of a day follows its zone through a change of the clocks", function()
     local events = { { t = "2026-03-28T23:30:00Z" }, { t = "2026-03-29T21:59:59Z" }, { t = "2026-03-29T22:00:00Z" } }
     local function spans(given)
