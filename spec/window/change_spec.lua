@@ -149,6 +149,12 @@ describe("a reload of a running app", function()
     end)
   end
 
+  it("is refused if it brings back a window whose former rows are still open", function()
+    local app = APP:format("main", "tumbling = 10"):gsub("reload%(%)", "reload(); eddy.sleep(1); reload()")
+    local result = reloading { app, (app:gsub('"w"', '"other"')), app }
+    assert.matches('cannot bring back window "w" while', result.lines[2])
+  end)
+
   it("leaves the events that were read without a field to the definition that they were read for", function()
     local app = [[local cep = require "eddy.cep"
       return cep.window("w", { time = "t", lateness = 15, tumbling = 10, compute = { %s = cep.sum %q } })]]

@@ -210,6 +210,19 @@ function Host:is_durable()
   return false
 end
 
+---@param what string an operator spec's
+---@return boolean # whether a reload has removed that spec, and some of its state is still live
+function Host:is_finishing(what)
+  for _, set in pairs(self.sets) do
+    for _, timeline in ipairs(set.timelines) do
+      for _, member in ipairs(timeline.members) do
+        if member.is_retired and member.spec.what == what and member.counts[0] > 0 then return true end
+      end
+    end
+  end
+  return false
+end
+
 function Host:on_idle()
   for _, set in pairs(self.sets) do
     set:review()

@@ -118,27 +118,42 @@ function Window:validate()
   self.loops = cell.is_main and declarations.is_aside() and declarations.fresh "loop" or nil
 end
 
----@param loop? eddy.Loop
+---@param loop eddy.Loop
 ---@param window eddy.Window
----@return eddy.LoopSettings? # nil unless the loop runs the window
-local function settings_if_runs(loop, window)
-  for _, script in ipairs(loop and loop.plan.options.script or {}) do
-    if script == window then return assert(loop).plan.options end
+---@return boolean
+local function runs(loop, window)
+  for _, script in ipairs(loop.plan.options.script) do
+    if script == window then return true end
   end
+  return false
+end
+
+---@param live eddy.Window as the app holds it
+---@param live_loop eddy.Loop
+---@param fresh eddy.Window
+---@param fresh_loop eddy.Loop
+---@return string? # what the reload would do that starts a second operator, for a message
+local function find_conflict(live, live_loop, fresh, fresh_loop)
+  if not runs(live_loop, live) then
+    local host = live_loop.operator --[[@as eddy.OperatorHost|false]]
+    return host and host:is_finishing(live.what) and "bring back %s while its former state is still open" or nil
+  end
+  local find_move = require("eddy.stream.operator.grouping").find_move
+  local change = find_move(live, live_loop.plan.options, fresh, fresh_loop.plan.options)
+  return change and "change the " .. change .. " of %s"
 end
 
 ---Refuses a reload that would start a second operator beside the running one, since both would count the same events.
 ---@param live? eddy.Window
 function Window:prepare(live)
-  local loops = self.loops
+  local loops, held = self.loops or {}, live or self
   self.loops = nil
-  for _, loop in ipairs(live and loops or {}) do
-    ---@cast live eddy.Window
-    local before, after = settings_if_runs(declarations.find("loop", loop.name), live), settings_if_runs(loop, live)
-    local change = before and after and require("eddy.stream.operator.grouping").find_move(live, before, self, after)
-    if change then
-      local text = "a reload cannot change the %s of %s; restart the app, or give it a new name to start it afresh"
-      errors.raise("invalid", text, change, self.what)
+  for _, loop in ipairs(loops) do
+    local live_loop = runs(loop, held) and declarations.find("loop", loop.name)
+    local conflict = live_loop and find_conflict(held, live_loop, self, loop)
+    if conflict then
+      local text = "a reload cannot %s; restart the app, or give it a new name to start it afresh"
+      errors.raise("invalid", text, conflict:format(self.what))
     end
   end
 end
