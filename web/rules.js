@@ -27,7 +27,6 @@ const LABELS = {
   deadline: 'Deadline reached',
   call: 'Call',
   step: 'Step',
-  failed: 'Failed',
   cancelled: 'Cancelled',
 };
 // Stands in the address for the one key of a rule that has none.
@@ -39,7 +38,9 @@ const entry = (kind, title, time, ...body) =>
 function timeline({ history, left_out: leftOut, state, step, since, deadline, error }) {
   const past = history.map(({ kind, name, time, event }, index) => [
     index === 1 && leftOut > 0 && entry('future', `${format.count(leftOut)} more`),
-    entry(kind, index === 0 ? 'Started' : [LABELS[kind] ?? kind, name && ` ${name}`], time, event && value(event)),
+    kind === 'failed'
+      ? entry(kind, 'Failed', time, name !== error && h('.fault', name))
+      : entry(kind, index === 0 ? 'Started' : [LABELS[kind] ?? kind, name && ` ${name}`], time, event && value(event)),
   ]);
   const present = { waiting: 'Waiting', calling: 'Calling', parked: 'Parked' }[state];
   return h(
@@ -180,10 +181,13 @@ export function rules(context, asked, firstKey) {
         h('option', { value: '' }, 'All'),
         h('option', { value: 'parked' }, 'Parked'),
       ),
-      parked > 0 && button(`Resume ${format.count(parked)} parked`, resumeAll),
     ];
     return [
-      tabs('rules', names, name, (each) => format.short(level('eddy_rule_instances', each))),
+      h(
+        '.section-head',
+        tabs('rules', names, name, (each) => format.short(level('eddy_rule_instances', each))),
+        parked > 0 && button(`Resume ${format.count(parked)} parked`, resumeAll),
+      ),
       h('.split.narrow-list', card('Instances', tools, list.show(drawList)), drawChosen()),
     ];
   };

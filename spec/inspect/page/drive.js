@@ -83,6 +83,10 @@ const PARTS = {
     await page.type('nobody');
     await page.press('Enter');
     await page.shows('.empty', 'no actor is at "/nobody"');
+    await page.press('Tab');
+    await page.press('ArrowDown');
+    await page.shows('th', 'Messages');
+    await page.shows('tbody a', '/ann');
   },
 
   async windows() {
@@ -110,7 +114,7 @@ const PARTS = {
 
     await page.evaluate(() => document.querySelector('select').focus());
     await page.press('ArrowDown');
-    await page.shows('tbody .badge', 'parked');
+    await page.until(() => document.querySelectorAll('tbody .badge.bad').length === 2);
     await page.click('input');
     await page.type('7');
     await page.press('Enter');
@@ -120,6 +124,9 @@ const PARTS = {
     await page.click('.split > :last-child button', 'Resume');
     await until(() => read('orders.jsonl') === '{"shipped":7}\n');
     await page.shows('.empty', 'This key has no live instance');
+    await page.click('button', 'Resume 1 parked');
+    await page.click('dialog button', 'Resume all');
+    await until(() => read('orders.jsonl').endsWith('{"shipped":8}\n'));
   },
 
   async trace() {
@@ -262,6 +269,8 @@ async function main() {
     { type: 'placed', order: MARKUP, note: NOTE },
     { type: 'placed', order: 7, note: NOTE },
     { type: 'paid', order: 7 },
+    { type: 'placed', order: 8, note: NOTE },
+    { type: 'paid', order: 8 },
   );
   execFileSync('eddy', ['queue', 'push', 'sales', '--json'], {
     input: `${lines([{ order: 7, note: NOTE }])}{"order":9007199254740993}\n`,
