@@ -87,3 +87,47 @@ describe("compiled code", function()
     assert.equal(0, wrong)
   end)
 end)
+
+it("counts the keys of a new table, however they were stored", function()
+  local count_keys, clear, held = require "table.nkeys", require "table.clear", {}
+  local makers = {
+    function(n) return { a = n, b = n % 3 == 0 and n or nil, n, n % 2 == 0 and n or nil } end,
+    function(n)
+      local made = { 1, 2 }
+      made[n % 4 + 1] = n
+      return made
+    end,
+    function(n)
+      local made = { a = 1, b = 2 }
+      made[n % 5 == 0 and "a" or "c"] = nil
+      return made
+    end,
+    function(n)
+      local made = { a = 1, b = 2 }
+      held[1], held[2] = { a = 1 }, made
+      held[n % 2 + 1].a = nil
+      return made
+    end,
+    function(n)
+      local made = { a = n }
+      held[1], held[2] = {}, made
+      clear(held[n % 2 + 1])
+      return made
+    end,
+  }
+  for number, make in ipairs(makers) do
+    -- A loop of its own for each, which is compiled for that one alone.
+    local sum = assert(load [[
+      local make, count_keys, total = ...
+      for n = 1, 3000 do total = total + n * count_keys(make(n)) end
+      return total]])
+    local expected = 0
+    for n = 1, 3000 do
+      for _ in pairs(make(n)) do
+        expected = expected + n
+      end
+    end
+    jit.flush()
+    assert.equal(expected, sum(make, count_keys, 0), "maker " .. number)
+  end
+end)
