@@ -3,28 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 #include "actor/actor.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
-enum { CACHE_LINE = 64, SPINS_BEFORE_A_PAUSE = 1000, PAUSE_NS = 20000 };
+enum { CACHE_LINE = 64 };
 
 _Static_assert(sizeof(struct actor) == CACHE_LINE, "an idle actor's size is a promise");
-
-// A holder that is not done soon is searching the tree or is off its processor, so the waiter then sleeps between
-// tries.
-void tree_wait_for_lock(struct tree *tree) {
-  for (int spins = 0; atomic_load_explicit(&tree->is_locked, memory_order_relaxed) ||
-                      atomic_exchange_explicit(&tree->is_locked, true, memory_order_acquire);) {
-    if (spins < SPINS_BEFORE_A_PAUSE) {
-      spins++;
-    } else {
-      nanosleep(&(struct timespec){0, PAUSE_NS}, NULL);
-    }
-  }
-}
 
 static uint32_t take_index(struct tree *tree) {
   uint32_t index = tree->free;
