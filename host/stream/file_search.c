@@ -64,11 +64,11 @@ static bool begins_with_head(int descriptor, const struct file_mark *mark, bool 
   return begins;
 }
 
-bool file_search_may_be_copy(const char *path, const char *mark) {
+bool file_search_may_be_copy(const char *path, const char *mark, bool if_short) {
   struct file_mark parsed = file_mark_parse(mark);
   int descriptor = rotation_open(path);
   if (descriptor < 0) return false;
-  bool may_be = begins_with_head(descriptor, &parsed, true);
+  bool may_be = begins_with_head(descriptor, &parsed, if_short);
   close(descriptor);
   return may_be;
 }

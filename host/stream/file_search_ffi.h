@@ -10,8 +10,8 @@ struct file_sighting {
 
 // False if there is no such regular file. The mark is that of a file of which nothing has been read.
 bool file_search_inspect(const char *path, struct file_sighting *sighting);
-// Whether the file begins with the marked text once it is decompressed, or is too short to tell.
-bool file_search_may_be_copy(const char *path, const char *mark);
+// Whether the file begins with the marked text once it is decompressed. Gives `if_short` if it has too little.
+bool file_search_may_be_copy(const char *path, const char *mark, bool if_short);
 
 // Keeps the listing of the last folder, so that thousands of files which are gone cost one.
 struct file_search;

@@ -134,7 +134,7 @@ static int find_current(struct follower *self) {
   int next = found < 0 ? rotation_after(self->path, &file->mark) : -1;
   int error = errno;
   // The file is gone, and the path has a copy of it, as after rsync.
-  if (next >= 0 && file->offset > 0 && rotation_is_at(self->path, next) &&
+  if (next >= 0 && file->mark.head_size > 0 && rotation_is_at(self->path, next) &&
       file_mark_fits(&file->mark, next, followed_file_least_size(file)))
     found = next;
   if (found >= 0) {

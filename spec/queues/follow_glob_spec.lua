@@ -70,6 +70,12 @@ describe("a followed folder", function()
     assert.equal("1 2 3 4", (results(script)))
   end)
 
+  it("does not read both a file and the archive that is being made of it when they are found", function()
+    local script = [[numbers 1 2 >$F.1; gzip -k $F.1; while [ -e $F.1 ]; do touch $F.1.gz; sleep 0.1; done & packer=$!
+      follow; upto 2; rm $F.1; wait $packer; last 3]]
+    assert.equal("1 2 3", (results(script)))
+  end)
+
   it("goes on in a longer copy that replaces a file, and starts again in other text", function()
     local script =
       [[numbers 1 >$F; follow; upto 1; numbers 1 2 >new; mv new $F; upto 2; numbers 3 4 5 >$F; upto 5; last 6]]

@@ -187,16 +187,29 @@ end
 
 ---Whether the file may be a copy that a rotation is still making, whose original is then truncated or removed.
 ---@param file eddy.SeenFile
----@param by_path table<string, eddy.GlobMember>
+---@param by_path table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that this scan has found
 ---@return boolean
 local function may_be_copy(file, by_path)
   if age_ms(file) >= COPY_MS then return false end
   local plain = file.path:gsub("%.gz$", ""):gsub("%.zst$", "")
   local stem, extension = plain:match "^(.-)[._-]%d[%d._:TZ-]*(%.[^./]*)$"
-  local original = by_path[plain]
-    or by_path[plain:gsub("[._-]%d[%d._:TZ-]*$", "")]
-    or stem and by_path[stem .. extension]
-  return original ~= nil and C.file_search_may_be_copy(file.path, original.mark)
+  for _, path in ipairs { plain, (plain:gsub("[._-]%d[%d._:TZ-]*$", "")), stem and stem .. extension } do
+    local original = by_path[path]
+    -- Of two files that are found together, the shorter is most likely an older rotation, which must not come late.
+    local if_short = getmetatable(original) == Member
+    if original and original ~= file and C.file_search_may_be_copy(file.path, original.mark, if_short) then
+      return true
+    end
+  end
+  return false
+end
+
+---Adds the file's first bytes to its mark. Only by those can its text be found in a copy or an archive.
+---@param file eddy.SeenFile
+local function mark_head(file)
+  local code = C.file_search_locate(search, glob.absolute(file.path), file.mark, file.size, sighting)
+  local mark = code == 0 and ffi.string(sighting.mark)
+  if mark and identity_of(mark) == identity_of(file.mark) then file.mark = mark end
 end
 
 ---@private
@@ -234,14 +247,21 @@ function Glob:scan(from_end)
     end
     if not member.is_gone then by_path[member.path] = member end
   end
+  local new_files = {}
+  for _, file in ipairs(files) do
+    if not owners[identity_of(file.mark)] and file.size > 0 then
+      mark_head(file)
+      new_files[#new_files + 1], by_path[file.path] = file, by_path[file.path] or file
+    end
+  end
   C.file_search_forget(search)
   self.members = kept
-  for _, file in ipairs(files) do
-    local is_new = not owners[identity_of(file.mark)] and file.size > 0 and not may_be_copy(file, by_path)
-    if is_new then self:add_member(file, names, from_end) end
+  for _, file in ipairs(new_files) do
+    if not may_be_copy(file, by_path) then self:add_member(file, names, from_end) end
   end
   self.busy_ms = clock.real() - began
-  -- A member's number tells its events from all others, so it is stored before any is given.
+  -- A member's number tells its events from all others, and its mark leads to them, so both are stored before any is
+  -- given.
   if self.count > earlier_count or from_end then
     store.put(Member.SPACE, self.key, json.encode { count = self.count })
     store.commit()

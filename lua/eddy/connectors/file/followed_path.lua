@@ -34,6 +34,8 @@ local SPACE, BATCHES_AHEAD = "follow", 16
 ---@field private settings eddy.FollowSettings
 ---@field private input eddy.OffsetTracker
 ---@field private latest eddy.FilePosition after the last batch that has been read
+---@field private stored? eddy.FilePosition
+---@field private marks table<integer, string> the latest of each file that has given events, by its number
 ---@field private follower eddy.FileFollower|false
 ---@field private is_caught_up boolean
 ---@field private unconsumed integer batches
@@ -51,6 +53,7 @@ function Path.new(path, settings)
     key = settings.intake.name .. "\0" .. glob.absolute(path),
     settings = settings,
     latest = { places = {}, count = 0 },
+    marks = {},
     follower = false,
     unconsumed = 0,
   }, Path)
@@ -67,17 +70,31 @@ function Path:restore(row)
   places[#places + 1] =
     { file = row.file, number = row.number or 0, offset = row.offset, line = row.line, series = row.series }
   self.latest = { places = places, count = row.count or 0 }
+  self.stored = self.latest
+end
+
+---Puts its row in the store's open transaction.
+---@private
+function Path:save()
+  if not self.stored then return end
+  local places = {}
+  for index, place in ipairs(self.stored.places) do
+    local file = self.marks[place.number] or place.file
+    places[index] =
+      { file = file, number = place.number, offset = place.offset, line = place.line, series = place.series }
+  end
+  local row = table.remove(places)
+  row.count, row.retired = self.stored.count, places[1] and places
+  store.put(SPACE, self.key, json.encode(row))
 end
 
 ---@param position eddy.FilePosition
 function Path:store(position)
-  local places = position.places
-  local row = { count = position.count }
-  row.retired = #places > 1 and { unpack(places, 1, #places - 1) } or nil
-  for name, value in pairs(places[#places]) do
-    row[name] = value
+  for number in pairs(self.marks) do
+    if number < position.places[1].number then self.marks[number] = nil end
   end
-  store.put(SPACE, self.key, json.encode(row))
+  self.stored = position
+  self:save()
   store.commit()
 end
 
@@ -141,6 +158,12 @@ function Path:receive(piece)
     )
   local batch = Batch.new(self.input, handle, { unit = "line", series = series, mark = mark_of, payload = start })
   if batch.count == 0 then return end
+  -- The mark grows with the file's first bytes. It cannot wait for an offset: after a crash, a copy that it does not
+  -- lead to would get another number, and a durable actor would count its events again.
+  if self.marks[start.number] ~= start.file then
+    self.marks[start.number] = start.file
+    self:save()
+  end
   self.latest, self.unconsumed = self:position_after(batch, batch.count - 1), self.unconsumed + 1
   self.input:append(batch)
 end

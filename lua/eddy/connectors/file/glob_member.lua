@@ -151,7 +151,13 @@ function Member:hear(news, piece)
     self.failed_stamp = self.opened_stamp
     return self:finish(false)
   end
-  self.mark = ffi.string(piece.mark)
+  -- The mark grows with the file's first bytes. It cannot wait for an offset: after a crash, a copy that it does not
+  -- lead to would be a new member, whose events a durable actor would count again.
+  local mark = ffi.string(piece.mark)
+  if mark ~= self.mark then
+    self.mark = mark
+    self:save()
+  end
   if news == C.FOLLOWER_READ then
     self:receive(piece.batch)
   elseif self.latest.from_end then
