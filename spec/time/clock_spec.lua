@@ -231,6 +231,19 @@ describe("a stage's clock", function()
     assert.same({ { -9000, -5000, -3000 }, 4000 }, { test.given, test.fired_at })
   end)
 
+  it("with no time, keeps the time of an event that was on its way when its input said it was empty", function()
+    local test = rig({}, { "a", "b" })
+    test.inputs.b.status = STALLED
+    test:run_to(1000)
+    test.inputs.a.status = LOADING
+    test:poll()
+    test:add("a", { 0 }, 900)
+    test:add("b", { 0 }, 950)
+    test.inputs.a.status, test.inputs.b.status = EMPTY, EMPTY
+    test:poll()
+    assert.same({ 900, 950 }, test.given)
+  end)
+
   it("with no time, is not moved by a step of the system's clock", function()
     local test = rig({}, { "a" })
     test.deadline = MINUTE

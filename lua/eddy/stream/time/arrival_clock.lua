@@ -94,7 +94,8 @@ function ArrivalClock:read(progress, batch, first, count, times, refuse)
   if progress.input.clock then return refuse and self:read_given(progress, batch, first, count, times, refuse) end
   local received, events, now, step = batch.received, batch.events, self:now()
   local time = self.given
-  if progress.status ~= EMPTY or not received then time = max(time, min(progress.bound, now)) end
+  -- Not `bound`: an input may have said that it was empty while an event was on its way from the broker.
+  if progress.status ~= EMPTY and progress.last_read then time = max(time, min(progress.last_read, now)) end
   for place = 0, count - 1 do
     local at = received
     if type(received) == "table" then at = received[first + place + 1] end
@@ -102,7 +103,7 @@ function ArrivalClock:read(progress, batch, first, count, times, refuse)
     local event = events[first + place]
     times[place] = (event.is_broken or event.is_skipped) and 0 / 0 or time
   end
-  progress.bound = time
+  progress.bound, progress.last_read = time, time
   self:note(progress, contract.READY)
 end
 

@@ -37,6 +37,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field bound number it will give no older event
 ---@field reach number it is presumed to give no older event
 ---@field surplus integer how many events it has given since it got ahead of the limit
+---@field last_read? number with no `time`: that of its last event
 ---@field sample? eddy.TimeSample the last that has been read, if the input is an `eddy.Upstream`
 
 ---@class eddy.WallClock
