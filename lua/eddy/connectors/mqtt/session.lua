@@ -94,9 +94,7 @@ end
 ---@return string
 function Session:all_marks()
   local texts = {}
-  for place = 1, self.marks.count do
-    local entry = self.marks:pop()
-    self.marks:push(entry)
+  for place, entry in self.marks:each() do
     texts[place] = entry.text
   end
   return table.concat(texts)
