@@ -5,9 +5,9 @@ const { once } = require('node:events');
 const { setTimeout: sleep } = require('node:timers/promises');
 const { launch } = require('../../spec/support/chromium.js');
 
-const [eddy, crowd, screen, turns = 6] = process.argv.slice(2);
+const [eddy, crowd, screen, turns = 8] = process.argv.slice(2);
 const [SETTLE_MS, TURN_MS] = [1000, 3000];
-const SHOWN = { overview: '.node', actors: 'tbody a', 'rules/waiting/7': '.timeline' };
+const SHOWN = { overview: '.node', actors: 'tbody a', 'rules/waiting/7': '.line.current' };
 
 const mean = (numbers) => numbers.reduce((sum, number) => sum + number) / numbers.length;
 

@@ -58,6 +58,22 @@ describe("eddy ui", function()
     assert.matches("no host is running.*%-%-port.*already in use", result.stderr)
   end)
 
+  it("finds the source line of an instance that is not durable, in another folder", function()
+    local folder = ("long"):rep(20)
+    local rule = [[
+      local cep = require "eddy.cep"
+      return cep.rule("r", { on = {}, key = "id", durable = false, run = function() cep.wait({ never = 1 }, "1h") end })
+    ]]
+    local result = hosted(("eddy.loop('l', { from = 'queue:q', script = require '%s.rule' })"):format(folder), [[
+      echo '{"id":7}' | eddy queue push q 2>/dev/null
+    ]] .. SERVE .. [[
+      await 'is "#instances(\"r\")" 1'
+      curl -s -d '{"op":"timelines","name":"r","key":"7"}' "$site/$token/control"; echo
+    ]], { files = { [folder .. "/rule.lua"] = rule } })
+    local instance = run.records(result.stdout)[1].instances[1]
+    assert.matches("cep.wait", instance.source[instance.line].text)
+  end)
+
   it("counts a flood of failures in bounded memory, and measures the clock's lag", function()
     local source = [[
       eddy.loop("flood", { from = "flood.jsonl", failed = "failed.jsonl", script = function(e)

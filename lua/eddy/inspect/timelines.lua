@@ -76,6 +76,16 @@ local function lines_around(text, line)
   return lines
 end
 
+---@param name string a rule's
+---@param at string a file and line. The file may be only the end of its path
+---@return string?
+local function present_source(name, at)
+  local file = at:match("^(.*):"):gsub("^%.%.%.", "")
+  local run = declarations.find("rule", name).script.call
+  local path = type(run) == "function" and debug.getinfo(run, "S").source:sub(2) or ""
+  return (snapshot.read(path:sub(-#file) == file and path or file))
+end
+
 ---@param request eddy.KeyedRequest
 ---@return { instances: table[] }
 function timelines.describe(request)
@@ -85,7 +95,7 @@ function timelines.describe(request)
     timeline.history, timeline.left_out = history_of(instance)
     timeline.at, timeline.line = instance.at, instance.at and tonumber(instance.at:match ":(%d+)$")
     -- Only a durable instance keeps the sources that it began with.
-    local text = timeline.line and (instance.source or snapshot.read(instance.at:match "^(.*):"))
+    local text = timeline.line and (instance.source or present_source(request.name, instance.at))
     timeline.source = text and lines_around(redact(text), timeline.line)
     timeline.may_be_older = not instance.source and declarations.generation > 1
     timeline.error = instance.error and shown.excerpt(instance.error)
