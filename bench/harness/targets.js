@@ -30,4 +30,9 @@ const atMost = (figure, limit) => (medians) => {
   return { met: value <= limit, what: label(figure), got: show(figure, value), wanted: `≤ ${show(figure, limit)}` };
 };
 
-module.exports = { show, label, beats, within, atMost };
+const atLeast = (figure, limit) => (medians) => {
+  const value = medians.eddy[figure];
+  return { met: value >= limit, what: label(figure), got: show(figure, value), wanted: `≥ ${show(figure, limit)}` };
+};
+
+module.exports = { show, label, beats, within, atMost, atLeast };

@@ -10,10 +10,11 @@ describe("a workflow", function()
         return order(function() step "charge"; ]] .. PAID .. [[; return greet() .. require "word" end)]]
       local new = [[function greet() return "new" end
         return order(function() step "check"; step "charge"; ]] .. PAID .. [[; return greet() .. require "word" end)]]
-      local script = [[feed placed:1; up; reaches 1 waiting; crash; mv v2.lua app.lua; echo 'return 2' >word.lua
-        up; feed placed:2; reaches 2 waiting; crash; up; feed paid:1; results 1; feed paid:2; results 2]]
+      local script = [[feed placed:1 placed:3; up; reaches 1 waiting; reaches 3 waiting; mv v2.lua app.lua
+        echo 'return 2' >word.lua; eddy reload --pid $consumer >/dev/null; feed paid:3; results 1
+        feed placed:2; reaches 2 waiting; crash; up; feed paid:1; results 2; feed paid:2; results 3]]
       local told = story(old, script, { ["v2.lua"] = new, ["word.lua"] = "return 1" }, scheduler)
-      assert.same({ "old1 new2", "charge check charge" }, { told.results, told.calls })
+      assert.same({ "old1 old1 new2", "charge charge check charge" }, { told.results, told.calls })
     end)
 
     it("is parked by an error, keeps its events through a crash, and is resumed, on " .. scheduler, function()
@@ -153,6 +154,24 @@ describe("a workflow", function()
       [[touch down-a; feed placed:1; up; reaches 1 parked; yes '{"type":"tick","id":1}' | head -10002 | push in
       await '[ $(total in-poison) = 3 ]'; rm down-a; ask resume; results 1]]
     assert.equal("10000", story(source, script).results)
+  end)
+
+  it("runs beside a hundred earlier versions, each of which goes with its last instance", function()
+    local source = [[local VERSION = 0
+      local ballast = ("x"):rep(100000) .. VERSION
+      return order(function() ]] .. PAID .. [[; return tonumber(ballast:sub(100001)) end)]]
+    local script = [[for n in $(seq 100); do
+        sed -i "s/VERSION = .*/VERSION = $n/" app.lua; feed placed:$n; eddy run app.lua --from 'queue:in?drain=true' 2>>log
+      done
+      versions() { sqlite3 eddy-data/*.db "select count(*) from state where cast(key as text) like 'rule/sources/%'"; }
+      megabytes() { eddy repl --pid $consumer -e 'collectgarbage(); collectgarbage(); return collectgarbage "count" / 1024'; }
+      up; versions; megabytes; feed paid:{1..100}; results 100; await '[ $(versions) = 1 ]'; megabytes]]
+    local told, expected = story(source, script), {}
+    for number = 1, 100 do
+      expected[number] = number
+    end
+    assert.same({ table.concat(expected, " "), "100" }, { told.results, told.said[1] })
+    assert.is_true(told.said[2] - told.said[3] > 9, table.concat(told.said, " "))
   end)
 
   it("is refused a start under another loop's name", function()

@@ -131,6 +131,7 @@ function stage.switch(generation)
   local chosen = staged
   staged = nil
   if not chosen then return nil end
+  if next(declarations.all "rule") then require("eddy.app.versions").isolate_present(chosen.before, chosen.after) end
   move(chosen.before, chosen.after)
   -- Compiled code holds on to the old functions, and would grow a branch for each version.
   jit.flush()

@@ -2,6 +2,7 @@
 --
 -- An earlier version has globals and modules of its own. What it declares stands for the present declarations of the
 -- same names, so its code reaches today's actors and connections.
+local Fingerprinter = require "eddy.base.fingerprint"
 local app = require "eddy.app"
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
@@ -87,6 +88,57 @@ function versions.evaluate(sources)
     end
   end
   return catalogue, err
+end
+
+---@param roots any[]
+---@param globals table becomes that of each of the app's functions that the roots lead to
+local function rebind(roots, globals)
+  local seen = { [_G] = true, [package.loaded] = true }
+  local function visit(value)
+    local kind = type(value)
+    if (kind == "table" or kind == "function") and not (seen[value] or Fingerprinter.is_name(value)) then
+      seen[value], roots[#roots + 1] = true, value
+    end
+  end
+  for _, value in ipairs(roots) do
+    local info = type(value) == "function" and debug.getinfo(value, "Su")
+    if info and info.source:sub(1, 1) == "@" and not info.source:find "^@/usr/" then
+      if getfenv(value) == _G then setfenv(value, globals) end
+      for number = 1, info.nups do
+        visit(select(2, debug.getupvalue(value, number)))
+      end
+    elseif not info then
+      visit(debug.getmetatable(value))
+      for _, item in next, value do
+        visit(item)
+      end
+    end
+  end
+end
+
+---A reload is about to replace the globals and modules. The code of durable rules keeps the present ones, as it would
+---after a restart.
+---@param before eddy.Surroundings
+---@param after eddy.Surroundings
+function versions.isolate_present(before, after)
+  local roots = {}
+  for _, rule in pairs(declarations.all "rule") do
+    roots[#roots + 1] = rule:is_durable_here() and rule.run or nil
+  end
+  if not (roots[1] and present) then return end
+  local globals = new_globals(message.from_string(versions.present().sources))
+  local own, modules = {}, {}
+  for name, value in pairs(before.globals) do
+    -- Only what the reload replaces, so that the others stay shared with the new code.
+    if rawget(globals, name) == nil and not rawequal(value, after.globals[name]) then
+      globals[name], own[#own + 1] = value, value
+    end
+  end
+  for name, module in pairs(before.modules) do
+    globals.package.loaded[name], modules[#modules + 1] = module or nil, module
+  end
+  roots[#roots + 1], roots[#roots + 2] = own, modules
+  rebind(roots, globals)
 end
 
 ---@param sources string

@@ -110,6 +110,14 @@ require("eddy.runtime.recorded").wrap(Rule, "rule:", { "instances", "cancel", "r
   target = function(self) return getmetatable(self) == Rule and self.name end,
 })
 
+---@return boolean # whether this cell runs it durably
+function Rule:is_durable_here()
+  for engine in pairs(self.engines) do
+    if engine.journal then return true end
+  end
+  return false
+end
+
 function Rule:load() require("eddy.rule.workflow.orphans").check(self) end
 
 ---Not for the top level, where the upvalues of `run` may have yet to be set.
