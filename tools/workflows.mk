@@ -1,4 +1,4 @@
-CRASH_SPECS += spec/durable/orders_spec.lua
+CRASH_SPECS += spec/durable/orders_spec.lua spec/durable/workflow_spec.lua
 
 bench: build/npm/workflows
 

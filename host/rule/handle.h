@@ -73,7 +73,9 @@ int handle_slots_of(lua_State *lua);
 int handle_identify(lua_State *lua);
 // (slot) gives its record's entries and code, and its starting event's time, value, source and id.
 int handle_record_of(lua_State *lua);
-// (slot) gives only the code.
+// (slot) gives whether its record has a call.
+int handle_has_call(lua_State *lua);
+// (slot) gives only its record's code.
 int handle_code_of(lua_State *lua);
 // (slot) gives a log that has only its record.
 int handle_copy_record(lua_State *lua);

@@ -351,6 +351,7 @@ static int bind(lua_State *lua) {
       {"slots_of", handle_slots_of},
       {"identify", handle_identify},
       {"record_of", handle_record_of},
+      {"has_call", handle_has_call},
       {"code_of", handle_code_of},
       {"copy_record", handle_copy_record},
       {"move_record", handle_move_record},

@@ -1,8 +1,8 @@
 // What lua/eddy/rule/workflow needs to find an instance, to park it, and to run it again from its record.
 #include <math.h>
 
+#include "cell/budget.h"
 #include "rule/handle.h"
-#include "value/build.h"
 
 int handle_slots_of(lua_State *lua) {
   struct engine *engine = engine_of(lua);
@@ -43,10 +43,25 @@ int handle_identify(lua_State *lua) {
 
 int handle_record_of(lua_State *lua) {
   const struct record *record = instance_of(lua)->record;
+  // The record may be as large as the memory limit allows, and its instance must still be able to fail or be parked.
+  bool previous = budget_grant_all(true);
   lua_pushlstring(lua, record->entries ? record->entries : "", record->entries_size);
+  budget_grant_all(previous);
   lua_pushinteger(lua, record_code(record));
   lua_pushnumber(lua, record->event->item.due);
   return 3 + handle_push_event(lua, record->event);
+}
+
+int handle_has_call(lua_State *lua) {
+  const struct record *record = instance_of(lua)->record;
+  struct span entries = {record->entries, record->entries_size};
+  struct entry_head head = {0};
+  struct span text;
+  while (head.kind != ENTRY_CALL && packed_take(&entries, &head, sizeof head)) {
+    if (!packed_take_span(&entries, head.size, &text)) break;
+  }
+  lua_pushboolean(lua, head.kind == ENTRY_CALL);
+  return 1;
 }
 
 int handle_code_of(lua_State *lua) {

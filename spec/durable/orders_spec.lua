@@ -22,11 +22,9 @@ local function app_of(plan)
     local cep, http = require "eddy.cep", require "eddy.http"
     local function send(step, order, id)
       local headers = { authorization = eddy.env "SECRET", ["idempotency-key"] = id }
-      local ok, reply = pcall(http.post, ("%%s/%%s/%%d"):format(eddy.env "SERVICE", step, order), "", { headers = headers })
-      local status = (ok and reply or reply.reply or {}).status
-      if status == 402 then error(eddy.permanent "declined") end
-      assert(status == 200, status)
-      return reply.body
+      local url = ("%%s/%%s/%%d"):format(eddy.env "SERVICE", step, order)
+      local ok, reply = pcall(http.post, url, "", { headers = headers })
+      return ok and reply.body or error(reply.status == 402 and eddy.permanent "declined" or reply)
     end
     local RETRY = { attempts = 2, backoff = 20 }
     local order = cep.rule("order", { key = "id", on = { type = "placed" }, unique = "1d", run = function(placed)
@@ -34,7 +32,8 @@ local function app_of(plan)
       local function perform(steps)
         for _, step in ipairs(steps) do
           cep.undo(function(id) send("undo-" .. step, placed.id, id) end, RETRY)
-          answers[#answers + 1] = step .. " " .. cep.step(step, function(id) return send(step, placed.id, id) end, RETRY)
+          local answer = cep.step(step, function(id) return send(step, placed.id, id) end, RETRY)
+          answers[#answers + 1] = step .. " " .. answer
         end
       end
       perform %s
@@ -42,11 +41,11 @@ local function app_of(plan)
       perform %s
       return { id = placed.id, answers = answers }
     end })
-    eddy.loop("orders", { from = eddy.env "FROM", to = "out-" .. eddy.args[1], failed = "failed-" .. eddy.args[1], script = order })
+    eddy.loop("orders", { from = eddy.env "FROM", to = "out-" .. eddy.args[1], script = order })
   ]]):format(list(plan[1]), list(plan[2]))
 end
 
--- `settle` waits until every order has begun, so that the model knows the code of each.
+-- `begun` waits until every order has begun, so that the model knows the code of each.
 local SHELL = nats.CLUSTER_SHELL
   .. [[
   echo one >secret; touch requests out-a; node ]]
@@ -58,7 +57,7 @@ local SHELL = nats.CLUSTER_SHELL
   begun() { await "[ \$(grep -o '\"order\":[0-9]*' requests | sort -u | wc -l) = $1 ]"; stored; }
   answers() { await "eddy instances order 0 --pid ${!1} >/dev/null"; }
   kill_one() { kill -9 ${!1}; wait ${!1} 2>/dev/null; }
-  restart() { for name in "$@"; do kill_one $name; done; for name in "$@"; do launch $name; done; for name in "$@"; do answers $name; done; }
+  restart() { for act in kill_one launch answers; do for name in "$@"; do $act $name; done; done; }
   reload() { for name in "$@"; do eddy reload --pid ${!name} >/dev/null; done; }
   finish() { await 'ask resume >/dev/null; [ -z "$(ask instances --json 2>&1)" ]'; }
 ]]
@@ -68,7 +67,8 @@ local ALONE = [[
   stored() { await '[ $(total in) = 0 ]'; }; launch a; answers a
 ]]
 local CLUSTER = [[
-  serve; export FROM='nats:in?lease=1s'; lease=2s; launch() { join $1; }; send() { eddy run copy.lua --to nats:in 2>>publish.log; }
+  serve; export FROM='nats:in?lease=1s'; lease=2s; launch() { join $1; }
+  send() { eddy run copy.lua --to nats:in 2>>publish.log; }
   stored() { await '[ "$(unsettled in orders)$(client read "eddy.app.inboxes.>")" = 0 ]'; }
   launch a; launch b; members 2 a; answers a; answers b
 ]]
@@ -93,7 +93,12 @@ local function invent(names)
     if fault == "outage" then add "touch outage" end
     if fault == "rotate" then add("echo secret%d >secret", round) end
     -- The first order comes twice, as a sender's retry would have it.
-    add("{ events placed %d %s; events paid %s; } | send", placed[1], table.concat(placed, " "), table.concat(paid, " "))
+    add(
+      "{ events placed %d %s; events paid %s; } | send",
+      placed[1],
+      table.concat(placed, " "),
+      table.concat(paid, " ")
+    )
     if fault == "kill" then add("sleep 0.0%02d; restart %s", math.random(60), names[math.random(#names)]) end
     add("begun %d", #orders)
     for id, order in ipairs(orders) do
@@ -157,7 +162,10 @@ local function check_order(id, order, result, steps, last)
   assert.same({ unpack(planned, 1, #done) }, done)
   if id % 10 == 0 then assert.same({ "charge", 402 }, { done[#done], last.charge.status }) end
   -- An undo is added before its step, which a cancellation may prevent.
-  assert(#undone == #done or order.is_cancelled and #undone == #done + 1, ("order %d: %s"):format(id, table.concat(steps, " ")))
+  assert(
+    #undone == #done or order.is_cancelled and #undone == #done + 1,
+    ("order %d: %s"):format(id, table.concat(steps, " "))
+  )
   for place, step in ipairs(undone) do
     assert.same({ planned[#undone + 1 - place], 200 }, { step, last["undo-" .. step].status })
   end
@@ -172,7 +180,10 @@ describe(("%d orders end as the model says, through #kills and deploys"):format(
         files["plan" .. number .. ".lua"] = app_of(plan)
       end
       local keep = { "out", "requests", "a.log" }
-      local ran = run.app(files["plan1.lua"], { shell = SHELL .. case[1] .. script, files = files, keep = keep, seconds = 20 * ROUNDS })
+      local ran = run.app(
+        files["plan1.lua"],
+        { shell = SHELL .. case[1] .. script, files = files, keep = keep, seconds = 20 * ROUNDS }
+      )
       assert.equal("", ran.stderr, ran.files["a.log"]:sub(-3000))
       local requests, results, used_ids = requests_by_order(ran.files.requests), {}, {}
       for _, result in ipairs(run.records(ran.files.out)) do

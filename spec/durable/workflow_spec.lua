@@ -156,22 +156,29 @@ describe("a workflow", function()
     assert.equal("10000", story(source, script).results)
   end)
 
-  it("runs beside a hundred earlier versions, each of which goes with its last instance", function()
+  it("runs beside earlier versions, each of which goes with its last instance (100 under #kills)", function()
+    local count = os.getenv "KILLS" and 100 or 10
     local source = [[local VERSION = 0
-      local ballast = ("x"):rep(100000) .. VERSION
-      return order(function() ]] .. PAID .. [[; return tonumber(ballast:sub(100001)) end)]]
-    local script = [[for n in $(seq 100); do
-        sed -i "s/VERSION = .*/VERSION = $n/" app.lua; feed placed:$n; eddy run app.lua --from 'queue:in?drain=true' 2>>log
+      local ballast = ("x"):rep(200000) .. VERSION
+      return order(function() ]] .. PAID .. [[; return tonumber(ballast:sub(200001)) end)]]
+    local script = "count="
+      .. count
+      .. [[; for n in $(seq $count); do
+        sed -i "s/VERSION = .*/VERSION = $n/" app.lua; feed placed:$n
+        eddy run app.lua --from 'queue:in?drain=true' 2>>log
       done
       versions() { sqlite3 eddy-data/*.db "select count(*) from state where cast(key as text) like 'rule/sources/%'"; }
-      megabytes() { eddy repl --pid $consumer -e 'collectgarbage(); collectgarbage(); return collectgarbage "count" / 1024'; }
-      up; versions; megabytes; feed paid:{1..100}; results 100; await '[ $(versions) = 1 ]'; megabytes]]
+      megabytes() {
+        eddy repl --pid $consumer -e 'collectgarbage(); collectgarbage(); return collectgarbage "count" / 1024'
+      }
+      up; versions; megabytes; feed $(seq -f paid:%g $count); results $count
+      await '[ $(versions) = 1 ]'; megabytes]]
     local told, expected = story(source, script), {}
-    for number = 1, 100 do
+    for number = 1, count do
       expected[number] = number
     end
-    assert.same({ table.concat(expected, " "), "100" }, { told.results, told.said[1] })
-    assert.is_true(told.said[2] - told.said[3] > 9, table.concat(told.said, " "))
+    assert.same({ table.concat(expected, " "), tostring(count) }, { told.results, told.said[1] })
+    assert.is_true(told.said[2] - told.said[3] > 0.1 * count, table.concat(told.said, " "))
   end)
 
   it("is refused a start under another loop's name", function()

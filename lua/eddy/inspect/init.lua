@@ -24,7 +24,11 @@ local operations = {
   resume_key = function(_, request) return require("eddy.inspect.timelines").resume(request) end,
   failures = function() return require("eddy.inspect.failures").list() end,
   retry = function(_, request) return require("eddy.inspect.failures").retry(request.cause) end,
-  workflow = function(_, request) return require("eddy.rule.workflow.control").serve(request) end,
+  workflow = function(_, request)
+    -- Until the loops have been launched, no rule would seem to have any instance.
+    require("eddy.app.start").await()
+    return require("eddy.rule.workflow.control").serve(request)
+  end,
   cancel = function(client) client:cancel() end,
   leave = function(client) client:leave() end,
 }

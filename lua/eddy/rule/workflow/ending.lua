@@ -155,7 +155,7 @@ function ending.conclude(self, err)
   end
   if not start.is_stopping then
     ---@cast err eddy.Error
-    local parks = start.is_undoing or not err.permanent and engine.journal and parking.has_made_a_call(engine, slot)
+    local parks = start.is_undoing or not err.permanent and engine.journal and native.has_call(engine.handle, slot)
     if parks and engine.journal then
       abandon(self, "is parked")
       return parking.park_for_error(engine, slot, err, start.step)

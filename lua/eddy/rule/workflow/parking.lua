@@ -32,16 +32,6 @@ local function rule_state_of(engine, slot) return engine.rule_states[native.iden
 local function history_of(engine, slot) return history.read((native.record_of(engine.handle, slot))) end
 
 ---@param engine eddy.Engine
----@param slot integer
----@return boolean
-function parking.has_made_a_call(engine, slot)
-  for _, entry in ipairs(history_of(engine, slot).entries) do
-    if entry.label then return true end
-  end
-  return false
-end
-
----@param engine eddy.Engine
 ---@param slot integer one that has been reset
 ---@param parked eddy.Parked as its record has it
 ---@param kept integer
