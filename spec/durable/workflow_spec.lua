@@ -150,8 +150,7 @@ describe("a workflow", function()
   it("keeps 10,000 events while it is parked, and fails the others", function()
     local source =
       [[return order(function() step "a"; return #cep.wait(cep.on({ type = "tick" }, { count = 10000 })).events end)]]
-    local script =
-      [[touch down-a; feed placed:1; up; reaches 1 parked; yes '{"type":"tick","id":1}' | head -10002 | push in
+    local script = [[touch down-a; feed placed:1; up; reaches 1 parked; feed $(printf 'tick:1 %.0s' {1..10002})
       await '[ $(total in-poison) = 3 ]'; rm down-a; ask resume; results 1]]
     assert.equal("10000", story(source, script).results)
   end)
@@ -192,6 +191,48 @@ describe("a workflow", function()
       told.said[1]
     )
     assert.equal("2", told.said[#told.said])
+  end)
+
+  it("keeps a step's HTTP reply, and repeats no request when the host and a header have changed", function()
+    local source = [[local http = require "eddy.http"
+      return order(function()
+        local reply = cep.step("get", function() return http.get(eddy.env "URL" .. "/a") end)
+        http.post(eddy.env "URL" .. "/b?key=" .. eddy.env "KEY", "", { headers = { key = eddy.env "KEY" } })
+        ]] .. PAID .. [[; return reply:json()[1] end)]]
+    local web = [[eddy.http.server("web", { listen = "127.0.0.1:0", routes = { ["*"] = function(request)
+      eddy.fs.append("calls", request.path .. "\n"); return { 7 } end } })]]
+    local script = [[eddy run web.lua 2>web.log & await 'grep -q listens web.log'
+      export no_proxy='*' KEY=a URL=http://127.0.0.1:$(sed -n 's/.*listens on .*://p' web.log)
+      feed placed:1; up; reaches 1 waiting; crash; KEY=b URL=${URL/127.0.0.1/localhost}; feed paid:1; up; results 1]]
+    local told = story(source, script, { ["web.lua"] = web })
+    assert.same({ "7", "/a /b" }, { told.results, told.calls })
+  end)
+
+  it("is asked about, cancelled and resumed from another cell and from another instance", function()
+    local source = [[local rule
+      local Desk = eddy.actor("Desk", { scheduler = "pool",
+        otherwise = function(_, method, key) return rule[method](rule, key) end })
+      rule = order(function(placed)
+        if placed.id == 9 then
+          local desk = Desk:get(1)
+          return { desk:ask("instances", 1)[1].state, desk:ask("resume", 1), rule:cancel(2), #rule:instances(9) }
+        end
+        undo "release"; step("step" .. placed.id); ]] .. PAID .. [[ end)
+      return rule]]
+    local script = [[touch down-step1; feed placed:1 placed:2; up; reaches 1 parked; reaches 2 waiting; rm down-step1
+      feed placed:9; results 1; gone 2; reaches 1 waiting]]
+    local told = story(source, script)
+    assert.same({ "[parked,1,1,1]", "step2 step1 release" }, { told.results, told.calls })
+  end)
+
+  it("makes a call again in its place with --again, though a wait has taken an event since", function()
+    local source = [[return order(function()
+      local answer = cep.step("ask", function() act "ask"; return eddy.fs.exists "yes" end)
+      ]] .. PAID .. [[; assert(answer, "refused"); return cep.wait { type = "shipped" }.outcome end)]]
+    local script = [[feed placed:1 paid:1; up; reaches 1 parked; touch yes; ask resume 1 --again; reaches 1 waiting
+      crash; up; feed shipped:1; results 1]]
+    local told = story(source, script)
+    assert.same({ "ask ask", "matched" }, { told.calls, told.results })
   end)
 
   it("has a sorted pairs", function()

@@ -164,6 +164,15 @@ function Loop:gather(job)
   self.gatherer:add(job)
 end
 
+local ends_opened = require("eddy.runtime.wait").signal()
+
+---Waits while its destinations are being opened, as its operators are not in place before that.
+function Loop:await_open()
+  while self.state == "opening" do
+    ends_opened:wait "the start of a loop"
+  end
+end
+
 ---Opens the destinations before the source, so that no event is taken that could not be stored.
 ---@private
 function Loop:open_ends()
@@ -176,6 +185,7 @@ function Loop:open_ends()
     self.state = "stopped"
     self:attach_plan()
     if self.wanted then self:begin() end
+    ends_opened:notify()
   end
   for _, sink in ipairs(sinks) do
     sink:when_stored(false, on_opened, self)

@@ -26,6 +26,11 @@ end
 ---@param request eddy.WorkflowRequest
 ---@return { count: integer, rows: table[] }
 local function gather(request)
+  for _, loop in pairs(declarations.all "loop") do
+    for _, spec in ipairs(loop.plan.options.script) do
+      if type(spec) == "table" and spec.what == request.what then loop:await_open() end
+    end
+  end
   local total = { count = 0, rows = json.array() }
   for _, answer in ipairs(requests.send_everywhere(request)) do
     total.count = total.count + answer.count
