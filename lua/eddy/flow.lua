@@ -5,7 +5,6 @@ local fiber = require "eddy.runtime.fiber"
 local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
-local wait = require "eddy.runtime.wait"
 local watchdog = require "eddy.runtime.watchdog"
 
 local flow = {}
@@ -22,7 +21,7 @@ local flow = {}
 ---@field starting boolean whether a worker has been spawned and has yet to run
 ---@field over boolean
 ---@field failure? eddy.Error
----@field ended eddy.Signal
+---@field caller eddy.Fiber|false while it waits
 
 -- Here tail calls stand for short loops, which would keep their callers from being compiled.
 
@@ -71,7 +70,7 @@ local function work(group)
   group.starting = false
   take_steps(group)
   group.working = group.working - 1
-  if group.working == 0 or group.over then group.ended:notify() end
+  if group.caller and (group.working == 0 or group.over) then fiber.wake(group.caller) end
 end
 
 function add_worker(group)
@@ -98,7 +97,7 @@ end
 local function run_steps(what, count, limit, step)
   if limit == nil then limit = math.huge end
   check_argument(what, "the limit", options.count, limit)
-  fiber.prepare(what)
+  local caller = fiber.prepare(what)
   if count == 0 then return end
   local context = fiber.shared_context()
   ---@type eddy.FlowGroup
@@ -112,14 +111,13 @@ local function run_steps(what, count, limit, step)
     working = 0,
     starting = false,
     over = false,
-    ended = wait.signal(),
+    caller = caller,
   }
   add_worker(group)
-  local ok, err = pcall(group.ended.wait, group.ended, what)
-  if not ok then
-    cancel_workers(group)
-    error(err)
-  end
+  fiber.suspend_briefly(caller)
+  group.caller = false
+  if caller.cancelled or caller.failure then cancel_workers(group) end
+  fiber.end_wait(caller)
   if group.failure then error(group.failure) end
 end
 

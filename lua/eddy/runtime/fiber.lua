@@ -259,14 +259,16 @@ local function begin_wait(self, abort, argument)
   end
 end
 
+---Raises if the wait has failed or the fiber is cancelled.
 ---@param self eddy.Fiber
----@return any value
+---@return any value what it was woken with
 local function end_wait(self)
   local failure, value = self.cancelled or self.failure, self.value
   self.failure, self.value, self.argument = false, false, false
   if failure then error(failure) end
   return value
 end
+fiber.end_wait = end_wait
 
 ---A fiber that is cancelled after it was woken and before it runs still raises, and what it was woken with is dropped.
 ---@generic T
@@ -429,12 +431,11 @@ local function may_run_next(self)
 end
 
 ---As `suspend`, for a wait that the next fiber is likely to end, such as that for a task. The waiter resumes that fiber
----itself, which halves the switches and changes no order.
+---itself, which halves the switches and changes no order. It never raises, and `end_wait` must follow.
 ---@generic T
 ---@param self eddy.Fiber from `prepare`
 ---@param abort? fun(argument: T, self: eddy.Fiber)
 ---@param argument? T
----@return any value
 function fiber.suspend_briefly(self, abort, argument)
   begin_wait(self, abort, argument)
   if may_run_next(self) then
@@ -444,12 +445,10 @@ function fiber.suspend_briefly(self, abort, argument)
     resumers[depth + 1], resumer_count = false, depth
     if is_next then
       scheduled = pop_ready()
-      watchdog.begin(heartbeat.kind)
-      return end_wait(self)
+      return watchdog.begin(heartbeat.kind)
     end
   end
   yield(WAIT)
-  return end_wait(self)
 end
 
 ---Runs fibers until none is ready or the turn is over.

@@ -35,7 +35,7 @@ local function expire(limit)
   fiber.interrupt(limit.fiber, errors.bare("timeout", what .. " timed out after " .. duration.format(limit.ms)))
 end
 
----As `fiber.suspend_briefly`, but raises `timeout` after `timeout_ms`, if that is given.
+---As `fiber.suspend`, but raises `timeout` after `timeout_ms`, if that is given.
 ---@generic T
 ---@param self eddy.Fiber
 ---@param timeout_ms? number
@@ -44,13 +44,11 @@ end
 ---@param set_alarm? function `clock.timeout` for a timeout that stands still in an outage; default `clock.alarm`
 ---@return any
 function wait.limited(self, timeout_ms, abort, argument, set_alarm)
-  if not timeout_ms then return fiber.suspend_briefly(self, abort, argument) end
-  local limit = { fiber = self, ms = timeout_ms, alarm = false }
-  limit.alarm = (set_alarm or clock.alarm)(timeout_ms, expire, limit)
-  local ok, value = pcall(fiber.suspend_briefly, self, abort, argument)
-  if limit.alarm then clock.clear(limit.alarm) end
-  if not ok then error(value) end
-  return value
+  local limit = timeout_ms and { fiber = self, ms = timeout_ms, alarm = false }
+  if limit then limit.alarm = (set_alarm or clock.alarm)(timeout_ms, expire, limit) end
+  fiber.suspend_briefly(self, abort, argument)
+  if limit and limit.alarm then clock.clear(limit.alarm) end
+  return fiber.end_wait(self)
 end
 
 ---A condition variable. `notify` wakes every waiter, and each checks its condition again, so a cancelled waiter
