@@ -174,6 +174,22 @@ describe("a pattern", function()
     assert.matches("^a field of a pattern is nil", select(2, pcall(pattern.compile, assigned)).message)
   end)
 
+  it("refuses a last choice or an only member that is nil, interpreted and compiled", function()
+    local function others(login) return { ip = is.none_of { "::1", login.ip } } end
+    for round = 1, 300 do
+      local ok, err = pcall(others, { ip = round % 100 ~= 0 and "10.0.0.1" or nil })
+      assert(ok == (round % 100 ~= 0) and (ok or err.message:find "^cep.none_of: item 2 is nil"))
+    end
+    local login = {}
+    assert.is_false(pcall(function() return { is.one_of { login.ip } } end))
+    assert.is_false(pcall(function() return { is.none_of { nil } } end))
+    assert.is_true(meets(is.none_of {}, 1))
+    local cep = require "eddy.cep"
+    assert.matches("^cep.all: item 1 is nil", select(2, pcall(function() cep.all { login.ip } end)).message)
+    assert.is_false(pcall(function() cep.any { nil } end))
+    assert.is_true(pcall(function() cep.any { login } end))
+  end)
+
   it("takes a decoded object with nulls, and any value in ne", function()
     for _ = 1, 100 do
       local geo = require("eddy.json").decode '{"city":"Oslo","zip":null}'

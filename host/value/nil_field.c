@@ -36,6 +36,13 @@ static int exists(lua_State *lua) {
   return 1;
 }
 
+static int may_end_in_nil(lua_State *lua) {
+  luaL_checktype(lua, 1, LUA_TTABLE);
+  const GCtab *table = lua_topointer(lua, 1);
+  lua_pushboolean(lua, table->asize > 1 && tvisnil(&tvref(table->array)[table->asize - 1]));
+  return 1;
+}
+
 static int name(lua_State *lua) {
   luaL_checktype(lua, 1, LUA_TTABLE);
   const GCobj *key = find_key(lua_topointer(lua, 1));
@@ -48,7 +55,8 @@ static int name(lua_State *lua) {
 }
 
 int nil_field_open(lua_State *lua) {
-  static const luaL_Reg functions[] = {{"exists", exists}, {"name", name}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"exists", exists}, {"may_end_in_nil", may_end_in_nil}, {"name", name}, {NULL, NULL}};
   lua_newtable(lua);
   luaL_setfuncs(lua, functions, 0);
   return 1;

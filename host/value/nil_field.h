@@ -10,4 +10,5 @@ bool nil_field_exists(lua_State *lua, int index);
 
 // The module `eddy.value.nil_field`: `exists(table)`, and `name(table)`, which is nil if the name has been collected.
 // `name` takes time in proportion to all the strings of the state.
+// Its `may_end_in_nil(list)` is false if the list has no room for another item, as one that was written with a nil has.
 int nil_field_open(lua_State *lua);

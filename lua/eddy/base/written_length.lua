@@ -17,22 +17,42 @@ local function called_field(code, call_at)
   end
 end
 
+---@param code function
+---@param line integer
+---@param name string
+---@return integer
+local function least_written(code, line, name)
+  local least
+  for at = 2, (util.funcinfo(code).bytecodes or 0) - 1 do
+    local call = bytecode.read(code, at) --[[@as eddy.Instruction]]
+    local is_here = call.opcode == OPCODES.CALL and util.funcinfo(code, at).currentline == line
+    if is_here and called_field(code, at) == name then
+      local last = bytecode.read(code, at - 1) --[[@as eddy.Instruction]]
+      local list = call.a + bytecode.FIRST_ARGUMENT
+      local is_item = last.opcode == OPCODES.TSETB and last.b == list
+      -- A table of constants is copied from a template, which `{}` has none of.
+      local is_nil = last.opcode == OPCODES.TDUP and last.a == list and next(bytecode.constant(code, last.d)) == nil
+      least = math.min(least or math.huge, is_item and last.c or is_nil and 1 or 0)
+    end
+  end
+  return least or 0
+end
+
+---A rule may make the same call for each event.
+---@type table<function, table<integer, table<string, integer>>>
+local known = setmetatable({}, { __mode = "k" })
+
 ---How many items, at least, a caller wrote in the list that is its only argument.
 ---@param caller? debuginfo with `func` and `currentline`
 ---@param name string the field that it calls
 ---@return integer # 0 if the list was not written in the call
 return function(caller, name)
-  local least
-  for at = 2, caller and (util.funcinfo(caller.func).bytecodes or 0) - 1 or 0 do
-    ---@cast caller debuginfo
-    local code = caller.func
-    local call = bytecode.read(code, at) --[[@as eddy.Instruction]]
-    local is_here = call.opcode == OPCODES.CALL and util.funcinfo(code, at).currentline == caller.currentline
-    if is_here and called_field(code, at) == name then
-      local last = bytecode.read(code, at - 1) --[[@as eddy.Instruction]]
-      local is_item = last.opcode == OPCODES.TSETB and last.b == call.a + bytecode.FIRST_ARGUMENT
-      least = math.min(least or math.huge, is_item and last.c or 0)
-    end
+  if not caller then return 0 end
+  local by_line = known[caller.func] or {}
+  local by_name = by_line[caller.currentline] or {}
+  if not by_name[name] then
+    by_name[name] = least_written(caller.func, caller.currentline, name)
+    known[caller.func], by_line[caller.currentline] = by_line, by_name
   end
-  return least or 0
+  return by_name[name]
 end

@@ -170,7 +170,7 @@ local function check_list(what, list, schema)
   options.check(what, named, schema)
 end
 
----A loop here would keep LuaJIT from compiling the user's `run`.
+---A loop here, or a look for a last member that is nil, would keep LuaJIT from compiling the user's `run`.
 ---@param list any
 ---@return boolean # whether it was written as a list and nothing more
 local function is_plain_list(list)
@@ -181,14 +181,20 @@ end
 ---@param list eddy.Member[] met when every one is, in any order
 ---@return eddy.Group
 function member.all(list)
-  if not is_plain_list(list) then check_list("cep.all", list, NO_OPTIONS) end
+  if not is_plain_list(list) then
+    check_list("cep.all", list, NO_OPTIONS)
+    pattern.refuse_last_nil("all", list)
+  end
   return setmetatable({ ALL, list }, Group)
 end
 
 ---@param list eddy.Member[] met when one is
 ---@return eddy.Group
 function member.any(list)
-  if not is_plain_list(list) then check_list("cep.any", list, NO_OPTIONS) end
+  if not is_plain_list(list) then
+    check_list("cep.any", list, NO_OPTIONS)
+    pattern.refuse_last_nil("any", list)
+  end
   return setmetatable({ ANY, list }, Group)
 end
 

@@ -208,6 +208,15 @@ function pattern.matchers.ne(other)
   return setmetatable({ differs_deeply, pattern.copy_of_value(other) }, Matcher)
 end
 
+---Without this a last item that is nil would be left out. Call it straight from the function that the user has called.
+---@param name string that function's, in `cep`
+---@param list table
+function pattern.refuse_last_nil(name, list)
+  if not nil_field.may_end_in_nil(list) then return end
+  if #list >= require "eddy.base.written_length"(debug.getinfo(3, "fl"), name) then return end
+  errors.raise("invalid", "cep.%s: item %d is nil", name, #list + 1)
+end
+
 ---@param what string
 ---@param list any
 ---@return eddy.Matcher
@@ -229,12 +238,17 @@ end
 
 ---@param list any[] values, or any other expectations
 ---@return eddy.Matcher
-function pattern.matchers.one_of(list) return choice_among("cep.one_of: the argument", list) end
+function pattern.matchers.one_of(list)
+  local matcher = choice_among("cep.one_of: the argument", list)
+  pattern.refuse_last_nil("one_of", list)
+  return matcher
+end
 
 ---@param list any[] values, or any other expectations
 ---@return eddy.Matcher
 function pattern.matchers.none_of(list)
   local matcher = choice_among("cep.none_of: the argument", list)
+  pattern.refuse_last_nil("none_of", list)
   matcher[1], matcher.takes_missing = is_not_among, not matcher.takes_missing
   return matcher
 end
