@@ -13,6 +13,8 @@ local NULL, MOST_DEPTH = codec.null, codec.MOST_DEPTH
 
 -- Compiled code picks among copiers one by one, so only the first few kinds of record that are often copied get one.
 local MOST_COPIERS, MOST_COPIER_KEYS, COPIES_PER_SAMPLE = 12, 8, 251
+-- The first few are made before the sender's loop is compiled, which then need not build the table that it sends.
+local EARLY_COPIERS, COPIES_PER_EARLY_SAMPLE = 4, 13
 
 local message = { register = codec.register }
 
@@ -53,7 +55,7 @@ local copy_value
 ---For tables with that many keys. Each tries the one that was made before it, if the keys are not its own.
 ---@type table<integer, eddy.Copier>
 local copiers = {}
-local copier_count, until_sample = 0, COPIES_PER_SAMPLE
+local copier_count, until_sample = 0, COPIES_PER_EARLY_SAMPLE
 
 ---@param source table one that no copier takes
 local function add_copier(source)
@@ -65,6 +67,7 @@ local function add_copier(source)
   end
   copiers[#keys] = require("eddy.value.generate").copier(keys, copy_value, copiers[#keys])
   copier_count = copier_count + 1
+  if copier_count < EARLY_COPIERS then until_sample = COPIES_PER_EARLY_SAMPLE end
   if copier_count == MOST_COPIERS then until_sample = math.huge end
 end
 
