@@ -27,6 +27,14 @@ describe("stored rules and actors", function()
     return run.app(APP, { files = files, shell = SHELL .. load .. script })
   end
 
+  it("know a task's call by the label that format 1 gave it", function()
+    local stored = "*eddy.process.run tee 11831099666827716045ULL"
+    local replay, traits =
+      { has = function(_, label) return label == stored end }, { target = function() return "tee" end }
+    local aside = require("eddy.rule.durable.labels").aside
+    assert.equal(stored, aside({}, replay, "eddy.process.run", traits, { "tee", "-a", "calls" }, { input = "a\n" }))
+  end)
+
   it("are read in format 1", function()
     -- This is message 7, which the rule has marked as taken.
     local result =

@@ -26,6 +26,11 @@ function Fingerprinter.treat_as_name(object, name) names[object] = name end
 ---@return boolean
 function Fingerprinter.is_name(object) return names[object] ~= nil end
 
+---Durable instances store fingerprints, so this spelling may not change.
+---@param hashed ffi.cdata*
+---@return string
+local function digest(hashed) return ("%uULL"):format(hashed) end
+
 ---@return eddy.Fingerprinter
 function Fingerprinter.new() return setmetatable({ known = { [_G] = "_G" }, budget = MOST_IN_ALL }, Fingerprinter) end
 
@@ -83,7 +88,7 @@ function Fingerprinter:of(value, depth, is_root)
   if known then return known end
   self.known[value] = "cycle"
   local text = table.concat((kind == "table" and self.entries or self.code)(self, value, (depth or 0) + 1), ",")
-  self.known[value] = tostring(hash.of_text(text))
+  self.known[value] = digest(hash.of_text(text))
   return self.known[value]
 end
 

@@ -73,7 +73,7 @@ local function aside_label_of(instance, start, name, traits, ...)
   if instance and not start.code then
     start.code = instance.engine.journal.codes.by_number[native.code_of(instance.engine.handle, instance.slot)]
   end
-  return labels.aside(start.code or {}, name, traits, ...)
+  return labels.aside(start.code or {}, start.replay, name, traits, ...)
 end
 
 ---@param call eddy.RecordedCall

@@ -56,19 +56,20 @@ end
 
 ---The calls of tasks come in no fixed order, so their other arguments tell them apart.
 ---@param code eddy.Code the instance's
+---@param replay? eddy.Replay
 ---@param name string
 ---@param traits eddy.CallTraits
 ---@param ... any
 ---@return string
-function labels.aside(code, name, traits, ...)
-  local arguments = { ... }
+function labels.aside(code, replay, name, traits, ...)
+  local arguments, stem = { ... }, ASIDE .. labels.own(name, traits, ...) .. " "
   if traits.ignores_receiver then arguments[1] = nil end
-  -- An instance with no version has the labels of format 1.
-  if code.version then
-    code.variables = code.variables or variables_of(code)
-    arguments = mask(traits.arguments and traits.arguments(...) or arguments, code.variables, 0)
-  end
-  return ASIDE .. labels.own(name, traits, ...) .. " " .. Fingerprinter.new():of(arguments)
+  -- Format 1 took the arguments as they are.
+  local whole = replay and stem .. Fingerprinter.new():of(arguments)
+  if whole and replay:has(whole) then return whole end
+  code.variables = code.variables or variables_of(code)
+  return stem
+    .. Fingerprinter.new():of(mask(traits.arguments and traits.arguments(...) or arguments, code.variables, 0))
 end
 
 return labels
