@@ -265,9 +265,11 @@ end
 local function age_of(call)
   local label = call.label
   call.label = label .. " since"
+  local is_replayed = call.start.replay and call.start.replay:has(call.label)
   local since = at_once(call, clock.now)
   call.label = label
-  return math.max(clock.now() - since, 0)
+  -- The time that recording has taken must not change the order of two timers with the same delay.
+  return is_replayed and math.max(clock.now() - since, 0) or 0
 end
 
 ---@param call eddy.RecordedCall
