@@ -302,6 +302,7 @@ static void use_given_names(struct framer *framer, const struct sample *sample) 
   struct bytes row = {0};
   uint32_t count = 0;
   char delimiter = delimiter_for_names(framer, sample);
+  bytes_reserve(&row, 1);
   struct span name;
   for (const char *list = framer->format->options.columns; format_take_name(&list, &name); count++) {
     append_name(&names, (struct csv_cell){.text = name});

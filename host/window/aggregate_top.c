@@ -148,7 +148,8 @@ static void change_counts(const struct aggregate *aggregate, struct running_top 
     struct value value;
     value_read(&value, keyed_packed(&own->value));
     change_count(all, find_or_add(&all->table, &value), sign * own->count);
-    if (all->ranked_count > 2 * tree_size_for(aggregate, all)) set_tree(all, unrank(all->root, all->last));
+    bool is_too_large = all->last && all->ranked_count > 2 * tree_size_for(aggregate, all);
+    if (is_too_large) set_tree(all, unrank(all->root, all->last));
   }
   word_table_fit(&all->table, 0);
   if (all->ranked_count < fmin(aggregate->parameter, all->table.size)) {

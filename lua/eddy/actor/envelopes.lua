@@ -24,7 +24,7 @@ local envelopes = {}
 ---@param size integer
 ---@return table
 local function enlarged(old, old_size, size)
-  local new = require("eddy.runtime.memory").new_array(size)
+  local new = require("eddy.runtime.memory").grant(require "table.new", size, 0)
   return table.move(old, 1, old_size, 1, new) ---@diagnostic disable-line: deprecated
 end
 

@@ -43,6 +43,7 @@ function app.compile(file, globals)
     errors.raise("invalid", "%s is UTF-16; save it as UTF-8", path)
   end
   local chunk, message = load(text, "@" .. path, "t", globals or _G)
+  ---@cast message string
   return chunk or errors.raise("invalid", "%s", message:find ":%d+:" and message or path .. ": " .. message)
 end
 
@@ -57,7 +58,7 @@ function app.find_module(name)
   local path, tried = package.searchpath(name, package.path)
   file = path and read(path)
   -- An installed library is not part of the app, and may not bear being loaded twice.
-  if file then return file, not path:find "^/usr/" end
+  if path and file then return file, not path:find "^/usr/" end
   return nil, ("\n\tno file '%s.lua'%s"):format(stem, tried or "")
 end
 

@@ -16,7 +16,7 @@ local STATE_WIDTH, USUAL_LIMIT, LARGEST_LIMIT = 60, 50, 1000
 function views.actor(path)
   local state, mailbox = peek.state(path), peek.mailbox(path)
   for index, message in ipairs(mailbox.messages) do
-    mailbox.messages[index] = shown.value(message)
+    mailbox.messages[index] = shown.value(message) --[[@as any]]
   end
   return { state = state and redact(show(state, STATE_WIDTH)), mailbox = mailbox }
 end

@@ -80,14 +80,17 @@ end
 ---@return boolean
 function memory.is_far_passed() return C.budget_is_far_passed() end
 
----An array for eddy's own bookkeeping, which may be as large as the limit. The handler is judged afterwards instead.
----@param size integer
----@return table
-function memory.new_array(size)
+---Makes a block for eddy's own bookkeeping, which may be as large as the limit. The handler is judged afterwards.
+---@generic T
+---@param make fun(first: any, second: any): T must not wait or raise
+---@param first? any
+---@param second? any
+---@return T
+function memory.grant(make, first, second)
   local previous = C.budget_grant_all(true)
-  local array = require "table.new"(size, 0)
+  local made = make(first, second)
   C.budget_grant_all(previous)
-  return array
+  return made
 end
 
 ---@type eddy.Check

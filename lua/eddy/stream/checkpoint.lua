@@ -119,7 +119,7 @@ end
 ---@param timeline eddy.Timeline
 ---@param rows table<string, string|false> gains those of its stage and its seen events
 function Checkpoint:cut_timeline(timeline, rows)
-  self:add_own_rows(timeline, timeline.stage:cut(), rows)
+  self:add_own_rows(timeline, require("eddy.runtime.memory").grant(timeline.stage.cut, timeline.stage), rows)
   self:add_own_rows(timeline, (timeline.seen --[[@as eddy.SeenEvents]]):cut(self.settled), rows)
 end
 
@@ -297,6 +297,8 @@ function Checkpoint:commit(cuts)
   for _, rows in ipairs(cuts) do
     for key, value in pairs(rows) do
       self.partition:put(key, value or nil)
+      -- The store has its own copy, and this one would count towards the memory limit until the commit ends.
+      rows[key] = nil
     end
   end
   local err = await_callback(function(callback) self.partition:when_committed(callback) end)

@@ -7,6 +7,7 @@
 local Relay = require "eddy.cli.ui.relay"
 local crypto = require "eddy.crypto"
 local declarations = require "eddy.runtime.declarations"
+local errors = require "eddy.base.errors"
 local host = require "eddy.base.host"
 local http = require "eddy.http"
 
@@ -76,7 +77,7 @@ local function pass_on(relay, request)
   end
   local ok, reply = pcall(relay.ask, relay, checked)
   if ok then return respond(200, reply, "application/json") end
-  if reply.kind == "timeout" then return respond(504, "The host has not answered in 30 seconds.") end
+  if errors.capture(reply).kind == "timeout" then return respond(504, "The host has not answered in 30 seconds.") end
   return respond(502, "The host has ended.")
 end
 

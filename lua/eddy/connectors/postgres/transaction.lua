@@ -36,7 +36,8 @@ end
 ---@private
 ---@return eddy.Error
 function Transaction:cause_of_loss()
-  if self.failure then return self.failure end
+  local failure = self.failure
+  if failure then return failure end
   local err = errors.new("io", self.connection.what .. ": the connection was lost in a transaction")
   err.passing = "fault"
   return err
