@@ -48,7 +48,7 @@ function timeline({ history, left_out: leftOut, state, step, since, deadline, er
     past,
     entry(
       state === 'parked' ? 'failed' : 'present',
-      [present, step && ` in ${step}`],
+      [present, step && ` ${state === 'waiting' ? 'after' : 'in'} ${step}`],
       since,
       error && h('.fault', error),
     ),

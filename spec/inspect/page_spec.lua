@@ -74,6 +74,27 @@ describe("eddy ui", function()
     assert.matches("cep.wait", instance.source[instance.line].text)
   end)
 
+  for _, scheduler in ipairs { "main", "pool" } do
+    it("retries a cause's POSTs with the headers that they came with, on " .. scheduler, function()
+      local source = [[
+        eddy.loop("hook", { from = "http://127.0.0.1:0/", scheduler = "%s", script = function(e)
+          if not eddy.fs.exists "mended" then error(("can't find '%%s'"):format(e.user)) end
+          return e.user .. " " .. eddy.event().headers["x-kind"]
+        end })
+      ]]
+      local result = hosted(source:format(scheduler), SERVE .. [[
+        hook=$(url)
+        for user in ann "o'hara"; do status -H "x-kind: of-$user" -d "{\"user\":\"$user\"}" "$hook/"; done
+        touch mended
+        cause=$(curl -s -d '{"op":"failures"}' "$site/$token/control" | grep -o '"cause":"[^"]*"')
+        status -d "{\"op\":\"retry\",$cause}" "$site/$token/control"
+        await '[ "$(wc -l <host.out)" = 2 ]'
+        cat host.out
+      ]])
+      assert.same({ "500", "500", "200", '"ann of-ann"', [["o'hara of-o'hara"]] }, result.lines)
+    end)
+  end
+
   it("counts a flood of failures in bounded memory, and measures the clock's lag", function()
     local source = [[
       eddy.loop("flood", { from = "flood.jsonl", failed = "failed.jsonl", script = function(e)

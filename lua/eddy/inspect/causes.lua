@@ -12,6 +12,8 @@ local function pattern_of(message)
   local line, rest = message:sub(1, LONGEST_COMPARED):match "^([^%s:]*:%d+: )(.*)"
   rest = rest or message:sub(1, LONGEST_COMPARED)
   if rest:find('"', 1, true) then rest = rest:gsub('"[^"]*"?', "?") end
+  -- An apostrophe within a word opens no quotation.
+  if rest:find("'", 1, true) then rest = rest:gsub("%f[%w']'.-'%f[^%w']", "?") end
   return (line or "") .. rest:gsub("%f[%w_.@-][%a_.@-]*%d[%w_.@-]*", "?")
 end
 

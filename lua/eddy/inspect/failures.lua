@@ -18,7 +18,7 @@ local OTHER = { kind = "other", message = "other causes" }
 ---@field count integer
 ---@field last number when one last failed
 ---@field examples table[]
----@field events string[] as JSON: the first ones that can be retried
+---@field events { text: string, info: table, size: integer }[] the first ones that can be retried, as JSON
 
 ---@type table<string, eddy.FailureGroup>
 local groups = {}
@@ -30,6 +30,15 @@ local group_count, kept_bytes = 0, 0
 local function is_queued(loop, source)
   local failed = loop.plan.options.failed
   return source:find "^queue:" ~= nil and (not failed or failed.name:find "^queue:" ~= nil)
+end
+
+---Rules and windows would see the event a second time. In a cluster, a failure has what `map` gave, which would be
+---mapped again.
+---@param loop eddy.Loop
+---@return boolean
+local function can_take_again(loop)
+  local intake = loop.plan.options.intake
+  return not loop.operator and not (intake and intake.plan.options.map)
 end
 
 ---@param loop eddy.Loop
@@ -49,13 +58,13 @@ end
 ---@param place string
 ---@param err eddy.Error
 ---@param make_record fun(): eddy.FailureRecord
----@param input? { source: string }
-function failures.keep(loop, place, err, make_record, input)
-  if is_queued(loop, (input or make_record()).source or "") then return end
+---@param batch? eddy.Batch
+---@param index integer
+function failures.keep(loop, place, err, make_record, batch, index)
+  if is_queued(loop, (batch or make_record()).source or "") then return end
   local group = group_of(loop, err)
   group.count, group.last = group.count + 1, clock.now()
-  -- Every rule and window of the loop would see the event a second time.
-  local may_retry = input and not loop.operator and #group.events < MOST_EVENTS and kept_bytes < MOST_BYTES
+  local may_retry = batch and can_take_again(loop) and #group.events < MOST_EVENTS and kept_bytes < MOST_BYTES
   if #group.examples == MOST_EXAMPLES and not may_retry then return end
   local record = make_record()
   local is_json, text = pcall(json.encode, record.event)
@@ -63,9 +72,13 @@ function failures.keep(loop, place, err, make_record, input)
   if #group.examples < MOST_EXAMPLES then
     table.insert(group.examples, causes.example(place, group.last, tostring(err), is_json and text or record.raw))
   end
-  if may_retry and is_json and kept_bytes + #text <= MOST_BYTES then
-    group.events[#group.events + 1], kept_bytes = text, kept_bytes + #text
-  end
+  if not (batch and may_retry and is_json) then return end
+  -- A script may need the headers, the topic or the id that its event came with.
+  local info = batch:describe(index) --[[@as table]]
+  info.attempt = nil
+  local size = #text + #shown.text_of(info)
+  if kept_bytes + size > MOST_BYTES then return end
+  group.events[#group.events + 1], kept_bytes = { text = text, info = info, size = size }, kept_bytes + size
 end
 
 ---@return { causes: table[] }
@@ -98,11 +111,11 @@ function failures.retry(id)
   if group.count == 0 then
     groups[id], group_count = nil, group_count - 1
   end
-  for _, text in ipairs(events) do
-    kept_bytes = kept_bytes - #text
+  for _, kept in ipairs(events) do
+    kept_bytes = kept_bytes - kept.size
   end
-  for _, text in ipairs(events) do
-    loop:push(json.decode(text))
+  for _, kept in ipairs(events) do
+    loop:take_in { event = json.decode(kept.text), info = kept.info }
   end
   return { count = #events }
 end

@@ -104,7 +104,7 @@ function Delivery:store_failure(slice, index)
   end
   local place = batch:place(index)
   if hooks.failed.notify then
-    hooks.failed.notify(loop, place, err, function() return record_of(slice, index) end, batch)
+    hooks.failed.notify(loop, place, err, function() return record_of(slice, index) end, batch, index)
   end
   local sink, size = loop.outlets:record_failure(place, err, has_record and record or nil, batch, batch.record_raw)
   slice.outcomes[index] = sink and "failed" or "poisoned"

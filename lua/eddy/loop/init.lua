@@ -392,8 +392,15 @@ end
 function Loop:push(event)
   if Loop.called_from_afar(self, "push", event) then return end
   if event == nil then errors.raise("invalid", "loop:push needs an event; got nil") end
+  self:take_in { event = event }
+end
+
+---As `push`, for an event that may have been here before: `info` has fields that `eddy.event()` gives for it.
+---@param pushed { event: any, info?: table }
+function Loop:take_in(pushed)
+  if Loop.called_from_afar(self, "take_in", pushed) then return end
   self:expect_pushes()
-  self.pushed:add(event)
+  self.pushed:add(pushed.event, pushed.info)
   self.runner:interrupt()
   if self.state == "started" then self:wake() end
 end

@@ -6,27 +6,34 @@ local message = require "eddy.value.message"
 local wait = require "eddy.runtime.wait"
 
 local MOST_PUSHED, BATCH_EVENTS = 65536, 256
+local NO_INFO = {}
 
 ---@class eddy.PushedEvents
----@field private values eddy.Deque each in a list of its own, since an event may be false
+---@field private values eddy.Deque a pair for each: the event, and its info if it has any
 ---@field input eddy.ValueInput
 ---@field private has_room eddy.Signal
 local Pushed = {}
 Pushed.__index = Pushed
 
+---@param batch eddy.Batch
+---@param index integer
+---@return table
+local function details_of(batch, index) return batch.payload.infos[index + 1] or NO_INFO end
+
 ---@return eddy.PushedEvents
 function Pushed.new()
   local values = Deque.new()
   local function next_values()
-    local taken = {}
+    local taken = { infos = {} }
     while #taken < BATCH_EVENTS and values.count > 0 do
-      taken[#taken + 1] = values:pop()[1]
+      local pair, place = values:pop(), #taken + 1
+      taken[place], taken.infos[place] = pair[1], pair[2]
     end
     return #taken > 0 and taken or contract.EMPTY
   end
   return setmetatable({
     values = values,
-    input = ValueInput.new("push", next_values, { live = true, is_passive = true }),
+    input = ValueInput.new("push", next_values, { live = true, is_passive = true, details = details_of }),
     has_room = wait.signal(),
   }, Pushed)
 end
@@ -36,12 +43,13 @@ function Pushed:count() return self.values.count + self.input:count_untaken() en
 
 ---Adds a copy, and waits while there is no room for it.
 ---@param event any
-function Pushed:add(event)
+---@param info? table fields that `eddy.event()` gives for it
+function Pushed:add(event, info)
   local copy = message.copy(event)
   while self.values.count >= MOST_PUSHED do
     self.has_room:wait "loop:push"
   end
-  self.values:push { copy }
+  self.values:push { copy, info }
 end
 
 ---@return eddy.PollStatus, eddy.Batch?, integer?

@@ -9,6 +9,7 @@ local SERIES = ("%.17g"):format(require("eddy.runtime.cell").run)
 ---@field private next_values fun(): any[]|eddy.PollStatus
 ---@field private batch eddy.Batch|false
 ---@field private count integer of the events so far
+---@field private details? fun(batch: eddy.Batch, index: integer): table for its batches, whose `payload` is their values
 local ValueInput = {}
 ValueInput.__index = ValueInput
 
@@ -39,7 +40,8 @@ function ValueInput:poll()
   if self:count_untaken() == 0 then
     local values = self.next_values()
     if type(values) ~= "table" then return values end
-    self.batch = Batch.of_values(self, values, self.count + 1, { payload = values, series = SERIES })
+    local facts = { payload = values, series = SERIES, details = self.details }
+    self.batch = Batch.of_values(self, values, self.count + 1, facts)
     self.count = self.count + self.batch.count
   end
   return contract.READY, self.batch or nil, self:count_untaken()

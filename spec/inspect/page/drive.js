@@ -105,7 +105,8 @@ const PARTS = {
     await page.click('nav a', 'Rules');
     await page.click('tbody a', MARKUP);
     await page.shows('.line.current', 'cep.wait({ type = "paid" }');
-    for (const text of ['Started', 'Step reserve', 'Deadline', '***']) await page.shows('.timeline li', text);
+    for (const text of ['Started', 'Step reserve', 'Waiting after reserve', 'Deadline', '***'])
+      await page.shows('.timeline li', text);
     await assertHarmless();
     await page.click('main button', 'Cancel');
     await page.click('dialog button', 'Cancel them');
