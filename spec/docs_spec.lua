@@ -22,12 +22,23 @@ local function check(code)
     return assert(result.status == 0, result.stdout)
   end
   local expected, is_whole = marked(code, ">"), code:find 'require "eddy' or code:find "^return function"
-  if not is_whole then return assert(load(code)) end
+  if not is_whole then return assert(#expected == 0 and load(code), code) end
   local command = #expected > 0 and "eddy run app.lua --clock virtual" or "eddy check app.lua"
   local result = run.shell(command, { files = { ["app.lua"] = code }, input = marked(code, "<") })
   assert(result.status == 0, result.stderr)
   if #expected > 0 then assert.same(expected, result.lines) end
   if #expected > 0 and code:find "cep%.rule%(" then assert.equal("", result.stderr) end
+end
+
+-- Runs the `$` lines of a console block as one script, beside the examples, and compares the rest with what they print.
+local function check_console(block)
+  local commands, expected = { "ln -s " .. run.quote(lfs.currentdir() .. "/examples") .. " examples" }, {}
+  for _, line in ipairs(run.lines(block)) do
+    local command = line:match "^%$ (.*)"
+    table.insert(command and commands or expected, command and command:gsub("build/eddy", "eddy") or line)
+  end
+  local result = run.shell(table.concat(commands, "\n"))
+  assert.same(expected, result.lines, result.stderr)
 end
 
 local function anchors_of(text)
@@ -46,9 +57,8 @@ for _, page in ipairs(pages) do
       for code in text:gmatch "```lua\n(.-)```" do
         check(code)
       end
-      for command, output in text:gmatch "```console\n%$ ([^\n]*)\n(.-)```" do
-        local script = "cd " .. run.quote(lfs.currentdir()) .. "; " .. command:gsub("build/eddy", "eddy")
-        if page == "README.md" then assert.equal(output, run.shell(script).stdout) end
+      for block in text:gmatch "```console\n(.-)```" do
+        check_console(block)
       end
     end)
 
