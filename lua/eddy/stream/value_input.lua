@@ -9,7 +9,7 @@ local SERIES = ("%.17g"):format(require("eddy.runtime.cell").run)
 ---@field private next_values fun(): any[]|eddy.PollStatus
 ---@field private batch eddy.Batch|false
 ---@field private count integer of the events so far
----@field private details? fun(batch: eddy.Batch, index: integer): table for its batches, whose `payload` is their values
+---@field private details? fun(batch: eddy.Batch, index: integer): table a batch's `payload` is its values
 local ValueInput = {}
 ValueInput.__index = ValueInput
 
