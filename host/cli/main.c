@@ -111,7 +111,11 @@ static char **take_options(const struct command_spec *command, struct invocation
     }
   }
   if (command->subject && !invocation->subject) refuse(command->name, "%s needs %s", command->name, command->subject);
-  return *words ? words + 1 : words;
+  if (*words) words++;
+  // A key may begin with a dash.
+  if (command->object && !invocation->object && *words) invocation->object = *words++;
+  if (!command->arguments && command->object && *words) refuse(command->name, "unexpected word %s", *words);
+  return words;
 }
 
 int main(int argc, char **argv) {

@@ -120,6 +120,8 @@ end
 
 function Rule:load() require("eddy.rule.workflow.orphans").check(self) end
 
+Rule.prepare = Rule.load
+
 ---Not for the top level, where the upvalues of `run` may have yet to be set.
 ---@return eddy.FirstWait|false
 function Rule:find_first_wait()
@@ -138,6 +140,7 @@ end
 
 function Rule:validate()
   if self.scheduler then require("eddy.runtime.scheduler").resolve(self.scheduler) end
+  if require("eddy.runtime.cell").is_main then require("eddy.rule.workflow.orphans").note_loops() end
 end
 
 ---Instances that have started go on with the code that they began with.

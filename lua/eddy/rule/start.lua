@@ -32,8 +32,8 @@ local WHOLE_EVENT = native.WHOLE_EVENT
 ---@field is_abandoned? boolean its instance has been parked or has ended, or goes on under another start
 ---@field on_stopped? fun() what follows once its coroutine has been given up
 ---@field undos? eddy.Undo[]
----@field identity? string random; its steps' ids begin with it
----@field is_identity_stored? boolean
+---@field step_id_prefix? string random, and the same in every replay
+---@field is_prefix_stored? boolean
 ---@field code? eddy.Code a durable one's, once it has been needed
 ---@field timer_branch? eddy.Branch
 ---@field branch? eddy.Branch that of its own coroutine

@@ -19,7 +19,7 @@ local timer = require "eddy.runtime.timer"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
 
-local ASIDE, IDENTITY = history.ASIDE, history.ASIDE .. "id"
+local ASIDE, PREFIX = history.ASIDE, history.ASIDE .. "id"
 -- How long a replayed call that had been cancelled waits to be so again, before it is made after all.
 local CANCEL_PATIENCE_MS = 1000
 
@@ -121,16 +121,6 @@ local function record(call, outcome)
   return outcome
 end
 
----A task's call is new only if no finished one of its function and target is left over. Waits if one is.
----@param call eddy.RecordedCall
----@param replay eddy.Replay
-local function check_new_call(call, replay)
-  local left_over = replay:has_unclaimed(call.label) and fiber.can_wait() and replay:await_claims(call.label)
-  if left_over then
-    replay:stray(call.start, ("a task comes to %s with other arguments than before"):format(left_over))
-  end
-end
-
 ---It does not return if the call is new and the instance is stopping.
 ---@param call eddy.RecordedCall
 ---@param waits boolean
@@ -139,8 +129,8 @@ local function recall(call, waits)
   local start, replay = call.start, call.start.replay
   if start.is_abandoned then halt(start) end
   local packed = replay and replay:recall(start, call.label, waits)
-  if not packed and replay and call.is_aside and call.is_timed and not start.is_stopping then
-    check_new_call(call, replay)
+  if not packed and replay and call.is_aside and call.is_timed and not start.is_stopping and fiber.can_wait() then
+    packed = replay:recall_by_target(start, call.label)
   end
   if not packed and start.is_stopping then halt(start) end
   if not packed then return nil end
@@ -409,29 +399,29 @@ end
 
 local NO_TRAITS = {}
 
----The instance's identity is committed before any step runs, so that no crash can give a step a second id.
+---The prefix of the steps' ids is committed before any step runs, so that no crash can give a step a second id.
 ---@param call eddy.RecordedCall
----@param new_identity fun(): string
-local function store_identity(call, new_identity)
+---@param new_prefix fun(): string
+local function store_prefix(call, new_prefix)
   local start = call.start
-  if start.is_identity_stored then return end
-  local stored = start.replay and start.replay:has(IDENTITY) and start.replay:recall(start, IDENTITY, false)
-  if not (stored or start.identity) then
-    start.identity = new_identity()
-    note(call, C.ENTRY_CALL, IDENTITY .. "\0" .. start.identity)
+  if start.is_prefix_stored then return end
+  local stored = start.replay and start.replay:has(PREFIX) and start.replay:recall(start, PREFIX, false)
+  if not (stored or start.step_id_prefix) then
+    start.step_id_prefix = new_prefix()
+    note(call, C.ENTRY_CALL, PREFIX .. "\0" .. start.step_id_prefix)
   end
-  start.identity = stored or start.identity
+  start.step_id_prefix = stored or start.step_id_prefix
   if not stored and is_live(call.instance, start) then call.instance.engine.journal:await_commit() end
-  start.is_identity_stored = true
+  start.is_prefix_stored = true
 end
 
 ---@param kind "step"|"undo"
 ---@param name string
 ---@param place string its branch and its occurrence there
 ---@param act fun(pause?: fun(milliseconds: number)): any
----@param new_identity fun(): string
+---@param new_prefix fun(): string
 ---@return any ...
-function calls.step(kind, name, place, act, new_identity)
+function calls.step(kind, name, place, act, new_prefix)
   local instance, is_aside, start = running_instance()
   if not start then return act() end
   if instance then count_step(instance) end
@@ -440,7 +430,7 @@ function calls.step(kind, name, place, act, new_identity)
   call.label = kind == "undo" and ASIDE .. "undo " .. place
     or is_aside and ("%sstep %s %s"):format(ASIDE, name, place)
     or "step " .. name
-  function call.prepare() store_identity(call, new_identity) end
+  function call.prepare() store_prefix(call, new_prefix) end
   return once_stored(call, act, not is_aside and function(delay_ms) sleep_counted(delay_ms, start) end or nil)
 end
 

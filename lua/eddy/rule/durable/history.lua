@@ -27,6 +27,7 @@ local history = {
 ---@field time number
 ---@field text string a packed event, or a call's packed outcome
 ---@field label? string
+---@field is_format_1? boolean a task's finished call, whose label depends on secrets and whose time is made up
 ---@field is_void? boolean
 ---@field is_open? boolean its call is to be made again
 ---@field is_optional? boolean it came of an outcome that was set aside, so a replay need not come to it
@@ -56,6 +57,23 @@ local function release_later_calls(entries, corrected)
   end
 end
 
+---The calls that wait, among those that format 1 recorded and that may have a secret in their arguments.
+local WAITING_IN_FORMAT_1 = { "^%*http%.", "^%*eddy%.process%.", "^%*eddy%.fs%.", "^%*ref:ask", "^%*ref:request" }
+
+---Format 1 gave no call a time, so a task's finished call looks like one that was cancelled.
+---@param label string
+---@param outcome string packed
+---@return boolean
+local function is_finished_in_format_1(label, outcome)
+  for _, pattern in ipairs(WAITING_IN_FORMAT_1) do
+    if label:find(pattern) then
+      local err = require("eddy.rule.durable.calls").unpack_outcome(outcome).err
+      return not (err and err.kind == "cancelled")
+    end
+  end
+  return false
+end
+
 ---@param self eddy.History
 ---@param by_label table<string, eddy.JournalEntry[]>
 ---@param entry eddy.JournalEntry
@@ -64,6 +82,9 @@ local function add_call(self, by_label, entry)
   -- Format 1 had the whole URL, and a sleep's duration.
   if label:find "^eddy%.sleep %d" then label = label:gsub(" %S+", "", 1) end
   if label:find("://", 1, true) then label = label:gsub("^(%*?http%.%a+ )%a+://[^/ ]*", "%1") end
+  if entry.time == 0 and is_finished_in_format_1(label, outcome) then
+    entry.time, entry.is_format_1 = 1, true
+  end
   if label:sub(1, #history.WAIT_START) == history.WAIT_START then self.was_resumed = false end
   local same = by_label[label] or {}
   local last = same[#same]

@@ -25,6 +25,8 @@ local QUIET_MS = 20
 ---@field private own eddy.JournalEntry[] those that the instance's own coroutine must use
 ---@field private used integer of those
 ---@field private unclaimed table<string, integer?> by function and target: tasks' finished calls not asked for yet
+---@field private only_labels table<string, string|false> likewise: a call of format 1, if no other has that target
+---@field private askers table<string, integer?> likewise: how many calls have come with a label that no entry has
 ---@field private claims integer
 ---@field private has_reopened? boolean a call has been made again, and may have had another outcome
 local Replay = {}
@@ -51,7 +53,9 @@ function Replay:add(entry)
     return
   end
   if label and label:sub(1, 1) == history.ASIDE then
-    if entry.time > 0 then self.unclaimed[target_of(label)] = (self.unclaimed[target_of(label)] or 0) + 1 end
+    local target = target_of(label)
+    if entry.time > 0 then self.unclaimed[target] = (self.unclaimed[target] or 0) + 1 end
+    self.only_labels[target] = self.only_labels[target] == nil and entry.is_format_1 and label or false
   elseif kind ~= C.ENTRY_KEPT and not (label and entry.is_optional) then
     local last = self.own[#self.own]
     entry.after = is_step(entry) and is_step(last) and last.after or #self.own
@@ -72,6 +76,8 @@ function Replay.new(past)
     own = {},
     used = 0,
     unclaimed = {},
+    only_labels = {},
+    askers = {},
     claims = 0,
   }, Replay)
   for _, entry in ipairs(past.entries) do
@@ -167,6 +173,31 @@ function Replay:await_claims(label)
     wait.sleep(QUIET_MS, "a replay")
   end
   return find() and describe(find()) or nil
+end
+
+---A task has come to a call whose label no entry has. The call is new only if no finished one with its function and
+---target is left over. Waits if one is.
+---@param start eddy.Start
+---@param label string
+---@return string? outcome packed, if it is a call of format 1 that cannot be mistaken for another
+function Replay:recall_by_target(start, label)
+  local target = target_of(label)
+  if not self.unclaimed[target] then return nil end
+  self.askers[target] = (self.askers[target] or 0) + 1
+  local left_over = self:await_claims(label)
+  if not left_over then return nil end
+  local only_label = self.askers[target] == 1 and self.only_labels[target]
+  if only_label then return self:recall(start, only_label, true) end
+  self:stray(start, ("a task comes to %s with other arguments than before"):format(left_over))
+end
+
+---Lets the instance's tasks run until none of them gets any further. Waits.
+function Replay:await_tasks()
+  repeat
+    local claims = self.claims
+    wait.sleep(QUIET_MS, "a replay")
+  until claims == self.claims
+  self:await_claims()
 end
 
 ---Gives the instance's open wait what it had been given, and then the events that were kept while it was parked.

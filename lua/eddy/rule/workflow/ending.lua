@@ -99,7 +99,13 @@ end
 ---Suspends the running coroutine of an instance that is stopping, for good.
 ---@param start eddy.Start
 function ending.halt(start)
-  local running = fiber.current --[[@as eddy.Fiber]]
+  local running, replay =
+    fiber.current, --[[@as eddy.Fiber]]
+    start.replay
+  -- Its other tasks may have undos to add. They must get that far before this stops them.
+  if replay and start.has_tasks and not (replay.strayed or start.is_abandoned) and fiber.can_wait() then
+    replay:await_tasks()
+  end
   if not (running.owner and running.owner.start == start) then
     local self = start.instance
     -- A task that strays has to stop the rest of its instance.
@@ -113,8 +119,6 @@ function ending.halt(start)
     fiber.cancel(running, interruption())
     error(running.cancelled)
   end
-  -- Its tasks may have undos to add.
-  if start.replay and not start.replay.strayed and fiber.can_wait() then start.replay:await_claims() end
   instance.halt(start)
 end
 
@@ -134,7 +138,7 @@ local function undo(engine, slot, start)
   if not start.undos then return remove(engine, slot) end
   native.reset(engine.handle, slot, true)
   local replay = start.replay and start.replay:turn_to_undos()
-  local fields = { is_undoing = true, undos = start.undos, identity = start.identity, replay = replay }
+  local fields = { is_undoing = true, undos = start.undos, step_id_prefix = start.step_id_prefix, replay = replay }
   local rerun = { script = require("eddy.rule.workflow.steps").UNDO_SCRIPT, fields = fields }
   local number = native.identify(engine.handle, slot)
   run_outside_instances(

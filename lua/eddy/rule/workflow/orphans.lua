@@ -1,4 +1,4 @@
--- Refuses a start that would leave a rule's stored instances behind, because its loop has been renamed.
+-- Refuses a start or a reload that would leave a rule's stored instances behind, because its loop has been renamed.
 local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 
@@ -7,7 +7,7 @@ local orphans = {}
 ---@return table<string, table<string, true>> # for each durable rule's name, the loops that run it
 local function find_loops()
   local grouping, loops = require "eddy.stream.operator.grouping", {}
-  for _, loop in pairs(declarations.all "loop") do
+  for _, loop in ipairs(declarations.fresh "loop") do
     local options = loop.plan.options
     for _, spec in ipairs(options.script) do
       local is_rule = type(spec) == "table" and declarations.find("rule", spec.name) == spec
@@ -21,9 +21,10 @@ local function find_loops()
 end
 
 ---Waits.
+---@param loops table<string, table<string, true>>
 ---@return table<string, { stored: string, declared: string }> # by the rule's name: the two loops
-local function find_all()
-  local state, found, loops = require "eddy.store.state", {}, find_loops()
+local function find_all(loops)
+  local state, found = require "eddy.store.state", {}
   local function is_elsewhere(name, loop) return loops[name] and not loops[name][loop] end
   local function note(name, loop) found[name] = { stored = loop, declared = next(loops[name]) } end
   local stored = require "eddy.rule.durable.stored_versions"
@@ -38,14 +39,23 @@ local function find_all()
   return found
 end
 
-local found
+---What is known of the latest evaluation of the app. All its rules share one look at the store.
+---@type { catalogue: eddy.Catalogue|false, loops: table, found?: table }?
+local latest
 
----As the run starts. Waits.
+---Call it while the app's declarations are being validated.
+function orphans.note_loops()
+  local catalogue = declarations.in_progress()
+  if declarations.immediate or latest and latest.catalogue == catalogue then return end
+  latest = { catalogue = catalogue, loops = find_loops() }
+end
+
+---As the run starts, or before a reload is decided. Waits.
 ---@param rule eddy.Rule
 function orphans.check(rule)
-  if declarations.immediate then return end
-  found = found or find_all()
-  local loops = found[rule.name]
+  if not latest then return end
+  latest.found = latest.found or find_all(latest.loops)
+  local loops = latest.found[rule.name]
   if not loops then return end
   local text = "%s has live instances in the store under %s, but now runs in %s, where they would never go on. Keep the"
     .. " former name with eddy.%s, { script = rule }); or to leave them behind, rename the rule or use another --data"

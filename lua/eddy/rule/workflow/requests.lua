@@ -58,7 +58,7 @@ local function describe_entry(entry)
   end
   if entry.time == 0 then return nil end
   local name, is_step = history.name_of(entry.label)
-  return { kind = is_step and "step" or "call", time = time, name = name }
+  return { kind = is_step and "step" or "call", time = not entry.is_format_1 and time or nil, name = name }
 end
 
 ---@param row eddy.InstanceRow

@@ -79,12 +79,12 @@ local function next_place(start, name)
   return branch.path .. "#" .. branch.counts[name]
 end
 
-local prefix, last_number = nil, 0
+local process_id, last_number = nil, 0
 
 ---@return string # that no other instance has, in any process
-local function new_identity()
-  prefix, last_number = prefix or require("eddy.base.crypto").random_id(), last_number + 1
-  return ("%s-%x"):format(prefix, last_number)
+local function new_prefix()
+  process_id, last_number = process_id or require("eddy.base.crypto").random_id(), last_number + 1
+  return ("%s-%x"):format(process_id, last_number)
 end
 
 ---@param running eddy.Fiber
@@ -139,13 +139,13 @@ end
 local function run(start, kind, name, place, body, policy)
   local journal = start.rule_state.journal
   local function act(pause)
-    start.identity = start.identity or new_identity()
+    start.step_id_prefix = start.step_id_prefix or new_prefix()
     local step = require("eddy.base.hash").of_text(("%s %s %s"):format(kind, name, place))
-    return attempt(start, start.identity .. "-" .. bit.tohex(step), body, policy, pause)
+    return attempt(start, start.step_id_prefix .. "-" .. bit.tohex(step), body, policy, pause)
   end
   start.step, start.since, start.call = name, clock.now(), nil
   if journal then
-    return count_time(start, start.since, pcall(journal.calls.step, kind, name, place, act, new_identity))
+    return count_time(start, start.since, pcall(journal.calls.step, kind, name, place, act, new_prefix))
   end
   return count_time(start, start.since, pcall(act))
 end
