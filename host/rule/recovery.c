@@ -36,13 +36,17 @@ size_t journal_count_step(struct engine *engine, int32_t slot, int32_t *steps) {
   return record->entries_size;
 }
 
-// The key by the rule as it is now. It is valid until the next call. `find_key` is the function's stack index.
+// The key by the rule as it is now, or failing that by an earlier version. It is valid until the next call.
+// `find_key` is the function's stack index.
 static struct scalar key_of(lua_State *lua, int find_key, const struct rule_state *rule, struct event *event) {
   struct engine *engine = engine_of(lua);
   event->item.number = ++engine->serial;
   engine_look_at(engine, event);
   if (rule->key_source == KEY_NONE) return (struct scalar){.kind = SCALAR_TRUE};
-  if (rule->key_source == KEY_FIELD) return key_or_missing(*fields_value(&engine->fields, rule->key_field));
+  if (rule->key_source == KEY_FIELD) {
+    struct scalar key = key_or_missing(*fields_value(&engine->fields, rule->key_field));
+    if (key.kind != SCALAR_MISSING) return key;
+  }
   lua_settop(lua, find_key);
   lua_pushvalue(lua, find_key);
   lua_pushinteger(lua, rule->number);

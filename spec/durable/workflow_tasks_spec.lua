@@ -59,6 +59,35 @@ describe("a workflow", function()
     assert.same({ false, true }, recall(2))
   end)
 
+  it("is resumed at a step whose error it has caught and raised again", function()
+    local source = [[return order(function()
+      local ok, err = pcall(step, "charge")
+      local word = cep.step("notify", function() return act(ok and "thanks" or "sorry") end)
+      return ok and word or error(err) end)]]
+    local script = [[touch down-charge; feed placed:1; up; reaches 1 parked; ask resume; reaches 1 parked
+      rm down-charge; ask resume; results 1]]
+    local told = story(source, script)
+    assert.same({ "thanks", "sorry charge thanks" }, { told.results, told.calls })
+  end)
+
+  it("is parked once a reload has removed an actor of its version, and loses no message", function()
+    local actor = [[local Mail = eddy.actor("Mail", { on = { send = function() act "sent" end } }) ]]
+    local source = actor
+      .. [[return order(function() step "a"; cep.wait { type = "paid" }; Mail:get(1):tell "send" end)]]
+    local script = [[feed placed:1; up; reaches 1 waiting; mv v2.lua app.lua; eddy reload --pid $consumer >/dev/null
+      feed paid:1; reaches 1 'Mail.*eddy migrate'; mv v3.lua app.lua; eddy reload --pid $consumer >/dev/null
+      ask resume; await 'grep -q sent calls']]
+    local files = { ["v2.lua"] = "return order(print)", ["v3.lua"] = actor .. "return order(print)" }
+    assert.equal("a sent", story(source, script, files).calls)
+  end)
+
+  it("keeps its key through a deploy that renames the key's field", function()
+    local source = [[return order(function() step "charge"; return cep.wait({ type = "paid" }).outcome end)]]
+    local script = [[feed placed:1; up; reaches 1 waiting; crash; sed -i 's/= "id"/= "order"/' app.lua; up
+      echo '{"type":"paid","order":1}' | push in; results 1]]
+    assert.equal("matched", story(source, script).results)
+  end)
+
   it("is named on the command line by a key that begins with a dash", function()
     local script = [[touch down-charge; feed placed:-5 placed:6; up; reaches 6 parked
       await '[ $(ask instances | grep -c parked) = 2 ]'; rm down-charge

@@ -39,6 +39,30 @@ local function find_files()
   return files
 end
 
+---@param catalogue eddy.Catalogue
+---@return eddy.Need[]
+local function needs_of(catalogue)
+  local needs = {}
+  for _, entry in ipairs(catalogue.entries) do
+    local fresh = entry.fresh --[[@as any]]
+    local is_helper = entry.kind == "behaviour" and fresh.declared.is_helper
+    if CALLED[entry.kind] and not is_helper then
+      needs[#needs + 1] = { kind = entry.kind, name = entry.name, what = entry.what }
+    end
+  end
+  return needs
+end
+
+---@param version eddy.Version
+---@return eddy.Error? # if it declares something that the present code does not
+function versions.check_needs(version)
+  for _, need in ipairs(version.needs or {}) do
+    if not declarations.find(need.kind, need.name) then
+      return errors.bare("invalid", ("it needs %s, which the app no longer declares"):format(need.what))
+    end
+  end
+end
+
 ---@type eddy.Version?, integer?
 local present, present_generation
 
@@ -50,7 +74,7 @@ function versions.present()
     texts[#texts + 1] = ("%s %d %s"):format(name, #file.text, file.text)
   end
   present = { id = bit.tohex(hash.of_text(table.concat(texts))), sources = message.to_string(files) }
-  present_generation = declarations.generation
+  present.needs, present_generation = needs_of(declarations.live()), declarations.generation
   return present
 end
 
@@ -70,24 +94,21 @@ local function new_globals(files)
   return globals
 end
 
----@param sources string
+---@param version eddy.Version gains its `needs`
 ---@return eddy.Catalogue? catalogue
 ---@return eddy.Error? err
-function versions.evaluate(sources)
+function versions.evaluate(version)
   local function evaluate()
-    local files = message.from_string(sources)
+    local files = message.from_string(version.sources)
     app.compile(files[""], new_globals(files))()
   end
   recorded.set_silent(true)
   local catalogue, err = app.outside_handler(declarations.recollect, evaluate)
   recorded.set_silent(false)
-  for _, entry in ipairs(catalogue and catalogue.entries or {}) do
-    local is_helper = entry.kind == "behaviour" and entry.fresh.declared.is_helper
-    if CALLED[entry.kind] and not is_helper and not declarations.find(entry.kind, entry.name) then
-      return nil, errors.bare("invalid", ("it needs %s, which the app no longer declares"):format(entry.what))
-    end
-  end
-  return catalogue, err
+  if not catalogue then return nil, err end
+  version.needs = needs_of(catalogue)
+  err = versions.check_needs(version)
+  return not err and catalogue or nil, err
 end
 
 ---@param roots any[]

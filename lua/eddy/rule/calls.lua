@@ -79,7 +79,7 @@ end
 ---@param self eddy.Instance
 ---@param all eddy.Notes
 ---@param event any one that others share
----@return integer? outcome
+---@return any outcome an integer; false if the wait passes over the event; nil if it takes the event and goes on
 ---@return any[]? events
 ---@return integer[]? captures
 local function offer(self, all, event)

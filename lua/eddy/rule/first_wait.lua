@@ -114,7 +114,9 @@ end
 
 ---@param register integer
 ---@return number
-function Analysis:number(register) return need(tonumber((self:get(register))), "computes with what is no number") end
+function Analysis:number(register)
+  return need(tonumber((self:get(register))), "computes with what is no number") --[[@as number]]
+end
 
 ---@param number integer
 ---@return any
@@ -256,7 +258,7 @@ function Analysis:interpret(code, arguments)
   self.code, self.at, self.registers = code, 0, { [0] = arguments[1], unpack(arguments, 2, info.params) }
   repeat
     self.at, self.steps = self.at + 1, self.steps + 1
-    local instruction = need(self.steps < MOST_STEPS and bytecode.read(code, self.at), "runs for too long")
+    local instruction = need(self.steps < MOST_STEPS and bytecode.read(code, self.at), "runs for too long") --[[@as any]]
     local opcode, a, d = instruction.opcode, instruction.a, instruction.d
     local returns = opcode == OP.RET1 or opcode == OP.CALLT or opcode == OP.CALLMT
     if opcode == OP.RET1 then

@@ -30,7 +30,7 @@ local WHOLE_EVENT = native.WHOLE_EVENT
 ---@field is_ending? boolean it has been cancelled, or ended by another instance or a permanent error
 ---@field is_undoing? boolean its coroutine runs `undos` rather than `run`
 ---@field is_abandoned? boolean its instance has been parked or has ended, or goes on under another start
----@field on_stopped? fun() what follows once its coroutine has been given up
+---@field on_stopped? fun(slot: integer) what follows once its coroutine has been given up
 ---@field undos? eddy.Undo[]
 ---@field step_id_prefix? string random, and the same in every replay
 ---@field is_prefix_stored? boolean

@@ -30,13 +30,17 @@ function snapshot.read(path)
 end
 
 ---The app's Lua files as one load or reload has read them.
+---@alias eddy.Need { kind: string, name: string, what: string } a declaration that a rule's code may call
+
 ---@class eddy.Version
 ---@field id string the same for the same files, in every process
 ---@field sources string the files, packed
+---@field needs? eddy.Need[] once it has been evaluated
 
 ---@class eddy.Versions
 ---@field present fun(): eddy.Version
----@field evaluate fun(sources: string): eddy.Catalogue?, eddy.Error? does not wait
+---@field evaluate fun(version: eddy.Version): eddy.Catalogue?, eddy.Error? does not wait
+---@field check_needs fun(version: eddy.Version): eddy.Error?
 ---@field text_of fun(sources: string, path: string): string?
 
 local versions_module

@@ -2,6 +2,7 @@
 -- after a recovery is given again in place of the call. Loading this module turns that on for the cell.
 local clock = require "eddy.runtime.clock"
 local count_step = require "eddy.rule.durable.history_limit"
+local declarations = require "eddy.runtime.declarations"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
@@ -15,6 +16,7 @@ local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
+local snapshot = require "eddy.runtime.snapshot"
 local timer = require "eddy.runtime.timer"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
@@ -57,7 +59,7 @@ local function running_instance()
   if not (running and start and start.rule_state and start.rule_state.journal) or busy[running] then return nil end
   if running.owner and running.owner.start == start then return running.owner, false, start end
   if is_live(start.instance, start) then return start.instance, true, start end
-  return nil, true, (start.replay or start.is_abandoned) and start
+  return nil, true, (start.replay or start.is_abandoned) and start or nil
 end
 
 ---@param start eddy.Start one that is stopping
@@ -121,6 +123,18 @@ local function record(call, outcome)
   return outcome
 end
 
+---A reload may have removed a declaration of the instance's version. The instance is then parked before its next call,
+---as a restart would park it.
+---@param instance eddy.Instance
+local function stop_if_version_is_broken(instance)
+  local engine, start = instance.engine, instance.start
+  local version = engine.journal.codes.by_number[native.code_of(engine.handle, instance.slot)].version
+  local err = version and snapshot.versions().check_needs(version)
+  if not err then return end
+  start.is_stopping = true
+  function start.on_stopped(slot) require("eddy.rule.workflow.parking").park_for_version(engine, slot, err) end
+end
+
 ---It does not return if the call is new and the instance is stopping.
 ---@param call eddy.RecordedCall
 ---@param waits boolean
@@ -131,6 +145,9 @@ local function recall(call, waits)
   local packed = replay and replay:recall(start, call.label, waits)
   if not packed and replay and call.is_aside and call.is_timed and not start.is_stopping and fiber.can_wait() then
     packed = replay:recall_by_target(start, call.label)
+  end
+  if not (packed or call.is_aside or start.is_stopping) and declarations.generation > 1 then
+    stop_if_version_is_broken(call.instance --[[@as eddy.Instance]])
   end
   if not packed and start.is_stopping then halt(start) end
   if not packed then return nil end
@@ -210,6 +227,10 @@ local function once_stored(call, act, ...)
   if call.prepare then call:prepare() end
   if not (call.is_aside or call.is_step) then call.start.call = call.name end
   outcome, raised = make(call, act, ...)
+  local replay = not (outcome.err or call.is_aside) and call.start.replay
+  for _, label in ipairs(replay and replay:drop_optional_calls() or {}) do
+    note(call, C.ENTRY_VOID, label)
+  end
   if fiber.can_wait() and is_live(call.instance, call.start) then
     local journal = call.instance.engine.journal --[[@as eddy.Journal]]
     local unseen, err = outcome_of(pcall(journal.await_commit, journal))

@@ -11,6 +11,8 @@ local C = require("eddy.base.host").bind "rule/journal"
 ---@field version? eddy.Version nil for the instances of format 1, which run on whatever code is present
 ---@field script? eddy.Script nil if it cannot be loaded
 ---@field first_wait? eddy.FirstWait|false of an earlier version
+---@field key_of? fun(event: any): any likewise
+---@field catalogue? eddy.Catalogue likewise, which this keeps in memory
 ---@field fault? eddy.Error why it cannot
 ---@field logs integer how many stored ones have it
 ---@field variables? table<string, string> see rule/durable/labels.lua
@@ -59,12 +61,11 @@ end
 ---@return eddy.Script?
 function Codes.load(code)
   if code.script then return code.script end
-  local version, versions =
-    code.version, --[[@as eddy.Version]]
-    snapshot.versions()
+  local version, versions = assert(code.version), snapshot.versions()
+  ---@type eddy.Catalogue?, eddy.Error?
   local catalogue, err = evaluated[version.id], errors.bare("invalid", "the store lacks its sources")
   if not catalogue and version.sources and versions then
-    catalogue, err = versions.evaluate(version.sources)
+    catalogue, err = versions.evaluate(version)
   end
   local entry = catalogue and catalogue.by_what[('rule "%s"'):format(code.name)]
   if not entry then
@@ -72,8 +73,8 @@ function Codes.load(code)
     return nil
   end
   local rule = entry.fresh --[[@as eddy.Rule]]
-  evaluated[version.id], code.catalogue, code.script, code.first_wait =
-    catalogue, catalogue, rule.script, rule:find_first_wait()
+  evaluated[version.id], code.catalogue = catalogue, catalogue
+  code.script, code.first_wait, code.key_of = rule.script, rule:find_first_wait(), rule.key_of
   return code.script
 end
 

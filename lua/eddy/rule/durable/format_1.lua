@@ -18,7 +18,8 @@ local IDS_A_PARTITION = 2 ^ 44
 
 local format_1 = {}
 
-local function refuse() errors.raise("invalid", "the stored instances are corrupt or cut short") end
+---@return any
+local function refuse() return errors.raise("invalid", "the stored instances are corrupt or cut short") end
 
 ---@param ctype ffi.ctype*
 ---@param text string
@@ -27,7 +28,7 @@ local function refuse() errors.raise("invalid", "the stored instances are corrup
 local function struct_at(ctype, text, offset)
   local value = ctype()
   if offset + ffi.sizeof(value) > #text then refuse() end
-  ffi.copy(value, ffi.cast(BYTES, text) + offset, ffi.sizeof(value))
+  ffi.copy(value, ffi.cast(BYTES, text) + offset, ffi.sizeof(value) --[[@as integer]])
   return value
 end
 
@@ -202,7 +203,7 @@ function format_1.import(timeline, checkpoint)
     if not spaces or spaces[space] then
       Journal.list_logs(checkpoint.partition)
       for _, number in ipairs(set.partition and { set.partition } or state.all_partitions()) do
-        move_instances(former, state.open(space, number), member.spec.name, timeline, checkpoint)
+        move_instances(former, state.open(space, number --[[@as integer]]), member.spec.name, timeline, checkpoint)
       end
     end
     -- Rules that share a timeline each had a copy of the same events.

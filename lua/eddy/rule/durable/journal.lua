@@ -115,8 +115,15 @@ end
 ---@private
 ---@return fun(number: integer, event: any): string # gives an event's packed key
 function Journal:key_finder()
-  local states = self.engine.rule_states
-  return function(number, event) return codec.native.pack((states[number].rule.key_of(event))) end
+  return function(number, event)
+    local rule = self.engine.rule_states[number].rule
+    local key = rule.key_of(event)
+    -- After a deploy that renames the key's field, an earlier starting event has only the former field.
+    for _, code in pairs(key == nil and self.codes.by_number or {}) do
+      if key == nil and code.key_of and code.name == rule.name then key = code.key_of(event) end
+    end
+    return codec.native.pack(key)
+  end
 end
 
 ---Reads one log at a time, so that a recovery needs little more memory than the instances do. Waits.

@@ -66,7 +66,7 @@ function labels.aside(code, replay, name, traits, ...)
   if traits.ignores_receiver then arguments[1] = nil end
   -- Format 1 took the arguments as they are.
   local whole = replay and stem .. Fingerprinter.new():of(arguments)
-  if whole and replay:has(whole) then return whole end
+  if replay and whole and replay:has(whole) then return whole end
   code.variables = code.variables or variables_of(code)
   return stem
     .. Fingerprinter.new():of(mask(traits.arguments and traits.arguments(...) or arguments, code.variables, 0))

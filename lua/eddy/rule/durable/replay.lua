@@ -24,9 +24,10 @@ local QUIET_MS = 20
 ---@field private calls table<string, { [integer]: eddy.JournalEntry, taken: integer }> by label
 ---@field private own eddy.JournalEntry[] those that the instance's own coroutine must use
 ---@field private used integer of those
+---@field private optional? eddy.JournalEntry[] its own finished calls that came of an outcome that was set aside
 ---@field private unclaimed table<string, integer?> by function and target: tasks' finished calls not asked for yet
----@field private only_labels table<string, string|false> likewise: a call of format 1, if no other has that target
----@field private askers table<string, integer?> likewise: how many calls have come with a label that no entry has
+---@field private only_labels? table<string, string|false> likewise: a call of format 1, if no other has that target
+---@field private askers? table<string, integer?> likewise: how many calls have come with a label that no entry has
 ---@field private claims integer
 ---@field private has_reopened? boolean a call has been made again, and may have had another outcome
 local Replay = {}
@@ -55,11 +56,17 @@ function Replay:add(entry)
   if label and label:sub(1, 1) == history.ASIDE then
     local target = target_of(label)
     if entry.time > 0 then self.unclaimed[target] = (self.unclaimed[target] or 0) + 1 end
-    self.only_labels[target] = self.only_labels[target] == nil and entry.is_format_1 and label or false
+    if entry.is_format_1 then
+      self.only_labels = self.only_labels or {}
+      self.only_labels[target] = self.only_labels[target] == nil and label
+    end
   elseif kind ~= C.ENTRY_KEPT and not (label and entry.is_optional) then
     local last = self.own[#self.own]
     entry.after = is_step(entry) and is_step(last) and last.after or #self.own
     table.insert(self.own, entry)
+  elseif label and entry.time > 0 then
+    self.optional = self.optional or {}
+    table.insert(self.optional, entry)
   end
 end
 
@@ -76,8 +83,6 @@ function Replay.new(past)
     own = {},
     used = 0,
     unclaimed = {},
-    only_labels = {},
-    askers = {},
     claims = 0,
   }, Replay)
   for _, entry in ipairs(past.entries) do
@@ -183,11 +188,12 @@ end
 function Replay:recall_by_target(start, label)
   local target = target_of(label)
   if not self.unclaimed[target] then return nil end
+  self.askers = self.askers or {}
   self.askers[target] = (self.askers[target] or 0) + 1
   local left_over = self:await_claims(label)
   if not left_over then return nil end
-  local only_label = self.askers[target] == 1 and self.only_labels[target]
-  if only_label then return self:recall(start, only_label, true) end
+  local only_label = self.askers[target] == 1 and self.unclaimed[target] == 1 and (self.only_labels or {})[target]
+  if only_label and self:has(only_label) then return self:recall(start, only_label, true) end
   self:stray(start, ("a task comes to %s with other arguments than before"):format(left_over))
 end
 
@@ -231,6 +237,21 @@ function Replay:resume_wait(instance)
   if self:is_behind() then return self:stray_at(start, "a wait") end
   self.is_quiet, self.events = self.is_trial or false, {}
   if not (next(self.calls) or self.strayed or start.is_stopping) then start.replay = nil end
+end
+
+---A call that had failed has now succeeded, so the calls that dealt with its failure lie on a path no longer taken.
+---@return string[] labels of those, which are forgotten so that no later call is given their outcomes
+function Replay:drop_optional_calls()
+  local dropped = {}
+  for _, entry in ipairs(self.optional or {}) do
+    local outcomes = self.calls[entry.label]
+    if outcomes and outcomes[#outcomes].is_optional then
+      dropped[#dropped + 1], outcomes[#outcomes] = entry.label, nil
+      if outcomes.taken == #outcomes then self.calls[entry.label] = nil end
+    end
+  end
+  self.optional = nil
+  return dropped
 end
 
 ---The instance has raised before the end of its history.

@@ -53,11 +53,11 @@ end
 ---@class eddy.VersionReviewer: eddy.SharedRows
 ---@field private needed table<string, string?> the version's id, by the key of each log's row in the index
 ---@field private counts table<string, integer?> of those, by id
----@field private pieces table<string, string[]> the keys of each stored version's sources, by id
+---@field package pieces table<string, string[]> the keys of each stored version's sources, by id
 local Reviewer = {}
 Reviewer.__index = Reviewer
 
----@private
+---@package
 ---@param key string
 ---@param value string|false
 function Reviewer:note_log(key, value)

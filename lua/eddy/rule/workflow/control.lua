@@ -62,8 +62,8 @@ local function ask(name, key, request)
   future.watch(answer, type)
   fiber.spawn(function()
     local ok, result = xpcall(gather, errors.capture, request)
-    if not ok then return future.fail(answer, errors.capture(result)) end
-    future.succeed(answer, result)
+    if ok then future.succeed(answer, result) end
+    if not ok then future.fail(answer, errors.capture(result)) end
   end)
   return answer:await()
 end

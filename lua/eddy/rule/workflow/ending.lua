@@ -82,7 +82,7 @@ function ending.rerun(engine, slot, is_trial)
     parking.warn(engine, slot, errors.about("its code does not load, so none of its steps is undone", code.fault))
     return remove(engine, slot)
   elseif not script then
-    return parking.park_for_code(engine, slot, "the version that it began on does not load: " .. tostring(code.fault))
+    return parking.park_for_version(engine, slot, code.fault)
   end
   local replay = Replay.new(past)
   replay.is_trial = is_trial
@@ -99,9 +99,8 @@ end
 ---Suspends the running coroutine of an instance that is stopping, for good.
 ---@param start eddy.Start
 function ending.halt(start)
-  local running, replay =
-    fiber.current, --[[@as eddy.Fiber]]
-    start.replay
+  local running = fiber.current --[[@as eddy.Fiber]]
+  local replay = start.replay
   -- Its other tasks may have undos to add. They must get that far before this stops them.
   if replay and start.has_tasks and not (replay.strayed or start.is_abandoned) and fiber.can_wait() then
     replay:await_tasks()

@@ -13,8 +13,8 @@ local C = require("eddy.base.host").bind "rule/journal"
 local parking = {}
 
 ---@class eddy.Parked
----@field error string
----@field since number
+---@field error? string set, as is `since`, before it is recorded
+---@field since? number
 ---@field step? string the step or call that failed, or else its latest step
 ---@field at? string the file and line of the error
 ---@field has_failed_call? boolean that call's outcome is void, so the instance makes it again when it is resumed
@@ -73,7 +73,7 @@ local function park(engine, slot, parked, err)
   history.note(engine, slot, C.ENTRY_PARKED, message.to_string(parked), parked.since)
   native.reset(engine.handle, slot)
   parking.enter(engine, slot, parked, history_of(engine, slot).kept)
-  local event, source, id = select(4, native.record_of(engine.handle, slot))
+  local _, _, _, event, source, id = native.record_of(engine.handle, slot)
   Start.report(rule_state_of(engine, slot), err, event, source, id, true)
 end
 
@@ -83,24 +83,24 @@ local function error_of(entry)
   return entry.text ~= "" and require("eddy.rule.durable.calls").unpack_outcome(entry.text).err or nil
 end
 
----The calls of tasks whose error the instance has raised, or else its own last call if that failed. It has dealt with
----any other error.
+---The calls of tasks whose error the instance has raised. Failing those, its own last call if that failed, or one since
+---its last wait whose error it has caught and raised again. It has dealt with any other error.
 ---@param past eddy.History
 ---@param err eddy.Error
 ---@return eddy.JournalEntry[]
 local function find_failed_calls(past, err)
-  local failed, is_last = {}, true
+  local failed, has_waited, is_last = {}, false, true
   for place = #past.entries, 1, -1 do
     local entry = past.entries[place]
     if entry.kind == C.ENTRY_EVENT or entry.kind == C.ENTRY_DEADLINE then
-      is_last = false
+      has_waited = true
     elseif entry.label and entry.time > 0 then
       local own, is_aside = error_of(entry), entry.label:sub(1, 1) == history.ASIDE
       local is_raised = own and err.message:find(own.message, 1, true)
-      if is_aside and is_raised or not is_aside and own and is_last and not failed[1] then
-        failed[#failed + 1] = entry
-      end
-      if not is_aside then break end
+      local is_own_failure = not (is_aside or has_waited or failed[1]) and (is_raised or own and is_last)
+      if is_aside and is_last and is_raised or is_own_failure then failed[#failed + 1] = entry end
+      if not is_aside and (failed[1] or has_waited) then break end
+      is_last = is_last and is_aside
     end
   end
   return failed
@@ -134,6 +134,13 @@ function parking.park_for_code(engine, slot, reason)
   native.reset(engine.handle, slot)
   parking.enter(engine, slot, past.parked, past.kept)
   parking.warn(engine, slot, err)
+end
+
+---@param engine eddy.Engine
+---@param slot integer one that has no coroutine
+---@param fault? eddy.Error
+function parking.park_for_version(engine, slot, fault)
+  parking.park_for_code(engine, slot, "the version that it began on does not load: " .. tostring(fault))
 end
 
 ---@param engine eddy.Engine

@@ -88,7 +88,7 @@ local function new_prefix()
 end
 
 ---@param running eddy.Fiber
----@param context eddy.Context
+---@param context eddy.Context|false
 ---@param ok boolean
 ---@param ... any
 ---@return any ...
@@ -153,14 +153,16 @@ end
 ---@param what string
 ---@param body any
 ---@param given any
----@return eddy.Start|eddy.StepContext
+---@return any context an eddy.Start or an eddy.StepContext
 ---@return eddy.RetryPolicy
 local function check(what, body, given)
   options.argument(what .. ": the function", options.callable, body)
   local policy = options.check(what, given, require("eddy.runtime.retry").SCHEMA)
   local context = fiber.current and fiber.current.context --[[@as any]]
-  if context and (context.rule_state or getmetatable(context) == Inside) then return context, policy end
-  return errors.raise("invalid", "%s works only in a rule's run", what)
+  if not (context and (context.rule_state or getmetatable(context) == Inside)) then
+    errors.raise("invalid", "%s works only in a rule's run", what)
+  end
+  return context, policy
 end
 
 ---Calls `body` as `eddy.retry` would. A durable instance records its results, and nothing of what it does.
