@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,9 +29,20 @@ pthread_t thread_start(const char *name, void *(*run)(void *), void *argument) {
   return thread;
 }
 
+// glibc exports its list of open files, but no header declares it.
+FILE *first_open_file(void) __asm__("_IO_iter_begin");
+void lock_open_files(void) __asm__("_IO_list_lock");
+
+// fflush(NULL), exit and fcloseall may wait for each file's lock, which a thread that is blocked in a read holds.
+static void flush_open_files(void) {
+  lock_open_files();
+  for (FILE *file = first_open_file(); file; file = file->_chain) {
+    if (__fpending(file)) (void)fflush_unlocked(file);
+  }
+}
+
 void thread_exit_process(int status) {
-  // Unlike fflush, this does not wait for a thread that is blocked in a read.
-  fcloseall();
+  flush_open_files();
 #ifdef __SANITIZE_ADDRESS__
   __lsan_do_leak_check();
 #endif
