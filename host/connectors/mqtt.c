@@ -34,6 +34,7 @@ const char *mqtt_load(void) {
 
 const char *mqtt_describe(int code) {
   if (code == MOSQ_ERR_EAI) return "its name cannot be resolved";
+  if (code == MOSQ_ERR_MALFORMED_PACKET) return "it has sent a malformed packet";
   return code == MOSQ_ERR_KEEPALIVE ? "it has stopped answering" : mosquitto.mosquitto_strerror(code);
 }
 
@@ -47,6 +48,8 @@ void mqtt_end(struct mqtt_link *link, enum broker_news ending, const char *forma
 }
 
 static void end_by_code(struct mqtt_link *link, int code) {
+  // An older broker's refusal of version 5 has no properties, which libmosquitto 2.0.21 takes for a malformed packet.
+  if (code == MOSQ_ERR_MALFORMED_PACKET && !link->is_connected) link->version = MQTT_PROTOCOL_V311;
   const char *cause = link->library_fault[0] ? link->library_fault : mqtt_describe(code);
   // A broker that goes down during a handshake causes a TLS error too.
   bool is_denied = strstr(cause, "certificate") || strstr(cause, "verification") || strstr(cause, "unknown ca");
