@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "cell/cell.h"
 #include "net/libnats.h"
+#include "net/libssl.h"
 
 #include "net/nats_ffi.h"
 
@@ -115,12 +116,20 @@ static void finish_connecting(struct nats_link *link, natsStatus status) {
   cell_post(link->cell, link->token, news_of(link, status), NULL);
 }
 
+// OpenSSL keeps its errors by thread, and each attempt to connect has a new thread.
+static bool has_tls_failed(void) {
+  const struct libssl *ssl = libssl_load();
+  return ssl && ssl->ERR_peek_error() != 0;
+}
+
 static void *connect_link(void *argument) {
   struct nats_link *link = argument;
   double began_ms = clock_monotonic_ms();
   natsStatus status = link->nats->natsConnection_Connect(&link->connection, link->options);
   // A handshake that timed out has the same status as one that the server broke off for want of a certificate.
   if (status == NATS_PROTOCOL_ERROR && clock_monotonic_ms() - began_ms >= SLOW_HANDSHAKE_MS) status = NATS_TIMEOUT;
+  // nats.c 3.10 gives a handshake that was broken off the same status as a proxy that has no server behind it.
+  if (status == NATS_CONNECTION_CLOSED && has_tls_failed()) status = NATS_SSL_ERROR;
   finish_connecting(link, status);
   return NULL;
 }
