@@ -78,13 +78,13 @@ for extension, tool in pairs { gz = "gzip", zst = "zstd" } do
     end)
 
     it("loses only a write that a crash has cut short", function()
-      local result = shell [[pass --from in --to OUT; seq 9999 | TOOL | head -c 500 >>OUT
+      local result = shell [[pass --from in --to OUT; seq 9999 | TOOL >whole; head -c 500 whole >>OUT
         pass --from in --to OUT; TOOL -dc OUT]]
       assert.same({ "", CSV .. CSV:match "\n(.*)" }, { result.stderr, result.stdout })
     end)
 
     it("leaves alone a damaged archive that another program wrote", function()
-      local result = shell "seq 9999 | TOOL | head -c 500 >OUT; pass --from in --to OUT; wc -c <OUT"
+      local result = shell "seq 9999 | TOOL >whole; head -c 500 whole >OUT; pass --from in --to OUT; wc -c <OUT"
       assert.equal("500\n", result.stdout)
       assert.matches("cannot write to out.csv.%a+: it is a %a+ archive that is cut short", result.stderr)
     end)

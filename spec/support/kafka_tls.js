@@ -36,8 +36,9 @@ function rewrite(response, request) {
     ]);
   }
   for (const [plain, secure] of [METADATA, FIND_COORDINATOR].includes(request) ? ports : []) {
-    const at = response.indexOf(Buffer.concat([string('127.0.0.1'), int32(plain)]));
-    if (at >= 0) response.writeInt32BE(secure, at + string('127.0.0.1').length);
+    // The host's length is left out of the search, since versions of the protocol write it differently.
+    const at = response.indexOf(Buffer.concat([Buffer.from('127.0.0.1'), int32(plain)]));
+    if (at >= 0) response.writeInt32BE(secure, at + '127.0.0.1'.length);
   }
   return response;
 }
