@@ -53,11 +53,17 @@ local function new_fibers(process)
     fiber.current.what = what
     return fiber.current
   end
-  function fiber.suspend(self, abort, argument)
+  function fiber.suspend_briefly(self, abort, argument)
     self.waiting, self.abort, self.argument, self.failure = self.what, abort, argument, nil
     coroutine.yield()
+  end
+  function fiber.end_wait(self)
     if self.failure then error(self.failure) end
     return self.value
+  end
+  function fiber.suspend(self, abort, argument)
+    fiber.suspend_briefly(self, abort, argument)
+    return fiber.end_wait(self)
   end
   function fiber.wake(self, value)
     if self.waiting then
