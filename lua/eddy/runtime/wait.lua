@@ -45,7 +45,9 @@ end
 ---@return any
 function wait.limited(self, timeout_ms, abort, argument, set_alarm)
   local limit = timeout_ms and { fiber = self, ms = timeout_ms, alarm = false }
-  if limit then limit.alarm = (set_alarm or clock.alarm)(timeout_ms, expire, limit) end
+  if limit then
+    limit.alarm = (set_alarm or clock.alarm)(timeout_ms --[[@as number]], expire, limit)
+  end
   fiber.suspend_briefly(self, abort, argument)
   if limit and limit.alarm then clock.clear(limit.alarm) end
   return fiber.end_wait(self)

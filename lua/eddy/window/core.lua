@@ -258,7 +258,7 @@ function Core:give_rows()
   while place < count do
     local lines = are_plain and C.core_rows_as_lines(self.handle, place, count_out, size_out)
     if are_plain and count_out[0] > 0 then
-      ---@cast lines ffi.cdata*
+      ---@cast lines any
       local written = count_out[0]
       lent:set(lines, tonumber(size_out[0]) --[[@as integer]])
       local text = operator.output.needs_times and lent:tostring() or lent

@@ -20,6 +20,7 @@ local parking = {}
 ---@field has_failed_call? boolean that call's outcome is void, so the instance makes it again when it is resumed
 ---@field needs_code? boolean its code does not load or does not fit its record. Each start tries it again
 ---@field is_exclusive? boolean
+---@field slot? integer while it is parked; not recorded
 
 ---@param engine eddy.Engine
 ---@param slot integer
@@ -37,7 +38,7 @@ local function history_of(engine, slot) return history.read((native.record_of(en
 ---@param kept integer
 function parking.enter(engine, slot, parked, kept)
   local gauge = series("rule_parked", rule_state_of(engine, slot).rule.name)
-  engine.parked[slot], gauge[0] = parked, gauge[0] + 1
+  engine.parked[slot], parked.slot, gauge[0] = parked, slot, gauge[0] + 1
   native.park(engine.handle, slot, kept, parked.is_exclusive)
   require("eddy.rule.workflow.retries").watch(engine, slot)
 end

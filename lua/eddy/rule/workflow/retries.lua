@@ -24,8 +24,9 @@ function retries.request(record, again)
   require("eddy.store").put(SPACE, key_of(record.parked, record.source, record.id), request)
 end
 
----For each engine that is polling, the slots of those instances by the key that a request for them would have.
----@type table<eddy.Engine, table<string, { slot: integer, parked: eddy.Parked }>>
+---For each engine that is polling, those instances by the key that a request for them would have. The values are
+---weak, so an instance that is no longer parked is forgotten.
+---@type table<eddy.Engine, table<string, eddy.Parked>>
 local watched = setmetatable({}, { __mode = "k" })
 
 ---A crash before the next checkpoint would bring the instance back parked, so its request stays until then.
@@ -46,9 +47,9 @@ function retries.take(engine)
   for key, packed in pairs(store.list(SPACE)) do
     local request, found = message.from_string(packed), (watched[engine] or {})[key]
     if found and not engine:run(true) then return end
-    local is_parked = found and engine.parked[found.slot] == found.parked
+    local is_parked = found and engine.parked[found.slot] == found
     -- An older request was for an earlier failure.
-    local is_due = is_parked and request.time >= found.parked.since
+    local is_due = is_parked and request.time >= found.since
     if is_due then
       require("eddy.rule.workflow.parking").resume(engine, found.slot, request.again)
       engine:catch_up()
@@ -78,8 +79,8 @@ function retries.watch(engine, slot)
     engine.output.origins.list[source].name, engine.rule_states[native.identify(engine.handle, slot)].rule
   if not address:find "^queue:" then return end
   if not watched[engine] then clock.alarm(POLL_MS, function() fiber.spawn(poll, engine) end, nil, true) end
-  watched[engine] = watched[engine] or {}
-  watched[engine][key_of(rule.name, address, (event_id.split(id)))] = { slot = slot, parked = engine.parked[slot] }
+  watched[engine] = watched[engine] or setmetatable({}, { __mode = "v" })
+  watched[engine][key_of(rule.name, address, (event_id.split(id)))] = engine.parked[slot]
 end
 
 return retries
