@@ -158,7 +158,8 @@ describe("three NATS servers", function()
     local result = shell [[
       serve_three; stream out '"discard":"new","max_msgs":5,"num_replicas":3'
       numbers {1..20} | alone --to nats:out & writer=$!; await 'grep -q "maximum messages" a.log'; sleep 0.3
-      client api STREAM.UPDATE.out '{"name":"out","subjects":["out"],"discard":"new","num_replicas":3}' >/dev/null
+      unlimited='{"name":"out","subjects":["out"],"discard":"new","num_replicas":3}'
+      await 'client api STREAM.UPDATE.out "$unlimited" | grep -q created'
       wait $writer; echo $?; client read out | numbered
     ]]
     assert.same({ "0", "1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20" }, result.lines, result.logs)
@@ -170,7 +171,7 @@ describe("three NATS servers", function()
         touch slow; more 300; await '[ -e begun ]'; crash ${servers[1]} ${servers[2]}; rm slow
         events 601 700 | publish in & feeder=$!
         sleep 4; serve_node 1; serve_node 2; wait $feeder; echo $?
-        await '(($(cut -d, -f2 out | sort -u | wc -l) == 700))'; leave $a $b; count failed
+        await '(($(cut -d, -f2 out | sort -u | wc -l) == 700)) || [ -s failed ]'; leave $a $b; count failed
         tr -d '[]' <out | sort -u | awk -F, '{ if ($3 > most[$1]) most[$1] = $3 }
           END { for (key in most) sum += most[key]; print NR, sum }']],
       [[local Tally = eddy.actor("Tally", { durable = true, on = {

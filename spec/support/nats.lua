@@ -28,6 +28,8 @@ nats.SHELL = require("spec.support.queues").SHELL
 ]]
 
 -- `serve_three` starts a cluster, with the servers' ids in ${servers[@]}, and `serve_node N` starts one of them again.
+-- New servers now and then form a group of only two, which never has "suitable peers" for three replicas. So
+-- `serve_three` returns only once they have made such a stream, and starts afresh if they do not.
 -- `join NAME [FLAG]...` starts app.lua with NAME as its argument and its id in $NAME, and `members COUNT NAME` waits
 -- until that one knows of so many.
 nats.CLUSTER_SHELL = nats.SHELL
@@ -38,12 +40,24 @@ nats.CLUSTER_SHELL = nats.SHELL
     nats-server -js -sd store$1 -n s$1 -a 127.0.0.1 -p ${ports[$1]} -l server$1.log --cluster_name three \
       --cluster ${routes[$1]} --routes $(IFS=,; echo "${routes[*]}") & servers[$1]=$!
   }
-  serve_three() {
+  start_three() {
     local urls=(); ports=($(free_ports))
     for n in 0 1 2; do routes[n]=nats://127.0.0.1:${ports[n + 3]}; urls+=(nats://127.0.0.1:${ports[n]}); done
     for n in 0 1 2; do serve_node $n; done
     export NATS_URL=$(IFS=,; echo "${urls[*]}")
     await 'grep -qs "new JetStream cluster metadata leader" server?.log'
+  }
+  has_three_replicas() {
+    local deadline=$((SECONDS + 10))
+    until client api STREAM.CREATE.probe '{"name":"probe","num_replicas":3}' 2>&1 | grep -q created; do
+      ((SECONDS < deadline)) || return 1
+      sleep 0.1
+    done
+  }
+  serve_three() {
+    until start_three; has_three_replicas; do
+      { kill -9 ${servers[@]}; wait ${servers[@]}; } 2>/dev/null; rm -rf store[012] server[012].log
+    done
   }
   join() { eddy run app.lua --cluster "$NATS_URL?lease=${lease:-10s}" "${@:2}" -- $1 2>>$1.log & declare -g $1=$!; }
   members() { await "grep ' has . proc' $2.log | tail -1 | grep -q 'has $1'"; }
