@@ -168,6 +168,23 @@ describe("actors by key in a cluster", function()
     assert.same({ "status 0", "97 0" }, result.lines, result.logs)
   end)
 
+  it("cost an event no timeout or attempt while their partition has no owner", function()
+    local result = cluster.run(
+      [[
+      local Echo = eddy.actor("Echo", { durable = true, on = { echo = function(_, n) return n end } })
+      if eddy.args[1] == "b" then
+        eddy.loop("l", { from = "nats:in", to = "out", failed = "failed", attempts = 1, timeout = "3s",
+          script = function(e) return Echo:get(e.k):with({ timeout = "3s" }):ask("echo", e.n) end })
+      end
+    ]],
+      [[
+      lease=5s; serve; join a; members 1 a; join b; members 2 b; last=0; kill -9 $a; more 97
+      await '(($(count out failed) >= 97))'; leave $b; sort -u out | wc -l; count failed
+    ]]
+    )
+    assert.same({ "status 0", "97", "0" }, result.lines, result.logs)
+  end)
+
   it("have their state refused by JetStream once another process has claimed it", function()
     local result = cluster.run(
       app(

@@ -5,7 +5,7 @@
 --   events by key              loops, forwarder, inbox_format, inbox_source, inbox, inbox_position
 --   their event time           input_reporter, upstreams
 --   stored formats             checksum, format_mark, format_1
---   actors by key              router, remote_send, route, remote_receive, remote_watch, seen_messages
+--   actors by key              router, remote_send, route, owner_wait, remote_receive, remote_watch, seen_messages
 --   requests to rules          remote_requests
 --   the calls of channels      remote_calls
 local declarations = require "eddy.runtime.declarations"

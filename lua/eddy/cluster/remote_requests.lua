@@ -17,8 +17,7 @@ local state = require "eddy.store.state"
 local wait = require "eddy.runtime.wait"
 
 local SUBJECT, PAUSE_MS = settings.live_prefix .. "requests", 100
--- Longer than the partitions of a member that has died go without an owner.
-local PATIENCE_MS = 2 * settings.lease_ms + 10000
+local PATIENCE_MS = require("eddy.cluster.owner_wait").LONGEST_MS
 
 local remote_requests = {}
 

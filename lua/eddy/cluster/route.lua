@@ -11,6 +11,7 @@
 -- has its serial in a second, negative series.
 local Deque = require "eddy.base.deque"
 local Link = require "eddy.connectors.nats.link"
+local OwnerWait = require "eddy.cluster.owner_wait"
 local asks = require "eddy.actor.asks"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
@@ -42,6 +43,7 @@ local FINAL_TRIES_MS = 2000
 ---@field private unanswered eddy.Deque of those that an owner has queued, and that an event waits for
 ---@field private session string that owner's
 ---@field private interruptions integer of this cell's link, in that session
+---@field private owner_wait eddy.OwnerWait
 ---@field package changed eddy.Signal
 local Route = {}
 Route.__index = Route
@@ -55,7 +57,7 @@ local awaited = setmetatable({}, { __mode = "v" })
 function Route.new(number)
   local self = { subject = settings.actors_prefix .. number, queue = Deque.new(), batch = {}, unanswered = Deque.new() }
   self.is_busy, self.bytes, self.room, self.session, self.interruptions = false, 0, wait.signal(), "", 0
-  self.changed = wait.signal()
+  self.changed, self.owner_wait = wait.signal(), OwnerWait.new()
   return setmetatable(self, Route)
 end
 
@@ -171,12 +173,14 @@ function Route:try()
   self.interruptions = link.interruptions
   local messages, has_events = self:pack_batch()
   local session = (has_events or self.unanswered.count > 0) and self.session
+  if session then self.owner_wait:begin() end
   if messages == "" and not session then return nil end
   if cause then return cause end
   is_listening = is_listening or link:subscribe(settings.answers_prefix .. link.id, take_answer) ~= nil
   local request = { subject = self.subject, body = new_buffer():encode(link.id):encode(session):put(messages):get() }
   cause = link:exchange { request }
   if cause then return cause end
+  self.owner_wait:finish(true)
   if request.answer ~= "+" then return self:renew(request.answer) end
   for _, outgoing in ipairs(self.batch) do
     if routes_of[outgoing.ask] then self.unanswered:push(outgoing) end
@@ -221,6 +225,7 @@ function Route:deliver_all()
       wait.sleep(clock.backoff(FIRST_PAUSE_MS, failures, LONGEST_PAUSE_MS), "a retry")
     end
   end
+  self.owner_wait:finish(false)
   self.is_busy = false
 end
 

@@ -68,7 +68,7 @@ function Outage.new(name, given)
   return self
 end
 
----@private
+---Does nothing unless the service is marked as eddy's own.
 ---@param stops boolean
 function Outage:stop_timeouts(stops)
   if not self.is_own or stops == self.stops_timeouts then return end
