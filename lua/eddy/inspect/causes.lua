@@ -17,12 +17,18 @@ local function pattern_of(message)
   return (line or "") .. rest:gsub("%f[%w_.@-][%a_.@-]*%d[%w_.@-]*", "?")
 end
 
+-- Failures come in floods of one message.
+local last = {}
+
 ---@param scope string what the failures have in common besides, such as their loop
 ---@param err { kind: any, message: any }
 ---@return string id which reveals nothing of the message
 function causes.identify(scope, err)
-  local text = ("%s\n%s\n%s"):format(scope, tostring(err.kind), pattern_of(tostring(err.message)))
-  return bit.tohex(hash.of_text(text))
+  if scope ~= last.scope or err.kind ~= last.kind or err.message ~= last.message then
+    local text = ("%s\n%s\n%s"):format(scope, tostring(err.kind), pattern_of(tostring(err.message)))
+    last = { scope = scope, kind = err.kind, message = err.message, id = bit.tohex(hash.of_text(text)) }
+  end
+  return last.id
 end
 
 ---@param place string

@@ -31,7 +31,7 @@ local function failed_indexes(slice)
   for index in next, slice.errors do
     indexes[#indexes + 1] = index
   end
-  table.sort(indexes)
+  if indexes[2] then table.sort(indexes) end
   return indexes
 end
 

@@ -61,11 +61,16 @@ local function is_first_from(place)
   return true
 end
 
+-- Errors come in floods of one message, so the last one's pattern is kept.
+local last_message, last_pattern = "", ""
+
 ---@param subject string what went wrong, such as 'loop "orders": event at line 3 failed'
 ---@param err eddy.Error
 ---@param level? "warn"|"error" default: "error"
 function report.error(subject, err, level)
-  local pattern = tostring(err.message):sub(1, 200):gsub("%d+", "#")
+  local message = tostring(err.message):sub(1, 200)
+  local pattern = message == last_message and last_pattern or message:gsub("%d+", "#")
+  last_message, last_pattern = message, pattern
   local place = err.kind .. (err.traceback ~= "" and err.traceback or pattern)
   window = window or clock.alarm(WINDOW_MS, close_window, nil, true)
   if lines >= MOST_IN_ALL and not groups[place] then place = "" end

@@ -316,7 +316,10 @@ function Batch:build(index) return (native.unpack(self:packed(index, 1))) end
 ---A new copy of the whole event, as it arrived.
 ---@param index integer
 ---@return any
-function Batch:original(index) return message.from_string(self:packed_original(index)) end
+function Batch:original(index)
+  local packed = C.batch_original(self.handle, index, size_out)
+  return (native.unpack(packed, tonumber(size_out[0])))
+end
 
 ---@param index integer
 ---@return string
