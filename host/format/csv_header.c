@@ -263,7 +263,7 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
   keys_reset(&keys, count);
   uint32_t repeats = 1;
   for (uint32_t number = 0; number < count; number++) {
-    struct span given = {0};
+    struct span given = {"", 0};
     packed_take_span(&names, packed_next_count(&names), &given);
     char *stem_end = packed_put(to, given.data, given.size);
     if (given.size == 0) stem_end += sprintf(to, "column_%u", number + 1);
@@ -284,7 +284,7 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
   header->count = count;
   header->row_start = to - start;
   header->row_size = row.size;
-  framer->header.size = packed_put(to, row.data, row.size) - start;
+  framer->header.size = (row.data ? packed_put(to, row.data, row.size) : to) - start;
 }
 
 // A message may have only one row, whose text can hold more semicolons than it has commas.
@@ -302,7 +302,6 @@ static void use_given_names(struct framer *framer, const struct sample *sample) 
   struct bytes row = {0};
   uint32_t count = 0;
   char delimiter = delimiter_for_names(framer, sample);
-  bytes_reserve(&row, 1);
   struct span name;
   for (const char *list = framer->format->options.columns; format_take_name(&list, &name); count++) {
     append_name(&names, (struct csv_cell){.text = name});

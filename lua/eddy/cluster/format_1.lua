@@ -26,7 +26,7 @@ local store = require "eddy.store.state"
 local wait = require "eddy.runtime.wait"
 
 local INBOXES, SENDER = settings.inboxes.stream, "format-1"
-local MESSAGES_A_READ, BYTES_A_ROUND, PAUSE_MS = 256, 4 * 1024 * 1024, 100
+local MESSAGES_A_READ, BYTES_A_ROUND, PAUSE_MS, CONTEST_MS = 256, 4 * 1024 * 1024, 100, 300
 -- The part of a consumer's time of creation that stays the same when its server restarts.
 local SERIES_LENGTH = 19
 
@@ -242,7 +242,9 @@ local function convert()
   local lock = ReaderLock.new(jetstream.link, "format-of-" .. settings.app, settings.lease_ms)
   while not format_mark.is_current(jetstream) do
     local ok, err = true, nil
-    if lock:try_acquire() then
+    -- Processes that start together may both get the lock, until each has heard the other.
+    if lock:try_acquire() then wait.sleep(CONTEST_MS, "the cluster's conversion") end
+    if lock.claim then
       ok, err = xpcall(convert_all, errors.capture, jetstream)
       lock:release()
     end
