@@ -92,7 +92,9 @@ describe("many random windows and joins in one process", function()
       local given = { lateness = 15, advance_after = false, scheduler = seed %% 2 == 0 and "pool" or nil }
       windows[seed] = naive.declare("w" .. seed, naive.case(seed), given, seed)
     end
-    eddy.loop("all", { script = windows, from = eddy.args[1], to = "out", failed = "failed" })]]):format(COUNT)
+    -- A message that every kill interrupts must have an attempt left.
+    eddy.loop("all", { script = windows, from = eddy.args[1], to = "out", failed = "failed", attempts = 9 })
+  ]]):format(COUNT)
 
   local function rows_by_seed(shell)
     local files =
