@@ -89,6 +89,10 @@ describe("a pattern", function()
   it("names a malformed Lua pattern where it is written", function()
     local _, err = pcall(is.like, "a(")
     assert.equal('cep.like: "a(" is no Lua pattern: unfinished capture', err.message)
+    for _, text in ipairs { "(\0)", "[\0]", "a\0." } do
+      local _, refusal = pcall(is.like, text)
+      assert.equal("write a zero byte as %z", refusal.message:match "pattern: (.*)")
+    end
   end)
 
   it("refuses the Lua patterns that Lua can, and no others", function()

@@ -6,7 +6,7 @@ local expect = require "expect"
 local ffi = require "ffi"
 local json = require "eddy.json"
 local url = require "eddy.http.url"
-local C = require("eddy.base.host").bind "app/rendezvous"
+local C = require("eddy.base.host").bind "app/control_socket"
 
 ffi.cdef "int getpid(void);"
 
@@ -26,7 +26,7 @@ end
 ---@param pieces string[]
 ---@return table<string, integer> # how often each answer came
 local function answers_to(pieces)
-  local stream, answers = Stream.new(C.rendezvous_dial(C.getpid()), "io"), {}
+  local stream, answers = Stream.new(C.control_socket_dial(C.getpid()), "io"), {}
   for _, piece in ipairs(pieces) do
     stream:write(piece)
     eddy.sleep(0)

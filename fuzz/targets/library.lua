@@ -7,7 +7,15 @@ local expect = require "expect"
 local crypto, time = eddy.crypto, eddy.time
 
 return {
-  seeds = { "Sun, 01 Mar 2026 10:00:00 +0100", "Mar  1 10:00:00", "%d.%m.%Y\n01.03.2026", "fd00::/8", "-42", "(%b[])" },
+  seeds = {
+    "Sun, 01 Mar 2026 10:00:00 +0100",
+    "Mar  1 10:00:00",
+    "%d.%m.%Y\n01.03.2026",
+    "fd00::/8",
+    "-42",
+    "(%b[])",
+    "(\0)",
+  },
   words = "01/Mar/2026:10:00:00 CEST %Z %s %f YWI= 18446744073709551615 1.5e3 $1 ${name} %f[",
   check = function(input)
     local format, text = input:match "^(.-)\n(.*)$"

@@ -64,6 +64,8 @@ static double take_fraction_ms(struct span *rest) {
 static double take_time_of_day(struct span *rest) {
   int hour = take_digits(rest, 2);
   int minute = take_char(rest, ':') ? take_digits(rest, 2) : -1;
+  // A fraction of a minute must not be taken for one of a second.
+  if (is_digit_at(*rest, 1) && (*rest->data == '.' || *rest->data == ',')) return NAN;
   int second = take_char(rest, ':') ? take_digits(rest, 2) : 0;
   bool is_valid = hour >= 0 && hour < 24 && minute >= 0 && minute < 60 && second >= 0 && second <= 60;
   return is_valid ? ((hour * 60 + minute) * 60 + second) * 1000.0 : NAN;

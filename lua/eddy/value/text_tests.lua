@@ -40,6 +40,8 @@ end
 local function fault_in_lua_pattern(text)
   -- With none of these, Lua searches for the plain text.
   if not find(text, "[%^$*+?.(%[%%-]") then return nil end
+  -- LuaJIT ends a pattern at a zero byte, and would ignore the rest.
+  if find(text, "\0", 1, true) then return "write a zero byte as %z" end
   local open, closed = {}, {}
   ---@type integer?, string?
   local at, fault = 1, nil
