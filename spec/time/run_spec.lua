@@ -21,6 +21,15 @@ local EVENTS = [[
 local function shell(app, script) return run.app(app, { shell = SHELL .. EVENTS .. script }) end
 
 describe("event time", function()
+  it("fires all deadlines of a durable rule with no time at the end of a file", function()
+    local source = [[local cep = require "eddy.cep"
+      return cep.rule("r", { durable = true, on = {}, run = function(e)
+        return cep.wait({ n = 0 }, e.limit).outcome
+      end })]]
+    local lines = run.output(source, { input = { '{"limit":"1h"}', "{}" }, flags = "" })
+    assert.same({ '"timeout"', '"ended"' }, lines)
+  end)
+
   it("merges files of different density, also with no lateness", function()
     local result = shell(
       paid 'time = "t", lateness = 0',

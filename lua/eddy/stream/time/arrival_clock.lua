@@ -17,6 +17,7 @@ local LEAST_STEP_MS = 1000
 ---@field private proven number no input with a clock will give an older event
 ---@field private ended_at number the least clock that an input has ended with
 ---@field private has_arrivals? boolean whether any input has had no clock; nil until there is one
+---@field private has_real_time? boolean whether any of those has been more than a file, a list or a push
 ---@field private wall eddy.WallClock
 ---@field private epoch_ahead number how far epoch time was ahead of the steady clock at the start
 local ArrivalClock = {}
@@ -54,6 +55,7 @@ function ArrivalClock:open(input, rank)
   local bound = input.clock and self.floor or self.given
   local reach = (input.clock or may_have_older(input)) and bound or huge
   self.has_arrivals, self.ended_at = self.has_arrivals or not input.clock, input.clock and huge or self.ended_at
+  self.has_real_time = self.has_real_time or not (input.clock or input.is_passive) and contract.is_real_time(input)
   return { input = input, rank = rank, status = contract.LOADING, bound = bound, reach = reach, surplus = 0 }
 end
 
@@ -128,7 +130,9 @@ end
 
 function ArrivalClock:limit_at_end(_, is_durable)
   if not is_durable then return huge end
-  local now = self.has_arrivals ~= false and self.wall.real() < huge and self:now() or huge
+  -- A file's end is final. A drained queue, which may have opened no input, can get more later.
+  local may_get_more = self.has_arrivals == nil or self.has_real_time
+  local now = may_get_more and self.wall.real() < huge and self:now() or huge
   return max(min(now, self.ended_at), self.floor)
 end
 
