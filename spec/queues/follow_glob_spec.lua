@@ -1,5 +1,3 @@
-local run = require "spec.support.run"
-
 -- `follow` starts the app on the glob $G. `upto N` waits for N results, and `files N` until so many offsets are stored.
 -- `last N` adds a file whose event comes after any repeat, and ends the run.
 local SHELL = require("spec.support.queues").SHELL
@@ -13,12 +11,7 @@ local SHELL = require("spec.support.queues").SHELL
     last() { numbers $1 >logs/zz$1.log; await "grep -qx $1 out"; finish 0; }
   ]]
 
-local function results(script, app)
-  local result =
-    run.app(app or "return function(event) return event.n end", { shell = SHELL .. script, keep = { "out", "log" } })
-  assert.same({ 0, "" }, { result.status, result.stderr }, result.files.log)
-  return table.concat(run.lines(result.files.out), " "), result.files.log, result.lines
-end
+local results = require "spec.support.followed"(assert, SHELL)
 
 describe("a followed folder", function()
   it("gives its files in the order of their names, then new ones and new lines, once across a restart", function()

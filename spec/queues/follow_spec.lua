@@ -10,13 +10,7 @@ local SHELL = require("spec.support.queues").SHELL
     stored() { await '[ "$(sqlite3 -readonly eddy-data/eddy.db "SELECT count(*) FROM state" 2>&1)" = 1 ]'; }
   ]]
 
--- The results, and what was logged.
-local function results(script, app)
-  local result =
-    run.app(app or "return function(event) return event.n end", { shell = SHELL .. script, keep = { "out", "log" } })
-  assert.same({ 0, "" }, { result.status, result.stderr }, result.files.log)
-  return table.concat(run.lines(result.files.out), " "), result.files.log, result.lines
-end
+local results = require "spec.support.followed"(assert, SHELL)
 
 describe("a followed file", function()
   it("is waited for, and so is the rest of a line", function()
