@@ -38,8 +38,12 @@ static void close_gap(struct word_table *table, uint32_t gap) {
   }
 }
 
+static bool is_full(const struct word_table *table) {
+  return (uint64_t)table->size * 8 >= (uint64_t)table->capacity * 5 || table->size + 1 == table->capacity;
+}
+
 void word_table_add(struct word_table *table, uint64_t key, int64_t change) {
-  if ((uint64_t)table->size * 8 >= (uint64_t)table->capacity * 5 || table->size + 1 == table->capacity) {
+  if (is_full(table) && !word_table_get(table, key)) {
     uint32_t capacity = table->capacity;
     resize(table, capacity == 0 ? FEWEST_SLOTS : capacity < QUICKLY_GROWN_SLOTS ? capacity * 4 : capacity * 2);
   }

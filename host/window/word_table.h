@@ -48,7 +48,8 @@ static inline void word_table_prefetch(const struct word_table *table, uint64_t 
   if (table->slots) __builtin_prefetch(&table->slots[word_table_home(table, key)]);
 }
 
-// Changes the key's value by that much. A key whose value comes to 0 is removed.
+// Changes the key's value by that much. A key whose value comes to 0 is removed. Only a new key makes the table
+// grow, so a caller may remove keys while it goes through the slots.
 void word_table_add(struct word_table *table, uint64_t key, int64_t change);
 // Gives back the slots that removals have left spare. It is apart, since a table that empties often fills again.
 // It leaves or makes at least `least` slots, a power of two: among few keys, spare slots spare most collisions.
