@@ -11,7 +11,7 @@ describe("the fields that a function reads", function()
       local replaced = inner
       local function replace() replaced = keep end
       return function(e, x) %s end]]
-    local names, list = require "eddy.rule.fields_read"(assert(loadstring(source:format(body)))(), 1, 0), {}
+    local names, list = require("eddy.base.field_use").find_reads(assert(loadstring(source:format(body)))(), 0), {}
     for name in pairs(names or {}) do
       list[#list + 1] = name
     end

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "cell/frames.h"
 #include "cell/heap.h"
+#include "cell/upvalue.h"
 #include "value/native.h"
 #include "value/nil_field.h"
 
@@ -53,8 +54,10 @@ static void preload(lua_State *lua, const char *name, lua_CFunction open) {
 }
 
 enum { MOST_MODULES = 8 };
-static luaL_Reg modules[MOST_MODULES + 1] = {
-    {"eddy.base.frames", frames_open}, {"eddy.value.native", native_open}, {"eddy.value.nil_field", nil_field_open}};
+static luaL_Reg modules[MOST_MODULES + 1] = {{"eddy.base.frames", frames_open},
+                                             {"eddy.base.is_constant_upvalue", upvalue_open},
+                                             {"eddy.value.native", native_open},
+                                             {"eddy.value.nil_field", nil_field_open}};
 
 void state_add_module(const char *name, lua_CFunction open) {
   luaL_Reg *module = modules;

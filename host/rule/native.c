@@ -1,6 +1,5 @@
 #include "rule/native.h"
 
-#include <lj_obj.h>
 #include <math.h>
 
 #include "base/counter.h"
@@ -72,13 +71,6 @@ static int set_rule(lua_State *lua) {
   router_update(&engine->router, rule);
   rule->read_fields = read_fields_of(lua, 12, &engine->fields);
   return 0;
-}
-
-// (function, number), with no handle. Gives whether no code assigns to that upvalue.
-static int is_constant_upvalue(lua_State *lua) {
-  const GCupval *upvalue = lua_upvalueid(lua, 1, (int)lua_tointeger(lua, 2));
-  lua_pushboolean(lua, upvalue->immutable);
-  return 1;
 }
 
 // (events, floor) where `events` is a `const struct timed_events *`.
@@ -316,7 +308,6 @@ static int bind(lua_State *lua) {
   static const luaL_Reg functions[] = {
       {"new", new_handle},
       {"set_rule", set_rule},
-      {"is_constant_upvalue", is_constant_upvalue},
       {"set_first_wait", handle_set_first_wait},
       {"next_dormant", handle_next_dormant},
       {"starting_event", starting_event},

@@ -6,9 +6,9 @@
 local bit = require "bit"
 local bytecode = require "eddy.base.bytecode"
 local calls = require "eddy.rule.calls"
-local fields_read = require "eddy.rule.fields_read"
+local field_use = require "eddy.base.field_use"
+local is_constant_upvalue = require "eddy.base.is_constant_upvalue"
 local member = require "eddy.rule.member"
-local native = require "eddy.rule.native"
 local pattern = require "eddy.value.pattern"
 local util = require "jit.util"
 
@@ -173,7 +173,7 @@ end
 ---@param results? integer
 ---@return boolean
 function Analysis:reads_only_outcome(base, results)
-  local names = results == 1 and {} or results == 2 and fields_read(self.code, self.at + 1, base)
+  local names = results == 1 and {} or results == 2 and field_use.find_reads(self.code, base, self.at + 1)
   if not names then return false end
   names.outcome, names.matched = nil, nil
   return next(names) == nil
@@ -219,7 +219,7 @@ local INSTRUCTIONS = {
   [OP.KPRI] = function(self, a, _, _, d) self:set(a, PRIMITIVES[d]) end,
   [OP.UGET] = function(self, a, _, _, d)
     local _, value = debug.getupvalue(self.code, d + 1)
-    local is_constant = value ~= nil and native.is_constant_upvalue(self.code, d + 1)
+    local is_constant = value ~= nil and is_constant_upvalue(self.code, d + 1)
     if not is_constant then self:depend(self.code, d + 1, value) end
     self:set(a, value)
   end,

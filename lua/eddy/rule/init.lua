@@ -133,7 +133,7 @@ end
 ---@return table<string, true>|false # the fields of the starting event that `run` can read; false for all
 function Rule:find_fields_read()
   if self.fields_read == nil then
-    self.fields_read = require "eddy.rule.fields_read"(self.script.call, 1, 0) or false
+    self.fields_read = require("eddy.base.field_use").find_reads(self.script.call, 0) or false
   end
   return self.fields_read
 end

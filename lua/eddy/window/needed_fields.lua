@@ -1,18 +1,7 @@
 -- Finds all the fields that a window or a join reads of its events, so that the others need not be packed.
---
--- A function's fields are found in its bytecode. If it does anything with the event but test it and index it by
--- constant names, it counts as reading all of it.
-local bit = require "bit"
 local field = require "eddy.value.field"
+local field_use = require "eddy.base.field_use"
 local pattern = require "eddy.value.pattern"
-local util = require "jit.util"
-
-local band, rshift = bit.band, bit.rshift
-
--- As LuaJIT 2.1 numbers its instructions, and the modes of their operands.
-local ISEQP, ISNEP, ISFC, IST, ISF, FNEW, TGETS, RET0 = 10, 11, 13, 14, 15, 51, 57, 75
-local NO_OPERAND, LAST_REGISTER_MODE = 0, 4
-local LEAVES_EVENT_UNREAD = { [ISEQP] = true, [ISNEP] = true, [ISFC] = true, [IST] = true, [ISF] = true, [RET0] = true }
 
 ---@param needed eddy.NeededFields
 ---@param path any
@@ -29,25 +18,12 @@ end
 ---@param last integer
 ---@return boolean is_known
 local function add_function(needed, code, first, last)
-  local info = type(code) == "function" and util.funcinfo(code)
-  if not (info and info.bytecodes) or info.isvararg then return false end
-  local function is_event(mode, operand)
-    return mode ~= NO_OPERAND
-      and mode <= LAST_REGISTER_MODE
-      and operand >= first
-      and operand <= math.min(last, info.params - 1)
-  end
-  for at = 1, info.bytecodes - 1 do
-    local instruction, modes = util.funcbc(code, at)
-    ---@cast instruction integer
-    ---@cast modes integer
-    local operation, b_mode, b = band(instruction, 255), band(rshift(modes, 3), 15), rshift(instruction, 24)
-    local c = b_mode == NO_OPERAND and rshift(instruction, 16) or band(rshift(instruction, 16), 255)
-    local uses_b = is_event(b_mode, b) and not (operation == TGETS and add_path(needed, util.funck(code, -c - 1)))
-    local uses_other = is_event(band(modes, 7), band(rshift(instruction, 8), 255))
-      or is_event(band(rshift(modes, 7), 15), c)
-    -- An inner function could reach the event as an upvalue.
-    if operation == FNEW or uses_b or uses_other and not LEAVES_EVENT_UNREAD[operation] then return false end
+  for register = first, last do
+    local names = field_use.find_reads(code, register)
+    if not names then return false end
+    for name in pairs(names) do
+      if not add_path(needed, name) then return false end
+    end
   end
   return true
 end
