@@ -65,7 +65,7 @@ describe("an event changes a durable actor once", function()
       local result = run.app(PRELUDE .. ([[
         local Batch, contract = require "eddy.stream.batch", require "eddy.stream.contract"
         local forgetful = contract.source { name = "forgetful", durable = true, open = function(_, intake)
-          local input, deliveries = { name = "forgetful", settles = "callback", may_lose_acknowledgements = true }, 0
+          local input, deliveries = { name = "forgetful", settles = "callback" }, 0
           local batch
           local function deliver()
             deliveries = deliveries + 1
@@ -79,6 +79,7 @@ describe("an event changes a durable actor once", function()
             return contract.EMPTY
           end
           function input.settle() eddy.after(50, deliver) end
+          function input.when_stored(_, callback) callback(true) end
           deliver(); intake.add_input(input); intake.finish()
           return {}
         end }

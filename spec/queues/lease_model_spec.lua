@@ -84,7 +84,7 @@ end
 -- One run of a consumer. Gives whether the queue was drained.
 local function consume(messages, killer)
   local session, in_hand = { unconfirmed = {} }, {}
-  local intake = { concurrency = CONCURRENCY, attempts = ATTEMPTS, fail = error }
+  local intake = { concurrency = CONCURRENCY, options = { attempts = ATTEMPTS }, fail = error }
   intake.wake, intake.add_input, intake.finish = os.clock, os.clock, os.clock
   local tracker = lease.open(intake, "model", "poison", true, function(tracker)
     session.tracker = tracker

@@ -32,7 +32,7 @@ local function simulate(seed)
     eddy.sleep(random(0, 5))
     is_storing, stored = false, position
   end
-  local intake = { concurrency = CONCURRENCY, wake = function() end, fail = error, cancel_revoked = os.clock }
+  local intake = { concurrency = CONCURRENCY, wake = function() end, fail = error }
   local input = Offset.new(intake, log, { name = "log", store_delay_ms = seed % 3 })
 
   local function take()

@@ -26,7 +26,7 @@ local WAITING_A_SCRIPT = 8
 ---@field sequence integer
 ---@field pass integer the one that read it
 
----@class eddy.Inbox: eddy.Input, eddy.Log
+---@class eddy.Inbox: eddy.TimedInput, eddy.Log
 ---@field partition integer
 ---@field upstreams? eddy.Upstream[] if the loop has an operator
 ---@field private feeders? eddy.Upstreams

@@ -24,7 +24,7 @@ local CURRENT_MS = 2 * POLL_MS
 ---@class eddy.InboxSource: eddy.Reader, eddy.ClusterHolder
 ---@field jetstream eddy.JetStream
 ---@field prefix string
----@field intake eddy.Intake
+---@field intake eddy.LoopIntake
 ---@field keys eddy.Partitioning
 ---@field changed eddy.Signal an inbox has closed
 ---@field reports? eddy.InputReports if the loop has an operator
@@ -69,7 +69,7 @@ function Source:drop(numbers)
     if is_finishing() then overdue = overdue + 1 end
     inbox:revoke()
   end
-  self.intake.cancel_revoked()
+  if contract.on_revoked.notify then contract.on_revoked.notify() end
   if overdue > 0 then
     local text = "%s: a handover cut events short after %s, and the next owner runs them again"
     require("eddy.runtime.log").warn(
@@ -156,7 +156,7 @@ end
 ---@param name string the loop's
 ---@param keys eddy.Partitioning
 ---@param is_input_over fun(): boolean whether this process will send no more events
----@param intake eddy.Intake
+---@param intake eddy.LoopIntake
 ---@return eddy.InboxSource
 function Source.open(name, keys, is_input_over, intake)
   local prefix, news = format.subjects(name)
@@ -196,7 +196,7 @@ end
 ---@param name string the loop's
 ---@param keys eddy.Partitioning
 ---@param is_input_over fun(): boolean
----@return eddy.Source
+---@return eddy.LoopSource
 function Source.declare(name, keys, is_input_over)
   local function open(_, intake) return Source.open(name, keys, is_input_over, intake) end
   return contract.source {

@@ -37,8 +37,8 @@ local SAMPLES_IN_A_MESSAGE = 1 / 3
 ---@class eddy.InputReporter
 ---@field private loop string
 ---@field private forwarder eddy.InboxForwarder
----@field private statuses table<eddy.Input, eddy.PollStatus> the best of each input's answers since the last report
----@field private ends table<eddy.Input, integer> how often each input has been reported as ended
+---@field private statuses table<eddy.TimedInput, eddy.PollStatus> each input's best answer since the last report
+---@field private ends table<eddy.TimedInput, integer> how often each input has been reported as ended
 ---@field private reports_at_rest? integer in a row, since the intake has taken all that it could
 ---@field package is_running? boolean
 ---@field private is_waiting? boolean for the events before its last report to be stored
@@ -60,14 +60,14 @@ function Reporter.of(loop)
   return reporters[loop]
 end
 
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@return string
 function Reporter:name_of(input)
   local name = require("eddy.base.bytes").readable(input.name)
   return input.is_shared and name or name .. " in " .. self.forwarder.sender
 end
 
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param status eddy.PollStatus as it has just answered
 function Reporter:note(input, status)
   if status == ENDED then self.ends[input] = 0 end
@@ -93,7 +93,7 @@ function Reporter:publish(inputs)
   forwarder.jetstream.link:publish(Reporter.subject(self.loop), report)
 end
 
----@param input eddy.Input one that has a clock
+---@param input eddy.TimedInput one that has a clock
 ---@return string[]
 local function clock_of(input)
   local floor, presumed = input:clock()

@@ -79,7 +79,7 @@ end
 ---@param batch eddy.Batch
 ---@return eddy.InboxOrigin
 local function origin_of(name, batch)
-  local input = batch.input
+  local input = batch.input --[[@as eddy.TimedInput]]
   return {
     source = bytes.readable(batch.source),
     input = Reporter.of(name):name_of(input),
@@ -184,7 +184,7 @@ end
 function loops.declare(name, options, declare)
   local keys = partitioning_of(name, options)
   if not keys then return declare(name, options) end
-  for _, operator in ipairs(options.from.lacks_clock and keys.operators or {}) do
+  for _, operator in ipairs(options.from.clock == "lost" and keys.operators or {}) do
     local text = '%s of loop "%s" needs a time: in a cluster, a loop with a key and only scripts passes on no clock'
     if not operator.timing.time then errors.raise("invalid", text, operator.what, name) end
   end
@@ -217,7 +217,7 @@ function loops.declare(name, options, declare)
   own.fields = not options.map and options.fields or nil
   own.intake, own.map, own.autostart, own.where = intake, nil, nil, nil
   own.from = require("eddy.cluster.inbox_source").declare(name, keys, function() return is_input_over(name) end)
-  own.from.lacks_clock = not keys.operators[1] and (from.has_clock or from.lacks_clock)
+  own.from.clock = not keys.operators[1] and from.clock and "lost" or nil
   divisions[own] = keys.is_undivided and "in one partition" or "in partitions by key"
   return declare(name, own)
 end

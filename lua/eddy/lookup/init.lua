@@ -20,7 +20,7 @@ local C = require("eddy.base.host").bind "lookup/rows"
 ---@class eddy.LookupSettings
 ---@field name string
 ---@field what string names the lookup in messages
----@field from eddy.Source
+---@field from eddy.LoopSource
 ---@field key? eddy.KeyField
 ---@field refresh? number
 

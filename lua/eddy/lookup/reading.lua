@@ -64,25 +64,17 @@ function Reading:open()
     self:wake()
   end
   for _, source in ipairs(contract.leaves(self.settings.from)) do
-    local inputs = Merge.new(source.is_sequential and "priority" or "batches")
-    self.inputs:add(inputs)
-    self.readers[#self.readers + 1] = source:open {
+    local intake = {
       name = "lookup-" .. self.settings.name .. (own_id and "-" .. own_id or ""),
+      options = {},
       own_id = own_id,
       concurrency = 1,
       needs_order = true,
-      has_state = false,
-      has_durable_state = false,
-      reopen = function() return false end,
-      expect_more = function() end,
-      add_input = function(input) inputs:add(input) end,
-      finish = function() inputs:finish() end,
       wake = function() self:wake() end,
-      count_waiting = function() return 0 end,
-      cancel_revoked = function() end,
       fail = fail,
-      fail_input = fail,
     }
+    self.inputs:add(Merge.of_inputs(source, intake))
+    self.readers[#self.readers + 1] = source:open(intake)
   end
   self.inputs:finish()
 end

@@ -38,7 +38,7 @@ local settings = require "eddy.loop.settings"
 ---@field is_moving_keys boolean a reload has changed where keys run, so earlier events must finish first
 ---@field is_exhausted boolean it has no source and no pushed event left
 ---@field is_ending boolean the run is
----@field private dealers table<string, eddy.Dealer> by scheduler
+---@field package dealers table<string, eddy.Dealer> by scheduler
 ---@field package rate eddy.Rate|false
 ---@field gatherer eddy.Gatherer|false
 ---@field private wanted boolean
@@ -122,7 +122,7 @@ function Loop:launch()
   if self.plan.options.autostart ~= false then self:begin() end
 end
 
----@return eddy.Source[] # those that it reads and that combine no others
+---@return eddy.LoopSource[] # those that it reads and that combine no others
 function Loop:sources() return contract.leaves(self.plan.options.from) end
 
 function Loop:wake() self.runner:wake() end
@@ -332,18 +332,20 @@ function Loop:on_idle()
   self.operator:on_input_end(self.pushed ~= false)
 end
 
----The results of these scripts would be dropped, and their input's next owner runs their keys.
-function Loop:cancel_revoked()
+-- The results of these scripts would be dropped, and their input's next owner runs their keys.
+contract.on_revoked:listen(function()
   local err = lifecycle.ending_error("cancelled", "its key has moved to another process")
   for _, job in ipairs(Job.waiting()) do
     -- One that waits for the operator learns of the loss there.
     local is_in_script = job.fiber.context or job.fiber.waiting == "a retry"
     if is_in_script and job.batch.input.is_revoked then require("eddy.loop.attempt").cancel(job, err) end
   end
-  for _, dealer in pairs(self.dealers) do
-    dealer:cancel_revoked(err)
+  for _, loop in ipairs(opened) do
+    for _, dealer in pairs(loop.dealers) do
+      dealer:cancel_revoked(err)
+    end
   end
-end
+end)
 
 ---Checks a user's call, and makes it elsewhere if it is not for this loop on this cell.
 ---@private

@@ -13,7 +13,7 @@ local progress = C.app_progress(cell.app)
 ---An open source that is not made of others.
 ---@class eddy.OpenSource
 ---@field identity string
----@field source eddy.Source
+---@field source eddy.LoopSource
 ---@field intake eddy.Intake
 ---@field reader eddy.Reader
 ---@field inputs eddy.Merge
@@ -35,7 +35,7 @@ local ENDED = Merge.new "priority"
 ENDED:finish()
 
 ---The fingerprint of each source's recipe.
----@type table<eddy.Source, string>
+---@type table<eddy.LoopSource, string>
 local identities = setmetatable({}, { __mode = "k" })
 
 ---@type table<eddy.OpenSource, boolean>
@@ -54,7 +54,7 @@ function Inlet.new(loop)
 end
 
 ---Call it once the app is declared, as the events of a list can still change until then.
----@param source eddy.Source
+---@param source eddy.LoopSource
 function Inlet.identify(source)
   for _, leaf in ipairs(contract.leaves(source)) do
     identities[leaf] = identities[leaf] or Fingerprinter.new():of(leaf.recipe)
@@ -77,18 +77,26 @@ if C.app_shows_progress() then cell.on_turn_end(note_progress) end
 
 ---@private
 ---@param err eddy.Error
-function Inlet:lose(err)
+---@param is_one_input? boolean
+function Inlet:fail(err, is_one_input)
+  if is_one_input then return lifecycle.fail(self.loop.what .. ": an input failed", err) end
   self.is_lost = true
   lifecycle.fail(self.loop.what .. ": the source failed", err)
 end
 
+---@param loop eddy.Loop
+---@return false|"whole"|"in part"
+local function kept_lists(loop)
+  if loop.gatherer and loop.gatherer:awaits_members() then return "in part" end
+  return require("eddy.loop.list_journal").is_needed() and "whole"
+end
+
 ---@private
 ---@param intake table
----@return eddy.Intake
+---@return eddy.LoopIntake
 function Inlet:describe_to(intake)
   local loop, options = self.loop, self.loop.plan.options
-  intake.name, intake.readers, intake.spin = options.reads_for or loop.name, options.readers, options.spin
-  intake.concurrency, intake.attempts = loop:concurrency(), options.attempts
+  intake.name, intake.options, intake.concurrency = options.reads_for or loop.name, options, loop:concurrency()
   -- A source must let out enough events for the lists that run, and for one more that is being filled.
   if options.batch then
     intake.concurrency = intake.concurrency + options.batch.size * ((options.concurrency or 1) + 1)
@@ -97,18 +105,14 @@ function Inlet:describe_to(intake)
   intake.has_state = loop.plan:feeds_operator()
   intake.has_durable_state = loop.plan.operator and loop.plan.operator:is_durable()
   intake.count_waiting = function() return loop:count_waiting() end
-  intake.keeps_lists = options.batch and require("eddy.loop.list_journal").is_needed or nil
-  intake.awaits_members = options.batch and function() return loop.gatherer and loop.gatherer:awaits_members() end
-    or nil
-  intake.cancel_revoked = function() loop:cancel_revoked() end
-  intake.fail_input = function(err) lifecycle.fail(loop.what .. ": an input failed", err) end
+  intake.kept_lists = options.batch and function() return kept_lists(loop) end
   intake.expect_more = function() loop:expect_pushes() end
-  intake.wake, intake.fail = function() loop:wake() end, function(err) self:lose(err) end
+  intake.wake, intake.fail = function() loop:wake() end, function(...) self:fail(...) end
   return intake
 end
 
 ---@param leaves eddy.OpenSource[]
----@param source eddy.Source
+---@param source eddy.LoopSource
 ---@return eddy.OpenSource?
 local function take_equal(leaves, source)
   for index, leaf in ipairs(leaves) do
@@ -124,7 +128,7 @@ end
 
 ---@param leaf eddy.OpenSource one that a reload has taken from its loop
 local function let_go(leaf)
-  if leaf.source.path == "-" then
+  if leaf.source.name == "-" then
     parked[#parked + 1] = leaf
     if not leaf.is_closed then leaf.reader:pause() end
   else
@@ -134,7 +138,7 @@ local function let_go(leaf)
 end
 
 ---@private
----@param source eddy.Source
+---@param source eddy.LoopSource
 ---@param leaf? eddy.OpenSource the one that it had
 ---@return eddy.Merge
 function Inlet:open_leaf(source, leaf)
@@ -143,22 +147,16 @@ function Inlet:open_leaf(source, leaf)
     self:describe_to(leaf.intake)
     if leaf.reader.update then leaf.reader:update(source) end
   else
-    local inputs = Merge.new(source.is_sequential and "priority" or "batches")
     local intake = self:describe_to {}
-    leaf = { identity = identities[source], source = source, intake = intake, inputs = inputs, reader = {} }
-    function intake.add_input(input)
-      leaf.defaults = leaf.defaults or input.defaults
-      self.changes = self.changes + 1
-      inputs:add(input)
-    end
+    local opened = { identity = identities[source], source = source, intake = intake, reader = {} }
+    opened.inputs = Merge.of_inputs(source, intake, function(added)
+      self.changes, opened.defaults = self.changes + 1, opened.defaults or added and added.defaults
+    end)
+    leaf = opened
     function intake.reopen() return self:reopen(leaf) end
-    function intake.finish()
-      self.changes = self.changes + 1
-      inputs:finish()
-    end
     local ok, reader = xpcall(source.open, errors.capture, source, intake)
     if not ok then
-      self:lose(errors.capture(reader))
+      self:fail(errors.capture(reader))
       return ENDED
     end
     leaf.reader = reader
@@ -167,7 +165,7 @@ function Inlet:open_leaf(source, leaf)
   return leaf.is_closed and ENDED or leaf.inputs
 end
 
----@param from eddy.Source
+---@param from eddy.LoopSource
 function Inlet:open(from)
   local sources, kept = contract.leaves(from), {}
   for index, source in ipairs(sources) do
@@ -180,7 +178,7 @@ function Inlet:open(from)
       index = index + 1
       return self:open_leaf(source, kept[index])
     end
-    local merge = Merge.new(source.takes_turns and "events" or "priority", source.is_chained)
+    local merge = Merge.new(source.name == "merge" and "events" or "priority", source.is_chained)
     for _, part in ipairs(source.parts) do
       merge:add(build(part))
     end
@@ -292,7 +290,7 @@ function Inlet:retire()
 end
 
 ---Raises for a new source that a reload could not open.
----@param from eddy.Source
+---@param from eddy.LoopSource
 function Inlet:probe(from)
   local leaves = { unpack(self.leaves) }
   for _, source in ipairs(contract.leaves(from)) do

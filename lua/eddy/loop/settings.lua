@@ -42,7 +42,7 @@ local settings = {}
 ---@field script any[]
 ---@field scheduler? string
 ---@field time_limit? number|false
----@field from eddy.Source
+---@field from eddy.LoopSource
 ---@field to eddy.Target
 ---@field has_own_to boolean
 ---@field failed? eddy.Target
@@ -120,7 +120,7 @@ local NO_EVENTS = contract.source {
   open = function(_, intake) return intake.finish() or {} end,
 }
 
----@return eddy.Source
+---@return eddy.LoopSource
 local function default_source()
   if declarations.immediate then return NO_EVENTS end
   local addresses = invocation.values "from"
@@ -160,7 +160,7 @@ function settings.targets(checked)
 end
 
 ---@param loop eddy.Loop
----@return eddy.Source[]
+---@return eddy.LoopSource[]
 local function leaves_of(loop) return contract.leaves(loop.plan.options.from) end
 
 ---How many sources read standard input when the app started.
@@ -171,10 +171,11 @@ local function share_standard_input(loops)
   local readers, seen = {}, {}
   for _, loop in ipairs(loops) do
     for _, from in ipairs(leaves_of(loop)) do
-      if from.path == "-" then
+      if from.name == "-" then
         if seen[from] then errors.raise("invalid", 'loops that share standard input must each name it, as "-"') end
+        ---@cast from eddy.FileSource
         readers[#readers + 1], seen[from] = from, true
-        if from.format ~= readers[1].format then
+        if from.decoder.handle ~= readers[1].decoder.handle then
           errors.raise("invalid", "loops that share standard input must read it in one format")
         end
       end
@@ -194,11 +195,9 @@ function settings.validate(loop)
   if loop.plan.options.scheduler then require("eddy.runtime.scheduler").resolve(loop.plan.options.scheduler) end
   local loops = declarations.fresh "loop"
   if loop == loops[1] then share_standard_input(loops) end
-  local C = require("eddy.base.host").bind "stream/writer"
   for _, from in ipairs(leaves_of(loop)) do
-    local path = from.path == "-" and "/dev/stdin" or from.path
     for _, target in ipairs(loop.plan.options.targets) do
-      if path and target.path and (from.includes or C.writer_same_file)(path, target.path) then
+      if from.reads_file and target.path and from.reads_file(target.path) then
         errors.raise("invalid", "%s would read its own output: %s is also its source", loop.what, target.path)
       end
     end

@@ -24,6 +24,7 @@ local LARGE_BYTES = 128 * 1024
 ---@field spent? eddy.Error its events fail with this, without being run
 ---@field runs_alone? boolean the input wants to be told when the user's code has ended
 ---@field series? string changes when positions start again
+---@field has_fractions? boolean its positions need not be whole numbers
 ---@field received? number|number[] when the source got them, in epoch milliseconds; a list goes by index + 1
 ---@field details? fun(batch: eddy.Batch, index: integer): table `key`, `headers`, `topic` and `partition`
 ---@field record_raw? boolean a failure's record has the event's own bytes
@@ -105,6 +106,7 @@ function Batch.new(input, handle, facts)
     spent = facts.spent,
     runs_alone = facts.runs_alone,
     series = facts.series,
+    has_fractions = facts.has_fractions,
     received = facts.received,
     details = facts.details,
     record_raw = facts.record_raw,

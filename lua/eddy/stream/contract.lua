@@ -4,9 +4,13 @@
 --
 -- An *input* is one ordered stream: a file, a queue, a partition. Each event that is taken from one of its batches is
 -- settled exactly once. Readers and inputs live on the main cell, and none of their methods waits or calls the user.
+local Hook = require "eddy.base.hook"
+
 local contract = {
   ---`(batch, first, count, outcome)`: these events have just been settled with their input.
-  on_settled = require("eddy.base.hook").new(),
+  on_settled = Hook.new(),
+  ---Some input has just become `is_revoked`.
+  on_revoked = Hook.new(),
 }
 
 ---@alias eddy.PollStatus integer
@@ -22,51 +26,46 @@ contract.ENDED = 5
 
 ---What the user declared.
 ---@class eddy.Source
----@field name string its address, or its kind
----@field open? fun(self: any, intake: eddy.Intake): eddy.Reader may raise
+---@field name string its address, or its kind; "-" for standard input
+---@field open? fun(self: any, intake: eddy.Intake|eddy.LoopIntake): eddy.Reader may raise
 ---@field durable? boolean an event that is not acknowledged comes again after a crash
 ---@field live? boolean events arrive in real time
----@field is_partitioned? boolean each input has a `partition`, whose state moves between processes
----@field is_chained? boolean it has other loops' results. They are read to their end also at a shutdown
----@field has_clock? boolean some of its inputs have a `clock`
----@field lacks_clock? boolean some would have, but their events have passed through a cluster's inbox
----@field is_sequential? boolean a script gets each of its inputs whole, in the order added, rather than in turns
----@field path? string the file that it reads; "-" for standard input
----@field includes? fun(path: string, file: string): boolean whether that folder or glob has the file
----@field format? string how it reads that file
----@field holds_json? boolean its messages are always JSON, whatever the `decoder` reads
----@field decoder? eddy.Decoder each event of its batches is a whole message, to be read with this
----@field version? fun(self: any): string of a finite source: changes when its events do. It may wait and raise
+---@field recipe? any what the user made it from; sources that are made alike stay open across a reload
+---@field validate? fun(self: any, loop: string) raises if it cannot go with the rest of the app
 ---@field probe? fun(self: any) raises if it could not be opened, so that a reload can be refused
 ---@field discard? fun(self: any) gives back what `probe` took, as the reload was refused
----@field validate? fun(self: any, loop: string) raises if it cannot go with the rest of the app
----@field recipe? any what the user made it from; sources that are made alike stay open across a reload
----@field parts? eddy.Source[] the sources that it combines, in place of `open`
----@field takes_turns? boolean with `parts`: they take fair turns, rather than the earliest going first
+---@field version? fun(self: any): string of a finite source: changes when its events do. It may wait and raise
+---@field reads_file? fun(path: string): boolean if its inputs are files, which a script gets whole and in order
 
----What a reader knows of its loop. A reload updates the fields, and then calls the reader's `update`.
+---A loop's `from`: a connector's source, several of them, or one that passes on the events of other loops.
+---@class eddy.LoopSource: eddy.Source
+---@field parts? eddy.LoopSource[] the sources that a "merge" or a "priority" combines, in place of `open`
+---@field is_chained? boolean it has other loops' results. They are read to their end also at a shutdown
+---@field is_partitioned? boolean each input has a `partition`, whose state moves between processes
+---@field clock? "given"|"lost" some of its inputs have a `clock`, or had one before a cluster's inbox
+
+---What a reader knows of whatever takes its events. A reload updates the fields, and then calls the reader's `update`.
 ---@class eddy.Intake
 ---@field name string
----@field readers? integer
----@field concurrency number how many events the loop can work on at once
----@field attempts? integer if the loop sets them
----@field spin? boolean
+---@field options { readers?: integer, attempts?: integer, spin?: boolean } as the user set them
+---@field concurrency number how many events it can work on at once
+---@field needs_order boolean it has a key or an operator, so a redelivery must not change the order
 ---@field own_id? string this process needs every message, so it adds this to the name of a group that others may share
----@field needs_order boolean the loop has a key or an operator, so a redelivery must not change the order
----@field has_state boolean its events reach an operator, which must get all of the source's
----@field has_durable_state boolean the loop itself has a durable one
 ---@field selection? eddy.Selection the loop's `where` and `fields`, for a reader that can apply them as it parses
 ---@field add_input fun(input: eddy.Input) at any time, also during `open`
 ---@field finish fun() no more inputs will be added, so the source ends when those that it has do
+---@field wake fun() has it poll again
+---@field fail fun(err: eddy.Error, is_one_input?: boolean) makes the status 1. What has failed then gives ENDED
+
+---A loop's intake has these too. A lookup's has none of them.
+---@class eddy.LoopIntake: eddy.Intake
+---@field has_state? boolean its events reach an operator, which must get all of the source's
+---@field has_durable_state? boolean the loop itself has a durable one
+---@field kept_lists? fun(): false|"whole"|"in part" whether the lists of its `batch` come again with the same members,
+---and so fail together; "in part" while one has come back that cannot run without more events
+---@field count_waiting fun(): integer how many events the loop has taken that wait for their key or their turn
 ---@field reopen fun(): boolean has the loop poll an input that was added after the source ended; false if it never will
 ---@field expect_more fun() the source is about to end, but may be reopened, as if events were pushed
----@field wake fun() has the loop poll again
----@field count_waiting fun(): integer how many events the loop has taken that wait for their key or their turn
----@field keeps_lists? fun(): boolean the lists of its `batch` come again with the same members, and so fail whole
----@field awaits_members? fun(): boolean such a list has come back in part, and cannot run without more events
----@field cancel_revoked fun() cancels the scripts that run for the inputs that are now `is_revoked`
----@field fail_input fun(err: eddy.Error) one input has ended early, which makes the status 1; the others go on
----@field fail fun(err: eddy.Error) the source cannot go on, which makes the status 1; its inputs then give ENDED
 
 ---An open source.
 ---@class eddy.Reader
@@ -90,7 +89,7 @@ contract.ENDED = 5
 ---| "ended" # the user's code is through with the event, which may be settled already; only if `batch.runs_alone`
 
 ---An input of another process. Each batch of its events has it as `upstream`.
----@class eddy.Upstream: eddy.Input
+---@class eddy.Upstream: eddy.TimedInput
 ---@field poll? nil its events come through the input that passes them on
 ---@field status eddy.PollStatus as far as its events have come here. After ENDED it leaves the list
 ---@field sample? eddy.TimeSample its latest event that is known here, whichever partition it went to
@@ -101,43 +100,47 @@ contract.ENDED = 5
 ---@class eddy.Input
 ---@field name string tells it from the other inputs of its loop, and is the same after a restart
 ---@field poll fun(self: any): eddy.PollStatus, eddy.Batch?, integer? polling again before a take gives the same batch
+---@field note? fun(self: any, batch: eddy.Batch, first: integer, count: integer, progress: eddy.Progress)
 ---@field settles? "lease"|"offset"|"callback"|"reply" nil if it needs no acknowledgement. All but "reply" are durable
 ---@field settle? fun(self: any, batch: eddy.Batch, first: integer, count: integer, outcome: eddy.Outcome, detail: any)
----@field note? fun(self: any, batch: eddy.Batch, first: integer, count: integer, progress: eddy.Progress)
----@field when_stored? fun(self: any, callback: fun()) calls back once no event that is settled so far can come again
----@field may_lose_acknowledgements? boolean a crash of its server can bring back the latest events even after that
+---@field when_stored? fun(self: any, callback: eddy.OnStored) once no event that is settled so far can come again
 ---@field live? boolean events arrive in real time, and silence means that time passes
+---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
+---@field partition? integer the one that its events' state belongs to, if partitions move between processes
+---@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect
+
+---With `may_be_forgotten`, a crash of the input's server can bring back the latest events all the same.
+---@alias eddy.OnStored fun(may_be_forgotten?: boolean)
+
+---What an input may tell the time stage, in this process or in others.
+---@class eddy.TimedInput: eddy.Input
 ---@field is_passive? boolean it promises nothing about event time, and so holds no other input back
----@field has_fractions? boolean its positions need not be whole numbers
 ---@field is_chained? boolean another input may be waiting for it to be read, so it is never waited for or left unread
 ---@field clock? fun(self: any): number, number its batches' `received` are event times. Gives a time that no event
 ---still to be taken is older than, and a time, maybe later, that none is presumed to be
 ---@field await_time? fun(self: any, time: number) with `clock`: it is to wake the loop once it has come that far
 ---@field upstreams? eddy.Upstream[] the inputs whose events it passes on, which count for event time in its place
----@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
----@field partition? integer the one that its events' state belongs to, if partitions move between processes
 ---@field is_shared? boolean its name means the same input in every process, and one at a time reads it, as with a
 ---broker's partition. It must settle by "offset"
 ---@field is_standby? boolean with `is_shared`: another process reads it now
----@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect
 
 local sources = setmetatable({}, { __mode = "k" })
 
 ---Marks a table as a source.
 ---@param source eddy.Source
----@return eddy.Source
+---@return eddy.LoopSource
 function contract.source(source)
   sources[source] = true
-  return source
+  return source --[[@as eddy.LoopSource]]
 end
 
 ---@param value any
 ---@return boolean
 function contract.is_source(value) return sources[value] == true end
 
----@param source eddy.Source
----@param found? eddy.Source[]
----@return eddy.Source[] found gains the sources in it that combine no others, in order
+---@param source eddy.LoopSource
+---@param found? eddy.LoopSource[]
+---@return eddy.LoopSource[] found gains the sources in it that combine no others, in order
 function contract.leaves(source, found)
   found = found or {}
   if not source.parts then found[#found + 1] = source end

@@ -23,7 +23,7 @@ local RANKS = { done = 0, failed = 1, poisoned = 2, released = 3 }
 ---@field unsettled integer
 ---@field outcome eddy.Outcome
 ---@field detail any
----@field waiters { left: integer, callback: fun() }[]|false
+---@field waiters { left: integer, callback: eddy.OnStored }[]|false
 
 ---@class eddy.DecodedInput: eddy.Input
 ---@field private inner eddy.Input|table
@@ -120,6 +120,7 @@ function DecodedInput:decode(from, available)
     spent = from.spent,
     runs_alone = from.runs_alone,
     series = from.series,
+    has_fractions = true,
     each = self.decoder.each,
     ids = ids,
     received = received,
@@ -241,18 +242,18 @@ local function reader_around(reader, inputs)
   return around
 end
 
----Has a source whose events are whole messages give what its `decoder` finds in them.
+---Has a source whose events are whole messages give what the decoder finds in them.
 ---@param source eddy.Source
-function DecodedInput.apply_to(source)
-  local open, decoder = source.open, source.decoder
-  ---@cast open function
-  ---@cast decoder -nil
+---@param decoder eddy.Decoder
+---@param holds_json? boolean its messages are always JSON, whatever the decoder reads
+function DecodedInput.apply_to(source, decoder, holds_json)
+  local open = assert(source.open)
   function source.open(self, intake)
     local inputs = setmetatable({}, { __mode = "k" })
     local function add_input(inner)
       local settles = inner.settles == "lease" and "callback" or inner.settles
       local input = { inner = inner, decoder = decoder, batch = false, partly_settled = {}, settles = settles }
-      input.has_fractions, input.has_text_in_strings = true, source.holds_json == true and decoder.kind ~= "json"
+      input.has_text_in_strings = holds_json == true and decoder.kind ~= "json"
       inputs[setmetatable(input, DecodedInput)] = true
       intake.add_input(input)
     end

@@ -55,6 +55,7 @@ local lease = {
 ---@class eddy.Broker
 ---@field most_fetched integer at a time
 ---@field is_watched? boolean it hears of new messages without asking
+---@field may_forget? boolean a crash of its server can undo the latest outcomes that it has confirmed
 ---@field most_unconfirmed integer besides those that run; a crash repeats no more
 ---@field fetch fun(self: any, count: integer) calls the tracker's `receive` for each batch, then `fetched` or `fail`
 ---@field watch fun(self: any) calls the tracker's `recheck` when it is time to fetch again
@@ -64,7 +65,7 @@ local lease = {
 ---@field close fun(self: any) nothing is held or in progress
 
 ---@class eddy.LeaseTracker: eddy.Input, eddy.Reader
----@field private intake eddy.Intake
+---@field private intake eddy.LoopIntake
 ---@field package broker eddy.Broker
 ---@field private drains boolean
 ---@field private batches eddy.Deque those with messages that have not been taken
@@ -107,7 +108,7 @@ end
 
 ---@private
 ---@return boolean # whether a message that is to run alone must first be joined by the rest of its list
-function Tracker:needs_company() return self.intake.awaits_members ~= nil and self.intake.awaits_members() end
+function Tracker:needs_company() return self.intake.kept_lists ~= nil and self.intake.kept_lists() == "in part" end
 
 ---@private
 function Tracker:refill()
@@ -124,9 +125,9 @@ end
 ---@param had_ended? boolean its script was over by the time of that crash
 function Tracker:receive(batch, interrupted, had_ended)
   -- With one attempt, a crash would otherwise condemn all that were running.
-  local allowed = max(self.intake.attempts or ATTEMPTS, interrupted and 2 or 1)
+  local allowed = max(self.intake.options.attempts or ATTEMPTS, interrupted and 2 or 1)
   local is_over = batch.attempt > allowed * (had_ended and DOUBT_FACTOR or 1)
-  local is_spared = interrupted and self.follows_suspect and not (self.intake.keeps_lists and self.intake.keeps_lists())
+  local is_spared = interrupted and self.follows_suspect and not (self.intake.kept_lists and self.intake.kept_lists())
   if is_over and not is_spared then
     local ending = interrupted and ", and its consumer died or let go of it during the last" or ""
     batch.attempt = batch.attempt - 1
@@ -215,14 +216,14 @@ function Tracker:confirm(count)
     self.is_isolating, self.may_have = false, self.may_have or self.drains
   end
   while self.waiters.count > 0 and self.waiters:peek().confirmed <= self.confirmed do
-    self.waiters:pop().callback()
+    self.waiters:pop().callback(self.broker.may_forget)
   end
   self:on_answer()
 end
 
----@param callback fun() called once the queue has the outcome of every message that has been settled so far
+---@param callback eddy.OnStored called once the queue has the outcome of every message that has been settled so far
 function Tracker:when_stored(callback)
-  if self.unconfirmed == self.out then return callback() end
+  if self.unconfirmed == self.out then return callback(self.broker.may_forget) end
   self.waiters:push { confirmed = self.confirmed + self.unconfirmed - self.out, callback = callback }
 end
 
@@ -349,15 +350,17 @@ function lease.open(intake, name, poison, drains, connect)
   return self
 end
 
+---A source of messages, each of which is read in the format that the options name.
 ---@param name string
----@param poison string
 ---@param checked table options that have passed `SCHEMA`
----@param connect fun(tracker: eddy.LeaseTracker): eddy.Broker
+---@param open fun(self: any, intake: eddy.Intake): eddy.Reader
+---@param holds_json? boolean its messages are always JSON, whatever the format
 ---@return eddy.Source
-function lease.source(name, poison, checked, connect)
-  local drains, decoder = checked.drain, format.decoder(name, checked)
-  local function open(_, intake) return lease.open(intake, name, poison, drains, connect) end
-  return contract.source { name = name, durable = true, live = not drains, open = open, decoder = decoder }
+function lease.source(name, checked, open, holds_json)
+  local source = contract.source { name = name, durable = true, live = not checked.drain, open = open }
+  local decoder = format.decoder(name, checked)
+  if not decoder.is_plain then require("eddy.stream.decoded_input").apply_to(source, decoder, holds_json) end
+  return source
 end
 
 return lease

@@ -28,6 +28,24 @@ function Merge.new(order, is_chained)
   )
 end
 
+---The inputs of one source. It supplies the intake's `add_input` and `finish`.
+---@param source eddy.Source
+---@param intake table the `eddy.Intake` that the source is about to be opened with
+---@param on_change? fun(added?: eddy.Input)
+---@return eddy.Merge
+function Merge.of_inputs(source, intake, on_change)
+  local self = Merge.new(source.reads_file and "priority" or "batches")
+  function intake.add_input(input)
+    self:add(input)
+    if on_change then on_change(input) end
+  end
+  function intake.finish()
+    self:finish()
+    if on_change then on_change() end
+  end
+  return self
+end
+
 ---@param part eddy.Input|eddy.Merge
 function Merge:add(part) self.parts[#self.parts + 1] = part end
 

@@ -19,6 +19,7 @@ local MOST_UNSTORED = 8192
 ---@field store fun(self: any, position: any) one call at a time. If it raises, the source fails
 ---@field poison fun(self: any, batch: eddy.Batch, index: integer, err: eddy.Error) keeps a failed event that no
 ---`failed` has taken. It must be safe by the time that the next `store` is
+---@field may_forget? boolean a crash of its server can undo the latest `store`
 ---@field on_consumed? fun(self: any) a batch is wholly taken, so there is room to read another
 ---@field on_starved? fun(self: any) the loop has asked for events, and none has been appended
 ---@field on_closed? fun(self: any) it has ended, and no `store` is in progress or will follow
@@ -41,7 +42,7 @@ local MOST_UNSTORED = 8192
 ---@field open integer how many are neither settled, released nor abandoned; at 0 the batch's memory is gone
 ---@field position any after `prefix`, once `open` is 0
 
----@class eddy.OffsetTracker: eddy.Input
+---@class eddy.OffsetTracker: eddy.TimedInput
 ---@field private intake eddy.Intake
 ---@field private log eddy.Log
 ---@field private store_delay_ms number
@@ -140,7 +141,7 @@ end
 function Tracker:mark_stored()
   self.stored = self.passed
   while self.waiters.count > 0 and self.waiters:peek().furthest <= self.stored do
-    self.waiters:pop().callback()
+    self.waiters:pop().callback(self.log.may_forget)
   end
 end
 
@@ -261,9 +262,9 @@ function Tracker:settle(batch, first, count, outcome, detail)
   self:close_events(entry, count)
 end
 
----@param callback fun() called once no event that has been settled so far can be delivered again, which may be never
+---@param callback eddy.OnStored called once no event that is settled so far can come again, which may be never
 function Tracker:when_stored(callback)
-  if self.furthest <= self.stored then return callback() end
+  if self.furthest <= self.stored then return callback(self.log.may_forget) end
   self.waiters:push { furthest = self.furthest, callback = callback }
 end
 
@@ -288,7 +289,7 @@ function Tracker:revoke()
   self.is_revoked = true
   self:close()
   if self.state == "closing" then self:store_now() end
-  self.intake.cancel_revoked()
+  if contract.on_revoked.notify then contract.on_revoked.notify() end
 end
 
 return Tracker

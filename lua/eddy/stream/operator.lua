@@ -90,7 +90,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field private specs eddy.OperatorSpec[]|false
 ---@field package attached eddy.OperatorSpec[] since it was last opened
 ---@field private sets table<integer, eddy.OperatorSet> by partition; only 0 unless the source is partitioned
----@field private inputs table<eddy.Input, { rank?: integer }> those that are open
+---@field private inputs table<eddy.TimedInput, { rank?: integer }> those that are open
 ---@field private is_partitioned boolean
 ---@field private taken_up eddy.Signal
 local Host = {}
@@ -160,8 +160,8 @@ function Host:drop(numbers)
   end)
 end
 
----@param input eddy.Input
----@param call fun(stage: eddy.TimeStage, input: eddy.Input, argument: any) for each stage that the input feeds
+---@param input eddy.TimedInput
+---@param call fun(stage: eddy.TimeStage, input: eddy.TimedInput, argument: any) for each stage that the input feeds
 ---@param argument? any
 function Host:each_stage(input, call, argument)
   local set = self:set_of(input)
@@ -170,7 +170,7 @@ function Host:each_stage(input, call, argument)
   end
 end
 
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param rank? integer of events of equal time, the lower goes first
 function Host:open_input(input, rank)
   if self.inputs[input] then return end
@@ -180,7 +180,7 @@ function Host:open_input(input, rank)
   if set and not input.is_passive then set:on_input_open() end
 end
 
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param status eddy.PollStatus what it has just answered
 function Host:note(input, status)
   if status ~= ENDED then self:open_input(input) end

@@ -41,19 +41,18 @@ end
 ---@param module eddy.ConnectorEnd
 ---@param name any such as a path
 ---@param given? table
----@return eddy.Source
+---@return eddy.LoopSource
 function registry.make_source(module, name, given)
   local made = make(module, name, given)
-  if made.decoder and not made.decoder.is_plain then require("eddy.stream.decoded_input").apply_to(made) end
   made.recipe = made.recipe or { module, name, given or {} }
   return made
 end
 
 ---@param given string|eddy.Source an address or a source
----@return eddy.Source
+---@return eddy.LoopSource
 function registry.source(given)
   if contract.is_source(given) then
-    return given --[[@as eddy.Source]]
+    return given --[[@as eddy.LoopSource]]
   end
   for is_one, module in pairs(kinds) do
     if is_one(given) then return registry.make_source(module, given) end
@@ -67,15 +66,16 @@ end
 
 ---@param kind "merge"|"priority"
 ---@param given (string|eddy.Source)[]
----@return eddy.Source
+---@return eddy.LoopSource
 function registry.combine(kind, given)
-  local combined = { name = kind, parts = {}, takes_turns = kind == "merge" }
+  local combined = { name = kind, parts = {} }
   for index, each in ipairs(options.argument("source." .. kind .. ": the argument", options.list, given)) do
     local part = registry.source(each)
     combined.parts[index] = part
-    for _, flag in ipairs { "durable", "live", "is_chained", "has_clock", "lacks_clock" } do
+    for _, flag in ipairs { "durable", "live", "is_chained" } do
       combined[flag] = combined[flag] or part[flag]
     end
+    if part.clock and combined.clock ~= "lost" then combined.clock = part.clock end
   end
   return contract.source(combined)
 end

@@ -9,7 +9,7 @@ local MOST_REMEMBERED = 65536
 ---@class eddy.RemoteQueue
 ---@field client string the module of an `eddy.LeaseClient`
 ---@field settings table for its `new`
----@field may_lose_acknowledgements? boolean as for an input
+---@field may_forget? boolean as for a broker
 ---@field read_details? fun(details: any): table makes what `eddy.event()` gives of a message's `details`, when asked
 ---@field most_fetched integer
 ---@field most_unconfirmed integer
@@ -33,6 +33,7 @@ function Broker.start(tracker, queue)
   local self = setmetatable({
     most_fetched = queue.most_fetched,
     most_unconfirmed = queue.most_unconfirmed,
+    may_forget = queue.may_forget,
     tracker = tracker,
     pause_ms = queue.pause_ms,
     misses = 0,
@@ -43,7 +44,6 @@ function Broker.start(tracker, queue)
     local details = batch.payload[index + 1].details
     return details and queue.read_details and queue.read_details(details) or details or {}
   end
-  tracker.may_lose_acknowledgements = queue.may_lose_acknowledgements
   self.tell = service.start(
     "eddy.stream.lease_holder",
     self,

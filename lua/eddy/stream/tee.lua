@@ -18,7 +18,8 @@ local MOST_QUEUED = 4096
 ---Makes each of the sources a branch of one reading.
 ---@param sources eddy.Source[] equal ones
 return function(sources)
-  local open, inputs = assert(sources[1].open), Merge.new "priority"
+  local open, shared = assert(sources[1].open), { selection = false }
+  local inputs = Merge.of_inputs(sources[1], shared)
   local branches = {} ---@type eddy.TeeBranch[]
   local reader ---@type eddy.Reader?
   local is_blocked = false
@@ -81,8 +82,7 @@ return function(sources)
     local branch = { name = "-", batches = Deque.new(), queued = 0, is_active = false }
     branch.poll, branch.note, branch.pause, branch.close, branches[index] = poll, note, pause, pause, branch
     function source.open(_, intake)
-      local shared = { wake = wake_all, selection = false }
-      shared.add_input, shared.finish = function(input) inputs:add(input) end, function() inputs:finish() end
+      shared.wake = wake_all
       branch.intake, reader = intake, reader or open(source, setmetatable(shared, { __index = intake }))
       intake.add_input(branch)
       intake.finish()

@@ -5,7 +5,7 @@ local contract = require "eddy.stream.contract"
 -- Positions count from 1 in every run.
 local SERIES = ("%.17g"):format(require("eddy.runtime.cell").run)
 
----@class eddy.ValueInput: eddy.Input, eddy.Reader
+---@class eddy.ValueInput: eddy.TimedInput, eddy.Reader
 ---@field private next_values fun(): any[]|eddy.PollStatus
 ---@field private batch eddy.Batch|false
 ---@field private count integer of the events so far

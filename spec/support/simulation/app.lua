@@ -9,7 +9,7 @@ local app = {}
 local function pump(process, open, take)
   local inputs, woken, is_woken = {}, process.require("eddy.runtime.wait").signal(), true
   local intake = { name = "work", concurrency = 1, count_waiting = function() return 0 end }
-  intake.finish, intake.cancel_revoked, intake.fail = function() end, function() end, error
+  intake.finish, intake.fail = function() end, error
   function intake.wake()
     is_woken = true
     woken:notify()

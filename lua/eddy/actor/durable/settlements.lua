@@ -59,12 +59,12 @@ local function await_source(input, settled)
   local lists = settled.unstored
   settled.unstored, settled.is_waiting = {}, lists[1] ~= nil
   if not settled.is_waiting then return end
-  local function on_stored()
+  local function on_stored(may_be_forgotten)
     for _, list in ipairs(lists) do
       settled.stored:push(list)
       settled.stored_count = settled.stored_count + #list
     end
-    announce(settled, input.may_lose_acknowledgements and LATEST_KEPT or 0)
+    announce(settled, may_be_forgotten and LATEST_KEPT or 0)
     await_source(input, settled)
   end
   if not input.when_stored then return on_stored() end

@@ -39,10 +39,9 @@ local function push(name)
   local function fail(err, place)
     lifecycle.fail("eddy queue push" .. (place and ": " .. place .. " was left out" or ""), err)
   end
-  local inputs, intake = require("eddy.stream.merge").new "priority", { name = "push", wake = wake, fail = fail }
-  intake.fail_input = fail
-  intake.add_input, intake.finish = function(input) inputs:add(input) end, function() inputs:finish() end
-  local reader = require("eddy.source").resolve("-"):open(intake)
+  local source = require("eddy.source").resolve "-"
+  local intake = { name = "push", options = {}, wake = wake, fail = function(err) fail(err) end }
+  local inputs, reader = require("eddy.stream.merge").of_inputs(source, intake), source:open(intake)
   self.internal = true
   sink:add_user { on_room = wake }
   lifecycle.on("drain", wake)

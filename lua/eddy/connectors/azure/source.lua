@@ -39,7 +39,9 @@ local function new(name, given)
     most_unconfirmed = MOST_UNCONFIRMED,
     pause_ms = function(misses) return clock.backoff(FIRST_PAUSE_MS, misses, LONGEST_PAUSE_MS) end,
   }
-  return lease.source(address, poison, checked, function(tracker) return remote_lease.start(tracker, remote) end)
+  local function connect(tracker) return remote_lease.start(tracker, remote) end
+  local function open(_, intake) return lease.open(intake, address, poison, checked.drain, connect) end
+  return lease.source(address, checked, open)
 end
 
 return { new = new }

@@ -76,6 +76,7 @@ function Chunk:batch_for(input)
     unit = "result",
     ids = self.has_text_ids and ids or nil,
     series = self.series,
+    has_fractions = self.producer.has_fractions,
     received = self.times,
     mark = self.marks and mark_of,
     may_repeat = self.may_repeat,

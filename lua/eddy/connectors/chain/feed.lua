@@ -16,7 +16,6 @@ local EMPTY, LOADING, ENDED, huge = contract.EMPTY, contract.LOADING, contract.E
 ---@field settles? string
 ---@field defaults? table
 ---@field has_fractions? boolean
----@field may_lose_acknowledgements? boolean
 ---@field is_passive? boolean
 ---@field is_shared? boolean
 ---@field is_standby? boolean
@@ -88,7 +87,7 @@ end
 ---@param input eddy.Input
 ---@return eddy.ScriptProducer
 function Feed:producer_of(input)
-  return self.producers[input] or self:add_producer(input, ScriptProducer.new(self, input))
+  return self.producers[input] or self:add_producer(input, ScriptProducer.new(self, input --[[@as eddy.TimedInput]]))
 end
 
 function Feed:of_operators(partition)

@@ -8,7 +8,7 @@ local EMPTY, LOADING, STALLED, ENDED = contract.EMPTY, contract.LOADING, contrac
 
 ---@class eddy.ScriptProducer: eddy.ResultProducer
 ---@field private feed eddy.ResultFeed
----@field package input eddy.Input
+---@field package input eddy.TimedInput
 ---@field private answer eddy.PollStatus the input's last
 ---@field package unfinished table<eddy.Batch, integer> how many events of each the scripts are not through with
 ---@field private count integer of its results so far
@@ -27,12 +27,12 @@ local function clock_of(self)
 end
 
 ---@param feed eddy.ResultFeed
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@return eddy.ScriptProducer
 function Producer.new(feed, input)
   local self = { feed = feed, input = input, name = feed.name .. "/" .. input.name, live = input.live }
   self.answer, self.unfinished, self.count, self.clock = LOADING, {}, 0, input.clock and clock_of
-  self.is_shared, self.may_lose_acknowledgements = input.clock and input.is_shared, input.may_lose_acknowledgements
+  self.is_shared = input.clock and input.is_shared
   -- Beside an operator, nothing tells how the input stands.
   self.is_passive, self.defaults = input.is_passive or feed.loop.plan.operator ~= false, input.defaults
   self.settles = contract.is_durable(input) and "callback" or input.settles
@@ -125,7 +125,9 @@ function Producer:add(slice, lines, on_taken)
   local input, time = self.input, slice.batch.received
   if type(time) == "table" then time = time[slice.first + 1] end
   -- The highest position tells a repeat only if results keep the order of their events, and fit between them.
-  local keeps_order = input.settles == "offset" and slice.plan.ordered and not (input.partition or input.has_fractions)
+  local keeps_order = input.settles == "offset"
+    and slice.plan.ordered
+    and not (input.partition or slice.batch.has_fractions)
   self.settles = keeps_order and "offset" or contract.is_durable(input) and "callback" or input.settles
   local chunk = self:chunk_for(slice, time ~= nil)
   if input.settles then identify(chunk, slice) end

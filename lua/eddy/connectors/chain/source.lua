@@ -51,8 +51,7 @@ function chain.new(loop)
     name = feed.name,
     recipe = feed.name,
     is_chained = true,
-    has_clock = plan.options.from.has_clock or has_operator(plan.options),
-    lacks_clock = plan.options.from.lacks_clock,
+    clock = plan.options.from.clock or has_operator(plan.options) and "given" or nil,
     live = plan.options.from.live,
     durable = is_durable(plan.options),
     validate = function(_, reader)

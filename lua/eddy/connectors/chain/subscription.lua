@@ -10,7 +10,7 @@ local READY, LOADING, ENDED = contract.READY, contract.LOADING, contract.ENDED
 -- Past either, the loop that is read pauses.
 local MOST_QUEUED, MOST_QUEUED_CHUNKS = 4096, 256
 
----@class eddy.ResultInput: eddy.Input
+---@class eddy.ResultInput: eddy.TimedInput
 ---@field subscription eddy.ResultSubscription
 ---@field producer eddy.ResultProducer
 ---@field chunks eddy.Deque those of the queue that are its own
@@ -26,7 +26,7 @@ Input.__index = Input
 ---@field package batch eddy.Batch|false of the first chunk
 ---@field package inputs table<eddy.ResultProducer, eddy.ResultInput> those that have not ended
 ---@field package reader string
----@field private intake eddy.Intake|false
+---@field private intake eddy.LoopIntake|false
 ---@field private queued integer results
 local Subscription = {}
 Subscription.__index = Subscription
@@ -58,7 +58,6 @@ function Input:follow_producer()
   end
   self.live, self.is_passive = producer.live, producer.is_passive
   self.is_shared, self.is_standby = producer.is_shared, producer.is_standby
-  self.may_lose_acknowledgements = producer.may_lose_acknowledgements
 end
 
 ---@param self eddy.ResultInput
@@ -125,7 +124,7 @@ function Subscription:add(producer)
   if self.inputs[producer] then return end
   local input = { name = producer.name, subscription = self, producer = producer, settles = producer.settles }
   input.chunks, input.unfinished, input.has_given_up = Deque.new(), {}, false
-  input.clock, input.has_fractions = producer.clock and clock_of, producer.has_fractions
+  input.clock = producer.clock and clock_of
   setmetatable(input, Input):follow_producer()
   local had_ended = self.intake and not next(self.inputs)
   self.inputs[producer] = input
@@ -138,7 +137,7 @@ end
 ---@package
 ---@param input eddy.ResultInput one that has ended
 function Subscription:remove(input)
-  local loop, intake = self.feed.loop, self.intake --[[@as eddy.Intake]]
+  local loop, intake = self.feed.loop, self.intake --[[@as eddy.LoopIntake]]
   self.inputs[input.producer] = nil
   if next(self.inputs) then return end
   if loop.pushed then intake.expect_more() end
@@ -146,7 +145,7 @@ function Subscription:remove(input)
   if loop.inlet.is_lost then intake.fail(lifecycle.cancellation()) end
 end
 
----@param intake eddy.Intake
+---@param intake eddy.LoopIntake
 ---@return eddy.Reader
 function Subscription:open(intake)
   self.intake = false

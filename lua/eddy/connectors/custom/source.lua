@@ -91,7 +91,7 @@ function fetch(self)
     self.fetched = { event }
     self.batch = select(2, self.input:poll())
   elseif not self.paused then
-    local spins = self.intake.spin and not cell.is_virtual
+    local spins = self.intake.options.spin and not cell.is_virtual
     self.alarm =
       clock.alarm(spins and 0 or clock.backoff(FIRST_PAUSE_MS, self.misses, LONGEST_PAUSE_MS), start_fetch, self)
   end

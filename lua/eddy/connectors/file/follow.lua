@@ -55,11 +55,9 @@ local function new(path, given)
   if path == "-" then errors.raise("invalid", "standard input cannot be followed; it is read until it ends") end
   return contract.source {
     name = path,
-    path = path,
-    includes = glob.includes,
+    reads_file = function(other) return glob.includes(path, other) end,
     durable = true,
     live = true,
-    is_sequential = true,
     open = function(_, intake) return open(path, given, intake) end,
   }
 end

@@ -12,7 +12,6 @@ local errno = require "eddy.base.errno"
 local ffi = require "ffi"
 local format = require "eddy.format"
 local json = require "eddy.json"
-local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
 local C = require("eddy.base.host").bind "stream/follower"
 
@@ -147,7 +146,7 @@ function Member:hear(news, piece)
   if news == C.FOLLOWER_FAILED and errno.name(piece.error) == "ENOENT" then return self:finish(true) end
   local err = Follower.take_error(self.path, news, piece)
   if err then
-    lifecycle.fail(('loop "%s": an input failed'):format(self.glob.settings.intake.name), err)
+    self.glob.settings.intake.fail(err, true)
     self.failed_stamp = self.opened_stamp
     return self:finish(false)
   end

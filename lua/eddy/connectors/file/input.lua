@@ -98,7 +98,7 @@ function FileInput:prepare()
       self:set_awaited(false)
       group.intake.wake()
     end), group.with_threads + 1
-  C.reader_start(self.reader, group.intake.readers or 0, cell.handle, self.token)
+  C.reader_start(self.reader, group.intake.options.readers or 0, cell.handle, self.token)
 end
 
 ---What came before a damage counts as a whole input, and one bad file does not end a folder.
@@ -108,11 +108,7 @@ end
 function FileInput:finish(err)
   local is_lost = err and self.group.is_single and (err.kind == "io" or not self.batch)
   self:close()
-  if is_lost then
-    self.group.intake.fail(err --[[@as eddy.Error]])
-  elseif err then
-    self.group.intake.fail_input(err)
-  end
+  if err then self.group.intake.fail(err, not is_lost) end
   return contract.ENDED
 end
 

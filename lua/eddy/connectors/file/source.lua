@@ -6,6 +6,7 @@ local errors = require "eddy.base.errors"
 local format = require "eddy.format"
 local glob = require "eddy.connectors.file.glob"
 local options = require "eddy.base.options"
+local C = require("eddy.base.host").bind "stream/writer"
 
 local OPTIONS = format.extend { follow = options.boolean, start = options.one_of("beginning", "end") }
 
@@ -79,6 +80,9 @@ local function version_of(path)
   return table.concat(parts, "\n")
 end
 
+---@class eddy.FileSource: eddy.LoopSource
+---@field decoder eddy.Decoder
+
 ---@class eddy.FileOptions: eddy.FormatOptions
 ---@field follow? boolean
 ---@field start? "beginning"|"end"
@@ -94,10 +98,11 @@ function file.new(path, given)
   if checked.start then errors.raise("invalid", "%s: start needs follow = true", path) end
   return contract.source {
     name = path,
-    path = path,
-    includes = glob.is_pattern(path) and glob.includes or nil,
-    format = tostring(decoder.handle),
-    is_sequential = true,
+    decoder = decoder,
+    reads_file = function(other)
+      if glob.is_pattern(path) then return glob.includes(path, other) end
+      return C.writer_same_file(path == "-" and "/dev/stdin" or path, other)
+    end,
     probe = function()
       if glob.is_pattern(path) then
         find_files(path)

@@ -51,7 +51,7 @@ local STEADY_MS = 2000
 local INCUMBENT_PATIENCE = 3
 
 ---@class eddy.KafkaConsumer: eddy.Reader
----@field intake eddy.Intake
+---@field intake eddy.LoopIntake
 ---@field settings eddy.KafkaSettings
 ---@field group string
 ---@field defaults table
@@ -436,7 +436,7 @@ function Consumer:stand_in()
   return { name = self.settings.address, live = not self.settings.drains, defaults = self.defaults, poll = poll }
 end
 
----@param intake eddy.Intake
+---@param intake eddy.LoopIntake
 ---@param settings eddy.KafkaSettings
 ---@return eddy.KafkaConsumer
 function Consumer.open(intake, settings)

@@ -175,11 +175,12 @@ function Source.open(intake, settings, defaults)
     wanted = LEAST_FETCHED,
     event_bytes = 0,
     poisoned = {},
+    may_forget = true,
     alarm = false,
   }, Source)
   self.input =
     Offset.new(intake, self, { name = "nats:" .. settings.subject, live = not settings.drains, defaults = defaults })
-  self.input.is_shared, self.input.may_lose_acknowledgements = true, true
+  self.input.is_shared = true
   self.tell = require("eddy.runtime.service").start("eddy.connectors.nats.ordered_client", self, settings)
   intake.add_input(self.input)
   intake.finish()

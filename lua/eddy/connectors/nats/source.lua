@@ -1,7 +1,6 @@
 -- `nats:SUBJECT` as a source. A loop that needs its events in order reads it as a log; any other leases its messages,
 -- and shares them with the other processes that run it.
 local cell = require "eddy.runtime.cell"
-local contract = require "eddy.stream.contract"
 local lease = require "eddy.stream.lease"
 local names = require "eddy.connectors.nats.names"
 local options = require "eddy.base.options"
@@ -25,7 +24,7 @@ local function pause_ms() return cell.is_virtual and VIRTUAL_PAUSE_MS or 0 end
 ---@return eddy.Reader
 local function open_leased(intake, settings)
   local queue = { client = "eddy.connectors.nats.lease_client", settings = settings, pause_ms = pause_ms }
-  queue.most_fetched, queue.most_unconfirmed, queue.may_lose_acknowledgements = 2048, 8192, true
+  queue.most_fetched, queue.most_unconfirmed, queue.may_forget = 2048, 8192, true
   queue.read_details = require("eddy.connectors.nats.details").read
   local function connect(tracker) return require("eddy.stream.remote_lease").start(tracker, queue) end
   return lease.open(intake, "nats:" .. settings.subject, "nats:" .. settings.poison, settings.drains, connect)
@@ -52,8 +51,7 @@ local function new(subject, given)
     if not intake.needs_order then return open_leased(intake, settings) end
     return require("eddy.connectors.nats.ordered_source").open(intake, settings, lease.defaults("nats:" .. poison))
   end
-  local decoder = require("eddy.format").decoder(address, checked)
-  return contract.source { name = address, durable = true, live = not drains, open = open, decoder = decoder }
+  return lease.source(address, checked, open)
 end
 
 return { new = new }

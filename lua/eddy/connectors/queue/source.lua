@@ -176,7 +176,7 @@ end
 local function new(name, given)
   local address = queue.address(name)
   local checked = options.check(address, given, lease.SCHEMA)
-  local source = lease.source(address, address .. queue.POISON_SUFFIX, checked, function(tracker)
+  local function connect(tracker)
     local function recheck() tracker:recheck() end
     local token = cell.listen(recheck)
     queue.watch(recheck, name)
@@ -188,9 +188,11 @@ local function new(name, given)
       recheck = recheck,
       next_due_ms = 0,
     }, Broker)
-  end)
-  source.holds_json = true
-  return source
+  end
+  local function open(_, intake)
+    return lease.open(intake, address, address .. queue.POISON_SUFFIX, checked.drain, connect)
+  end
+  return lease.source(address, checked, open, true)
 end
 
 return { new = new }

@@ -19,7 +19,7 @@ end
 local function scheduler_of(set, spec) return scheduler_in(spec, set.port:options()) end
 
 ---@param spec eddy.OperatorSpec
----@param source eddy.Source its loop's
+---@param source eddy.LoopSource its loop's
 ---@return boolean
 function grouping.is_durable(spec, source)
   if source.is_partitioned then return true end

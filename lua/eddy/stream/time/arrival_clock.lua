@@ -47,7 +47,7 @@ function ArrivalClock:now()
   return epoch - step, step
 end
 
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@return boolean? # whether events that were received some time ago can be waiting in it
 local function may_have_older(input) return contract.is_real_time(input) and not input.is_passive end
 

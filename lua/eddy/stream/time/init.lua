@@ -30,7 +30,7 @@ local MOST_SURPLUS = 100000
 local OVERDUE_MS, RECOVERY_MS = 1000, 500
 
 ---@class eddy.InputProgress
----@field input eddy.Input
+---@field input eddy.TimedInput
 ---@field place integer in the stage's list
 ---@field rank integer orders events of equal time
 ---@field status eddy.PollStatus as it last answered
@@ -48,7 +48,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@class eddy.Timekeeper
 ---@field floor number
 ---@field set_timing fun(self: any, timing: eddy.Timing)
----@field open fun(self: any, input: eddy.Input, rank: integer): eddy.InputProgress
+---@field open fun(self: any, input: eddy.TimedInput, rank: integer): eddy.InputProgress
 ---@field close fun(self: any, progress: any)
 ---@field note fun(self: any, progress: any, status: eddy.PollStatus)
 ---@field read fun(self: any, progress: any, batch: eddy.Batch, first: integer, count: integer, times: any, refuse: any)
@@ -77,7 +77,7 @@ local OVERDUE_MS, RECOVERY_MS = 1000, 500
 ---@field private sorter ffi.cdata*
 ---@field private rows eddy.StageRows|false
 ---@field private inputs eddy.InputProgress[]
----@field private progress_of table<eddy.Input, eddy.InputProgress>
+---@field private progress_of table<eddy.TimedInput, eddy.InputProgress>
 ---@field private last_rank integer
 ---@field serial number that of the last event that was added
 ---@field private phase "open"|"ended"|"flushed"
@@ -142,7 +142,7 @@ function Stage:set_timing(timing)
 end
 
 ---From now on no event is given that one from this input could precede. It does nothing if the input is open.
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param rank? integer of events of equal time, the lower goes first; default: after all so far
 ---@return eddy.InputProgress
 function Stage:open(input, rank)
@@ -197,7 +197,7 @@ function Stage:note_upstreams(upstreams)
 end
 
 ---The input has just answered a poll.
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param status eddy.PollStatus
 function Stage:note(input, status)
   -- No further poll need follow one that finds nothing.
@@ -308,7 +308,7 @@ function Stage:review_limit()
 end
 
 ---How soon the input should be read.
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@return number time the input with the least is the one that the stage needs most
 ---@return boolean is_wanted false while it is so far ahead of another that reading on would only fill the memory
 function Stage:need_of(input)

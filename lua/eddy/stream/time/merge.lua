@@ -13,19 +13,19 @@ local RANKS_PER_SOURCE = 2 ^ 20
 local INPUTS_PER_POLL = require("eddy.stream.time").INPUTS_PER_CHANGE
 
 ---@class eddy.StageHost
----@field open_input fun(self: any, input: eddy.Input, rank: integer)
----@field note fun(self: any, input: eddy.Input, status: eddy.PollStatus)
----@field each_stage fun(self: any, input: eddy.Input, call: function, argument: any) those that the input feeds
+---@field open_input fun(self: any, input: eddy.TimedInput, rank: integer)
+---@field note fun(self: any, input: eddy.TimedInput, status: eddy.PollStatus)
+---@field each_stage fun(self: any, input: eddy.TimedInput, call: function, argument: any) those that the input feeds
 
 ---An open source that combines no others.
 ---@class eddy.MergedSource
----@field source eddy.Source
+---@field source eddy.LoopSource
 ---@field inputs eddy.Merge
 ---@field is_closed? boolean
 
 ---@class eddy.MergeEntry
----@field key eddy.Input|eddy.Merge
----@field input eddy.Input
+---@field key eddy.TimedInput|eddy.Merge
+---@field input eddy.TimedInput
 ---@field group eddy.Merge|false that of its source; false if it stands in for inputs that are yet to be added
 ---@field rank integer
 ---@field need number the least is polled first
@@ -34,11 +34,11 @@ local INPUTS_PER_POLL = require("eddy.stream.time").INPUTS_PER_CHANGE
 ---@field round integer the last in which its source had it
 
 ---@class eddy.TimeMerge
----@field note fun(input: eddy.Input, status: eddy.PollStatus) tells the stages how an input has answered
+---@field note fun(input: eddy.TimedInput, status: eddy.PollStatus) tells the stages how an input has answered
 ---@field private host eddy.StageHost
 ---@field private entries eddy.MergeEntry[] in order of need
----@field private entry_of table<eddy.Input|eddy.Merge, eddy.MergeEntry>
----@field private ended table<eddy.Input, true> since the last review
+---@field private entry_of table<eddy.TimedInput|eddy.Merge, eddy.MergeEntry>
+---@field private ended table<eddy.TimedInput, true> since the last review
 ---@field private changes integer the inlet's, at that review
 ---@field private place integer of the entry to poll next
 ---@field private polls integer that have given something since that review
@@ -50,7 +50,7 @@ local TimeMerge = {}
 TimeMerge.__index = TimeMerge
 
 ---@param stage eddy.TimeStage
----@param input eddy.Input one that passes on the events of other inputs, which are the ones that count
+---@param input eddy.TimedInput one that passes on the events of other inputs, which are the ones that count
 local function note_upstreams(stage, input) stage:note_upstreams(input.upstreams) end
 
 ---@param host eddy.StageHost
@@ -66,7 +66,7 @@ function TimeMerge.new(host)
 end
 
 ---@private
----@param key eddy.Input|eddy.Merge
+---@param key eddy.TimedInput|eddy.Merge
 ---@param place integer of its source
 ---@param group eddy.Merge|false
 ---@return eddy.MergeEntry
@@ -75,7 +75,7 @@ function TimeMerge:entry_for(key, place, group)
   if not entry then
     self.added = self.added + 1
     local rank = math.min(place, 2000) * RANKS_PER_SOURCE + self.added % RANKS_PER_SOURCE
-    local input = key --[[@as eddy.Input]]
+    local input = key --[[@as eddy.TimedInput]]
     entry = { key = key, input = input, group = group, rank = rank, need = -huge, is_wanted = true, round = 0 }
     self.entry_of[key], self.entries[#self.entries + 1] = entry, entry
   end
@@ -84,7 +84,7 @@ function TimeMerge:entry_for(key, place, group)
 end
 
 ---@param stage eddy.TimeStage
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param entry eddy.MergeEntry
 local function ask_stage(stage, input, entry)
   local need, is_wanted = stage:need_of(input)
@@ -140,7 +140,7 @@ function TimeMerge:review(sources)
     -- A partition's stages are its own, so there is nothing to choose between partitions.
     if not open.is_closed and not open.source.is_partitioned then
       for _, input in ipairs(open.inputs.parts) do
-        self:weigh(self:entry_for(input, place, open.inputs))
+        self:weigh(self:entry_for(input --[[@as eddy.TimedInput]], place, open.inputs))
       end
       self:stand_in_for(place, open)
     end

@@ -45,7 +45,7 @@ local DELAY_PERIOD_MS = 600000
 local Progress = {}
 Progress.__index = Progress
 
----@param input eddy.Input
+---@param input eddy.TimedInput
 ---@param rank integer
 ---@param floor number
 ---@param now number
