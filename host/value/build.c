@@ -8,6 +8,7 @@
 #include "value/native.h"
 #include "value/numeral.h"
 #include "value/shapes.h"
+#include "value/skip.h"
 
 struct build {
   lua_State *lua;
@@ -46,9 +47,8 @@ static bool push_array(struct build *build, bool is_marked, int depth) {
   return true;
 }
 
-// Replaces the shape on top of the stack, which keeps the template's keys alive, with the object.
-static inline bool push_from_template(struct build *build, const GCtab *template, int depth) {
-  lua_State *lua = build->lua;
+// Pushes a table whose nodes have the template's keys, and no values yet.
+static inline GCtab *push_keys_of(lua_State *lua, const GCtab *template) {
   lua_createtable(lua, 0, (int)template->hmask + 1);
   GCtab *table = table_on_top(lua);
   const Node *from = noderef(template->node);
@@ -61,6 +61,14 @@ static inline bool push_from_template(struct build *build, const GCtab *template
   setfreetop(table, nodes, nodes + (getfreetop(template, from) - from));
   // A key may be the name of a metamethod.
   table->nomm = 0;
+  return table;
+}
+
+// Replaces the shape on top of the stack, which keeps the template's keys alive, with the object.
+static inline bool push_from_template(struct build *build, const GCtab *template, int depth) {
+  lua_State *lua = build->lua;
+  GCtab *table = push_keys_of(lua, template);
+  Node *nodes = noderef(table->node);
   setgcref(table->metatable, gcV(lua->top - 2));
   lua->top[-2] = lua->top[-1];
   lua->top--;
@@ -228,10 +236,45 @@ static inline __attribute__((always_inline)) bool push_value(struct build *build
   return true;
 }
 
+static struct build begin(lua_State *lua, struct span packed) {
+  return (struct build){
+      lua, lua_touserdata(lua, UPVALUE_SHAPES), lua_topointer(lua, UPVALUE_ARRAY), packed, packed.size, false};
+}
+
 bool build_value(lua_State *lua, struct span *packed) {
-  struct build build = {
-      lua, lua_touserdata(lua, UPVALUE_SHAPES), lua_topointer(lua, UPVALUE_ARRAY), *packed, packed->size, false};
+  struct build build = begin(lua, *packed);
   bool is_sound = push_value(&build, 0);
   *packed = build.rest;
   return is_sound;
+}
+
+static inline bool push_partial(struct build *build, const struct field_names *names) {
+  struct span layout = {0};
+  packed_take_span(&build->rest, packed_next_count(&build->rest), &layout);
+  GCtab *table = push_keys_of(build->lua, names->set);
+  struct span key;
+  for (bool is_null = false; packed_take_key(&layout, &key, &is_null);) {
+    if (is_null) continue;
+    int place = field_names_find(names, key);
+    if (place < 0) {
+      packed_skip_value(&build->rest);
+      continue;
+    }
+    if (!push_value(build, 1)) return false;
+    pop_into(build->lua, table, &noderef(table->node)[place].val);
+  }
+  return true;
+}
+
+bool build_partial(lua_State *lua, struct span *packed, const struct field_names *names) {
+  struct build build = begin(lua, *packed);
+  if (packed_next_tag(&build.rest) != PACKED_OBJECT) return build_value(lua, packed);
+  if (!push_partial(&build, names)) return false;
+  if (!build.met_spelling) {
+    *packed = build.rest;
+    return true;
+  }
+  // Only a shape can hold a number's spelling.
+  lua_pop(lua, 1);
+  return build_value(lua, packed);
 }

@@ -3,8 +3,10 @@
 
 #include <lua.h>
 
-#include "value/packed.h"
+#include "value/field_names.h"
 
 // Pushes the value at the front of `packed`, and moves past it. False if the bytes are corrupt, with anything left on
 // the stack.
 bool build_value(lua_State *lua, struct span *packed);
+// The same for sound bytes, but an object may become a *partial event*: a table with no shape, and only those fields.
+bool build_partial(lua_State *lua, struct span *packed, const struct field_names *names);

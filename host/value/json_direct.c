@@ -5,9 +5,12 @@
 #include <lj_tab.h>
 #include <math.h>
 
+#include "value/field_names.h"
 #include "value/json_direct_ffi.h"
 #include "value/json_output.h"
+#include "value/packed_json.h"
 #include "value/shapes.h"
+#include "value/skip.h"
 
 enum {
   // A cycle ends here too.
@@ -223,7 +226,41 @@ static char *put_other(struct writing *writing, char *to, const TValue *value) {
   return json_put_integer(to, *(const uint64_t *)cdataptr(cdataV(value)), type == CTID_INT64);
 }
 
-int32_t json_direct_write(const void *slots, void *to, size_t room) {
+static inline char *put_packed_member(struct writing *writing, char *to, struct span key, struct span *rest) {
+  to = put_text(writing, to, key);
+  if (!to) return NULL;
+  if (writing->limit - to < (ptrdiff_t)(rest->size * PACKED_JSON_MOST_GROWTH)) return lack_room(writing);
+  *to = ':';
+  to = packed_json_put_member(to + 1, rest);
+  if (to) *to++ = ',';
+  return to;
+}
+
+// `rest` is the packed object after its tag.
+static char *put_partial(struct writing *writing, char *to, const GCtab *table, struct span rest, const GCtab *set) {
+  struct field_names names = field_names_of(set);
+  struct object object = {.table = table};
+  if (table->hmask >= MOST_NODES || !count_fields(table, &object.left)) return NULL;
+  struct span layout = {0};
+  packed_take_span(&rest, packed_next_count(&rest), &layout);
+  writing->depth++;
+  *to++ = '{';
+  struct span key;
+  for (bool is_null = false; to && packed_take_key(&layout, &key, &is_null);) {
+    int place = field_names_find(&names, key);
+    if (place < 0 && !is_null) {
+      to = put_packed_member(writing, to, key, &rest);
+      continue;
+    }
+    if (!is_null) packed_skip_value(&rest);
+    const Node *node = place < 0 ? NULL : find_node(table, strV(&noderef(set->node)[place].key));
+    if (node || is_null) to = put_member(writing, to, &object, key, node);
+  }
+  to = close_with(to && object.left > 0 ? put_sorted(writing, to, &object) : to, '}');
+  return to ? to + 1 : NULL;
+}
+
+int32_t json_direct_write(const void *slots, void *to, size_t room, const char *packed, size_t packed_size) {
   const TValue *slot = tvref(((const GCtab *)slots)->array);
   if (room <= MARGIN_BYTES) return JSON_DIRECT_NO_ROOM;
   struct writing writing = {
@@ -232,7 +269,11 @@ int32_t json_direct_write(const void *slots, void *to, size_t room) {
       .shape_mark = slot[JSON_DIRECT_SHAPE_MARK].u64,
       .limit = (char *)to + room - MARGIN_BYTES,
   };
-  char *end = put_item(&writing, to, &slot[JSON_DIRECT_VALUE]);
+  const TValue *value = &slot[JSON_DIRECT_VALUE];
+  struct span rest = {packed, packed_size};
+  bool is_partial = packed_next_tag(&rest) == PACKED_OBJECT && !tabref(tabV(value)->metatable);
+  char *end = is_partial ? put_partial(&writing, to, tabV(value), rest, tabV(&slot[JSON_DIRECT_NAMES]))
+                         : put_item(&writing, to, value);
   if (!end) return writing.has_no_room ? JSON_DIRECT_NO_ROOM : JSON_DIRECT_NOT_TAKEN;
   end[-1] = '\n';
   return (int32_t)(end - (char *)to);

@@ -137,17 +137,19 @@ static int unpack(lua_State *lua) {
   return 2;
 }
 
-// (pointer, size, list) stores every value in the list, from 1 on.
+// (pointer, size, list, names) stores every value in the list, from 1 on. With a set of names, as build_partial does.
 static int unpack_all(lua_State *lua) {
   struct span packed = memory_arguments(lua);
   luaL_checktype(lua, 3, LUA_TTABLE);
+  struct field_names names = lua_istable(lua, 4) ? field_names_of(lua_topointer(lua, 4)) : (struct field_names){0};
   // Another core wrote these bytes. Asking for them all at once overlaps the waits. They are read once, so
   // they should not push the heap out of the cache.
   for (size_t at = 0; at < packed.size && at < MOST_PREFETCHED_BYTES; at += CACHE_LINE_BYTES) {
     __builtin_prefetch(packed.data + at, 0, 0);
   }
   for (int count = 1; packed.size > 0; count++) {
-    if (!build_value(lua, &packed)) return luaL_error(lua, "packed values are corrupt");
+    bool is_sound = names.set ? build_partial(lua, &packed, &names) : build_value(lua, &packed);
+    if (!is_sound) return luaL_error(lua, "packed values are corrupt");
     lua_rawseti(lua, 3, count);
   }
   return 0;

@@ -75,6 +75,10 @@ static char *put_table(char *to, uint8_t tag, struct span *rest, int depth) {
   return to;
 }
 
+char *packed_json_put_member(char *to, struct span *rest) {
+  return put_value(to, rest, 1);
+}
+
 enum { MOST_TEMPLATE_FIELDS = 16, PIECE_BYTES = 32 };
 
 // Neighbouring rows tend to have the same keys, and many of the same numbers.
@@ -128,8 +132,7 @@ static inline char *put_like(char *to, struct template *template, struct span *r
 }
 
 int32_t packed_json_write_lines(struct span packed, struct bytes *out) {
-  // No byte grows more than the one of an empty key whose value is null.
-  char *to = bytes_room(out, packed.size * sizeof "\"\":null," + 2 * PIECE_BYTES);
+  char *to = bytes_room(out, packed.size * PACKED_JSON_MOST_GROWTH + 2 * PIECE_BYTES);
   struct template template;
   template.head = (struct span){0};
   int32_t count = 0;

@@ -10,7 +10,7 @@ local LEAST_ROOM, MOST_ROOM = 512, 1024 * 1024
 
 local encoder = {}
 
-local slots = { false, codec.array, codec.null, false }
+local slots = { false, codec.array, codec.null, false, false }
 local slots_address, shape_mark = codec.native.locate(slots)
 slots[C.JSON_DIRECT_SHAPE_MARK], slots_address = shape_mark, require("ffi").cast("void *", slots_address)
 local scratch = require("string.buffer").new()
@@ -19,11 +19,13 @@ local scratch = require("string.buffer").new()
 ---@param buffer string.buffer
 ---@param value any
 ---@param least_room integer
+---@param packed? ffi.cdata* this and the next are for a partial event
+---@param packed_size? integer
 ---@return boolean is_written
-local function put_directly(buffer, value, least_room)
+local function put_directly(buffer, value, least_room, packed, packed_size)
   local space, room = buffer:reserve(least_room)
   slots[C.JSON_DIRECT_VALUE] = value
-  local size = C.json_direct_write(slots_address, space, room)
+  local size = C.json_direct_write(slots_address, space, room, packed, packed_size or 0)
   -- The compiler would drop the first store to the slot if no test stood between it and the second.
   if size > 0 then
     slots[C.JSON_DIRECT_VALUE] = false
@@ -31,7 +33,7 @@ local function put_directly(buffer, value, least_room)
     return true
   end
   slots[C.JSON_DIRECT_VALUE] = false
-  return size == C.JSON_DIRECT_NO_ROOM and room < MOST_ROOM and put_directly(buffer, value, 4 * room)
+  return size == C.JSON_DIRECT_NO_ROOM and room < MOST_ROOM and put_directly(buffer, value, 4 * room, packed, packed_size)
 end
 
 ---@param value any
@@ -66,6 +68,22 @@ end
 ---@param value any
 function encoder.put_line(buffer, value)
   if not put_directly(buffer, value, LEAST_ROOM) then buffer:put(write(value, false, true), "\n") end
+end
+
+---As `put_line` for the whole of a partial event (host/value/build.h), with the changes that have been made to it.
+---@param buffer string.buffer
+---@param partial any
+---@param names table<string, true> those that it was built with
+---@param packed ffi.cdata* what it was built from
+---@param packed_size integer
+function encoder.put_partial_line(buffer, partial, names, packed, packed_size)
+  slots[C.JSON_DIRECT_NAMES] = names
+  if put_directly(buffer, partial, LEAST_ROOM, packed, packed_size) then return end
+  local whole = codec.native.unpack(packed, packed_size)
+  for name in pairs(type(whole) == "table" and names or {}) do
+    whole[name] = partial[name]
+  end
+  encoder.put_line(buffer, whole)
 end
 
 return encoder

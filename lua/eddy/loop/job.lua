@@ -3,6 +3,7 @@
 local callbacks = require "eddy.loop.callbacks"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
+local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -210,10 +211,19 @@ function Job:emitted_lines()
   return self.emitted --[[@as string.buffer]]
 end
 
+---@private
+---@param lines string.buffer
+---@param value any
+function Job:put_result(lines, value)
+  local names = self.plan.used_fields
+  if not (names and rawequal(value, self.event)) then return self.plan.put_result(lines, value) end
+  encoder.put_partial_line(lines, value, names, self.batch:packed(self.index, 1))
+end
+
 ---@param value any
 function Job:emit(value)
   if not self.plan.put_result then errors.raise("invalid", "eddy.emit works only in a script that a loop runs") end
-  self.plan.put_result(self:emitted_lines(), value)
+  self:put_result(self:emitted_lines(), value)
   self.emitted_count = self.emitted_count + 1
 end
 
@@ -229,7 +239,7 @@ function Job:accept(value)
     lines:put(emitted)
     self.emitted, spare_lines = false, #emitted < KEPT_BYTES and emitted:reset()
   else
-    self.plan.put_result(lines, value)
+    self:put_result(lines, value)
   end
   if self.plan.notes_ends then slice:note_end(self.index) end
   self.lines, self.has_results, slice.result_count =

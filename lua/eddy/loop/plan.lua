@@ -6,6 +6,7 @@ local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local field = require "eddy.value.field"
 local script = require "eddy.loop.script"
+local used_fields = require "eddy.loop.used_fields"
 local watchdog = require "eddy.runtime.watchdog"
 
 ---Takes a loop's results to the loops that read them. None of its methods waits.
@@ -30,6 +31,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field has_callbacks boolean
 ---@field selection eddy.Selection|false its `where` and `fields`
 ---@field needed_fields eddy.NeededFields|false if the selection keeps only these, since its operators read no more
+---@field used_fields table<string, true>|false if only these are built of an event, since no code can touch the others
 ---@field selects_in_lua boolean the selection leaves a test to Lua
 ---@field map eddy.Script|false
 ---@field read_key (fun(event: any): any)|false
@@ -79,6 +81,7 @@ function Plan.new(name, what, options)
     has_callbacks = (options.on_success or options.on_failure) ~= nil,
     selection = selection,
     needed_fields = false,
+    used_fields = false,
     selects_in_lua = selection and selection.test and true or false,
     map = map,
     read_key = options.key and field.reader(options.key, true) or false,
@@ -233,6 +236,7 @@ function Plan:attach(loop)
   self.gather = options.batch and function(job) loop:gather(job) end or false
   local has_steps = self.selects_in_lua or self.map or not self.dealer and (self.has_scripts or self.has_callbacks)
   self.takes_whole_batches = not (has_steps or self.dealer and self.has_admission)
+  self.used_fields = used_fields(self)
   if self.tap then self.tap:attach(self) end
 end
 

@@ -245,6 +245,7 @@ end
 function work.run(runner, plan, batch, limit)
   local output = runner.output
   local job = Job.new(runner, plan, output:open(plan, batch, batch:take(1), 1))
+  batch:build_only(plan.used_fields)
   bind(job)
   while true do
     job.has_results, job.value, job.key, job.is_last_script = false, nil, false, false

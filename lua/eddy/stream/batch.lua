@@ -48,6 +48,7 @@ local LARGE_BYTES = 128 * 1024
 ---@field private is_abandoned boolean
 ---@field private selection any the `struct selection *` that was applied last; false at first
 ---@field private built any[]|false the values of the events from `built_from` up to `built_to`
+---@field private built_names table<string, true>|false the only fields that those are sure to have
 ---@field private built_from integer
 ---@field private built_to integer
 local Batch = {}
@@ -96,6 +97,7 @@ function Batch.new(input, handle, facts)
     loop = false,
     selection = false,
     built = false,
+    built_names = false,
     built_from = 0,
     built_to = 0,
     source = facts.source or input.name,
@@ -338,6 +340,14 @@ function Batch:select(selection)
   self.selection, self.built_to = selection, math.min(self.built_to, self.taken)
 end
 
+---Lets `next_event` give partial events (host/value/build.h) from now on.
+---@param names table<string, true>|false their fields; false for whole events
+function Batch:build_only(names)
+  if names ~= self.built_names then
+    self.built_names, self.built_to = names, 0
+  end
+end
+
 ---@private
 ---@param from integer
 ---@param limit integer
@@ -349,7 +359,7 @@ function Batch:build_ahead(from, limit)
   self.built, self.built_from, self.built_to =
     self.built or new_table(math.min(self.count - from, BUILT_AT_ONCE), 0), from, from
   local pointer, size = self:packed(from, to - from)
-  native.unpack_all(pointer, size, self.built)
+  native.unpack_all(pointer, size, self.built, self.built_names)
   self.built_to = to
 end
 

@@ -113,6 +113,22 @@ function field.reader(path, keeps_digits)
   return from_step[1]
 end
 
+---The event's own fields that its `reader` may look at.
+---@param path eddy.KeyField
+---@return table<string, true>? names nil if it might be any
+function field.names_read(path)
+  if options.is_callable(path) then return require("eddy.base.field_use").find_reads(path, 0) end
+  local names = {}
+  for _, each in
+    ipairs(is_list(path) and path or { path } --[[@as table]])
+  do
+    for dot in (each .. "."):gmatch "()%." do
+      names[each:sub(1, dot - 1)] = true
+    end
+  end
+  return names
+end
+
 ---@param key eddy.KeyField
 ---@param keeps_digits? boolean as for `reader`
 ---@return ffi.cdata*? # a `struct key_reader *`, for packed events; nil if the key is a function

@@ -15,6 +15,7 @@ local ffi = require "ffi"
 local mail = require "eddy.runtime.mail"
 local message = require "eddy.value.message"
 local new_buffer = require("string.buffer").new
+local used_fields = require "eddy.loop.used_fields"
 local work = require "eddy.loop.work"
 local C = require("eddy.base.host").bind("cell/permits", "stream/batch")
 
@@ -161,7 +162,7 @@ local function plan_for(terms)
   end
   local plan = Plan.for_worker(kind, name, math.floor(index))
   plan.isolates, plan.accept = terms.isolates or false, terms.wants_values and keep_value or false
-  plan.notes_ends = terms.notes_ends or false
+  plan.notes_ends, plan.used_fields = terms.notes_ends or false, used_fields(plan)
   -- A spec may declare a name again.
   if not declarations.immediate then plans[terms.heading] = plan end
   return plan
