@@ -4,7 +4,7 @@
 
 # Only these are built again by clang, to report their coverage. The rest is the usual sanitized build.
 FUZZED := $(addprefix host/,value/build.c value/pack.c value/json_direct.c value/json_fault.c value/readable.c \
-  value/json_rewrite.c value/json_scan.c value/numeral.c app/requests.c \
+  value/json_rewrite.c value/json_scan.c value/json_scan_whole.c value/numeral.c app/requests.c \
   value/time_text.c value/scalar.c) $(wildcard host/format/*.c)
 FUZZ_OBJECTS := $(patsubst %,build/fuzz/%.o,$(FUZZED) fuzz/driver.c)
 

@@ -159,7 +159,7 @@ void batch_parse(struct batch *batch, const struct selection *selection) {
   struct owned_batch *owned = (struct owned_batch *)batch;
   struct parsing *parsing = begin_parsing(owned);
   bool is_json = parsing->format->kind->is_json;
-  parsing->is_utf8 = (!is_json || selection_can_scan(selection)) && is_all_utf8(owned);
+  parsing->is_utf8 = is_all_utf8(owned);
   bytes_reserve(&owned->events, (batch->count + 2) * sizeof *batch->events);
   bytes_reserve(&owned->packed, owned->text.size + owned->text.size / 4);
   for (size_t at = 0; at < owned->frames.size; at += sizeof(struct frame)) {
@@ -269,11 +269,13 @@ static struct batch_event *append_json(struct owned_batch *owned, const char *te
   size_t mark = size - json_without_bom((struct span){text, size}).size;
   struct frame frame = {.start = owned->text.size + mark, .size = size - mark, .line = 1};
   append_text(owned, text, size);
-  bool is_sound = parse(parsing, (struct span){owned->text.data + frame.start, frame.size}, 1);
-  struct batch_event *event = add_event(owned, parsing, selection, &frame, is_sound ? NULL : parsing->fault);
+  struct span copy = {owned->text.data + frame.start, frame.size};
+  if (!json_is_utf8(copy) || !add_scanned(owned, parsing, selection, &frame)) {
+    add_event(owned, parsing, selection, &frame, parse(parsing, copy, 1) ? NULL : parsing->fault);
+  }
   publish(owned);
   parsing_trim(parsing);
-  return event;
+  return &owned->shared.events[owned->shared.count - 1];
 }
 
 struct batch_event *batch_append_json(struct batch *batch, const char *text, size_t size) {

@@ -1,25 +1,10 @@
 #include "value/json_scan.h"
 
-#include <ctype.h>
-#include <endian.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "value/json_text.h"
+#include "value/json_tokens.h"
 #include "value/numeral.h"
 
-enum {
-  MOST_DEPTH = 64,
-  MOST_FOUND = 48,
-  // With an exponent of two digits, no such number is too large for a double.
-  MOST_NUMERAL_BYTES = 100,
-  SHORT_BYTES = 16,
-  // If it declines more than one text in five, it is not worth its time, and it rests for a while.
-  DEBT_OF_DECLINING = 4,
-  MOST_DEBT = 64,
-  RESTING_TEXTS = 2048,
-};
+enum { MOST_FOUND = 48 };
 
 // A member that a path leads to or through.
 struct found {
@@ -39,40 +24,7 @@ struct scan {
   struct found found[MOST_FOUND];
 };
 
-// Each of these takes the start of what it passes, and returns its end, or NULL. They may read on into the padding, and
-// even pass the end of the text; json_scan then finds that the object did not end with it.
-
-static inline const char *pass_space(const struct scan *scan, const char *at) {
-  while ((uint8_t)*at <= ' ' && at < scan->end && (*at == ' ' || *at == '\t' || *at == '\n' || *at == '\r')) {
-    at++;
-  }
-  return at;
-}
-
-// How many of the next SHORT_BYTES come before a quote, a backslash or a control character.
-static inline int count_plain(const char *at) {
-#ifdef __SSE2__
-  __m128i bytes = _mm_loadu_si128((const __m128i *)at);
-  __m128i special = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(' ' - 1)), bytes);
-  special |= _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'));
-  return __builtin_ctz(_mm_movemask_epi8(special) | 1 << SHORT_BYTES);
-#else
-  int count = 0;
-  while (count < SHORT_BYTES && (uint8_t)at[count] >= ' ' && at[count] != '"' && at[count] != '\\') {
-    count++;
-  }
-  return count;
-#endif
-}
-
-// It declines surrogates, since half a pair is repaired and warned of.
-static const char *pass_escape(const char *at) {
-  if (at[1] != 'u') return at[1] && strchr("\"\\/bfnrt", at[1]) ? at + 2 : NULL;
-  for (int place = 2; place < 6; place++) {
-    if (!isxdigit((uint8_t)at[place])) return NULL;
-  }
-  return (at[2] | ' ') == 'd' && at[3] > '7' ? NULL : at + 6;
-}
+// These go on as those of json_tokens.h do.
 
 static inline __attribute__((always_inline)) const char *pass_string(struct scan *scan, const char *at) {
   for (at++; at && at < scan->end;) {
@@ -95,49 +47,28 @@ static inline __attribute__((always_inline)) const char *pass_value(struct scan 
 // Passes a key and its colon.
 static inline const char *pass_key(struct scan *scan, const char *at) {
   at = *at == '"' ? pass_string(scan, at) : NULL;
-  if (at) at = pass_space(scan, at);
+  if (at) at = pass_space(at, scan->end);
   return at && *at == ':' ? at + 1 : NULL;
 }
 
 static const char *pass_table(struct scan *scan, const char *at, int depth) {
   char closing = *at == '{' ? '}' : ']';
-  at = pass_space(scan, at + 1);
+  at = pass_space(at + 1, scan->end);
   if (*at == closing) return at + 1;
-  while (depth < MOST_DEPTH && at < scan->end) {
+  while (depth < MOST_SCANNED_DEPTH && at < scan->end) {
     if (closing == '}') at = pass_key(scan, at);
-    if (at) at = pass_value(scan, pass_space(scan, at), depth + 1);
+    if (at) at = pass_value(scan, pass_space(at, scan->end), depth + 1);
     if (!at) break;
-    at = pass_space(scan, at);
+    at = pass_space(at, scan->end);
     if (*at != ',') return *at == closing ? at + 1 : NULL;
-    at = pass_space(scan, at + 1);
+    at = pass_space(at + 1, scan->end);
   }
   return NULL;
 }
 
-static inline const char *pass_digits(const char *at, const char *end) {
-  const uint64_t each_byte = UINT64_MAX / 0xff;
-  uint64_t others = 0;
-  for (; !others && at < end; at += others ? (size_t)__builtin_ctzll(others) / 8 : sizeof others) {
-    uint64_t word = le64toh(packed_word_at(at, sizeof word)) ^ each_byte * '0';
-    others = (word | (word + each_byte * (0x80 - 10))) & each_byte * 0x80;
-  }
-  return at;
-}
-
-static inline const char *pass_number(const struct scan *scan, const char *start) {
-  const char *digits = start + (*start == '-');
-  const char *at = *digits == '0' ? digits + 1 : pass_digits(digits, scan->end);
-  if (at > digits && *at == '.') at = pass_digits(digits = at + 1, scan->end);
-  if (at > digits && (*at | ' ') == 'e') {
-    at = pass_digits(digits = at + 1 + (at[1] == '+' || at[1] == '-'), scan->end);
-    if (at - digits > 2) return NULL;
-  }
-  return at > digits && at - start <= MOST_NUMERAL_BYTES ? at : NULL;
-}
-
 static const char *pass_other(struct scan *scan, const char *at, int depth) {
   if (at >= scan->end) return NULL;
-  if ((uint8_t)*at <= '9') return pass_number(scan, at);
+  if ((uint8_t)*at <= '9') return pass_number(at, scan->end);
   if (*at == '{' || *at == '[') return pass_table(scan, at, depth);
   if (memcmp(at, "true", 4) == 0 || memcmp(at, "null", 4) == 0) return at + 4;
   return memcmp(at, "false", 5) == 0 ? at + 5 : NULL;
@@ -189,13 +120,13 @@ static inline const char *scan_member(struct scan *scan, const char *at, const s
 
 static const char *scan_object(struct scan *scan, const char *at, const struct projection *parent, int depth) {
   const struct found *first = scan->next;
-  at = pass_space(scan, at + 1);
+  at = pass_space(at + 1, scan->end);
   if (*at == '}') return at + 1;
-  while (depth < MOST_DEPTH && at < scan->end) {
+  while (depth < MOST_SCANNED_DEPTH && at < scan->end) {
     struct known_key *known = &scan->keys[scan->key_count++ % JSON_SCAN_KNOWN_KEYS];
     if (!is_known(known, parent, at) && !learn_key(scan, known, parent, at)) break;
     struct span key = {at + 1, known->size - (sizeof "\"\":" - 1)};
-    at = pass_space(scan, at + known->size);
+    at = pass_space(at + known->size, scan->end);
     if (known->step) {
       at = scan_member(scan, at, first, key, known->step, depth);
     } else {
@@ -204,9 +135,9 @@ static const char *scan_object(struct scan *scan, const char *at, const struct p
       at = *at == '{' ? scan_object(scan, at, &nothing, depth + 1) : pass_value(scan, at, depth + 1);
     }
     if (!at) break;
-    at = pass_space(scan, at);
+    at = pass_space(at, scan->end);
     if (*at != ',') return *at == '}' ? at + 1 : NULL;
-    at = pass_space(scan, at + 1);
+    at = pass_space(at + 1, scan->end);
   }
   return NULL;
 }
@@ -246,23 +177,14 @@ static char *put_object(char *start, const struct found *first, const struct fou
 }
 
 bool json_scan(struct json_scanner *scanner, const struct projection *projection, struct span text, struct bytes *out) {
-  if (scanner->resting > 0) {
-    scanner->resting--;
-    return false;
-  }
   struct scan scan;
   scan.end = text.data + text.size;
   scan.keys = scanner->keys;
   scan.key_count = 0;
   scan.next = scan.found;
-  const char *at = pass_space(&scan, text.data);
+  const char *at = pass_space(text.data, scan.end);
   at = *at == '{' ? scan_object(&scan, at, projection, 0) : NULL;
-  if (!at || pass_space(&scan, at) != scan.end) {
-    scanner->debt += DEBT_OF_DECLINING;
-    if (scanner->debt > MOST_DEBT) *scanner = (struct json_scanner){.resting = RESTING_TEXTS};
-    return false;
-  }
-  scanner->debt -= scanner->debt > 0;
+  if (!at || pass_space(at, scan.end) != scan.end) return false;
   size_t most_growth = (scan.next - scan.found + 1) * (NUMERAL_MOST_EXTRA_BYTES + PACKED_MOST_SIZE_BYTES);
   char *start = bytes_room(out, text.size + most_growth + SHORT_BYTES);
   out->size = put_object(start, scan.found, scan.next) - out->data;

@@ -1,9 +1,11 @@
-// Packs a few fields of a JSON object in one pass over its text, which is far quicker than parsing it.
+// Packs JSON in one pass over its text, either whole or just a few fields. That takes under half the time of parsing
+// it with simdjson and packing the result.
 //
 // It checks all of the text, and gives what json_pack would. It takes only the usual: anything else, and every fault,
 // is left to json_parse. Any thread, but one at a time for each scanner.
 #pragma once
 
+#include "value/keys.h"
 #include "value/projection.h"
 
 enum { JSON_SCAN_KNOWN_KEYS = 64, JSON_SCAN_KEY_WORDS = 3 };
@@ -20,9 +22,17 @@ struct known_key {
 // For one projection. A zeroed one is ready.
 struct json_scanner {
   struct known_key keys[JSON_SCAN_KNOWN_KEYS];
-  int32_t debt;    // rises with each text that it declines
-  int32_t resting; // how many more it declines unread
 };
 
-// The text must be UTF-8, with JSON_PADDING after it. False leaves `out` as it was.
+enum { JSON_SCAN_GUESSES = 256 };
+
+// A zeroed one is ready. Its owner frees `keys`.
+struct json_whole_scanner {
+  struct distinct_layouts distinct;
+  struct keys keys;
+  uint16_t layout_sizes[JSON_SCAN_GUESSES]; // of the last object that followed the same keys
+};
+
+// For both, the text must be UTF-8, with JSON_PADDING after it. False leaves `out` as it was.
 bool json_scan(struct json_scanner *scanner, const struct projection *projection, struct span text, struct bytes *out);
+bool json_scan_whole(struct json_whole_scanner *scanner, struct span text, struct bytes *out);

@@ -20,6 +20,17 @@ struct selection {
   bool keeps_all;
 };
 
+// If scanning declines more than one text in five, it is not worth its time, and it rests for a while.
+enum { DEBT_OF_DECLINING = 4, MOST_DEBT = 64, RESTING_TEXTS = 2048 };
+
+struct scanners {
+  struct json_scanner tested;
+  struct json_scanner kept;
+  struct json_whole_scanner whole;
+  int32_t debt;    // rises with each text that is declined
+  int32_t resting; // how many more are declined unread
+};
+
 struct selection *selection_retain(struct selection *selection) {
   if (selection) atomic_fetch_add(&selection->more_references, 1);
   return selection;
@@ -43,7 +54,7 @@ static inline struct fields *fields_for(const struct selection *selection, struc
     if (!selector->fields) selector->fields = memory_new(sizeof *selector->fields);
     *selector->fields = selection->fields;
     selector->selection_id = selection->id;
-    if (selector->scanners) memset(selector->scanners, 0, 2 * sizeof *selector->scanners);
+    if (selector->scanners) selector->scanners->tested = selector->scanners->kept = (struct json_scanner){0};
   }
   return selector->fields;
 }
@@ -95,22 +106,39 @@ bool selection_apply(const struct selection *selection, struct selector *selecto
   return true;
 }
 
-bool selection_can_scan(const struct selection *selection) {
-  return selection && !selection->keeps_all;
+static bool scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
+                 bool *is_wanted) {
+  struct scanners *scanners = selector->scanners;
+  if (selection) fields_for(selection, selector);
+  *is_wanted = true;
+  if (selection && selection->filter.count > 0) {
+    selector->tested.size = 0;
+    if (!json_scan(&scanners->tested, &selection->tested, text, &selector->tested)) return false;
+    *is_wanted = selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
+  }
+  if (!*is_wanted) {
+    bytes_append(out, &(char){PACKED_NIL}, 1);
+    return true;
+  }
+  return selection && !selection->keeps_all ? json_scan(&scanners->kept, &selection->kept, text, out)
+                                            : json_scan_whole(&scanners->whole, text, out);
 }
 
 bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
                     bool *is_wanted) {
-  fields_for(selection, selector);
-  if (!selector->scanners) selector->scanners = memory_new(2 * sizeof *selector->scanners);
-  *is_wanted = true;
-  if (selection->filter.count > 0) {
-    selector->tested.size = 0;
-    if (!json_scan(&selector->scanners[0], &selection->tested, text, &selector->tested)) return false;
-    *is_wanted = selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
+  if (!selector->scanners) selector->scanners = memory_new(sizeof *selector->scanners);
+  struct scanners *scanners = selector->scanners;
+  if (scanners->resting > 0) {
+    scanners->resting--;
+    return false;
   }
-  if (!*is_wanted) bytes_append(out, &(char){PACKED_NIL}, 1);
-  return !*is_wanted || json_scan(&selector->scanners[1], &selection->kept, text, out);
+  bool is_scanned = scan(selection, selector, text, out, is_wanted);
+  scanners->debt += is_scanned ? -(scanners->debt > 0) : DEBT_OF_DECLINING;
+  if (scanners->debt > MOST_DEBT) {
+    scanners->debt = 0;
+    scanners->resting = RESTING_TEXTS;
+  }
+  return is_scanned;
 }
 
 static void copy_packed(void *event, const struct projection *projection, struct bytes *out) {
@@ -126,6 +154,7 @@ const struct event_access PACKED_ACCESS = {.pack = copy_packed};
 
 void selector_free(struct selector *selector) {
   free(selector->fields);
+  if (selector->scanners) keys_free(&selector->scanners->whole.keys);
   free(selector->scanners);
   bytes_free(&selector->tested);
   *selector = (struct selector){0};

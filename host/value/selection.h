@@ -20,14 +20,12 @@ struct selector {
   uint64_t selection_id; // whose paths `fields` has
   struct fields *fields;
   struct bytes tested;
-  struct json_scanner *scanners; // for the fields that it tests, and those that it keeps
+  struct scanners *scanners;
 };
 
 // Appends what the selection keeps of the event. If it rules the event out, appends a nil and gives false.
 bool selection_apply(const struct selection *selection, struct selector *selector, const struct event_access *access,
                      void *event, struct bytes *out);
-// Whether it keeps only some fields, so that selection_scan may serve.
-bool selection_can_scan(const struct selection *selection);
 // As selection_apply, for JSON text as json_scan wants it. False appends nothing, and the text must then be parsed.
 bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
                     bool *is_wanted);

@@ -1,0 +1,72 @@
+// The steps of the two JSON scanners (json_scan.h). Each `pass_` function takes the start of what it passes, and returns
+// its end, or NULL. They may read on into the padding, and even pass the end of the text; the scanner then finds that
+// the value did not end with it.
+#pragma once
+
+#include <ctype.h>
+#include <endian.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "value/packed.h"
+
+enum {
+  MOST_SCANNED_DEPTH = 64,
+  // With an exponent of two digits, no such number is too large for a double.
+  MOST_NUMERAL_BYTES = 100,
+  SHORT_BYTES = 16,
+};
+
+static inline const char *pass_space(const char *at, const char *end) {
+  while ((uint8_t)*at <= ' ' && at < end && (*at == ' ' || *at == '\t' || *at == '\n' || *at == '\r')) {
+    at++;
+  }
+  return at;
+}
+
+// How many of the next SHORT_BYTES come before a quote, a backslash or a control character.
+static inline int count_plain(const char *at) {
+#ifdef __SSE2__
+  __m128i bytes = _mm_loadu_si128((const __m128i *)at);
+  __m128i special = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(' ' - 1)), bytes);
+  special |= _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'));
+  return __builtin_ctz(_mm_movemask_epi8(special) | 1 << SHORT_BYTES);
+#else
+  int count = 0;
+  while (count < SHORT_BYTES && (uint8_t)at[count] >= ' ' && at[count] != '"' && at[count] != '\\') {
+    count++;
+  }
+  return count;
+#endif
+}
+
+// It declines surrogates, since half a pair is repaired and warned of.
+static inline const char *pass_escape(const char *at) {
+  if (at[1] != 'u') return at[1] && strchr("\"\\/bfnrt", at[1]) ? at + 2 : NULL;
+  for (int place = 2; place < 6; place++) {
+    if (!isxdigit((uint8_t)at[place])) return NULL;
+  }
+  return (at[2] | ' ') == 'd' && at[3] > '7' ? NULL : at + 6;
+}
+
+static inline const char *pass_digits(const char *at, const char *end) {
+  const uint64_t each_byte = UINT64_MAX / 0xff;
+  uint64_t others = 0;
+  for (; !others && at < end; at += others ? (size_t)__builtin_ctzll(others) / 8 : sizeof others) {
+    uint64_t word = le64toh(packed_word_at(at, sizeof word)) ^ each_byte * '0';
+    others = (word | (word + each_byte * (0x80 - 10))) & each_byte * 0x80;
+  }
+  return at;
+}
+
+static inline const char *pass_number(const char *start, const char *end) {
+  const char *digits = start + (*start == '-');
+  const char *at = *digits == '0' ? digits + 1 : pass_digits(digits, end);
+  if (at > digits && *at == '.') at = pass_digits(digits = at + 1, end);
+  if (at > digits && (*at | ' ') == 'e') {
+    at = pass_digits(digits = at + 1 + (at[1] == '+' || at[1] == '-'), end);
+    if (at - digits > 2) return NULL;
+  }
+  return at > digits && at - start <= MOST_NUMERAL_BYTES ? at : NULL;
+}
