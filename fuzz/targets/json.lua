@@ -1,4 +1,6 @@
--- JSON text. The fault finder agrees with the parser, and what is read is written and read again as the same value.
+-- JSON text. The fault finder and the scanner agree with the parser, and what is read is written and read again as the
+-- same value.
+local Batch = require "eddy.stream.batch"
 local bytes = require "eddy.base.bytes"
 local expect = require "expect"
 local ffi = require "ffi"
@@ -32,6 +34,10 @@ return {
     local ok, value = expect.clean(json.decode, input)
     local text = input:gsub("^\239\187\191", "")
     expect.same(seems_valid(text), ok)
+    local batch = Batch.of_texts({ name = "-" }, { input })
+    local scanned = batch.events[0].is_json and json.encode(batch:build(0))
+    batch:abandon()
+    expect.same(scanned, ok and json.encode(value))
     if not ok then return assert(value:find "column %d+$" and bytes.is_utf8(value), value) end
     if type(value) == "number" then expect.same(value, ffi.C.strtod(text, nil)) end
     local written = assert(expect.travels(value), "it cannot be written")

@@ -9,6 +9,7 @@
 #include "format/decoder.h"
 #include "format/margins.h"
 #include "format/parsing.h"
+#include "value/packed_json.h"
 
 enum { MOST_MESSAGE_BYTES = 64 << 20 };
 
@@ -128,6 +129,7 @@ static void publish(struct owned_batch *batch) {
   batch->shared.events = (struct batch_event *)batch->events.data;
   batch->shared.count = (int32_t)(end - batch->shared.events);
   batch->shared.text = batch->text.data;
+  bytes_room(&batch->packed, PACKED_JSON_PADDING);
   batch->shared.packed = batch->packed.data;
 }
 
@@ -297,7 +299,7 @@ static struct owned_batch *copy_picked(const struct batch *batch, int32_t first,
     size += events[picked[number] + 1].packed_start - events[picked[number]].packed_start;
   }
   copy->events.size = count * sizeof *events;
-  bytes_reserve(&copy->packed, size);
+  bytes_reserve(&copy->packed, size + PACKED_JSON_PADDING);
   // Neighbours are copied together.
   for (int32_t start = 0, end = 1; start < count; end++) {
     if (end < count && picked[end] == picked[end - 1] + 1) continue;
@@ -414,6 +416,7 @@ void batch_select(struct batch *batch, const struct selection *selection, int32_
     }
     event[1].packed_start = (uint32_t)owned->packed.size;
   }
+  bytes_room(&owned->packed, PACKED_JSON_PADDING);
   // Whichever of the two a reader of earlier events finds, their bytes are the same.
   __atomic_store_n(&batch->packed, owned->packed.data, __ATOMIC_RELEASE);
   parsing_trim(parsing_of_thread());

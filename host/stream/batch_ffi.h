@@ -18,7 +18,7 @@ struct batch {
   int32_t count;
   struct batch_event *events; // and one more, whose `packed_start` ends the last
   const char *text;
-  const char *packed;
+  const char *packed;   // with the padding of value/packed_json.h
   const char *refusal;  // set if the input is refused after these events; completes "the input ..."
   double repaired_line; // the first in which U+FFFD stands for something, or 0
   const char *warnings; // of rows that may be misread, or NULL; a line of text for each, such as "7 is a total"

@@ -226,16 +226,6 @@ static char *put_other(struct writing *writing, char *to, const TValue *value) {
   return json_put_integer(to, *(const uint64_t *)cdataptr(cdataV(value)), type == CTID_INT64);
 }
 
-static inline char *put_packed_member(struct writing *writing, char *to, struct span key, struct span *rest) {
-  to = put_text(writing, to, key);
-  if (!to) return NULL;
-  if (writing->limit - to < (ptrdiff_t)(rest->size * PACKED_JSON_MOST_GROWTH)) return lack_room(writing);
-  *to = ':';
-  to = packed_json_put_member(to + 1, rest);
-  if (to) *to++ = ',';
-  return to;
-}
-
 // `rest` is the packed object after its tag.
 static char *put_partial(struct writing *writing, char *to, const GCtab *table, struct span rest, const GCtab *set) {
   struct field_names names = field_names_of(set);
@@ -246,14 +236,14 @@ static char *put_partial(struct writing *writing, char *to, const GCtab *table, 
   writing->depth++;
   *to++ = '{';
   struct span key;
-  for (bool is_null = false; to && packed_take_key(&layout, &key, &is_null);) {
-    int place = field_names_find(&names, key);
-    if (place < 0 && !is_null) {
-      to = put_packed_member(writing, to, key, &rest);
-      continue;
+  for (bool is_null = false; to;) {
+    if (writing->limit - to < (ptrdiff_t)((layout.size + rest.size) * PACKED_JSON_MOST_GROWTH)) {
+      return lack_room(writing);
     }
+    to = packed_json_put_members(to, &layout, &rest, &names);
+    if (!to || !packed_take_key(&layout, &key, &is_null)) break;
     if (!is_null) packed_skip_value(&rest);
-    const Node *node = place < 0 ? NULL : find_node(table, strV(&noderef(set->node)[place].key));
+    const Node *node = find_node(table, strV(&noderef(set->node)[field_names_find(&names, key)].key));
     if (node || is_null) to = put_member(writing, to, &object, key, node);
   }
   to = close_with(to && object.left > 0 ? put_sorted(writing, to, &object) : to, '}');

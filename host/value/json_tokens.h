@@ -1,6 +1,6 @@
-// The steps of the two JSON scanners (json_scan.h). Each `pass_` function takes the start of what it passes, and returns
-// its end, or NULL. They may read on into the padding, and even pass the end of the text; the scanner then finds that
-// the value did not end with it.
+// The steps of the two JSON scanners (json_scan.h). Each `pass_` function takes the start of what it passes, and
+// returns its end, or NULL. They may read on into the padding, and even pass the end of the text; the scanner then
+// finds that the value did not end with it.
 #pragma once
 
 #include <ctype.h>
@@ -35,6 +35,22 @@ static inline int count_plain(const char *at) {
 #else
   int count = 0;
   while (count < SHORT_BYTES && (uint8_t)at[count] >= ' ' && at[count] != '"' && at[count] != '\\') {
+    count++;
+  }
+  return count;
+#endif
+}
+
+// The same, but it also stops at a byte that is not ASCII.
+static inline int count_plain_ascii(const char *at) {
+#ifdef __SSE2__
+  __m128i bytes = _mm_loadu_si128((const __m128i *)at);
+  __m128i special = _mm_cmplt_epi8(bytes, _mm_set1_epi8(' '));
+  special |= _mm_cmpeq_epi8(bytes, _mm_set1_epi8('"')) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\'));
+  return __builtin_ctz(_mm_movemask_epi8(special) | 1 << SHORT_BYTES);
+#else
+  int count = 0;
+  while (count < SHORT_BYTES && (int8_t)at[count] >= ' ' && at[count] != '"' && at[count] != '\\') {
     count++;
   }
   return count;

@@ -2,21 +2,31 @@
 
 #include <math.h>
 
+#include "value/field_names.h"
 #include "value/json_output.h"
+#include "value/json_tokens.h"
 #include "value/skip.h"
+
+// As put_string. Thanks to the padding it takes no branch on the size of a short text, which is hard to predict.
+static inline __attribute__((always_inline)) char *put_text(char *to, struct span text) {
+  for (size_t at = 0;; at += SHORT_BYTES) {
+    memcpy(to + 1 + at, text.data + at, SHORT_BYTES);
+    int count = count_plain_ascii(text.data + at);
+    if (at + count >= text.size) break;
+    if (count < SHORT_BYTES) return put_special_string(to, text);
+  }
+  to[0] = to[text.size + 1] = '"';
+  return to + text.size + 2;
+}
 
 // Each of these takes its value from the front of `rest`, and returns the end of the text, or NULL. The room is there.
 static char *put_table(char *to, uint8_t tag, struct span *rest, int depth);
 
-static inline char *put_value(char *to, struct span *rest, int depth) {
-  uint8_t tag = packed_next_tag(rest);
+static char *put_other(char *to, uint8_t tag, struct span *rest, int depth) {
   struct span text = {"", 0};
   double number = 0;
   uint64_t bits = 0;
   switch (tag) {
-  case PACKED_STRING:
-    packed_take_text(rest, &text);
-    return put_string(to, text);
   case PACKED_NUMBER:
     packed_take(rest, &number, sizeof number);
     return isfinite(number) ? json_put_number(to, number) : NULL;
@@ -37,6 +47,21 @@ static inline char *put_value(char *to, struct span *rest, int depth) {
   }
 }
 
+static inline __attribute__((always_inline)) char *put_value(char *to, struct span *rest, int depth) {
+  uint8_t tag = packed_next_tag(rest);
+  if (tag != PACKED_STRING) return put_other(to, tag, rest, depth);
+  struct span text;
+  return packed_take_text(rest, &text) ? put_text(to, text) : NULL;
+}
+
+static inline __attribute__((always_inline)) char *put_member(char *to, struct span key, bool is_null,
+                                                              struct span *rest, int depth) {
+  to = put_text(to, key);
+  if (!to) return NULL;
+  *to++ = ':';
+  return is_null ? stpcpy(to, "null") : put_value(to, rest, depth);
+}
+
 static inline bool precedes(struct span one, struct span other) {
   if (one.size > 0 && other.size > 0 && *one.data != *other.data) return (uint8_t)*one.data < (uint8_t)*other.data;
   int order = memcmp(one.data, other.data, one.size < other.size ? one.size : other.size);
@@ -52,10 +77,7 @@ static char *put_object(char *to, bool must_be_sorted, struct span *rest, int de
   for (bool is_null = false; packed_take_key(&layout, &key, &is_null); before = key) {
     if (before.data && must_be_sorted && !precedes(before, key)) return NULL;
     if (before.data) *to++ = ',';
-    to = put_string(to, key);
-    if (!to) return NULL;
-    *to++ = ':';
-    to = is_null ? stpcpy(to, "null") : put_value(to, rest, depth);
+    to = put_member(to, key, is_null, rest, depth);
     if (!to) return NULL;
   }
   *to = '}';
@@ -75,8 +97,16 @@ static char *put_table(char *to, uint8_t tag, struct span *rest, int depth) {
   return to;
 }
 
-char *packed_json_put_member(char *to, struct span *rest) {
-  return put_value(to, rest, 1);
+char *packed_json_put_members(char *to, struct span *layout, struct span *values, const struct field_names *names) {
+  struct span key;
+  bool is_null = false;
+  for (struct span rest = *layout; packed_take_key(&rest, &key, &is_null) && field_names_find(names, key) < 0;) {
+    to = put_member(to, key, is_null, values, 1);
+    if (!to) return NULL;
+    *to++ = ',';
+    *layout = rest;
+  }
+  return to;
 }
 
 enum { MOST_TEMPLATE_FIELDS = 16, PIECE_BYTES = 32 };

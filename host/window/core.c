@@ -248,6 +248,8 @@ void core_judge(struct core *core, bool matches) {
 }
 
 const char *core_rows_as_lines(struct core *core, int32_t first, int32_t *count, size_t *size) {
+  bytes_reserve(&core->rows.packed, PACKED_JSON_PADDING);
+  publish(core);
   const char *start = rows_at(&core->rows, first).data;
   struct span rest = {start, core->rows.packed.data + core->rows.packed.size - start};
   core->scratch.size = 0;

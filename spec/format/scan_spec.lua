@@ -1,4 +1,4 @@
--- `fields` has most JSON lines scanned rather than parsed (host/value/json_scan.h). The outcome must be the same.
+-- Most JSON lines are scanned rather than parsed (host/value/json_scan.h). The outcome must be the same.
 local run = require "spec.support.run"
 
 local LINES = 1000 * (tonumber(os.getenv "SEEDS") or 30)
@@ -52,21 +52,15 @@ describe("random and damaged JSON lines", function()
     table.move({ '{"b":1}', '{"b":1}', line, '{"b":1}' }, 1, 4, #lines + 1, lines)
   end
 
-  it("give the same fields and the same faults whether they are scanned or parsed", function()
-    local result = run.app(
-      [[eddy.loop("l", {
-        where = eddy.args[1] == "parsed" and function(e) return type(e) == "table" and e.b ~= nil end
-          or { b = require("eddy.cep").present() },
-        fields = { "a.b", "a.c.d", "b", "d.1", "é", ("long"):rep(8) },
-        script = function(e) return e end,
-      })]],
-      {
-        input = lines,
-        shell = [[cat >in
+  ---Runs a loop with these options twice. `parsed` tells them whether to use `json.decode`, which never scans.
+  local function compare(options)
+    local result = run.app([[local json, parsed = require "eddy.json", eddy.args[1] == "parsed"
+      eddy.loop("l", ]] .. options .. ")", {
+      input = lines,
+      shell = [[cat >in
           for how in parsed scanned; do eddy run app.lua --failed $how --to $how.out -- $how <in; done 2>log]],
-        keep = { "parsed", "scanned", "parsed.out", "scanned.out" },
-      }
-    )
+      keep = { "parsed", "scanned", "parsed.out", "scanned.out" },
+    })
     local files = result.files
     assert.is_true(#run.lines(files.parsed) > LINES / 50 and #run.lines(files["parsed.out"]) > LINES / 2)
     assert.equal(files.parsed, files.scanned)
@@ -75,5 +69,52 @@ describe("random and damaged JSON lines", function()
       assert(line == scanned[number], ("result %d is %s, not %s"):format(number, scanned[number], line))
     end
     assert.equal(#files["parsed.out"], #files["scanned.out"])
-  end)
+  end
+
+  it(
+    "give the same whole events and the same faults whether they are scanned or parsed",
+    function()
+      compare [[{ script = function(e)
+      local raw = eddy.event().raw
+      -- Only events may hold these.
+      if raw:find("NaN", 1, true) or raw:find("\\ud83d", 1, true) then return nil end
+      return { parsed and json.decode(raw) or e }
+    end }]]
+    end
+  )
+
+  it(
+    "give the same fields and the same faults whether they are picked from the text or from the whole",
+    function()
+      compare [[{
+      where = parsed and function(e) return type(e) == "table" and e.b ~= nil end
+        or { b = require("eddy.cep").present() },
+      fields = { "a.b", "a.c.d", "b", "d.1", "é", ("long"):rep(8) },
+      script = function(e) return e end,
+    }]]
+    end
+  )
+
+  for _, scheduler in ipairs { "main", "pool" } do
+    it(
+      "give the same results as partial events and as whole ones, on " .. scheduler,
+      function()
+        compare([[{
+        scheduler = "]] .. scheduler .. [[",
+        script = (function()
+          local function change(e)
+            if type(e.c) == "table" then e.c.seen = true end
+            if e.d == true then e.d, e.b = nil, nil end
+            if e.d == false then eddy.emit(e.a) end
+            if e.d == 7 then e[""], e.new = e.b, 0.5 end
+            if e.d == "x" then e.a = { 2 ^ 60, [5] = 0 } end
+            if e.d == 0 then e.b = 0 / 0 end
+            return e
+          end
+          return parsed and function(e) return change((select(1, e))) end or change
+        end)(),
+      }]])
+      end
+    )
+  end
 end)

@@ -28,7 +28,7 @@ local field_use = {}
 
 ---@class eddy.FieldSearch: eddy.FieldUse
 ---@field listings table<function, eddy.Listing|false>
----@field places [function, integer, integer, boolean][] the arguments of `follow` where the table has yet to be followed
+---@field places [function, integer, integer, boolean][] where the table has yet to be followed from
 
 ---@class eddy.Listing: { [integer]: eddy.Instruction }
 ---@field is_target table<integer, true>

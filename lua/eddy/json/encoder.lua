@@ -33,7 +33,9 @@ local function put_directly(buffer, value, least_room, packed, packed_size)
     return true
   end
   slots[C.JSON_DIRECT_VALUE] = false
-  return size == C.JSON_DIRECT_NO_ROOM and room < MOST_ROOM and put_directly(buffer, value, 4 * room, packed, packed_size)
+  return size == C.JSON_DIRECT_NO_ROOM
+    and room < MOST_ROOM
+    and put_directly(buffer, value, 4 * room, packed, packed_size)
 end
 
 ---@param value any

@@ -40,7 +40,7 @@ local dealers = setmetatable({}, { __mode = "k" })
 function Dealer.new(loop, scheduler)
   local self = setmetatable({
     loop = loop,
-    lanes = Lanes.new(scheduler),
+    lanes = Lanes.new(scheduler, true),
     permits = C.permits_new(1),
     limit = 1,
     blocked = 0,

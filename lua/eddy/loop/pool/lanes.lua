@@ -6,6 +6,8 @@ local scheduler = require "eddy.runtime.scheduler"
 -- a core, and little enough that it neither delays a shutdown nor holds messages that another consumer could take.
 local BACKLOG_MS, MOST_EVENTS_A_THREAD, MOST_SCRIPTS_A_THREAD = 8, 4096, 256
 local ASSIGNMENT_MS, SHORT_MS = 1, 0.05
+-- A cell takes milliseconds to start, and its first events are slow however short the script is.
+local WARM_UP_MS = 50
 -- The mean follows about this many of the latest events.
 local MEAN_EVENTS = 32
 
@@ -14,24 +16,31 @@ local MEAN_EVENTS = 32
 ---@field under_way integer events
 ---@field private loads integer[] events under way, by lane from 1
 ---@field private mean_ms number
+---@field private warm_up_ms number how much more work it takes before the mean may call for further cells
 local Lanes = {}
 Lanes.__index = Lanes
 
 ---@param name string a scheduler's
+---@param is_for_stream? boolean its events are likely to be many and short, so it begins with one cell a thread
 ---@return eddy.Lanes
-function Lanes.new(name)
+function Lanes.new(name, is_for_stream)
   local chosen, loads = scheduler.resolve(name), {}
   for lane = 1, chosen.lanes do
     loads[lane] = 0
   end
-  return setmetatable({ scheduler = chosen, loads = loads, under_way = 0, mean_ms = BACKLOG_MS }, Lanes)
+  local warm_up_ms = is_for_stream and chosen.kind == "pool" and not cell.is_virtual and WARM_UP_MS or 0
+  return setmetatable(
+    { scheduler = chosen, loads = loads, under_way = 0, mean_ms = BACKLOG_MS, warm_up_ms = warm_up_ms },
+    Lanes
+  )
 end
 
 ---Ties go to the first, so that a light load starts few cells. Short scripts need only one cell a thread.
 ---@return integer lane
 function Lanes:least_loaded()
   local loads, best = self.loads, 1
-  for lane = 2, self.mean_ms < SHORT_MS and math.min(self.scheduler.threads, #loads) or #loads do
+  local is_short = self.mean_ms < SHORT_MS or self.warm_up_ms > 0
+  for lane = 2, is_short and math.min(self.scheduler.threads, #loads) or #loads do
     if loads[lane] < loads[best] then best = lane end
   end
   return best - 1
@@ -54,6 +63,7 @@ function Lanes:finish(lane, count, took_ms)
   self:add(lane, -count)
   -- A virtual run must not depend on the real clock.
   if cell.is_virtual then return end
+  self.warm_up_ms = self.warm_up_ms - took_ms
   self.mean_ms = self.mean_ms + (took_ms / count - self.mean_ms) * math.min(count / MEAN_EVENTS, 1)
 end
 
