@@ -162,6 +162,7 @@ describe("the memory limit", function()
     dormant = { "", "cep.wait(" .. ENDLESS .. ", 5)" },
     awake = { "", "cep.now(); cep.collect({ n = 0 }, 5)" },
     ["with a predicate"] = { "", "cep.collect(function(other) return other.n == 0 end, 5)" },
+    ["with a predicate that cannot be interrupted"] = { "", "cep.collect(type, 5)" },
     ["dormant and durable"] = { "durable = true,", "cep.wait(" .. ENDLESS .. ", 5)" },
     ["awake and durable"] = { "durable = true,", "cep.now(); cep.collect({ n = 0 }, 5)" },
   } do
@@ -173,7 +174,7 @@ describe("the memory limit", function()
       local result =
         run.app(source:format(unpack(case)), { input = input, flags = "--memory-limit 16MB --time-limit 1m" })
       assert.same({ 1, { "2" } }, { result.status, result.lines }, result.stderr)
-      assert.matches("line 1 of .*memory: .*the app holds %d%d MB", result.stderr)
+      assert.matches("line 1 of .*memory: .*the app holds 2%d MB", result.stderr)
     end)
   end
 

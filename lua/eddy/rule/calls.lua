@@ -117,6 +117,9 @@ local function wait_with_notes(self, all, limit_ms)
     outcome, events, captures = suspend(self)
     if not outcome then
       outcome, events, captures = offer(self, all, events)
+      -- An interrupt may never find a short predicate running.
+      local err = outcome == nil and self.engine:judge_growth()
+      if err then error(err) end
     end
   end
   self.has_waited = true

@@ -191,12 +191,19 @@ local function on_room(self, number, event)
   self:refuse(errors.bare(err.kind, what .. " cannot start an instance: " .. err.message))
 end
 
-local function on_growth(self, number, slot)
-  local err, grown = check_memory(), self.instances[slot]
+---@return eddy.Error? # what an instance whose trace has just grown is to fail with
+function Engine:judge_growth()
+  local err = not self.is_recovering and memory.is_far_passed() and check_memory()
   -- The check may have collected the garbage.
-  if not (err and memory.is_far_passed()) then return end
+  if not (err and memory.is_far_passed()) then return nil end
+  return errors.bare(err.kind, "the instance's trace cannot grow: " .. err.message)
+end
+
+local function on_growth(self, number, slot)
+  local err, grown = self:judge_growth(), self.instances[slot]
+  if not err then return end
   local start = grown and grown.start or Start.new(self.rule_states[number], native.starting_event(self.handle, slot))
-  start:fail(errors.bare(err.kind, "the instance's trace cannot grow: " .. err.message))
+  start:fail(err)
   instance.discard(self, slot)
 end
 
