@@ -13,6 +13,7 @@ enum { LEAST_LEEWAY = 2 << 20, PARTS_A_LIMIT_FOR_GROWTH = 4 };
 static atomic_size_t limit; // 0 until it is set or needed
 static atomic_size_t total;
 static atomic_size_t collected;
+static atomic_size_t recovered; // the least that the total has been since a recovery took it past the limit; else 0
 static _Thread_local struct account *selected;
 static void (*request_review)(void);
 
@@ -66,6 +67,7 @@ bool budget_report(struct account *account, size_t growth) {
   // Finding the default takes several files, which a small app need never read.
   if ((!limit && in_all < SURELY_ALLOWED) || in_all <= limit_in_force()) {
     account->when_passed = 0;
+    if (recovered) recovered = 0;
     return true;
   }
   if (!account->grants_all && growth > limit / 2 && (growth > limit || in_all / 2 > limit)) {
@@ -87,6 +89,7 @@ enum budget_verdict budget_review(void) {
   size_t surely_live = note_collection(account);
   size_t most = limit_in_force();
   size_t step = most / REVIEWS_A_LIMIT;
+  if (in_all < recovered) recovered = in_all;
   // Or a heap just under the limit would spend all its time collecting.
   account->review_at = account->used + step;
   if (in_all <= most) {
@@ -113,8 +116,13 @@ enum budget_verdict budget_standing(void) {
   return selected->when_passed && selected->is_blamed ? BUDGET_PASSED : BUDGET_KEPT;
 }
 
+void budget_note_recovery(void) {
+  if (limit && total_now() > limit) recovered = total_now();
+}
+
 bool budget_is_far_passed(void) {
-  return limit && total_now() > limit + limit / PARTS_A_LIMIT_FOR_GROWTH;
+  size_t allowed = recovered > limit ? recovered : limit;
+  return limit && total_now() > allowed + limit / PARTS_A_LIMIT_FOR_GROWTH;
 }
 
 void budget_review_after(int bytes) {

@@ -14,6 +14,8 @@ enum budget_verdict budget_review(void);
 enum budget_verdict budget_standing(void);
 // What was taken on before the limit was passed may grow until this is true, so that most of it can finish.
 bool budget_is_far_passed(void);
+// Stored state has been read back. Until the total falls again, it stands for the limit in budget_is_far_passed.
+void budget_note_recovery(void);
 // What this cell has gained so far is not held against its later handlers.
 void budget_excuse(void);
 // While true, this cell is refused no block, and the process ends if the system has none. Returns the previous setting.

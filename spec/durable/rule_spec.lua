@@ -265,11 +265,12 @@ describe("a durable rule", function()
   end)
 
   for name, before in pairs { dormant = "", awake = "cep.now();" } do
-    it("restarts under the memory limit that its " .. name .. " instances had filled", function()
+    it("loses none of the " .. name .. " instances that had filled the memory, though the limit is lowered", function()
       local source = [[return rule { run = function() %s return cep.wait({ is = "b" }, "1d").outcome end }]]
-      local script = [[FLAGS="$FLAGS --memory-limit 12MB --failed failed"
+      local script = [[FLAGS="--threads 2 --failed failed --memory-limit 12MB"
         seq 16000 | sed "s/.*/{\"is\":\"a\",\"k\":&,\"t\":1,\"pad\":\"$(printf %0400d 0)\"}/" | push in; take
-        wc -l <failed; seq 16000 | sed 's/.*/{"is":"b","k":&,"t":2}/' | push in; finish; grep -c matched out]]
+        wc -l <failed; seq 16000 | sed 's/.*/{"is":"b","k":&,"t":2}/' | push in
+        FLAGS=${FLAGS/12MB/9MB} finish; grep -c matched out]]
       local refused, matched = story(source:format(before), script).stdout:match "^(%d+)\n(%d+)\n$"
       assert.is_true(tonumber(refused) > 0 and tonumber(matched) > 2000)
       assert.equal(16000, refused + matched)

@@ -80,6 +80,9 @@ end
 ---@return boolean
 function memory.is_far_passed() return C.budget_is_far_passed() end
 
+---What is held now was admitted by an earlier run, so only growth from here on counts towards `is_far_passed`.
+function memory.note_recovery() C.budget_note_recovery() end
+
 ---Makes a block for eddy's own bookkeeping, which may be as large as the limit. The handler is judged afterwards.
 ---@generic T
 ---@param make fun(first: any, second: any): T must not wait or raise

@@ -11,6 +11,7 @@ local count_step = require "eddy.rule.durable.history_limit"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local future = require "eddy.runtime.future"
+local memory = require "eddy.runtime.memory"
 local native = require "eddy.rule.native"
 local stored = require "eddy.rule.durable.stored_versions"
 local wait = require "eddy.runtime.wait"
@@ -164,6 +165,8 @@ function Journal:restore(state, wanted)
   native.sort_loaded(engine.handle)
   repeat
     local number, slot, event, source, id = native.recover(engine.handle, engine.first_waits, find_key)
+    -- A replayed instance takes more room than it first did, and the limit may have been lowered.
+    memory.note_recovery()
     if source then
       local rule = engine.rule_states[number].rule
       local err = select(2, rule.key_of(event)) or rule:key_error(event)
