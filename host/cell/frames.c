@@ -1,6 +1,7 @@
 #include "cell/frames.h"
 
 #include <lauxlib.h>
+#include <lj_frame.h>
 #include <lj_obj.h>
 #include <string.h>
 
@@ -43,24 +44,38 @@ static const char *name_of(lua_State *thread, lua_Debug *frame, int level) {
   return frame->name;
 }
 
+// Gives the first level, from that one on, whose function is the user's or the landmark, or -1. It numbers frames as
+// `lua_getstack` does, which would start again from the top for each level.
+static int find_level(lua_State *thread, int from, const void *landmark) {
+  const TValue *bottom = tvref(thread->stack) + LJ_FR2;
+  bool is_repeat = false; // a function with `...` has two frames
+  int level = 0;
+  for (const TValue *frame = thread->base - 1; frame > bottom && level <= MOST_LEVELS;) {
+    if (!is_repeat && frame_gc(frame) != obj2gco(thread)) {
+      const GCfunc *function = frame_func(frame);
+      if (level >= from && (function == landmark || (isluafunc(function) && !is_own_lua(function)))) return level;
+      level++;
+    }
+    is_repeat = frame_isvarg(frame);
+    frame = frame_islua(frame) ? frame_prevl(frame) : frame_prevd(frame);
+  }
+  return -1;
+}
+
 // (thread or nil, level, function) gives the level of the first frame from there on that is the user's, with its place
 // and its name if it has one. For a call of the function it gives the level alone, and if there is neither, nothing.
 static int next_frame(lua_State *lua) {
   lua_State *thread = lua_isthread(lua, THREAD) ? lua_tothread(lua, THREAD) : lua;
   const void *landmark = lua_topointer(lua, LANDMARK);
   lua_Debug frame;
-  for (int level = luaL_checkint(lua, LEVEL); level <= MOST_LEVELS && lua_getstack(thread, level, &frame); level++) {
-    const GCfunc *function = function_of(thread, &frame);
-    bool is_users = isluafunc(function) && !is_own_lua(function);
-    if (!is_users && function != landmark) continue;
-    lua_pushinteger(lua, level);
-    if (!is_users) return 1;
-    lua_getinfo(thread, "Sl", &frame);
-    lua_pushfstring(lua, "%s:%d", *frame.source == '@' ? frame.source + 1 : frame.short_src, frame.currentline);
-    lua_pushstring(lua, name_of(thread, &frame, level));
-    return 3;
-  }
-  return 0;
+  int level = find_level(thread, luaL_checkint(lua, LEVEL), landmark);
+  if (level < 0 || !lua_getstack(thread, level, &frame)) return 0;
+  lua_pushinteger(lua, level);
+  if (function_of(thread, &frame) == landmark) return 1;
+  lua_getinfo(thread, "Sl", &frame);
+  lua_pushfstring(lua, "%s:%d", *frame.source == '@' ? frame.source + 1 : frame.short_src, frame.currentline);
+  lua_pushstring(lua, name_of(thread, &frame, level));
+  return 3;
 }
 
 int frames_open(lua_State *lua) {

@@ -78,6 +78,7 @@ static int on_name_end(llhttp_t *parser) {
     return refuse(exchange, HTTP_STATUS_BAD_REQUEST);
   exchange->host_count += line_is(exchange, "host");
   exchange->request.has_origin |= line_is(exchange, "origin");
+  exchange->request.has_encoding |= line_is(exchange, "content-encoding");
   return add_to_head(parser, ":", 1);
 }
 

@@ -18,7 +18,9 @@ struct exchange_request {
   bool keeps_alive; // the server may clear it before responding
   bool is_http_1_0;
   bool upgrades;
+  // These spare parsing the headers to find that one is absent.
   bool has_origin;
+  bool has_encoding;
 };
 
 // A result of 400 or more is the status with which to refuse the request, after which the connection must be closed.

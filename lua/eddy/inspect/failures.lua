@@ -57,16 +57,17 @@ end
 ---@param loop eddy.Loop
 ---@param place string
 ---@param err eddy.Error
----@param make_record fun(): eddy.FailureRecord
----@param batch? eddy.Batch
+---@param make_record fun(slice?: eddy.Slice, index?: integer): eddy.FailureRecord
+---@param slice? eddy.Slice
 ---@param index integer
-function failures.keep(loop, place, err, make_record, batch, index)
+function failures.keep(loop, place, err, make_record, slice, index)
+  local batch = slice and slice.batch
   if is_queued(loop, (batch or make_record()).source or "") then return end
   local group = group_of(loop, err)
   group.count, group.last = group.count + 1, clock.now()
   local may_retry = batch and can_take_again(loop) and #group.events < MOST_EVENTS and kept_bytes < MOST_BYTES
   if #group.examples == MOST_EXAMPLES and not may_retry then return end
-  local record = make_record()
+  local record = make_record(slice, index)
   local is_json, text = pcall(json.encode, record.event)
   is_json = is_json and record.event ~= nil
   if #group.examples < MOST_EXAMPLES then

@@ -88,6 +88,22 @@ local function record_of(slice, index)
   return record
 end
 
+---@param sink eddy.Sink
+---@param slice eddy.Slice
+---@param index integer
+---@param size? integer of the record, which is the last in the sink's buffer
+local function await_record(sink, slice, index, size)
+  local batch = slice.batch
+  slice.unstored = slice.unstored + 1
+  sink:when_stored(contract.is_durable(batch.input), function(_, store_error, refusal)
+    if refusal then
+      lifecycle.fail(slice.plan.loop.what .. ": the failure of " .. batch:place(index) .. " was not stored", refusal)
+      slice.outcomes[index] = "poisoned"
+    end
+    on_stored(slice, store_error)
+  end, slice, size)
+end
+
 ---@package
 ---@param slice eddy.Slice
 ---@param index integer
@@ -103,20 +119,10 @@ function Delivery:store_failure(slice, index)
     has_record, record = pcall(record_of, slice, index)
   end
   local place = batch:place(index)
-  if hooks.failed.notify then
-    hooks.failed.notify(loop, place, err, function() return record_of(slice, index) end, batch, index)
-  end
+  if hooks.failed.notify then hooks.failed.notify(loop, place, err, record_of, slice, index) end
   local sink, size = loop.outlets:record_failure(place, err, has_record and record or nil, batch, batch.record_raw)
   slice.outcomes[index] = sink and "failed" or "poisoned"
-  if not sink or not (batch.input.settles or sink.may_refuse) then return end
-  slice.unstored = slice.unstored + 1
-  sink:when_stored(contract.is_durable(batch.input), function(_, store_error, refusal)
-    if refusal then
-      lifecycle.fail(loop.what .. ": the failure of " .. place .. " was not stored", refusal)
-      slice.outcomes[index] = "poisoned"
-    end
-    on_stored(slice, store_error)
-  end, slice, size)
+  if sink and (batch.input.settles or sink.may_refuse) then await_record(sink, slice, index, size) end
 end
 
 ---@param slice eddy.Slice

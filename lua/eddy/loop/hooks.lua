@@ -6,7 +6,7 @@ return {
   taking = Hook.new(),
   ---`(loop, slice)`: the slice's results and errors are final, and are about to be stored.
   finished = Hook.new(),
-  ---`(loop, place, err, record, batch, index)`: a failure is final. `record()` gives its `eddy.FailureRecord`.
-  ---`batch` is given only if an event failed by itself, rather than an instance, a row or a result.
+  ---`(loop, place, err, record, slice, index)`: a failure is final. `record(slice, index)` gives its record.
+  ---`slice` is given only if an event failed by itself, rather than an instance, a row or a result.
   failed = Hook.new(),
 }

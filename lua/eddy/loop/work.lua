@@ -108,7 +108,6 @@ end
 local function retry(job, script, first_err)
   ---@type eddy.Input, eddy.Error|false
   local input, cut_short = job.batch.input, false
-  job:isolate()
   local function pause(err)
     if job.is_complete or not job:may_retry(err) then return false end
     local delay_ms, spends_attempt = job:backoff_ms(), not job:excuses(err)
@@ -135,7 +134,8 @@ local function run_script(job, index)
   job.is_last_script = index == #scripts
   local is_needed_again = job.is_mapped and (index < #scripts or (job:setting "attempts" or 1) > 1)
   local err = try(job, scripts[index], is_needed_again or index > 1 and not job.is_mapped)
-  if err then err = retry(job, scripts[index], err) end
+  if err then job:isolate() end
+  if err and job:may_retry(err) then err = retry(job, scripts[index], err) end
   if err and not job.is_complete then job.err = job.err or err end
 end
 

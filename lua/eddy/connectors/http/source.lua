@@ -146,7 +146,7 @@ function Input:receive(request, connection)
   then
     return response.UNAVAILABLE
   end
-  local encoding = request.headers["content-encoding"]
+  local encoding = connection.incoming.has_encoding and request.headers["content-encoding"]
   if encoding and UNREADABLE_ENCODINGS[encoding:lower()] then
     return response.plain(415, "the body is compressed in a way that cannot be read; use gzip or zstd")
   end
