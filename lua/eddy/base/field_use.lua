@@ -121,6 +121,7 @@ end
 ---@param at? integer the instruction from which on it does; default: the first
 ---@return eddy.FieldUse? # nil if it might touch any
 function field_use.find(code, register, at)
+  if type(code) ~= "function" then return nil end
   local places = { { code, at or 1, register, true } }
   local search = { names = {}, is_changed = false, is_returned = false, listings = {}, places = places }
   while places[1] do
