@@ -77,17 +77,6 @@ static void add_number(const struct aggregate *aggregate, void *state, const str
   *(struct summary *)state = merge(aggregate->kind, *(struct summary *)state, one);
 }
 
-// As an integer where a double would lose digits.
-static void put_exactly(struct bytes *out, struct summary exact) {
-  exact = sum_of(exact.number, exact.rest, 0);
-  double size = fabs(exact.number);
-  if (size < LARGEST_EXACT_INTEGER || !(size <= 0x1p64)) return value_put_number(out, exact.number);
-  __int128 whole = (__int128)exact.number + llround(exact.rest);
-  if (whole < INT64_MIN || whole > UINT64_MAX) return value_put_number(out, exact.number);
-  bytes_append(out, &(char){whole > INT64_MAX ? PACKED_UINT64 : PACKED_INT64}, 1);
-  bytes_append(out, &(uint64_t){(uint64_t)whole}, sizeof(uint64_t));
-}
-
 static bool write_summary(const struct aggregate *aggregate, const void *state, struct bytes *out) {
   const struct summary *summary = state;
   const struct aggregate_kind *kind = aggregate->kind;
@@ -97,7 +86,8 @@ static bool write_summary(const struct aggregate *aggregate, const void *state, 
   } else if (kind == &MEAN_AGGREGATE) {
     value_put_number(out, (summary->number + summary->rest) / summary->count);
   } else {
-    put_exactly(out, *summary);
+    struct summary exact = sum_of(summary->number, summary->rest, 0);
+    value_put_exactly(out, exact.number, exact.rest);
   }
   return true;
 }

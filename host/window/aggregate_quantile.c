@@ -11,13 +11,16 @@
 #include "window/aggregate.h"
 #include "window/fifo.h"
 #include "window/rank_tree.h"
-#include "window/word_table.h"
+#include "window/wide_integers.h"
 
 enum { MOST_DROPPED_BITS = 52 - 8 };
+// In the stored count of dropped bits.
+enum { HAS_WIDE_INTEGERS = 0x80 };
 
 struct quantile {
-  struct word_table numbers; // by their bits
+  struct word_table numbers; // by the bits of their nearest doubles
   int64_t dropped_bits;
+  struct wide_integers wide; // empty once bits are dropped
 };
 
 static double number_of(uint64_t bits) {
@@ -64,7 +67,8 @@ static void drop_bits(struct quantile *quantile) {
     word_table_free(&fewer);
   }
   word_table_free(&quantile->numbers);
-  *quantile = (struct quantile){shorten_all(list, count, least), least};
+  wide_integers_free(&quantile->wide);
+  *quantile = (struct quantile){.numbers = shorten_all(list, count, least), .dropped_bits = least};
   free(list);
 }
 
@@ -75,7 +79,10 @@ static void add(const struct aggregate *aggregate, void *state, const struct val
   // Adding 0 makes -0 the same bits as 0.
   memcpy(&bits, &(double){value->scalar.number + 0.0}, sizeof bits);
   word_table_add(&quantile->numbers, shortened(bits, quantile->dropped_bits), 1);
-  if (quantile->numbers.size > AGGREGATE_MOST_EXACT && quantile->dropped_bits < MOST_DROPPED_BITS) drop_bits(quantile);
+  if (value->scalar.residue != 0 && quantile->dropped_bits == 0) wide_integers_add(&quantile->wide, &value->scalar);
+  bool are_many =
+      quantile->numbers.size > AGGREGATE_MOST_EXACT || wide_integers_size(&quantile->wide) > AGGREGATE_MOST_EXACT;
+  if (are_many && quantile->dropped_bits < MOST_DROPPED_BITS) drop_bits(quantile);
 }
 
 static int64_t rank_of(const struct aggregate *aggregate, int64_t count) {
@@ -104,8 +111,19 @@ static int64_t total_of(const struct word_slot *list, uint32_t count) {
   return total;
 }
 
+// Where a rank falls.
+struct ranked {
+  double number;
+  int64_t count; // of that number
+  int64_t rank;  // among those
+};
+
+static void put_ranked(struct bytes *out, struct ranked found, const struct wide_integers *wide) {
+  value_put_exactly(out, found.number, wide_integers_residue_at(wide, found.number, found.count, found.rank));
+}
+
 // Quickselect. The table's order is random, so any number is a good pivot.
-static double select_rank(struct word_slot *list, uint32_t count, int64_t rank) {
+static struct ranked select_rank(struct word_slot *list, uint32_t count, int64_t rank) {
   for (;;) {
     struct word_slot pivot = list[--count];
     uint32_t below = partition(list, count, number_of(pivot.key));
@@ -113,7 +131,7 @@ static double select_rank(struct word_slot *list, uint32_t count, int64_t rank) 
     if (rank <= before) {
       count = below;
     } else if (rank <= before + pivot.value) {
-      return number_of(pivot.key);
+      return (struct ranked){number_of(pivot.key), pivot.value, rank - before};
     } else {
       rank -= before + pivot.value;
       list += below;
@@ -123,28 +141,35 @@ static double select_rank(struct word_slot *list, uint32_t count, int64_t rank) 
 }
 
 static bool write_state(const struct aggregate *aggregate, const void *state, struct bytes *out) {
-  const struct word_table *numbers = &((const struct quantile *)state)->numbers;
-  if (numbers->size == 0) return false;
-  struct word_slot *list = list_numbers(numbers);
-  value_put_number(out, select_rank(list, numbers->size, rank_of(aggregate, total_of(list, numbers->size))));
+  const struct quantile *quantile = state;
+  uint32_t count = quantile->numbers.size;
+  if (count == 0) return false;
+  struct word_slot *list = list_numbers(&quantile->numbers);
+  put_ranked(out, select_rank(list, count, rank_of(aggregate, total_of(list, count))), &quantile->wide);
   free(list);
   return true;
 }
 
 static void free_state(void *state) {
-  word_table_free(&((struct quantile *)state)->numbers);
+  struct quantile *quantile = state;
+  word_table_free(&quantile->numbers);
+  wide_integers_free(&quantile->wide);
 }
 
 static void save(const void *state, struct bytes *out) {
   const struct quantile *quantile = state;
-  bytes_append(out, &(uint8_t){quantile->dropped_bits}, 1);
+  bool has_wide = wide_integers_size(&quantile->wide) > 0;
+  bytes_append(out, &(uint8_t){quantile->dropped_bits | (has_wide ? HAS_WIDE_INTEGERS : 0)}, 1);
   word_table_save(&quantile->numbers, out);
+  if (has_wide) wide_integers_save(&quantile->wide, out);
 }
 
 static bool load(void *state, struct span *rest) {
   struct quantile *quantile = state;
-  quantile->dropped_bits = packed_next_tag(rest);
-  return quantile->dropped_bits <= MOST_DROPPED_BITS && word_table_load(&quantile->numbers, rest);
+  uint8_t head = packed_next_tag(rest);
+  quantile->dropped_bits = head & ~HAS_WIDE_INTEGERS;
+  return quantile->dropped_bits <= MOST_DROPPED_BITS && word_table_load(&quantile->numbers, rest) &&
+         (!(head & HAS_WIDE_INTEGERS) || wide_integers_load(&quantile->wide, rest));
 }
 
 struct number_node {
@@ -160,6 +185,7 @@ static int order_numbers(const struct rank_node *one, const struct rank_node *ot
 
 struct running_quantile {
   struct fifo panes;
+  struct wide_integers wide;
   int64_t count;
   int64_t count_below; // the band
   double least;
@@ -200,23 +226,26 @@ static void free_tree(struct rank_node *root) {
   heap_block_free(root, sizeof(struct number_node));
 }
 
+// It has counted nothing yet.
+static void begin_band(struct running_quantile *all, double least, double most) {
+  free_tree(all->root);
+  *all = (struct running_quantile){.panes = all->panes, .wide = all->wide, .least = least, .most = most};
+}
+
 // `reach` is how many numbers the band has on each side of that rank.
 static void choose_band(struct running_quantile *all, int64_t rank, int64_t reach) {
   struct word_table numbers = {0};
   struct span panes = fifo_contents(&all->panes);
   for (const struct word_table *pane = NULL; packed_take(&panes, (void *)&pane, sizeof(void *));) {
-    for (uint32_t place = 0; place < pane->capacity; place++) {
-      if (pane->slots[place].value) word_table_add(&numbers, pane->slots[place].key, pane->slots[place].value);
-    }
+    word_table_merge(&numbers, pane, 1);
   }
   struct word_slot *list = list_numbers(&numbers);
-  double least = rank > reach ? select_rank(list, numbers.size, rank - reach) : -INFINITY;
+  double least = rank > reach ? select_rank(list, numbers.size, rank - reach).number : -INFINITY;
   free(list);
   list = list_numbers(&numbers);
-  double most = rank + reach < all->count ? select_rank(list, numbers.size, rank + reach) : INFINITY;
+  double most = rank + reach < all->count ? select_rank(list, numbers.size, rank + reach).number : INFINITY;
   free(list);
-  free_tree(all->root);
-  *all = (struct running_quantile){.panes = all->panes, .least = least, .most = most};
+  begin_band(all, least, most);
   change_weights(all, &numbers, 1);
   word_table_free(&numbers);
 }
@@ -233,8 +262,9 @@ static void enter(const struct aggregate *aggregate, void *running, const void *
   struct running_quantile *all = running;
   const struct word_table *numbers = &((const struct quantile *)state)->numbers;
   if (numbers->size == 0) return;
-  if (all->count == 0) *all = (struct running_quantile){.panes = all->panes, .least = -INFINITY, .most = INFINITY};
+  if (all->count == 0) begin_band(all, -INFINITY, INFINITY);
   fifo_push(&all->panes, (const void *)&numbers, sizeof(void *));
+  wide_integers_merge(&all->wide, &((const struct quantile *)state)->wide, 1);
   change_weights(all, numbers, 1);
   review_band(aggregate, all);
 }
@@ -244,6 +274,7 @@ static void leave(const struct aggregate *aggregate, void *running, const void *
   const struct word_table *numbers = &((const struct quantile *)state)->numbers;
   if (numbers->size == 0) return;
   fifo_drop(&all->panes, sizeof(void *));
+  wide_integers_merge(&all->wide, &((const struct quantile *)state)->wide, -1);
   change_weights(all, numbers, -1);
   review_band(aggregate, all);
 }
@@ -251,8 +282,9 @@ static void leave(const struct aggregate *aggregate, void *running, const void *
 static bool write_running(const struct aggregate *aggregate, const void *running, struct bytes *out) {
   const struct running_quantile *all = running;
   if (all->count == 0) return false;
-  const struct rank_node *node = rank_tree_at(all->root, rank_of(aggregate, all->count) - all->count_below);
-  value_put_number(out, ((const struct number_node *)node)->number);
+  int64_t rank = rank_of(aggregate, all->count) - all->count_below;
+  const struct rank_node *node = rank_tree_locate(all->root, &rank);
+  put_ranked(out, (struct ranked){((const struct number_node *)node)->number, node->weight, rank}, &all->wide);
   return true;
 }
 
@@ -260,6 +292,7 @@ static void free_running(void *running) {
   struct running_quantile *all = running;
   free_tree(all->root);
   fifo_free(&all->panes);
+  wide_integers_free(&all->wide);
 }
 
 const struct aggregate_kind QUANTILE_AGGREGATE = {

@@ -11,6 +11,12 @@ struct counted {
   struct rank_node node;
 };
 
+// The table's own size is that of its hashes, which values such as true and false share.
+struct tally {
+  struct word_table table;
+  uint32_t value_count;
+};
+
 static struct counted *counted_of(const struct rank_node *node) {
   return (struct counted *)((const char *)node - offsetof(struct counted, node));
 }
@@ -33,12 +39,14 @@ static int order_counted(const struct rank_node *one, const struct rank_node *ot
   return order_values(keyed_packed(&left->value), keyed_packed(&right->value));
 }
 
-static struct counted *find_or_add(struct word_table *table, const struct value *value) {
+static struct counted *find_or_add(struct tally *tally, const struct value *value) {
   struct identity identity;
   identity_of(&identity, value);
   identity_hash(&identity);
-  struct counted *counted = keyed_find(table, &identity);
-  return counted ? counted : keyed_add(table, sizeof *counted, &identity, value_packed(value));
+  struct counted *counted = keyed_find(&tally->table, &identity);
+  if (counted) return counted;
+  tally->value_count++;
+  return keyed_add(&tally->table, sizeof *counted, &identity, value_packed(value));
 }
 
 static void add(const struct aggregate *aggregate, void *state, const struct value *value) {
@@ -73,10 +81,10 @@ static bool write_tree(const struct aggregate *aggregate, struct rank_node *root
 }
 
 // A tree of the commonest `limit` values. The others get a weight of 0.
-static struct rank_node *rank_commonest(const struct word_table *table, double limit) {
+static struct rank_node *rank_commonest(const struct tally *tally, double limit) {
   struct rank_node *root = NULL;
   struct rank_node *last = NULL; // once the tree is full
-  for (struct counted *counted = NULL; (counted = keyed_next(table, (struct keyed *)counted));) {
+  for (struct counted *counted = NULL; (counted = keyed_next(&tally->table, (struct keyed *)counted));) {
     counted->node.weight = 0;
     if (last && order_counted(&counted->node, last) > 0) continue;
     root = rank(last ? unrank(root, last) : root, counted);
@@ -89,25 +97,28 @@ static bool write_state(const struct aggregate *aggregate, const void *state, st
   return write_tree(aggregate, rank_commonest(state, aggregate->parameter), out);
 }
 
-static void remove_counted(void *table, void *counted) {
-  keyed_remove(table, counted);
+static void remove_counted(void *tally, void *counted) {
+  keyed_remove(&((struct tally *)tally)->table, counted);
+  ((struct tally *)tally)->value_count--;
 }
 
 static void free_state(void *state) {
-  keyed_remove_all(state, remove_counted, state);
+  keyed_remove_all(&((struct tally *)state)->table, remove_counted, state);
 }
 
 static void save(const void *state, struct bytes *out) {
-  bytes_append(out, &(uint32_t){((const struct word_table *)state)->size}, sizeof(uint32_t));
-  for (struct counted *counted = NULL; (counted = keyed_next(state, (struct keyed *)counted));) {
+  const struct tally *tally = state;
+  bytes_append(out, &tally->value_count, sizeof tally->value_count);
+  for (struct counted *counted = NULL; (counted = keyed_next(&tally->table, (struct keyed *)counted));) {
     keyed_save(&counted->value, out);
     bytes_append(out, &counted->count, sizeof counted->count);
   }
 }
 
 static bool load(void *state, struct span *rest) {
-  for (uint32_t left = packed_next_count(rest); left > 0; left--) {
-    struct counted *counted = keyed_load(state, sizeof *counted, rest);
+  struct tally *tally = state;
+  for (uint32_t count = packed_next_count(rest); tally->value_count < count; tally->value_count++) {
+    struct counted *counted = keyed_load(&tally->table, sizeof *counted, rest);
     if (!counted || !packed_take(rest, &counted->count, sizeof counted->count)) return false;
   }
   return true;
@@ -115,7 +126,7 @@ static bool load(void *state, struct span *rest) {
 
 // No value outside the tree comes before one that is in it.
 struct running_top {
-  struct word_table table;
+  struct tally tally;
   struct rank_node *root;
   struct rank_node *last; // of the tree
   uint32_t ranked_count;
@@ -124,7 +135,7 @@ struct running_top {
 // The more it holds, the more changes it takes to empty it, and those pay for filling it again.
 static double tree_size_for(const struct aggregate *aggregate, const struct running_top *all) {
   enum { VALUES_FOR_EACH_RANKED = 32 };
-  return 2 * aggregate->parameter + floor((double)all->table.size / VALUES_FOR_EACH_RANKED);
+  return 2 * aggregate->parameter + floor((double)all->tally.value_count / VALUES_FOR_EACH_RANKED);
 }
 
 static void set_tree(struct running_top *all, struct rank_node *root) {
@@ -136,24 +147,24 @@ static void set_tree(struct running_top *all, struct rank_node *root) {
 static void change_count(struct running_top *all, struct counted *counted, double change) {
   if (counted->node.weight > 0) set_tree(all, unrank(all->root, &counted->node));
   counted->count += change;
-  if (counted->count == 0) return keyed_remove(&all->table, &counted->value);
-  bool is_only_other = all->ranked_count + 1 == all->table.size;
+  if (counted->count == 0) return remove_counted(&all->tally, counted);
+  bool is_only_other = all->ranked_count + 1 == all->tally.value_count;
   if (is_only_other || (all->last && order_counted(&counted->node, all->last) < 0))
     set_tree(all, rank(all->root, counted));
 }
 
-static void change_counts(const struct aggregate *aggregate, struct running_top *all, const struct word_table *pane,
+static void change_counts(const struct aggregate *aggregate, struct running_top *all, const struct tally *pane,
                           int sign) {
-  for (struct counted *own = NULL; (own = keyed_next(pane, (struct keyed *)own));) {
+  for (struct counted *own = NULL; (own = keyed_next(&pane->table, (struct keyed *)own));) {
     struct value value;
     value_read(&value, keyed_packed(&own->value));
-    change_count(all, find_or_add(&all->table, &value), sign * own->count);
+    change_count(all, find_or_add(&all->tally, &value), sign * own->count);
     bool is_too_large = all->last && all->ranked_count > 2 * tree_size_for(aggregate, all);
     if (is_too_large) set_tree(all, unrank(all->root, all->last));
   }
-  word_table_fit(&all->table, 0);
-  if (all->ranked_count < fmin(aggregate->parameter, all->table.size)) {
-    set_tree(all, rank_commonest(&all->table, tree_size_for(aggregate, all)));
+  word_table_fit(&all->tally.table, 0);
+  if (all->ranked_count < fmin(aggregate->parameter, all->tally.value_count)) {
+    set_tree(all, rank_commonest(&all->tally, tree_size_for(aggregate, all)));
   }
 }
 
@@ -170,12 +181,12 @@ static bool write_running(const struct aggregate *aggregate, const void *running
 }
 
 static void free_running(void *running) {
-  free_state(&((struct running_top *)running)->table);
+  free_state(&((struct running_top *)running)->tally);
 }
 
 const struct aggregate_kind TOP_AGGREGATE = {
     .grows = true,
-    .state = {sizeof(struct word_table), write_state, free_state},
+    .state = {sizeof(struct tally), write_state, free_state},
     .add = add,
     .save = save,
     .load = load,

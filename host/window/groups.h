@@ -40,6 +40,16 @@ static inline double groups_serial_in_hand(const struct core *core) {
   return core->events->stamps[core->status.place].serial;
 }
 
+// Whether a definition from before a reload has counted the event in hand, so that this one must not. Two whose windows
+// overlap both count it, and share out the rows instead.
+static inline bool groups_is_counted_earlier(const struct core *core) {
+  for (const struct core *earlier = core->earlier; earlier; earlier = earlier->earlier) {
+    bool may_share = earlier->shape == &OVERLAPPING_WINDOWS && core->shape == &OVERLAPPING_WINDOWS;
+    if (!may_share && earlier->taken_serial == groups_serial_in_hand(core)) return true;
+  }
+  return false;
+}
+
 static inline void groups_note_taken(struct core *core) {
   core->taken_serial = groups_serial_in_hand(core);
   core->status.taken_count++;

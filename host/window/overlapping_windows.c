@@ -127,6 +127,7 @@ static enum step_outcome take(struct core *core, double time) {
   if (outcome != STEP_DONE || !is_wanted) return outcome;
   struct series *series = keyed_find(&core->groups, &identity);
   if (core->is_retired && (!is_open(core, series) || time > series->progress.gives_until)) return STEP_DONE;
+  if (groups_is_counted_earlier(core)) return STEP_DONE;
   if (groups_is_late(core, (struct group *)series, time)) return STEP_LATE;
   outcome = columns_read_aggregates(core);
   if (outcome != STEP_DONE) return outcome;

@@ -69,12 +69,13 @@ void rank_tree_reweigh(struct rank_node *root, struct rank_node *node, int64_t c
   node->weight += change;
 }
 
-struct rank_node *rank_tree_at(struct rank_node *root, int64_t rank) {
+struct rank_node *rank_tree_locate(struct rank_node *root, int64_t *rank) {
   for (;;) {
     int64_t before = total_of(root->children[0]);
-    if (rank > before && rank <= before + root->weight) return root;
-    bool is_after = rank > before;
-    if (is_after) rank -= before + root->weight;
+    bool is_after = *rank > before;
+    if (is_after) *rank -= before;
+    if (is_after && *rank <= root->weight) return root;
+    if (is_after) *rank -= root->weight;
     root = root->children[is_after];
   }
 }

@@ -20,5 +20,10 @@ struct rank_node *rank_tree_remove(struct rank_node *root, struct rank_node *nod
 void rank_tree_reweigh(struct rank_node *root, struct rank_node *node, int64_t change, rank_order *order);
 // The node that equals `wanted`, or NULL.
 struct rank_node *rank_tree_find(struct rank_node *root, const struct rank_node *wanted, rank_order *order);
-// The node at which the weights, added up in order, reach `rank`. That is from 1 to the root's total.
-struct rank_node *rank_tree_at(struct rank_node *root, int64_t rank);
+// The node at which the weights, added up in order, reach `rank`. That is from 1 to the root's total, and becomes the
+// rank within the node's own weight.
+struct rank_node *rank_tree_locate(struct rank_node *root, int64_t *rank);
+
+static inline struct rank_node *rank_tree_at(struct rank_node *root, int64_t rank) {
+  return rank_tree_locate(root, &rank);
+}

@@ -49,11 +49,9 @@ static void extend(struct core *core, struct window *window, double time) {
 // Whether a window from before a reload stands in the way, so that no event counts twice and no window is given twice.
 static bool is_left_to_earlier(const struct core *core, const struct identity *identity) {
   for (const struct core *earlier = core->earlier; earlier; earlier = earlier->earlier) {
-    if (earlier->shape != core->shape) continue;
-    if (earlier->taken_serial == groups_serial_in_hand(core)) return true;
-    if (is_open(keyed_find(&earlier->groups, identity))) return true;
+    if (earlier->shape == core->shape && is_open(keyed_find(&earlier->groups, identity))) return true;
   }
-  return false;
+  return groups_is_counted_earlier(core);
 }
 
 static enum step_outcome take(struct core *core, double time) {

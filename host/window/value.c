@@ -1,9 +1,20 @@
 #include "window/value.h"
 
+#include <math.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "cell/heap.h"
+
+void value_put_exactly(struct bytes *out, double number, double rest) {
+  double size = fabs(number);
+  if (size < LARGEST_EXACT_INTEGER || !(size <= 0x1p64)) return value_put_number(out, number);
+  __int128 whole = (__int128)number + llround(rest);
+  if (whole < INT64_MIN || whole > UINT64_MAX) return value_put_number(out, number);
+  bytes_append(out, &(char){whole > INT64_MAX ? PACKED_UINT64 : PACKED_INT64}, 1);
+  bytes_append(out, &(uint64_t){(uint64_t)whole}, sizeof(uint64_t));
+}
 
 // The store holds these digests, so they must never change.
 static XXH128_hash_t take_digest(struct span *rest) {

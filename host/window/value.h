@@ -36,6 +36,9 @@ static inline void value_put_number(struct bytes *out, double number) {
   out->size = packed_put(to + 1, &number, sizeof number) - out->data;
 }
 
+// Their sum, of which `number` is the nearest double. It is an integer where a double would lose digits.
+void value_put_exactly(struct bytes *out, double number, double rest);
+
 // The tag of a table, and the count that follows it.
 static inline void value_put_head(struct bytes *out, enum packed_tag tag, size_t count) {
   char *to = bytes_room(out, 1 + sizeof(uint32_t));

@@ -55,6 +55,12 @@ void word_table_add(struct word_table *table, uint64_t key, int64_t change) {
   table->size--;
 }
 
+void word_table_merge(struct word_table *table, const struct word_table *other, int sign) {
+  for (uint32_t place = 0; place < other->capacity; place++) {
+    if (other->slots[place].value) word_table_add(table, other->slots[place].key, sign * other->slots[place].value);
+  }
+}
+
 void word_table_fit(struct word_table *table, uint32_t least) {
   uint32_t capacity = table->capacity;
   while (table->size < capacity / 16) {

@@ -12,7 +12,7 @@ struct word_slot {
 struct word_table {
   struct word_slot *slots;
   uint32_t capacity;
-  uint32_t size; // how many keys it has
+  uint32_t size; // how many keys it has; keyed items (value.h) may share one
 };
 
 extern uint64_t word_table_seed;
@@ -51,6 +51,8 @@ static inline void word_table_prefetch(const struct word_table *table, uint64_t 
 // Changes the key's value by that much. A key whose value comes to 0 is removed. Only a new key makes the table
 // grow, so a caller may remove keys while it goes through the slots.
 void word_table_add(struct word_table *table, uint64_t key, int64_t change);
+// Adds each of the other table's values, times `sign`.
+void word_table_merge(struct word_table *table, const struct word_table *other, int sign);
 // Gives back the slots that removals have left spare. It is apart, since a table that empties often fills again.
 // It leaves or makes at least `least` slots, a power of two: among few keys, spare slots spare most collisions.
 void word_table_fit(struct word_table *table, uint32_t least);

@@ -88,6 +88,24 @@ for _, how in ipairs { "a reload", "a restart" } do
       assert.equal("a 0-10 n1, a 5-15 n2, b 6-16 sum2, a 9-19 n3, a 10-20 sum6", describe_rows(rows))
     end)
 
+    for _, case in ipairs {
+      { { tumbling = 10 }, { hopping = { 10, 5 } }, "a 0-10 n3, a 5-15 sum2, a 10-20 sum4, a 15-25 sum2" },
+      { { session = 5 }, { sliding = 10 }, "a 6-12 n4, a 8-18 sum2" },
+      { { hopping = { 10, 5 } }, { tumbling = 10 }, "a 0-10 n3, a 5-15 n4, a 10-20 sum2" },
+      { { sliding = 4 }, { session = 10 }, "a 2-6 n1, a 3-7 n2, a 5-9 n3, a 12-18 sum4" },
+    } do
+      local former, fresh, expected = unpack(case)
+      it(
+        ("no event counts in both a %s and a %s window"):format(next(former), (next(fresh))),
+        function()
+          assert.equal(
+            expected,
+            describe_rows(rows_across(counting(former), "a@6", summing(fresh), "a@7 a@9 a@12 a@18"))
+          )
+        end
+      )
+    end
+
     it("a join's waiting events still find their partners", function()
       local function join(within)
         return cep.join("w", { time = "t", left = { k = "a" }, right = { k = "b" }, within = within, kind = "full" })

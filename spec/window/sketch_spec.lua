@@ -14,7 +14,10 @@ local DISTRIBUTIONS = {
 }
 
 local function assert_near(expected, got, share)
-  assert(math.abs(got - expected) <= share * math.abs(expected), ("%.17g is not near %.17g"):format(got, expected))
+  assert(
+    math.abs(tonumber(got) - expected) <= share * math.abs(expected),
+    ("%.17g is not near %.17g"):format(tonumber(got), expected)
+  )
 end
 
 local function check(row, events)

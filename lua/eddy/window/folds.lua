@@ -1,14 +1,26 @@
 -- The totals of a window's folds. They are Lua values, so they stay here, under the ids of the host's groups.
+--
+-- A function may change its total in place and then raise, or a later fold's may. So the totals are recorded before an
+-- event. To record a large total each time would make a growing list quadratic. Its record is kept for as many events
+-- as pay for it, and after an undo those events are folded again.
+local UndoLog = require "eddy.window.undo_log"
 local errors = require "eddy.base.errors"
 local message = require "eddy.value.message"
 local readers = require "eddy.stream.operator.readers"
+
+local ENTRIES_RECORDED_AN_EVENT = 32
+
+---A record of one group's totals, and in its list part the events that have been folded since, packed.
+---@class eddy.FoldHistory: { [integer]: string }
+---@field log eddy.UndoLog
 
 ---@class eddy.Folds
 ---@field private what string
 ---@field private folds eddy.WindowColumn[]
 ---@field private steps function[]
 ---@field private totals table<number, any[]> for each fold
----@field private spare any[]
+---@field private histories table<number, eddy.FoldHistory> of the groups whose totals are large
+---@field private spare_log eddy.UndoLog for all the others
 ---@field private changed table<number, true>|false since the last cut, if it is durable
 local Folds = {}
 Folds.__index = Folds
@@ -18,7 +30,8 @@ Folds.__index = Folds
 ---@param is_durable boolean
 ---@return eddy.Folds
 function Folds.new(what, folds, is_durable)
-  local self = setmetatable({ what = what, totals = {}, spare = {}, changed = is_durable and {} }, Folds)
+  local self = setmetatable({ what = what, totals = {}, histories = {}, changed = is_durable and {} }, Folds)
+  self.spare_log = UndoLog.new()
   self:redefine(folds)
   return self
 end
@@ -41,23 +54,87 @@ function Folds:pack(totals)
   return nil, errors.about(self.what .. ": a fold's total", errors.capture(packed))
 end
 
----@param id number
+---@private
+---@param totals any[]
 ---@param event any
----@return eddy.Error? # no total has then been replaced
-function Folds:add(id, event)
-  local totals, fresh = self.totals[id], self.spare
+---@return eddy.Error?
+function Folds:apply(totals, event)
   for number, step in ipairs(self.steps) do
-    local total = totals and totals[number]
-    if not totals then total = message.copy(self.folds[number].initial) end
-    local value, err = step(total, event)
+    local value, err = step(totals[number], event)
     if err then return err end
-    fresh[number] = value
+    totals[number] = value
+  end
+end
+
+---@private
+---@param id number
+---@param event any the group's first
+---@return eddy.Error?
+function Folds:begin(id, event)
+  local totals = {}
+  for number, fold in ipairs(self.folds) do
+    totals[number] = message.copy(fold.initial)
   end
   -- A total that the store cannot hold should fail an event rather than a commit, but to try each would be slow.
-  local err = self.changed and not totals and select(2, self:pack(fresh))
+  local err = self:apply(totals, event) or self.changed and select(2, self:pack(totals))
   if err then return err end
-  self.totals[id], self.spare = fresh, totals or {}
-  if self.changed then self.changed[id] = true end
+  self.totals[id] = totals
+end
+
+---@private
+---@param id number
+---@return eddy.FoldHistory? # nil if the totals are small, and the spare log has them
+function Folds:record(id)
+  local history = self.histories[id]
+  if history and #history * ENTRIES_RECORDED_AN_EVENT < history.log.entry_count then return history end
+  self.spare_log:record(self.totals[id])
+  if self.spare_log.entry_count <= ENTRIES_RECORDED_AN_EVENT then
+    if history then self.histories[id] = nil end
+    return nil
+  end
+  self.histories[id], self.spare_log = { log = self.spare_log }, UndoLog.new()
+  return self.histories[id]
+end
+
+---@private
+---@param id number
+---@param history eddy.FoldHistory
+function Folds:undo(id, history)
+  history.log:undo()
+  for _, packed in ipairs(history) do
+    local err = self:apply(self.totals[id], message.from_string(packed))
+    local subject = "a fold's total may be wrong, since its function now fails on an event that it took before"
+    if err then require("eddy.runtime.report").error(subject, err) end
+  end
+  if history[1] then self.histories[id] = nil end
+end
+
+---@private
+---@param id number
+---@param event any
+---@return eddy.Error?
+function Folds:extend(id, event)
+  local history = self:record(id)
+  -- Before the functions see it, since a total may keep a part of the event and change that.
+  local packed = history and message.to_string(event)
+  local err = self:apply(self.totals[id], event)
+  if not err then
+    if history then history[#history + 1] = packed end
+  elseif history then
+    self:undo(id, history)
+  else
+    self.spare_log:undo()
+  end
+  return err
+end
+
+---@param id number
+---@param event any
+---@return eddy.Error? # no total has then changed
+function Folds:add(id, event)
+  local err = (self.totals[id] and self.extend or self.begin)(self, id, event)
+  if self.changed and not err then self.changed[id] = true end
+  return err
 end
 
 ---Puts the totals into a row, which has the group's id in their place.
@@ -71,7 +148,7 @@ function Folds:fill(row, is_last)
     if not is_last then row[fold.name] = select(2, pcall(message.copy, totals[number])) end
   end
   if not is_last then return end
-  self.totals[id] = nil
+  self.totals[id], self.histories[id] = nil, nil
   if self.changed then self.changed[id] = true end
 end
 
