@@ -194,6 +194,37 @@ describe("a pattern", function()
     assert.is_true(pcall(function() cep.any { login } end))
   end)
 
+  for _, name in ipairs { "all", "any", "seq" } do
+    it(("refuses a last member of cep.%s that is nil, interpreted and compiled"):format(name), function()
+      local function caller(list)
+        local text = 'local cep = require "eddy.cep"; return function(a, b) return (cep.%s { %s }) end'
+        return assert(loadstring(text:format(name, list)))()
+      end
+      for list, count in pairs { ["a, b"] = 2, ["a, a, b"] = 3, ["a, a, a, { n = 1 }, b"] = 5 } do
+        local call = caller(list)
+        for round = 1, 300 do
+          local ok, err = pcall(call, {}, round % 100 ~= 0 and {} or nil)
+          assert(ok == (round % 100 ~= 0) and (ok or err.message:find(("item %d is nil"):format(count))), list)
+        end
+      end
+      assert.matches("item 2 is nil", select(2, pcall(caller "a, nil", {})).message)
+      assert.is_true(pcall(caller "a", {}))
+      assert.is_true(pcall(caller(name == "seq" and "strict = b, a" or "{ n = 1 }"), {}, true))
+    end)
+  end
+
+  it("refuses such a member in a rule's first wait", function()
+    local cep, none = require "eddy.cep", nil
+    for name, run in pairs {
+      written = function() cep.wait(cep.all { { n = 2 }, nil }, "1s") end,
+      variable = function() cep.wait(cep.all { { n = 2 }, none }, "1s") end,
+    } do
+      assert.is_false((require "eddy.rule.first_wait" { call = run }))
+      local _, failures = require("eddy.testing").feed(cep.rule(name, { on = { n = 1 }, run = run }), { { n = 1 } })
+      assert.matches("cep.all: item 2 is nil", failures[1].error.message)
+    end
+  end)
+
   it("takes a decoded object with nulls, and any value in ne", function()
     for _ = 1, 100 do
       local geo = require("eddy.json").decode '{"city":"Oslo","zip":null}'

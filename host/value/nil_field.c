@@ -36,10 +36,14 @@ static int exists(lua_State *lua) {
   return 1;
 }
 
-static int may_end_in_nil(lua_State *lua) {
+bool nil_field_may_end_in_nil(const void *holder) {
+  const GCtab *list = tabV(&tvref(((const GCtab *)holder)->array)[1]);
+  return list->asize > 1 && tvisnil(&tvref(list->array)[list->asize - 1]);
+}
+
+static int address(lua_State *lua) {
   luaL_checktype(lua, 1, LUA_TTABLE);
-  const GCtab *table = lua_topointer(lua, 1);
-  lua_pushboolean(lua, table->asize > 1 && tvisnil(&tvref(table->array)[table->asize - 1]));
+  lua_pushlightuserdata(lua, (void *)lua_topointer(lua, 1));
   return 1;
 }
 
@@ -55,8 +59,7 @@ static int name(lua_State *lua) {
 }
 
 int nil_field_open(lua_State *lua) {
-  static const luaL_Reg functions[] = {
-      {"exists", exists}, {"may_end_in_nil", may_end_in_nil}, {"name", name}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"exists", exists}, {"address", address}, {"name", name}, {NULL, NULL}};
   lua_newtable(lua);
   luaL_setfuncs(lua, functions, 0);
   return 1;

@@ -5,10 +5,12 @@
 #include <lua.h>
 #include <stdbool.h>
 
+#include "value/nil_field_ffi.h"
+
 // Whether the table at that place on the stack has one whose key is a string.
 bool nil_field_exists(lua_State *lua, int index);
 
 // The module `eddy.value.nil_field`: `exists(table)`, and `name(table)`, which is nil if the name has been collected.
 // `name` takes time in proportion to all the strings of the state.
-// Its `may_end_in_nil(list)` is false if the list has no room for another item, as one that was written with a nil has.
+// Its `address(table)` is for nil_field_may_end_in_nil.
 int nil_field_open(lua_State *lua);

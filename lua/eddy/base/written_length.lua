@@ -5,16 +5,22 @@ local util = require "jit.util"
 local OPCODES = bytecode.OPCODES
 
 ---@param code function
+---@param register integer
+---@param before integer
+---@return eddy.Instruction? # the last one to set the register
+local function setter_of(code, register, before)
+  for at = before - 1, 1, -1 do
+    local step = bytecode.read(code, at) --[[@as eddy.Instruction]]
+    if step.a == register and step.a_mode and step.a_mode ~= "read" then return step end
+  end
+end
+
+---@param code function
 ---@param call_at integer
 ---@return string? # the name of the field that is called there, as in `source.merge { ... }`
 local function called_field(code, call_at)
-  local register = bytecode.read(code, call_at).a
-  for at = call_at - 1, 1, -1 do
-    local step = bytecode.read(code, at) --[[@as eddy.Instruction]]
-    if step.a == register and step.a_mode then
-      return step.opcode == OPCODES.TGETS and bytecode.constant(code, step.c) or nil
-    end
-  end
+  local step = setter_of(code, bytecode.read(code, call_at).a, call_at)
+  return step and step.opcode == OPCODES.TGETS and bytecode.constant(code, step.c) or nil
 end
 
 ---@param code function
@@ -29,10 +35,11 @@ local function least_written(code, line, name)
     if is_here and called_field(code, at) == name then
       local last = bytecode.read(code, at - 1) --[[@as eddy.Instruction]]
       local list = call.a + bytecode.FIRST_ARGUMENT
-      local is_item = last.opcode == OPCODES.TSETB and last.b == list
-      -- A table of constants is copied from a template, which `{}` has none of.
-      local is_nil = last.opcode == OPCODES.TDUP and last.a == list and next(bytecode.constant(code, last.d)) == nil
-      least = math.min(least or math.huge, is_item and last.c or is_nil and 1 or 0)
+      local stored = last.opcode == OPCODES.TSETB and last.b == list and last.c or 0
+      -- A table with constants is copied from a template. One that is empty is there for a `nil`.
+      local maker = (stored > 0 or last.a == list) and setter_of(code, list, at)
+      local has_nil = maker and maker.opcode == OPCODES.TDUP and next(bytecode.constant(code, maker.d)) == nil
+      least = math.min(least or math.huge, stored + (has_nil and 1 or 0))
     end
   end
   return least or 0

@@ -138,6 +138,7 @@ end
 ---@param value any
 function Analysis:fill(register, key, value)
   need(self.seen[self.registers[register]] == "made", "changes a table")
+  need(value ~= nil or type(key) ~= "number", "has a nil in a list")
   self.registers[register][key] = value
 end
 
@@ -225,7 +226,10 @@ local INSTRUCTIONS = {
   end,
   [OP.GGET] = function(self, a, _, _, d) self:set(a, self:index(getfenv(self.code), self:constant(d))) end,
   [OP.TNEW] = function(self, a) self:set(a, self:new_table {}) end,
-  [OP.TDUP] = function(self, a, _, _, d) self:set(a, self:new_table(self:constant(d))) end,
+  [OP.TDUP] = function(self, a, _, _, d)
+    need(next(self:constant(d)) ~= nil, "has a nil in a list")
+    self:set(a, self:new_table(self:constant(d)))
+  end,
   [OP.TGETS] = function(self, a, b, c) self:set(a, self:index(self.registers[b], self:constant(c))) end,
   [OP.TGETB] = function(self, a, b, c) self:set(a, self:index(self.registers[b], c)) end,
   [OP.TSETS] = function(self, a, b, c) self:fill(b, self:constant(c), self:get(a, true)) end,

@@ -170,7 +170,7 @@ local function check_list(what, list, schema)
   options.check(what, named, schema)
 end
 
----A loop here, or a look for a last member that is nil, would keep LuaJIT from compiling the user's `run`.
+---A loop here would keep LuaJIT from compiling the user's `run`.
 ---@param list any
 ---@return boolean # whether it was written as a list and nothing more
 local function is_plain_list(list)
@@ -181,20 +181,16 @@ end
 ---@param list eddy.Member[] met when every one is, in any order
 ---@return eddy.Group
 function member.all(list)
-  if not is_plain_list(list) then
-    check_list("cep.all", list, NO_OPTIONS)
-    pattern.refuse_last_nil("all", list)
-  end
+  if not is_plain_list(list) then check_list("cep.all", list, NO_OPTIONS) end
+  pattern.refuse_last_nil("all", list)
   return setmetatable({ ALL, list }, Group)
 end
 
 ---@param list eddy.Member[] met when one is
 ---@return eddy.Group
 function member.any(list)
-  if not is_plain_list(list) then
-    check_list("cep.any", list, NO_OPTIONS)
-    pattern.refuse_last_nil("any", list)
-  end
+  if not is_plain_list(list) then check_list("cep.any", list, NO_OPTIONS) end
+  pattern.refuse_last_nil("any", list)
   return setmetatable({ ANY, list }, Group)
 end
 
@@ -202,6 +198,7 @@ end
 ---@return eddy.Group
 function member.seq(list)
   if not is_plain_list(list) then check_list("cep.seq", list, SEQ_OPTIONS) end
+  pattern.refuse_last_nil("seq", list)
   return setmetatable({ list.strict and STRICT or SEQ, list }, Group)
 end
 

@@ -208,11 +208,15 @@ function pattern.matchers.ne(other)
   return setmetatable({ differs_deeply, pattern.copy_of_value(other) }, Matcher)
 end
 
+local holder = { false } ---@type any[]
+local holder_address, C = nil_field.address(holder), require("eddy.base.host").bind "value/nil_field"
+
 ---Without this a last item that is nil would be left out. Call it straight from the function that the user has called.
 ---@param name string that function's, in `cep`
 ---@param list table
 function pattern.refuse_last_nil(name, list)
-  if not nil_field.may_end_in_nil(list) then return end
+  holder[1] = list
+  if not C.nil_field_may_end_in_nil(holder_address) then return end
   if #list >= require "eddy.base.written_length"(debug.getinfo(3, "fl"), name) then return end
   errors.raise("invalid", "cep.%s: item %d is nil", name, #list + 1)
 end
