@@ -51,6 +51,40 @@ describe("eddy.postgres", function()
     assert.equal("", log)
   end)
 
+  it("refuses a parameter that would round a long decimal of the event, and no other", function()
+    local app = HEAD
+      .. [[
+      local digits = eddy.field("amount", { digits = true })
+      local function sent(type, value)
+        local ok, rows = pcall(db.query, db, ("select $1::%s::text as text"):format(type), value)
+        return ok and rows[1].text or rows.message:match "(%$1 would round the event's %S+)%. " or rows.message
+      end
+      local function script(event)
+        return { sent("numeric", event.amount), sent("numeric[]", { event.amount }), sent("numeric", digits(event)),
+          sent("float8", event.amount), sent("jsonb", event), sent("numeric", event.round), sent("numeric", 1 / 3) }
+      end
+      local function by_name(event) return sent("numeric", event.amount) end
+      local loop = eddy.loop("l", { from = eddy.args[1] or eddy.source.list {}, to = "-",
+        script = eddy.args[1] and by_name or script })
+      eddy.main(function(file) if not file then loop:push(json.decode(require("eddy.fs").read "in")) end end)]]
+    local result = beside_server(
+      app,
+      [[echo '{"round":25000000000000000000,"amount":-1234567890.123456789012}' >in
+      eddy run app.lua -- in; eddy run app.lua]]
+    )
+    local refusal = "$1 would round the event's 1234567890.123456789012"
+    local expected = {
+      refusal,
+      refusal,
+      "-1234567890.123456789012",
+      "-1234567890.1234567",
+      '{"round": 25000000000000000000, "amount": -1234567890.123456789012}',
+      "25000000000000000000",
+      "0.3333333333333333",
+    }
+    assert.same({ refusal, expected }, run.records(result.stdout), result.stderr)
+  end)
+
   it("sends values as parameters, and raises errors with their SQLSTATE", function()
     local lines = main [==[
       db:query "create table t (id bigint primary key, note text, tags text[], doc jsonb, at timestamptz, ok bool)"

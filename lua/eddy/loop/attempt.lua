@@ -34,6 +34,8 @@ end
 ---@return eddy.EventInfo
 function Attempt:describe() return self.job:describe() end
 
+function Attempt:given_event() return self.job.event end
+
 ---@return boolean
 function Attempt:is_durable() return contract.is_durable(self.job.batch.input) end
 

@@ -24,6 +24,7 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 ---@field share? fun(self: any): eddy.Context? gives the context for work that may outlive the handler
 ---@field outlives_work? boolean it is no piece of work that a drain finishes
 ---@field describe? fun(self: any): eddy.EventInfo for `eddy.event`
+---@field given_event? fun(self: any): any as the script got it, which may have changed it since
 ---@field emit? fun(self: any, value: any) for `eddy.emit`
 ---@field note_outage? fun(self: any) it waits for a service that is away, so a timeout would not be its own fault
 ---@field is_durable? fun(self: any): boolean whether what it writes must be synced

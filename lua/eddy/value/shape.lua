@@ -9,7 +9,10 @@
 ---@field [6]? integer how many of them this one lacks
 ---@field [7]? table its spellings
 
-local shape = {}
+local shape = {
+  ---Whether any object of this cell has had spellings.
+  has_spellings = false,
+}
 
 ---@type lightuserdata|table until the host has made a shape, a value that no metatable has
 local known_mark = {}
@@ -27,6 +30,7 @@ end
 ---@param spellings table
 function shape.add_spellings(object, spellings)
   local from = getmetatable(object)
+  shape.has_spellings = true
   setmetatable(object, { from[1], from[2], from[3], from[4], from[5], from[6], spellings })
 end
 

@@ -4,6 +4,7 @@ local faults = require "eddy.connectors.postgres.faults"
 local ffi = require "ffi"
 local json = require "eddy.json"
 local parameters = require "eddy.connectors.postgres.parameters"
+local refuse_rounded = require "eddy.connectors.postgres.long_decimals"
 
 local query = {}
 
@@ -69,6 +70,7 @@ function query.send(connection, deadline, sql, given)
   -- A stale statement would fail the whole transaction, so there the server parses the text anew.
   local name = connection.reply.transaction == C.POSTGRES_NO_TRANSACTION and statement.name or nil
   local encoded = parameters.encode(connection.what, given, statement.parameters)
+  refuse_rounded(connection.what, given, statement.parameters)
   local err, completed = connection:request(deadline, C.postgres_send_query, name, sql, encoded)
   if not err then return false end
   if faults.is_among(err, MAYBE_STALE) then connection:forget(sql) end

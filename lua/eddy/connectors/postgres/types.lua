@@ -20,12 +20,14 @@ local KINDS = {
   [1700] = C.POSTGRES_DECIMAL, -- numeric
   [3802] = C.POSTGRES_JSON, -- jsonb
 }
+local IS_FLOAT = { [700] = true, [701] = true }
 -- "char", name, text, character and character varying.
 local TEXTS = { 18, 19, 25, 1042, 1043 }
 
 ---@class eddy.PostgresType
 ---@field kind integer an `enum postgres_kind`
 ---@field is_array boolean
+---@field is_float boolean it holds no more than a double does
 ---@field native ffi.cdata* `struct postgres_type`
 
 ---@param base integer the OID of the type, or of an array's elements
@@ -36,6 +38,7 @@ function types.new(base, delimiter)
   return {
     kind = kind,
     is_array = delimiter ~= nil,
+    is_float = IS_FLOAT[base] or false,
     native = ffi.new("struct postgres_type", kind, delimiter and delimiter:byte() or 0),
   }
 end
