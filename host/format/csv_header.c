@@ -7,7 +7,7 @@
 #include "value/json_text.h"
 #include "value/readable.h"
 
-enum { MOST_ROWS = 24, MOST_HEADER_BYTES = 1 << 20, SUFFIX_BYTES = 24 };
+enum { MOST_ROWS = 24, MOST_TITLE_ROWS = 3, MOST_HEADER_BYTES = 1 << 20, SUFFIX_BYTES = 24 };
 
 static const char DELIMITERS[] = "\t;,";
 
@@ -252,6 +252,18 @@ static void append_name(struct bytes *names, struct csv_cell cell) {
   bytes_free(&repaired);
 }
 
+// It is no refusal, since only some of a folder's files may have the column.
+static void warn_of_unknown_text(struct framer *framer, struct keys *columns) {
+  struct span name;
+  for (const char *list = framer->format->options.text; format_take_name(&list, &name);) {
+    if (keys_find(columns, name) != KEYS_ABSENT) continue;
+    char warning[FORMAT_FAULT_BYTES];
+    (void)snprintf(warning, sizeof warning, "begins a table that has no column \"%.*s\", which the text option names",
+                   (int)name.size, name.data);
+    framer_warn(framer, 0, warning);
+  }
+}
+
 // `names` has a count and the bytes of each. An empty one becomes column_3, and a repeated one name_2.
 static void set_header(struct framer *framer, struct csv_dialect dialect, struct span names, uint32_t count,
                        struct span row) {
@@ -278,6 +290,7 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
     header->columns[number] = (struct csv_column){to - start, name.size, type};
     to += name.size;
   }
+  warn_of_unknown_text(framer, &keys);
   keys_free(&keys);
   header->dialect = dialect;
   header->is_log = false;
@@ -295,6 +308,17 @@ static char delimiter_for_names(const struct framer *framer, const struct sample
     if (row.cells == count && row.end == CSV_ROW_END) return *delimiter;
   }
   return delimiter_of(sample, 0);
+}
+
+// No repeat of a single name is skipped further down, where it may well be a value.
+static void pass_single_name(struct framer *framer, const struct sample *sample, struct span name) {
+  for (const struct row *row = sample->rows; row < sample->rows + sample->count; row++) {
+    if (row > sample->rows + MOST_TITLE_ROWS) return;
+    struct span rest = row->text;
+    if (!span_equals(csv_take_cell(&rest, (struct csv_dialect){',', false}).text, name) || rest.size > 0) continue;
+    if (row > sample->rows) framer_warn(framer, row->lines - 1, "is the header, so the rows above it are skipped");
+    return framer_advance(framer, row->end, row->lines);
+  }
 }
 
 static void use_given_names(struct framer *framer, const struct sample *sample) {
@@ -316,6 +340,7 @@ static void use_given_names(struct framer *framer, const struct sample *sample) 
       measure_row(sample->rows[0].text, delimiter).numbers == 0) {
     framer_advance(framer, second->end, second->lines);
   }
+  if (count == 1) pass_single_name(framer, sample, (struct span){row.data, row.size});
   bytes_free(&names);
   bytes_free(&row);
 }
@@ -399,9 +424,63 @@ static bool may_be_header(const struct sample *sample) {
          (measure_row(title[1].text, delimiter).is_padded || measure_row(title->text, delimiter).filled > 1);
 }
 
+enum { HAS_DIGIT = 1, HAS_SIGN = 2, BEGINS_WITH_CAPITAL = 4, BEGINS_WITH_DIGIT = 8 };
+
+static unsigned traits_of(struct span cell) {
+  unsigned traits = cell.size > 0 && isupper((unsigned char)*cell.data) ? BEGINS_WITH_CAPITAL : 0;
+  for (size_t at = 0; at < cell.size; at++) {
+    if (is_digit(cell.data[at])) traits |= at == 0 ? BEGINS_WITH_DIGIT | HAS_DIGIT : HAS_DIGIT;
+    if (strchr("@./:", cell.data[at])) traits |= HAS_SIGN;
+  }
+  return traits;
+}
+
+static struct span first_cell(const struct sample *sample, int number) {
+  struct span text = sample->rows[number].text;
+  return csv_take_cell(&text, (struct csv_dialect){delimiter_of(sample, number), true}).text;
+}
+
+// Whether a row below the first looks like the header of a single column: it is set off by an empty row, it is a usual
+// name, or it lacks something that all the rows below it have.
+static bool may_head_one_column(const struct sample *sample, int number) {
+  struct span name = first_cell(sample, number);
+  unsigned shared = ~0U;
+  for (int row = number; row < sample->count; row++) {
+    if (measure_row(sample->rows[row].text, delimiter_of(sample, row)).width > 1) return false;
+    if (row > number) shared &= traits_of(first_cell(sample, row));
+  }
+  if (number + 1 == sample->count || traits_of(name) & BEGINS_WITH_DIGIT) return false;
+  bool is_set_off = sample->rows[number].follows_blank && !sample->rows[number + 1].follows_blank;
+  return is_set_off || csv_is_usual_name(name) || (shared & ~traits_of(name)) != 0;
+}
+
+// A title over one column is as wide as its header, so only the user can tell which is which.
+static void warn_of_title(struct framer *framer, const struct sample *sample) {
+  if (csv_is_usual_name(first_cell(sample, 0))) return;
+  for (int number = 1; number <= MOST_TITLE_ROWS && number < sample->count; number++) {
+    if (!may_head_one_column(sample, number)) continue;
+    return framer_warn(framer, sample->rows[0].lines - 1,
+                       "is read as the header, but looks like a title; if so, give the column's name as the columns "
+                       "option");
+  }
+}
+
+// Further down in a file whose first rows are split alike, such a rule is only somebody's text.
+static bool is_markdown_table(const struct sample *sample) {
+  bool is_split_alike = sample->delimiter && sample->delimiter != '|';
+  for (int number = 1; number < sample->count && !(is_split_alike && number > MOST_TITLE_ROWS); number++) {
+    struct span above = sample->rows[number - 1].text;
+    if (csv_is_markdown_rule(sample->rows[number].text) && memchr(above.data, '|', above.size)) return true;
+  }
+  return false;
+}
+
 static const char *refusal_of(const struct framer *framer, const struct sample *sample) {
   if (sample->count == 0) {
     return framer_rest(framer).size >= MOST_HEADER_BYTES ? "has no CSV header within its first MiB" : NULL;
+  }
+  if (!framer->format->options.columns && is_markdown_table(sample)) {
+    return "is a Markdown table, not CSV; convert it, or pick out its cells with the pattern option";
   }
   struct span first = without_margins(sample->rows[0].text);
   bool is_json = span_starts_with(first, "{\"") || span_starts_with(first, "[{");
@@ -434,6 +513,7 @@ bool csv_find_header(struct framer *framer, char default_delimiter) {
     framer_warn(framer, sample.rows[0].lines - 1,
                 "is skipped as a title; if it is the header, the rows below it have too many cells");
   }
+  if (number == 0) warn_of_title(framer, &sample);
   use_row(framer, &sample, number);
   if (!framer->refusal) pass_units(framer, &sample, number);
   return !framer->refusal;

@@ -57,6 +57,27 @@ bool csv_is_total(struct span row, struct csv_dialect dialect) {
   return has_number && cell.end == CSV_ROW_END;
 }
 
+bool csv_is_markdown_rule(struct span row) {
+  row = without_margins(row);
+  for (size_t at = 0; at < row.size; at++) {
+    if (!strchr("|-: ", row.data[at])) return false;
+  }
+  // "-|-" is more likely a row of missing values.
+  bool is_marked = span_starts_with(row, "|-") || span_starts_with(row, "| -") || memmem(row.data, row.size, "--", 2) ||
+                   memmem(row.data, row.size, ":-", 2);
+  return is_marked && memchr(row.data, '|', row.size) && !memmem(row.data, row.size, "||", 2);
+}
+
+bool csv_is_usual_name(struct span cell) {
+  static const char *const names[] = {"address", "amount", "category", "city", "code",  "country",  "customer",
+                                      "date",    "email",  "host",     "id",   "item",  "key",      "name",
+                                      "product", "status", "title",    "url",  "value", "username", "user"};
+  for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
+    if (is_word(cell, names[index])) return true;
+  }
+  return false;
+}
+
 static bool is_unit(struct span cell) {
   if (cell.size == 0 || is_word(cell, "€") || is_word(cell, "£") || is_word(cell, "°C")) return true;
   char last = cell.data[cell.size - 1];

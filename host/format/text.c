@@ -31,6 +31,24 @@ static bool compile(struct regex **regex, const char *option, const char *source
   return false;
 }
 
+static bool has_group(const struct expressions *expressions, struct span name) {
+  for (size_t at = 0; at < expressions->named.size; at += sizeof(struct named_group)) {
+    if (span_equals(((struct named_group *)(expressions->named.data + at))->name, name)) return true;
+  }
+  return false;
+}
+
+static bool check_text_option(const struct expressions *expressions, const struct format *format, char *fault) {
+  struct span name;
+  for (const char *list = format->options.text; format_take_name(&list, &name);) {
+    if (has_group(expressions, name)) continue;
+    (void)snprintf(fault, FORMAT_FAULT_BYTES, "text names \"%.*s\", but pattern has no such group", (int)name.size,
+                   name.data);
+    return false;
+  }
+  return true;
+}
+
 static bool list_groups(struct expressions *expressions, const struct format *format, char *fault) {
   expressions->group_count = regex_group_count(expressions->pattern);
   for (int32_t number = 1; number <= expressions->group_count; number++) {
@@ -38,14 +56,11 @@ static bool list_groups(struct expressions *expressions, const struct format *fo
     if (!name) continue;
     struct named_group group = {span_of_string(name), number, FLAT_CELL};
     if (format_keeps_as_text(format, group.name)) group.type = FLAT_TEXT;
-    for (size_t at = 0; at < expressions->named.size; at += sizeof group) {
-      expressions->repeats_names |=
-          span_equals(((struct named_group *)(expressions->named.data + at))->name, group.name);
-    }
+    expressions->repeats_names |= has_group(expressions, group.name);
     bytes_append(&expressions->named, &group, sizeof group);
   }
   (void)snprintf(fault, FORMAT_FAULT_BYTES, "pattern has no named group, such as (?<level>\\w+)");
-  return expressions->named.size > 0;
+  return expressions->named.size > 0 && check_text_option(expressions, format, fault);
 }
 
 static bool prepare(struct format *format, char *fault) {
@@ -58,6 +73,7 @@ static bool prepare(struct format *format, char *fault) {
   }
   if (expressions.starts) regex_free(expressions.starts);
   if (expressions.pattern) regex_free(expressions.pattern);
+  bytes_free(&expressions.named);
   return false;
 }
 

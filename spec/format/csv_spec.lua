@@ -72,6 +72,53 @@ describe("a CSV file", function()
     function() assert.same({ '{"a":1,"b":2}' }, events("in?columns=a,b", "Details,Values\na,b\n1,2\n")) end
   )
 
+  for column, text in pairs {
+    id = "Export of March\nid\n1\n2\n",
+    Mailbox = "Customers, March\nMailbox\na@x.no\nb@x.no\n",
+    Fruit = "Stock\nOslo\n\nFruit\nPear\nPlum\n",
+    Name = "Guests\nName\nAda\nBo\n",
+  } do
+    it(("warns of a title above its only column, %s, and skips it with `columns`"):format(column), function()
+      assert.matches(
+        "line 1 of in.csv is read as the header, but looks like a title",
+        formats.read("in.csv", text).stderr
+      )
+      local rows = run.records(formats.read("in.csv?columns=" .. column, text).stdout)
+      assert.same({ 2, column }, { #rows, (next(rows[1])) })
+    end)
+  end
+
+  it("of one column and no title gives no warning", function()
+    for _, text in ipairs { "first name\nAda\nBo\n", "id\n\nNA\n2\n", "weight\n1\n2.5\n", "fruit\n\npear\n\nplum\n" } do
+      assert.equal(2, #events("in.csv", text))
+    end
+    assert.same({ '{"id":1}' }, events("in?columns=id", "id\n1\n"))
+  end)
+
+  it("is refused if it is a Markdown table", function()
+    for _, text in ipairs {
+      "| a | b |\n|---|--:|\n| 1 | 2 |\n",
+      "Prices, net\n\na | b\n:- | :-\nx | y\n",
+      "|a|\n|-|\n|1|\n",
+    } do
+      local result = formats.read("in.csv", text)
+      assert.same({ 1, {} }, { result.status, result.lines })
+      assert.matches("is a Markdown table, not CSV", result.stderr)
+    end
+    assert.equal(2, #events("in.csv", "a|b\n-|-\nx|y\n"))
+    assert.equal(1, #events("in.csv", 'a,b\n1,"x|y\n---|---\n"\n'))
+  end)
+
+  it("names what the `text` option has and it lacks, as a pattern does", function()
+    assert.matches(
+      'has no column "zpi", which the text option',
+      formats.read("in.csv?text=n,zpi", "zip,n\n1,2\n").stderr
+    )
+    local result = formats.read("in?text=zpi&pattern=(?<zip>.*)", "1\n")
+    assert.same({}, result.lines)
+    assert.matches('text names "zpi", but pattern has no such group', result.stderr)
+  end)
+
   it("keeps its header when some rows have semicolons in their text", function()
     local lines = events("in.csv", "id,text\nE1,up\nE2,a; b\nE3,c; d\nE4,e; f\n")
     assert.same({ 4, '{"id":"E2","text":"a; b"}' }, { #lines, lines[2] })
