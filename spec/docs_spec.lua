@@ -60,6 +60,10 @@ for _, page in ipairs(pages) do
       for block in text:gmatch "```console\n(.-)```" do
         check_console(block)
       end
+      -- Those of inspecting.md need a running host, and spec/inspect/manual_spec.lua has one.
+      for language in text:gmatch "```(%w*)\n%$ " do
+        assert(language == "console" or page == "docs/inspecting.md", "a block with output is not marked as console")
+      end
     end)
 
     it("has links that lead somewhere", function()
