@@ -6,7 +6,7 @@ describe("slots", function()
     local first = slots:add "first"
     assert.equal("first", slots:remove(first))
     local second = slots:add "second"
-    assert.equal(Slots.slot_of(first), Slots.slot_of(second))
+    assert.same({ "second" }, slots.values)
     assert.is_nil(slots:get(first))
     assert.is_nil(slots:remove(first))
     assert.equal("second", slots:get(second))

@@ -13,9 +13,8 @@ local C = require("eddy.base.host").bind()
 require("eddy.base.collector").tune()
 require("eddy.runtime.coroutines").install()
 require("eddy.runtime.output").install()
-require("eddy.runtime.standard_library").install()
 require("eddy.base.integer_text").install()
-if cell.is_virtual then rawset(_G, "pairs", require "eddy.base.sorted_pairs") end
+clock.install()
 
 require("eddy.store.state").use(
   invocation.value "cluster" and "eddy.cluster.state_backend" or "eddy.store.embedded_state"

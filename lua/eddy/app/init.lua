@@ -19,19 +19,18 @@ local app = {
 ---@type table<string, boolean>
 local late_modules = {}
 
-local ENOENT, ENOTDIR = 2, 20
-
 ---@class eddy.SourceFile
 ---@field path string
 ---@field text string
 
 ---@param path string
----@return eddy.SourceFile? # nil if there is no such file
-local function read(path)
+---@param is_optional? boolean
+---@return eddy.SourceFile? # nil if it is optional, and there is no such file
+local function read(path, is_optional)
   local text, code = snapshot.read(path)
-  if code == ENOENT or code == ENOTDIR then return nil end
-  if not text then return errors.raise("io", "cannot read %s: %s", path, host.strerror(code or 0)) end
-  return { path = path, text = text }
+  if text then return { path = path, text = text } end
+  if is_optional and require("eddy.base.errno").is_missing(code) then return nil end
+  errors.raise("io", "cannot read %s: %s", path, host.strerror(code or 0))
 end
 
 ---@param file eddy.SourceFile
@@ -53,10 +52,10 @@ end
 ---@return boolean|string # whether it is part of the app, or with no file, where it was looked for
 function app.find_module(name)
   local stem = (invocation.subject:match "^.*/" or "") .. name:gsub("%.", "/")
-  local file = read(stem .. ".lua") or read(stem .. "/init.lua")
+  local file = read(stem .. ".lua", true) or read(stem .. "/init.lua", true)
   if file then return file, true end
   local path, tried = package.searchpath(name, package.path)
-  file = path and read(path)
+  file = path and read(path, true)
   -- An installed library is not part of the app, and may not bear being loaded twice.
   if path and file then return file, not path:find "^/usr/" end
   return nil, ("\n\tno file '%s.lua'%s"):format(stem, tried or "")
@@ -96,9 +95,7 @@ end
 ---@return eddy.SourceFile # the one that the command line names
 function app.main_file()
   local path = invocation.subject --[[@as string]]
-  if not path:find "^:" then
-    return read(path) or errors.raise("io", "cannot read %s: %s", path, host.strerror(ENOENT))
-  end
+  if not path:find "^:" then return assert(read(path)) end
   local is_known, text = pcall(host.embedded, "scripts/" .. path:sub(2):gsub("%W", "_") .. ".lua")
   if not is_known then errors.raise("invalid", "there is no stock script %s; `eddy --help` lists them", path) end
   return { path = path, text = text }

@@ -19,6 +19,13 @@ function errno.name(code)
   return name ~= nil and ffi.string(name) or tostring(code)
 end
 
+---@param code? integer
+---@return boolean # whether it says that there is no such file
+function errno.is_missing(code)
+  local name = code and errno.name(code)
+  return name == "ENOENT" or name == "ENOTDIR"
+end
+
 ---@param code integer
 ---@param attempt string what could not be done, such as "read orders.json"
 ---@param cause? string in place of the system's own words

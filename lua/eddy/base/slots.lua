@@ -15,10 +15,6 @@ Slots.__index = Slots
 ---@return eddy.Slots
 function Slots.new() return setmetatable({ values = {}, tickets = {}, free = {}, free_count = 0 }, Slots) end
 
----@param ticket number
----@return integer # from 1; no two tickets that are out have the same
-function Slots.slot_of(ticket) return ticket % MOST_SLOTS end
-
 ---@param value any not false or nil
 ---@return number ticket above 0
 function Slots:add(value)

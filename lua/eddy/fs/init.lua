@@ -80,7 +80,7 @@ end
 function fs.exists(path)
   local code = attempt("eddy.fs.exists", C.FILE_STAT, path)
   if code == 0 then return true end
-  if errno.name(code) == "ENOENT" or errno.name(code) == "ENOTDIR" then return false end
+  if errno.is_missing(code) then return false end
   error(job.error(code, "stat", path))
 end
 

@@ -1,7 +1,6 @@
 -- A TCP connection, as users hold it.
 local Keepalive = require "eddy.runtime.keepalive"
 local Socket = require "eddy.net.socket"
-local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
 local endpoint = require "eddy.net.endpoint"
@@ -65,7 +64,7 @@ function Stream:await(what, timeout_ms, is_ready)
   -- A wait with no timeout leaves the alarm alone, as it may be another handler's.
   if socket.phase == "open" and timeout_ms then C.socket_set_alarm(socket.handle, timeout_ms) end
   local limit = { socket = socket, alarm = false, has_expired = false } ---@type table
-  local began = cell.is_virtual and clock.now() or 0
+  local began = timeout_ms and clock.steady()
   while socket.phase == "open" and not is_ready(socket.state, self, gatherings) do
     if timeout_ms and socket.state.alarmed or limit.has_expired then
       errors.raise("timeout", "%s timed out after %s", what, duration.format(timeout_ms --[[@as number]]))
@@ -74,7 +73,7 @@ function Stream:await(what, timeout_ms, is_ready)
     local is_in_process = socket.state.is_in_process
     local waits = WAITS[is_in_process and "service" or self.load]
     if is_in_process and timeout_ms then
-      limit.alarm = clock.alarm(math.max(began + timeout_ms - clock.now(), 0), expire, limit)
+      limit.alarm = clock.alarm(math.max(began + timeout_ms - clock.steady(), 0), expire, limit)
     end
     waits:add(1)
     local ok, err = pcall(socket.wait, socket, what)

@@ -6,12 +6,6 @@ local C = require("eddy.base.host").bind("cell/cell", "cell/runtime", "app/app")
 local handle = C.cell_running()
 local runtime = C.cell_runtime(handle)
 
----@class eddy.CellLoad why the cell is not done yet; see `struct cell_load`
----@field io integer
----@field service integer
----@field work integer
----@field spinning integer
-
 local cell = {
   handle = handle, ---@type ffi.cdata* `struct cell *`
   runtime = runtime, ---@type ffi.cdata*
@@ -20,7 +14,6 @@ local cell = {
   is_main = C.cell_id(handle) == 0,
   is_virtual = C.cell_is_virtual(handle), ---@type boolean
   is_service = C.cell_is_service(handle), ---@type boolean
-  load = C.cell_load(handle), ---@type eddy.CellLoad
 }
 
 ---Tells this run of the process from any other: when it began, to a fraction of a microsecond.

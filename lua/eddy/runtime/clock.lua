@@ -4,20 +4,25 @@ local C = require("eddy.base.host").bind("base/clock", "cell/outage")
 
 local handle, floor = cell.handle, math.floor
 
-local clock = {}
+---What differs between the real clock and the virtual one.
+---@class eddy.ClockBackend
+---@field now fun(): number epoch milliseconds; under the virtual clock, milliseconds since the start
+---@field epoch fun(): number for times that others read: virtual time counts from the real start
+---@field from_epoch fun(epoch_ms: number): number such a time, as `now` counts
+---@field outside fun(): number the latest time that an event from outside can have: any, if time is virtual
+---@field idle_pause_ms number how long a source that has nothing must pause before it asks again. Only if that is 0 may
+---it spin or wait at a server, since either would hold the virtual clock still
+---@field first_jitter number
+---@field install fun() suits Lua's own time, random numbers and `pairs` to it
+local backend = require(cell.is_virtual and "eddy.runtime.virtual_clock" or "eddy.runtime.real_clock")
 
-local virtual_start = 0
+---@class eddy.Clock: eddy.ClockBackend
+---@field restart? fun() of the virtual clock: makes `now` 0 again
+local clock = require "table.clone"(backend)
 
 ---The time that deadlines are given in, in milliseconds. It never goes back.
 ---@return number
 function clock.steady() return (C.cell_time_ms(handle)) end
-
----Epoch milliseconds; under the virtual clock, milliseconds since the start.
----@return number
-function clock.now() return cell.is_virtual and C.cell_time_ms(handle) - virtual_start or floor(C.clock_epoch_ms()) end
-
----Makes the virtual `now` 0 again.
-function clock.restart() virtual_start = C.cell_time_ms(handle) end
 
 ---Real, monotonic, fractional milliseconds, for measuring.
 ---@return number
@@ -123,7 +128,7 @@ function clock.backoff(first_ms, failures, most_ms)
   return math.min(first_ms * 2 ^ math.min(failures - 1, 40), math.max(most_ms, first_ms))
 end
 
-local GOLDEN_RATIO, jitter = 0.6180339887498949, cell.is_virtual and 0 or clock.real() % 1
+local GOLDEN_RATIO, jitter = 0.6180339887498949, backend.first_jitter
 
 ---A fraction from 0 up to 1, evenly spread over the calls. It leaves the sequence of `math.random` alone.
 ---@return number

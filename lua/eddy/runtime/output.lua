@@ -53,6 +53,21 @@ local function send()
   end
 end
 
+---Gives a writer all of a buffer, and waits until that is written.
+---@param to ffi.cdata* `struct writer *`
+---@param text string.buffer
+---@param sync boolean
+---@return integer code 0 or an errno
+function output.write(to, text, sync)
+  C.writer_append(to, text:ref())
+  text:reset()
+  -- With no thread in between, a virtual run repeats exactly.
+  if cell.is_virtual then return C.writer_drain(to, sync) end
+  return (
+    require("eddy.runtime.wait").notice("a write", function(token) C.writer_notify(to, sync, cell.handle, token) end)
+  )
+end
+
 ---Where the log goes to the same place, writes the results so far, so that they come before the next record.
 function output.before_log()
   if not shares_log or #buffer == 0 then return end

@@ -1,5 +1,4 @@
 -- What the embedded queue's source, destination and commands share.
-local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local options = require "eddy.base.options"
 local store = require "eddy.store"
@@ -49,20 +48,10 @@ local is_name = options.satisfying(
 ---@return string address
 function queue.address(name) return "queue:" .. options.argument("the name of a queue", is_name, name) end
 
-local started_ms = math.floor(C.clock_epoch_ms())
-
----Epoch milliseconds. Virtual time counts from the real start, so that what is stored makes sense to others.
----@return number
-function queue.now() return cell.is_virtual and started_ms + clock.now() or clock.now() end
-
----@param stored_ms number a time that `queue.now` gave
----@return number # the same, as `clock.now` counts
-function queue.to_clock(stored_ms) return cell.is_virtual and math.max(stored_ms - started_ms, 0) or stored_ms end
-
 ---Adds one message to the store's open transaction.
 ---@param name string
 ---@param body string JSON on one line
-function queue.push(name, body) C.store_push(store.changes(), name, queue.now(), body .. "\n", #body + 1) end
+function queue.push(name, body) C.store_push(store.changes(), name, clock.epoch(), body .. "\n", #body + 1) end
 
 ---@param answer any `struct store_answer`
 ---@return table
@@ -78,7 +67,7 @@ end
 ---@param name string
 ---@return table
 function queue.count(name)
-  local function ask(transaction) return C.store_count(transaction, name, queue.now()) end
+  local function ask(transaction) return C.store_count(transaction, name, clock.epoch()) end
   return rawset(store.read(ask, copy_counts), "queue", name)
 end
 

@@ -45,7 +45,6 @@ local LARGE_BYTES = 128 * 1024
 ---@field handle any `struct batch *`; false once it is released
 ---@field events any `struct batch_event *`
 ---@field private unsettled integer
----@field private is_abandoned boolean
 ---@field private selection any the `struct selection *` that was applied last; false at first
 ---@field private built any[]|false the values of the events from `built_from` up to `built_to`
 ---@field private built_names table<string, true>|false the only fields that those are sure to have
@@ -93,7 +92,6 @@ function Batch.new(input, handle, facts)
     count = handle.count,
     taken = 0,
     unsettled = handle.count,
-    is_abandoned = false,
     loop = false,
     selection = false,
     built = false,
@@ -263,15 +261,6 @@ function Batch:count_through_wanted(limit)
     or 1
 end
 
----Makes the last events that were taken available again, if the input would not know the difference.
----@param count integer
----@return boolean done
-function Batch:put_back(count)
-  if self.is_abandoned or self.input.note then return false end
-  self.taken = self.taken - count
-  return true
-end
-
 ---For a view: the events that have not begun fail with this error.
 ---@param err eddy.Error
 function Batch:cancel(err) self.spent = err end
@@ -279,7 +268,7 @@ function Batch:cancel(err) self.spent = err end
 ---Gives up the events that have not been taken.
 function Batch:abandon()
   local untaken = self.count - self.taken
-  self.taken, self.is_abandoned = self.count, true
+  self.taken = self.count
   self:forget(untaken)
 end
 

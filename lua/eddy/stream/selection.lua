@@ -32,8 +32,4 @@ function Selection.new(given)
   }, Selection)
 end
 
----Selects among the events that have not been taken, unless the threads that parsed them have done so.
----@param batch eddy.Batch
-function Selection:apply(batch) batch:select(self.handle) end
-
 return Selection

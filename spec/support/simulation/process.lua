@@ -88,6 +88,7 @@ local function new_clock(process)
   return {
     real = real,
     steady = real,
+    idle_pause_ms = 0,
     now = function() return Server.EPOCH_MS + math.floor(world.now) end,
     alarm = function(delay_ms, callback, argument) return process:after(delay_ms, callback, argument) end,
     clear = function(alarm) alarm.callback = false end,

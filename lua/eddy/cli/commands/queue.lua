@@ -1,5 +1,6 @@
 -- `eddy queue push|stats|peek|retry|purge`
 local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local destination = require "eddy.stream.destinations"
 local duration = require "eddy.base.duration"
@@ -92,7 +93,7 @@ local function stats(only)
     if wants_json then
       print(json.encode(counts))
     else
-      local age = counts.total > 0 and math.max(math.floor((queue.now() - counts.oldest) / 1000), 0) * 1000
+      local age = counts.total > 0 and math.max(math.floor((clock.epoch() - counts.oldest) / 1000), 0) * 1000
       print_row(name, counts.ready, counts.delayed, counts.leased, counts.poison, age and duration.format(age) or "-")
     end
   end

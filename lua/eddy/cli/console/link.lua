@@ -8,7 +8,7 @@ local json = require "eddy.json"
 local options = require "eddy.base.options"
 local C = require("eddy.base.host").bind("app/control_socket", "base/files")
 
-local MOST_HOSTS, READ_SIZE, LARGEST_PID, ENOENT = 4096, 65536, 2 ^ 31 - 1, 2
+local MOST_HOSTS, READ_SIZE, LARGEST_PID = 4096, 65536, 2 ^ 31 - 1
 local ANSWER_LIMIT_MS, GREETING_LIMIT_MS = 10000, 1000
 
 ---@alias eddy.LinkEvent "timeout"|"keys"|"interrupt"|"resize"|"closed"
@@ -147,9 +147,10 @@ function Link.find()
   local pid = invocation.checked("pid", options.count_up_to(LARGEST_PID))
   local pids = not pid and Link.running_hosts() or { pid }
   if #pids > 1 then console.quit(C.EXIT_USAGE, "%d hosts are running; choose one:%s", #pids, list_choices(pids)) end
-  local descriptor = pids[1] and C.control_socket_dial(pids[1]) or -ENOENT
+  if not pids[1] then return nil end
+  local descriptor = C.control_socket_dial(pids[1])
   if descriptor >= 0 then return Link.new(descriptor) end
-  if descriptor ~= -ENOENT then fail_to_reach(descriptor) end
+  if require("eddy.base.errno").name(-descriptor) ~= "ENOENT" then fail_to_reach(descriptor) end
   if not pid then return nil end
   local others = list_choices(Link.running_hosts())
   return console.quit(

@@ -2,7 +2,6 @@
 local Deque = require "eddy.base.deque"
 local Keepalive = require "eddy.runtime.keepalive"
 local ValueInput = require "eddy.stream.value_input"
-local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
@@ -91,7 +90,7 @@ function fetch(self)
     self.fetched = { event }
     self.batch = select(2, self.input:poll())
   elseif not self.paused then
-    local spins = self.intake.options.spin and not cell.is_virtual
+    local spins = self.intake.options.spin and clock.idle_pause_ms == 0
     self.alarm =
       clock.alarm(spins and 0 or clock.backoff(FIRST_PAUSE_MS, self.misses, LONGEST_PAUSE_MS), start_fetch, self)
   end

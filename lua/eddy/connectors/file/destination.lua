@@ -6,22 +6,9 @@ local host = require "eddy.base.host"
 local lifecycle = require "eddy.runtime.lifecycle"
 local options = require "eddy.base.options"
 local output = require "eddy.runtime.output"
-local wait = require "eddy.runtime.wait"
 local C = host.bind "stream/writer"
 
 local file = {}
-
----@param writer ffi.cdata*
----@param buffer string.buffer
----@param sync boolean
----@return integer code 0 or an errno
-local function write(writer, buffer, sync)
-  C.writer_append(writer, buffer:ref())
-  buffer:reset()
-  -- With no thread in between, a virtual run repeats exactly.
-  if cell.is_virtual then return C.writer_drain(writer, sync) end
-  return (wait.notice("a write", function(token) C.writer_notify(writer, sync, cell.handle, token) end))
-end
 
 ---@param code integer
 ---@return eddy.Error
@@ -36,7 +23,7 @@ local function open_stdout()
   return {
     buffer = output.buffer,
     store = function(_, buffer, sync)
-      local code = write(output.writer, buffer, sync)
+      local code = output.write(output.writer, buffer, sync)
       if code ~= 0 then error(lose_stdout(code)) end
     end,
   }
@@ -85,7 +72,7 @@ local function open(path, encoder)
     may_refuse = may_refuse,
     store = function(_, buffer, sync)
       local text = may_refuse and buffer:tostring()
-      local code = write(writer, buffer, sync)
+      local code = output.write(writer, buffer, sync)
       if code ~= 0 then error(failure(code)) end
       if text then return refusals_of(writer, path == "-" and "standard output" or path, text) end
     end,

@@ -1,6 +1,6 @@
 -- A durable pull consumer of JetStream: finding or making it, pulling from it, and answering for its messages.
 local JetStream = require "eddy.connectors.nats.jetstream"
-local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
 local names = require "eddy.connectors.nats.names"
 local streams = require "eddy.connectors.nats.streams"
@@ -220,7 +220,7 @@ function Consumer:try_pull(count, lingers, has_no_byte_limit)
     self.inbox .. link:unique(), within(count, config.max_batch), false
   -- With no expiry, a pull would get no answer while the consumer is at its limit of unacknowledged messages.
   local may_be_at_limit = within(MOST_PENDING, config.max_ack_pending) < MOST_PENDING
-  local expires_ms = (lingers and not cell.is_virtual or may_be_at_limit) and LONG_PULL_MS or 0
+  local expires_ms = (lingers and clock.idle_pause_ms == 0 or may_be_at_limit) and LONG_PULL_MS or 0
   local request = ('{"batch":%d,"max_bytes":%d,"no_wait":true,"expires":%d}'):format(
     self.pull_count,
     has_no_byte_limit and 0 or within(math.max(PULL_BYTES, 2 * link.most_bytes), config.max_bytes),

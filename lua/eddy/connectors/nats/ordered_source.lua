@@ -3,7 +3,6 @@
 local Batch = require "eddy.stream.batch"
 local Keepalive = require "eddy.runtime.keepalive"
 local Offset = require "eddy.stream.offset"
-local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local details = require "eddy.connectors.nats.details"
@@ -14,8 +13,7 @@ local LOADING, EMPTY, STALLED, ENDED = contract.LOADING, contract.EMPTY, contrac
 local LEAST_FETCHED, MOST_FETCHED, MOST_UNTAKEN_BYTES = 64, 4096, 4 * 1024 * 1024
 -- A fetch that takes longer than this tells nothing about whether the subject is silent.
 local PATIENCE_MS = 750
--- Under the virtual clock a fetch cannot wait at the server, since that would hold the clock still.
-local STALLED_PAUSE_MS, VIRTUAL_PAUSE_MS = 100, 2000
+local STALLED_PAUSE_MS = 100
 
 ---@class eddy.OrderedSource: eddy.Reader, eddy.Log
 ---@field private intake eddy.Intake
@@ -110,9 +108,9 @@ function Source:fetched(messages, status, is_standby)
   self.is_over = self.is_over or self.drains and status == ENDED
   -- A drain ends only at ENDED, and an input at rest is never silent.
   self.input:set_status(self.drains and (status == EMPTY and LOADING or status) or status == ENDED and EMPTY or status)
-  local is_idle = status == ENDED and cell.is_virtual
+  local is_idle = status == ENDED and clock.idle_pause_ms > 0
   self:set_alarm(
-    not self.is_over and (status == STALLED and STALLED_PAUSE_MS or is_idle and VIRTUAL_PAUSE_MS) or nil,
+    not self.is_over and (status == STALLED and STALLED_PAUSE_MS or is_idle and clock.idle_pause_ms) or nil,
     self.refill
   )
   self:refill()

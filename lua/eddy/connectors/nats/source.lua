@@ -1,12 +1,10 @@
 -- `nats:SUBJECT` as a source. A loop that needs its events in order reads it as a log; any other leases its messages,
 -- and shares them with the other processes that run it.
-local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local lease = require "eddy.stream.lease"
 local names = require "eddy.connectors.nats.names"
 local options = require "eddy.base.options"
 local server = require "eddy.connectors.nats.server"
-
-local VIRTUAL_PAUSE_MS = 2000
 
 ---@class eddy.NatsSourceSettings
 ---@field url string
@@ -15,9 +13,9 @@ local VIRTUAL_PAUSE_MS = 2000
 ---@field drains boolean
 ---@field consumer eddy.WantedConsumer
 
----A fetch that follows an empty one waits at the server, except under the virtual clock, which that would hold still.
+---A fetch that follows an empty one waits at the server, unless the clock asks for a pause instead.
 ---@return number
-local function pause_ms() return cell.is_virtual and VIRTUAL_PAUSE_MS or 0 end
+local function pause_ms() return clock.idle_pause_ms end
 
 ---@param intake eddy.Intake
 ---@param settings eddy.NatsSourceSettings

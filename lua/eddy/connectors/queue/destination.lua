@@ -1,4 +1,5 @@
 -- `queue:NAME` as a destination. Every store is synced.
+local clock = require "eddy.runtime.clock"
 local fiber = require "eddy.runtime.fiber"
 local options = require "eddy.base.options"
 local queue = require "eddy.store.queue"
@@ -26,7 +27,7 @@ local function abandon(write) write.waiter = false end
 ---@param line string
 ---@param given { delay?: number, id?: string }
 local function write_with(name, line, given)
-  local write, now, id = { waiter = fiber.prepare "eddy.write" }, queue.now(), given.id
+  local write, now, id = { waiter = fiber.prepare "eddy.write" }, clock.epoch(), given.id
   local due_ms = (given.delay or 0) > 0 and now + math.ceil(given.delay) or 0
   C.store_push_with(store.changes(), name, now, line, #line, due_ms, id, id and #id or 0)
   store.when_committed(function(err)
@@ -72,7 +73,7 @@ local function new(name, given)
     may_refuse = encoder and encoder.may_refuse,
     store = function(_, buffer)
       local refusals = encoder and encode_all(encoder, buffer)
-      if #buffer > 0 then C.store_push(store.changes(), name, queue.now(), buffer:ref()) end
+      if #buffer > 0 then C.store_push(store.changes(), name, clock.epoch(), buffer:ref()) end
       buffer:reset()
       store.commit()
       queue.announce_push(name)

@@ -1,6 +1,7 @@
 -- `queue:NAME` as a source: the broker for the embedded store. A message's id is its event's `line` and `position`.
 local Batch = require "eddy.stream.batch"
 local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local ffi = require "ffi"
 local lease = require "eddy.stream.lease"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -38,7 +39,7 @@ Broker.__index = Broker
 function Broker:deliver(handle, rows, row_count, skipped)
   local received, index = {}, 0
   for number = 0, row_count - 1 do
-    local row, pushed_ms = rows[number], queue.to_clock(rows[number].pushed_ms)
+    local row, pushed_ms = rows[number], clock.from_epoch(rows[number].pushed_ms)
     for id = row.first_id + skipped, row.first_id + math.min(row.count, skipped + handle.count) - 1 do
       local event = handle.events[index]
       event.line, event.position, received[index + 1], index = id, id, pushed_ms, index + 1
@@ -93,7 +94,7 @@ function Broker:fetch(count)
       tracker:fetched(false, false)
     end, tracker, tracker.fail)
   end
-  local function ask(transaction) return C.store_take(transaction, self.consumer, count, queue.now(), PARSE) end
+  local function ask(transaction) return C.store_take(transaction, self.consumer, count, clock.epoch(), PARSE) end
   store.ask(ask, function(answer, err)
     if err then return tracker:fail(err) end
     if answer.row_count > 0 then self:receive(answer) end
@@ -104,7 +105,7 @@ end
 
 function Broker:watch()
   C.consumer_watch(self.consumer)
-  self.tracker:recheck_after(self.next_due_ms > 0 and self.next_due_ms - queue.now() or nil)
+  self.tracker:recheck_after(self.next_due_ms > 0 and self.next_due_ms - clock.epoch() or nil)
 end
 
 ---@private
@@ -156,7 +157,7 @@ end
 ---@param outcome eddy.LeaseOutcome
 ---@param delay_ms? number
 function Broker:settle(batch, first, count, outcome, delay_ms)
-  self:put_outcome(batch, first, count, OUTCOMES[outcome], delay_ms and queue.now() + math.ceil(delay_ms) or 0)
+  self:put_outcome(batch, first, count, OUTCOMES[outcome], delay_ms and clock.epoch() + math.ceil(delay_ms) or 0)
   if outcome == "poisoned" then
     queue.push(self.poison, batch:raw(first) --[[@as string]])
   end

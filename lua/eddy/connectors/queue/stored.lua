@@ -1,5 +1,6 @@
 -- What an operator does with a queue's stored messages: look at them, and put failed events back.
 local cell = require "eddy.runtime.cell"
+local clock = require "eddy.runtime.clock"
 local ffi = require "ffi"
 local json = require "eddy.json"
 local queue = require "eddy.store.queue"
@@ -32,7 +33,7 @@ end
 ---@param count integer
 ---@return eddy.StoredQueueMessage[]
 function stored.peek(name, after, count)
-  return store.read(function(batch) return C.store_peek(batch, name, after, count, queue.now()) end, copy_messages)
+  return store.read(function(batch) return C.store_peek(batch, name, after, count, clock.epoch()) end, copy_messages)
 end
 
 ---@param message { id: number, body: string } from a queue of failures
@@ -69,7 +70,7 @@ end
 local function move_back(consumer, name, failures, is_wanted, again)
   local unseen, retried, left, address = queue.count(failures).ready, 0, {}, queue.address(name)
   while unseen > 0 do
-    local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), queue.now(), nil) end
+    local function ask(batch) return C.store_take(batch, consumer, math.min(unseen, PAGE), clock.epoch(), nil) end
     local messages, lines = store.read(ask, copy_messages), require("string.buffer").new()
     for _, message in ipairs(messages) do
       local event, parked = event_from(message, address, is_wanted)
@@ -82,7 +83,7 @@ local function move_back(consumer, name, failures, is_wanted, again)
         left[#left + 1] = message.id
       end
     end
-    C.store_push(store.changes(), name, queue.now(), lines:ref())
+    C.store_push(store.changes(), name, clock.epoch(), lines:ref())
     unseen = #messages > 0 and unseen - #messages or 0
   end
   for _, id in ipairs(left) do

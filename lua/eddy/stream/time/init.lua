@@ -11,7 +11,6 @@
 --
 -- It lives on the main cell, and none of its methods waits.
 local ArrivalClock = require "eddy.stream.time.arrival_clock"
-local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
@@ -94,7 +93,7 @@ local Stage = { INPUTS_PER_CHANGE = 32 }
 Stage.__index = Stage
 
 ---@type eddy.WallClock
-local SYSTEM_WALL = { epoch = clock.now, real = function() return cell.is_virtual and huge or clock.now() end }
+local SYSTEM_WALL = { epoch = clock.now, real = clock.outside }
 
 local stamp = ffi.new "struct time_stamp" --[[@as any]]
 local times, times_room = nil, 0
