@@ -3,17 +3,12 @@
 #include "rule/prefetch.h"
 #include "stream/batch.h"
 
-static struct span packed_at(const struct batch *batch, int32_t index) {
-  const struct batch_event *event = &batch->events[index];
-  return (struct span){batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-}
-
 static void scan_next(struct input *input, const struct rule_state *rule, struct fields *fields) {
   const struct batch *batch = input->events.batch;
   int32_t offset = input->scanned++;
   prefetch_batch(batch, input->events.first + offset);
   if (input->key_field != FIELD_NONE) {
-    struct scalar key = fields_peek(fields, input->key_field, packed_at(batch, input->events.first + offset));
+    struct scalar key = fields_peek(fields, input->key_field, batch_packed(batch, input->events.first + offset));
     if (!shard_owns(input->shard, &key)) return;
     prefetch_bucket(rule, input->hashes[input->tail % INPUT_RING] = scalar_hash(&key));
   }
@@ -34,7 +29,7 @@ bool input_take(struct input *input, const struct rule_state *rule, struct field
   bool has_id = input->events.has_ids && given->text_size > 0;
   event->item.due = input->events.stamps[offset].time;
   event->source = input->events.stamps[offset].origin;
-  event->packed = packed_at(batch, input->events.first + offset);
+  event->packed = batch_packed(batch, input->events.first + offset);
   event->packed_id = has_id ? (struct span){batch->text + given->text_start, given->text_size} : (struct span){0};
   event->line = given->line;
   return true;

@@ -6,8 +6,14 @@
 #include <stdint.h>
 
 #include "stream/batch_ffi.h"
+#include "value/packed.h"
 
 struct decoder;
+
+static inline struct span batch_packed(const struct batch *batch, int32_t index) {
+  const struct batch_event *event = &batch->events[index];
+  return (struct span){batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
+}
 
 // Takes the next events that the decoder has whole. NULL if there is none, and no new refusal either.
 struct batch *batch_cut(struct decoder *decoder);

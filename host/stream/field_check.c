@@ -24,9 +24,8 @@ void field_check_free(struct field_check *check) {
 
 bool field_check_finds(struct field_check *check, const struct batch *batch, int32_t first, int32_t count) {
   if (check->field == FIELD_NONE) return true;
-  for (const struct batch_event *event = batch->events + first; event < batch->events + first + count; event++) {
-    struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-    if (fields_peek(&check->fields, check->field, packed).kind != SCALAR_MISSING) return true;
+  for (int32_t index = first; index < first + count; index++) {
+    if (fields_peek(&check->fields, check->field, batch_packed(batch, index)).kind != SCALAR_MISSING) return true;
   }
   return false;
 }

@@ -3,20 +3,16 @@
 
 #include "stream/lanes_ffi.h"
 
-static struct span packed_of(const struct batch *batch, const struct batch_event *event) {
-  return (struct span){batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-}
-
-static uint64_t hash_of(struct key_reader *reader, const struct batch *batch, const struct batch_event *event) {
-  if (event->is_skipped || event->is_broken) return 0;
-  const struct scalar *key = key_reader_read(reader, packed_of(batch, event));
+static uint64_t hash_of(struct key_reader *reader, const struct batch *batch, int32_t index) {
+  if (batch->events[index].is_skipped || batch->events[index].is_broken) return 0;
+  const struct scalar *key = key_reader_read(reader, batch_packed(batch, index));
   return key->kind == SCALAR_MISSING || key->kind == SCALAR_OTHER ? 0 : scalar_hash(key);
 }
 
 void lanes_choose(struct key_reader *reader, const struct batch *batch, int32_t first, int32_t count,
                   int32_t lane_count, int32_t *lanes) {
   for (int32_t number = 0; number < count; number++) {
-    uint64_t hash = hash_of(reader, batch, &batch->events[first + number]);
+    uint64_t hash = hash_of(reader, batch, first + number);
     lanes[number] = (int32_t)((hash >> 32) * (uint64_t)lane_count >> 32);
   }
 }

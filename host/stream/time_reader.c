@@ -107,8 +107,7 @@ int32_t time_read_batch(struct time_reader *reader, const struct batch *batch, i
     const struct batch_event *event = &batch->events[first + place];
     double time = NAN;
     if (!event->is_broken && !event->is_skipped && reader->field != FIELD_NONE) {
-      struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-      fields_look_at(&reader->fields, packed);
+      fields_look_at(&reader->fields, batch_packed(batch, first + place));
       time = time_of_value(reader, fields_value(&reader->fields, reader->field), last);
     }
     times[place] = time;

@@ -137,8 +137,5 @@ struct core {
 };
 
 static inline void core_look_at(struct core *core, int32_t place) {
-  const struct batch *batch = core->events->batch;
-  const struct batch_event *event = &batch->events[core->events->first + place];
-  struct span packed = {batch->packed + event->packed_start, event[1].packed_start - event->packed_start};
-  fields_look_at(&core->fields, packed);
+  fields_look_at(&core->fields, batch_packed(core->events->batch, core->events->first + place));
 }
