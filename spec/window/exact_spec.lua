@@ -93,7 +93,7 @@ describe("a fold that changes its total in place", function()
       return assert(event.v ~= "bad") and total
     end
     assert.same(expected, drive({ tumbling = 5000, compute = { all = cep.fold({}, add) } }, values)[1].all)
-    assert.is_true(calls < 2400)
+    assert.is_true(calls < 2 * #values)
   end)
 
   it("is undone in the app's own objects, and not in eddy's", function()

@@ -8,7 +8,7 @@ local errors = require "eddy.base.errors"
 local message = require "eddy.value.message"
 local readers = require "eddy.stream.operator.readers"
 
-local ENTRIES_RECORDED_AN_EVENT = 32
+local MOST_SMALL_ENTRIES, ENTRIES_PAID_BY_AN_EVENT = 32, 8
 
 ---A record of one group's totals, and in its list part the events that have been folded since, packed.
 ---@class eddy.FoldHistory: { [integer]: string }
@@ -86,9 +86,9 @@ end
 ---@return eddy.FoldHistory? # nil if the totals are small, and the spare log has them
 function Folds:record(id)
   local history = self.histories[id]
-  if history and #history * ENTRIES_RECORDED_AN_EVENT < history.log.entry_count then return history end
+  if history and #history * ENTRIES_PAID_BY_AN_EVENT < history.log.entry_count then return history end
   self.spare_log:record(self.totals[id])
-  if self.spare_log.entry_count <= ENTRIES_RECORDED_AN_EVENT then
+  if self.spare_log.entry_count <= MOST_SMALL_ENTRIES then
     if history then self.histories[id] = nil end
     return nil
   end
