@@ -227,8 +227,10 @@ local INSTRUCTIONS = {
   [OP.GGET] = function(self, a, _, _, d) self:set(a, self:index(getfenv(self.code), self:constant(d))) end,
   [OP.TNEW] = function(self, a) self:set(a, self:new_table {}) end,
   [OP.TDUP] = function(self, a, _, _, d)
-    need(next(self:constant(d)) ~= nil, "has a nil in a list")
-    self:set(a, self:new_table(self:constant(d)))
+    local template = self:constant(d)
+    -- One that has neither a constant nor a field's name is there for a `nil`.
+    need(next(template) ~= nil or require("eddy.value.nil_field").exists(template), "has a nil in a list")
+    self:set(a, self:new_table(template))
   end,
   [OP.TGETS] = function(self, a, b, c) self:set(a, self:index(self.registers[b], self:constant(c))) end,
   [OP.TGETB] = function(self, a, b, c) self:set(a, self:index(self.registers[b], c)) end,
