@@ -209,7 +209,8 @@ function pattern.matchers.ne(other)
 end
 
 local holder = { false } ---@type any[]
-local holder_address, C = nil_field.address(holder), require("eddy.base.host").bind "value/nil_field"
+local holder_address = require("ffi").cast("const void *", nil_field.address(holder))
+local C = require("eddy.base.host").bind "value/nil_field"
 
 ---Without this a last item that is nil would be left out. Call it straight from the function that the user has called.
 ---@param name string that function's, in `cep`
