@@ -19,6 +19,7 @@ constexpr size_t MOST_KEPT_BYTES = 1 << 20;
 constexpr size_t MOST_GROWTH = 5;
 constexpr size_t SHORT_BYTES = 32;
 static_assert(SHORT_BYTES <= simdjson::SIMDJSON_PADDING);
+constexpr size_t KNOWN_LAYOUTS = 1024;
 
 constexpr size_t MOST_PROJECTED_MEMBERS = 32;
 
@@ -29,7 +30,9 @@ struct json_parser {
   struct json_rewrite rewrite {};
   struct keys keys {};
   bytes whole{};
-  distinct_layouts distinct{};
+  // Hashes of layouts that are known to have no key twice.
+  uint64_t distinct[KNOWN_LAYOUTS]{};
+  uint64_t seed = keys_hash({"", 0}) | 1;
 
   span text{};
   dom::element root;
@@ -78,13 +81,29 @@ char *put_array(json_parser &parser, char *start, dom::array array) {
   return to;
 }
 
-template <typename Fields> char *put_layout(char *start, const Fields &fields, uint64_t &hash) {
+uint64_t mix(uint64_t hash, uint64_t word, uint64_t seed) {
+  auto product = static_cast<unsigned __int128>(hash ^ word) * seed;
+  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+}
+
+// Hashing the layout after it is written would stall the processor, which is still storing its parts.
+inline uint64_t mix_key(uint64_t hash, std::string_view key, uint64_t seed) {
+  uint64_t word = 0;
+  for (; key.size() >= sizeof word; key.remove_prefix(sizeof word)) {
+    memcpy(&word, key.data(), sizeof word);
+    hash = mix(hash, word, seed);
+  }
+  memcpy(&word, key.data(), sizeof word);
+  return mix(hash, word << (63 - 8 * key.size()) << 1 | key.size(), seed);
+}
+
+template <typename Fields> char *put_layout(json_parser &parser, char *start, const Fields &fields, uint64_t &hash) {
   char *layout = put_tagged(start, PACKED_OBJECT, uint32_t{0});
   char *to = layout;
-  hash = keys_layout_seed;
+  uint64_t seed = hash = parser.seed;
   for (dom::key_value_pair field : fields) {
     to = put_padded(packed_put_key_size(to, field.key.size(), field.value.is_null()), field.key);
-    hash = keys_hash_next(hash, span_of(field.key));
+    hash = mix_key(hash, field.key, seed);
   }
   packed_put_count(start + 1, to - layout);
   return to;
@@ -119,11 +138,11 @@ std::vector<dom::key_value_pair> merge_equal_keys(struct keys &keys, dom::object
 
 char *put_object(json_parser &parser, char *start, dom::object object) {
   uint64_t hash = 0;
-  char *values = put_layout(start, object, hash);
-  uint64_t &known = parser.distinct.hashes[hash % KEYS_KNOWN_LAYOUTS];
+  char *values = put_layout(parser, start, object, hash);
+  uint64_t &known = parser.distinct[hash % KNOWN_LAYOUTS];
   if (known != hash) {
     std::vector<dom::key_value_pair> merged = merge_equal_keys(parser.keys, object);
-    if (!merged.empty()) return put_values(parser, put_layout(start, merged, hash), merged);
+    if (!merged.empty()) return put_values(parser, put_layout(parser, start, merged, hash), merged);
     known = hash;
   }
   return put_values(parser, values, object);

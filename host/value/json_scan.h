@@ -24,13 +24,24 @@ struct json_scanner {
   struct known_key keys[JSON_SCAN_KNOWN_KEYS];
 };
 
-enum { JSON_SCAN_GUESSES = 256 };
+enum {
+  JSON_SCAN_EXPECTING_DEPTH = 8,
+  JSON_SCAN_EXPECTED_AT_EACH_DEPTH = 8,
+  JSON_SCAN_EXPECTED_BYTES = 1000,
+  JSON_SCAN_DISTINCT_LAYOUTS = 1024,
+};
+
+// That of the last object under some key. The next one is likely to have it too.
+struct expected_layout {
+  size_t size;
+  char bytes[JSON_SCAN_EXPECTED_BYTES + 16]; // with room to read a short key's bytes at once
+};
 
 // A zeroed one is ready. Its owner frees `keys`.
 struct json_whole_scanner {
-  struct distinct_layouts distinct;
+  struct expected_layout expected[JSON_SCAN_EXPECTING_DEPTH][JSON_SCAN_EXPECTED_AT_EACH_DEPTH];
+  uint64_t distinct[JSON_SCAN_DISTINCT_LAYOUTS]; // hashes of layouts that are known to have no key twice
   struct keys keys;
-  uint16_t layout_sizes[JSON_SCAN_GUESSES]; // of the last object that followed the same keys
 };
 
 // For both, the text must be UTF-8, with JSON_PADDING after it. False leaves `out` as it was.

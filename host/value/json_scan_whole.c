@@ -1,5 +1,6 @@
-// An object's layout stands before its values, but is known only at its end. So the keys are gathered aside, and the
-// values are written after a gap of the size that the last such layout had. If that was wrong, they are moved.
+// An object's layout stands before its values, but is known only at its end. Most objects have the layout of the last
+// one in their place, so the values are written after a gap of that size, and the keys are only compared with it. From
+// the first key that differs, the keys are gathered aside, and at the end the values are moved.
 #include "value/json_scan.h"
 #include "value/json_tokens.h"
 #include "value/numeral.h"
@@ -10,7 +11,8 @@ enum {
   HEAD_BYTES = 1 + sizeof(uint32_t),
   // The size of a longer key takes more than one byte.
   MOST_KEY_BYTES = PACKED_LONG_SIZE / 2 - 1,
-  MOST_LAYOUTS_BYTES = 16 << 10,
+  // What a last key or value may write, if it runs on past the text.
+  MARGIN_BYTES = 2 * MOST_NUMERAL_BYTES,
 };
 
 struct scan {
@@ -18,7 +20,6 @@ struct scan {
   struct json_whole_scanner *scanner;
   size_t spare;      // how much more room the gaps may take
   char *next_layout; // after those of the objects that are open
-  char layouts[MOST_LAYOUTS_BYTES + MOST_KEY_BYTES + 2 * SHORT_BYTES];
 };
 
 // A place in the text and in the output. Each `put_` function takes that of a value's start, and gives that of its end.
@@ -52,9 +53,8 @@ static struct cursor put_escape(const char *at, char *to) {
   return (struct cursor){end, put_code_point(to, code)};
 }
 
-static inline __attribute__((always_inline)) struct cursor put_string(const char *at, char *to, const char *end) {
-  char *start = to + 2;
-  *to = PACKED_STRING;
+static struct cursor put_long_text(const char *at, char *to, const char *end) {
+  char *start = to + 1;
   for (at++, to = start;;) {
     if (at >= end) return DECLINED;
     memcpy(to, at, SHORT_BYTES);
@@ -74,32 +74,45 @@ static inline __attribute__((always_inline)) struct cursor put_string(const char
   return (struct cursor){at + 1, to};
 }
 
-static struct cursor put_table(struct scan *scan, const char *at, char *to, int depth, uint64_t keys_before);
+// A string's size and bytes.
+static inline __attribute__((always_inline)) struct cursor put_text(const char *at, char *to, const char *end) {
+  size_t size = count_plain(at + 1);
+  memcpy(to + 1, at + 1, SHORT_BYTES);
+  *to = (char)size;
+  return at[1 + size] == '"' ? (struct cursor){at + size + 2, to + size + 1} : put_long_text(at, to, end);
+}
+
+static struct cursor put_array(struct scan *scan, const char *at, char *start, int depth, const char *name);
+static struct cursor put_object(struct scan *scan, const char *at, char *start, int depth, const char *name);
 
 static inline struct cursor put_word(const char *at, char *to, const char *word, enum packed_tag tag) {
   *to = (char)tag;
   return memcmp(at, word, strlen(word)) == 0 ? (struct cursor){at + strlen(word), to + 1} : DECLINED;
 }
 
-// `keys_before` is a hash of those that lead to the value.
-static inline __attribute__((always_inline)) struct cursor put_value(struct scan *scan, const char *at, char *to,
-                                                                     int depth, uint64_t keys_before) {
-  if (*at == '"') return put_string(at, to, scan->end);
-  if (at >= scan->end) return DECLINED;
-  if ((uint8_t)*at <= '9') {
-    const char *end = pass_number(at, scan->end);
-    return end ? (struct cursor){end, numeral_pack_padded(to, (struct span){at, end - at})} : DECLINED;
-  }
-  if (*at == '{' || *at == '[') return put_table(scan, at, to, depth + 1, keys_before);
+static struct cursor put_scalar(const char *at, char *to, const char *end) {
   if (*at == 't') return put_word(at, to, "true", PACKED_TRUE);
-  return *at == 'f' ? put_word(at, to, "false", PACKED_FALSE) : put_word(at, to, "null", PACKED_NULL);
+  if (*at == 'f') return put_word(at, to, "false", PACKED_FALSE);
+  if (*at == 'n') return put_word(at, to, "null", PACKED_NULL);
+  const char *after = pass_number(at, end);
+  return after ? (struct cursor){after, numeral_pack_padded(to, (struct span){at, after - at})} : DECLINED;
 }
 
-static inline struct cursor put_array(struct scan *scan, const char *at, char *start, int depth, uint64_t keys_before) {
+// `name` is the text of the innermost key.
+static inline __attribute__((always_inline)) struct cursor put_value(struct scan *scan, const char *at, char *to,
+                                                                     int depth, const char *name) {
+  *to = PACKED_STRING;
+  if (*at == '"') return put_text(at, to + 1, scan->end);
+  if (*at == '{') return put_object(scan, at, to, depth + 1, name);
+  return *at == '[' ? put_array(scan, at, to, depth + 1, name) : put_scalar(at, to, scan->end);
+}
+
+static struct cursor put_array(struct scan *scan, const char *at, char *start, int depth, const char *name) {
+  if (depth > MOST_SCANNED_DEPTH) return DECLINED;
   struct cursor next = {pass_space(at + 1, scan->end), start + HEAD_BYTES};
   size_t count = 0;
   for (bool goes_on = *next.at != ']'; goes_on; count++) {
-    next = put_value(scan, next.at, next.to, depth, keys_before);
+    next = next.at < scan->end ? put_value(scan, next.at, next.to, depth, name) : DECLINED;
     if (!next.at) return DECLINED;
     next.at = pass_space(next.at, scan->end);
     goes_on = *next.at == ',';
@@ -110,87 +123,114 @@ static inline struct cursor put_array(struct scan *scan, const char *at, char *s
   return *next.at == ']' ? (struct cursor){next.at + 1, next.to} : DECLINED;
 }
 
-// Copies a key that has no escape, and gives it. It has no data if it is declined.
-static inline struct span copy_key(const char *at, char *to, const char *end) {
-  if (*at++ != '"') return (struct span){0};
-  for (size_t size = 0; size < MOST_KEY_BYTES && at + size < end;) {
-    memcpy(to + size, at + size, SHORT_BYTES);
-    int count = count_plain(at + size);
-    size += count;
-    if (at[size] == '"' && size <= MOST_KEY_BYTES) return (struct span){at, size};
-    if (count < SHORT_BYTES) break;
-  }
-  return (struct span){0};
+// Takes a key with no escape, and its colon.
+static inline struct cursor put_key(const char *at, char *to, const char *end) {
+  struct cursor next = put_text(at, to, end);
+  if (!next.at || next.at - at - 2 != next.to - to - 1 || next.to - to - 1 > MOST_KEY_BYTES) return DECLINED;
+  next.at = pass_space(next.at, end);
+  return *next.at == ':' ? (struct cursor){next.at + 1, next.to} : DECLINED;
 }
 
-static bool has_key_twice(struct keys *keys, struct span layout) {
+static bool has_key_twice(struct json_whole_scanner *scanner, struct span layout) {
+  uint64_t hash = keys_hash(layout);
+  uint64_t *known = &scanner->distinct[hash % JSON_SCAN_DISTINCT_LAYOUTS];
+  if (*known == hash) return false;
   struct span key;
   bool is_null = false;
   size_t count = 0;
   for (struct span rest = layout; packed_take_key(&rest, &key, &is_null);) {
     count++;
   }
-  for (keys_reset(keys, count); packed_take_key(&layout, &key, &is_null); keys_add(keys, key)) {
-    if (keys_find(keys, key) != KEYS_ABSENT) return true;
+  for (keys_reset(&scanner->keys, count); packed_take_key(&layout, &key, &is_null); keys_add(&scanner->keys, key)) {
+    if (keys_find(&scanner->keys, key) != KEYS_ABSENT) return true;
   }
+  *known = hash;
   return false;
 }
 
-static inline struct cursor put_object(struct scan *scan, const char *at, char *start, int depth,
-                                       uint64_t keys_before) {
-  uint16_t *last_size = &scan->scanner->layout_sizes[keys_before % JSON_SCAN_GUESSES];
-  size_t gap = *last_size <= scan->spare ? *last_size : 0;
-  scan->spare -= gap;
-  char *layout = scan->next_layout;
-  char *layout_end = layout;
-  char *values = start + HEAD_BYTES + gap;
-  uint64_t hash = keys_layout_seed;
-  struct cursor next = {pass_space(at + 1, scan->end), values};
-  for (bool goes_on = *next.at != '}'; goes_on;) {
-    if (layout_end >= scan->layouts + MOST_LAYOUTS_BYTES) return DECLINED;
-    struct span key = copy_key(next.at, layout_end + 1, scan->end);
-    if (!key.data) return DECLINED;
-    hash = keys_hash_next(hash, key);
-    at = pass_space(key.data + key.size + 1, scan->end);
-    if (*at != ':') return DECLINED;
-    at = pass_space(at + 1, scan->end);
-    bool is_null = *at == 'n';
-    scan->next_layout = layout_end = packed_put_key_size(layout_end, key.size, is_null) + key.size;
-    next = put_value(scan, at, next.to, depth, hash);
-    if (!next.at) return DECLINED;
+// Takes the members whose keys are the first of `layout`, and moves that past them. It stops before a key, or after the
+// last value.
+static inline struct cursor put_expected(struct scan *scan, struct cursor next, int depth, struct span *layout) {
+  while (layout->size > 0 && next.at < scan->end) {
+    const char *key = next.at;
+    size_t size = (uint8_t)*layout->data / 2;
+    bool is_null = *layout->data & 1;
+    bool is_same = size <= SHORT_BYTES
+                       ? count_same(key + 1, layout->data + 1) >= size
+                       : (ptrdiff_t)size < scan->end - key && memcmp(key + 1, layout->data + 1, size) == 0;
+    if (!is_same || *key != '"' || !starts_with_pair(key + 1 + size, "\":")) break;
+    const char *value = pass_space(key + size + 3, scan->end);
+    if (is_null != (*value == 'n')) break;
+    *layout = span_from(*layout, 1 + size);
+    next = put_value(scan, value, next.to, depth, key);
+    if (!next.at) break;
     next = (struct cursor){pass_space(next.at, scan->end), next.to - is_null};
-    goes_on = *next.at == ',';
-    if (goes_on) next.at = pass_space(next.at + 1, scan->end);
+    if (*next.at != ',') return *next.at == '}' ? next : DECLINED;
+    next.at = pass_space(next.at + 1, scan->end);
+    if (*next.at != '"') return DECLINED;
   }
-  size_t size = layout_end - layout;
-  uint64_t *known = &scan->scanner->distinct.hashes[hash % KEYS_KNOWN_LAYOUTS];
-  if (*next.at != '}' || (*known != hash && has_key_twice(&scan->scanner->keys, (struct span){layout, size}))) {
-    return DECLINED;
-  }
-  *known = hash;
-  *last_size = (uint16_t)size;
-  scan->next_layout = layout;
-  scan->spare += gap;
-  if (size != gap) memmove(start + HEAD_BYTES + size, values, next.to - values);
-  *start = PACKED_OBJECT;
-  packed_put(packed_put_count(start + 1, size), layout, size);
-  return (struct cursor){next.at + 1, next.to + size - gap};
+  return next;
 }
 
-static struct cursor put_table(struct scan *scan, const char *at, char *to, int depth, uint64_t keys_before) {
+// Takes the other members. Their keys go to `next_layout`, which it moves past them.
+static struct cursor put_unexpected(struct scan *scan, struct cursor next, int depth) {
+  while (*next.at == '"' && next.at < scan->end) {
+    const char *key = next.at;
+    char *layout = scan->next_layout;
+    struct cursor after = put_key(key, layout, scan->end);
+    if (!after.at) break;
+    const char *value = pass_space(after.at, scan->end);
+    bool is_null = *value == 'n';
+    scan->next_layout = after.to;
+    packed_put_key_size(layout, after.to - layout - 1, is_null);
+    next = put_value(scan, value, next.to, depth, key);
+    if (!next.at) break;
+    next = (struct cursor){pass_space(next.at, scan->end), next.to - is_null};
+    if (*next.at != ',') return *next.at == '}' ? next : DECLINED;
+    next.at = pass_space(next.at + 1, scan->end);
+  }
+  return DECLINED;
+}
+
+static struct cursor put_object(struct scan *scan, const char *at, char *start, int depth, const char *name) {
   if (depth > MOST_SCANNED_DEPTH) return DECLINED;
-  return *at == '{' ? put_object(scan, at, to, depth, keys_before) : put_array(scan, at, to, depth, keys_before);
+  // No two objects that are open share one.
+  struct expected_layout *expected =
+      depth > JSON_SCAN_EXPECTING_DEPTH
+          ? NULL
+          : &scan->scanner->expected[depth - 1][(uint8_t)(name[1] + name[2]) % JSON_SCAN_EXPECTED_AT_EACH_DEPTH];
+  struct span layout =
+      expected && expected->size <= scan->spare ? (struct span){expected->bytes, expected->size} : (struct span){"", 0};
+  size_t gap = layout.size;
+  struct span unmet = layout;
+  char *values = start + HEAD_BYTES + gap;
+  scan->spare -= gap;
+  struct cursor next = put_expected(scan, (struct cursor){pass_space(at + 1, scan->end), values}, depth, &unmet);
+  if (next.at && (*next.at != '}' || unmet.size > 0)) {
+    char *gathered = scan->next_layout;
+    scan->next_layout = packed_put(gathered, layout.data, gap - unmet.size);
+    if (*next.at != '}') next = put_unexpected(scan, next, depth);
+    layout = (struct span){gathered, scan->next_layout - gathered};
+    scan->next_layout = gathered;
+    if (!next.at || has_key_twice(scan->scanner, layout)) return DECLINED;
+    next.to = (char *)memmove(start + HEAD_BYTES + layout.size, values, next.to - values) + (next.to - values);
+    if (expected && layout.size <= JSON_SCAN_EXPECTED_BYTES) {
+      expected->size = packed_put(expected->bytes, layout.data, layout.size) - expected->bytes;
+    }
+  }
+  if (!next.at) return DECLINED;
+  scan->spare += gap;
+  *start = PACKED_OBJECT;
+  packed_put(packed_put_count(start + 1, layout.size), layout.data, layout.size);
+  return (struct cursor){next.at + 1, next.to};
 }
 
 bool json_scan_whole(struct json_whole_scanner *scanner, struct span text, struct bytes *out) {
-  struct scan scan;
-  scan.end = text.data + text.size;
-  scan.scanner = scanner;
-  scan.spare = text.size;
-  scan.next_layout = scan.layouts;
-  // Besides the gaps, a last value may run on past the text.
-  char *start = bytes_room(out, text.size * MOST_GROWTH + scan.spare + 2 * (size_t)MOST_NUMERAL_BYTES);
-  struct cursor next = put_value(&scan, pass_space(text.data, scan.end), start, 0, 0);
+  // The layouts wait beyond all that the values and the gaps can take.
+  size_t values_room = text.size * (MOST_GROWTH + 1) + MARGIN_BYTES;
+  char *start = bytes_room(out, values_room + text.size + MARGIN_BYTES);
+  struct scan scan = {text.data + text.size, scanner, text.size, start + values_room};
+  struct cursor next = put_value(&scan, pass_space(text.data, scan.end), start, 0, "root");
   if (!next.at || pass_space(next.at, scan.end) != scan.end) return false;
   out->size = next.to - out->data;
   return true;

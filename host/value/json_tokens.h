@@ -19,10 +19,15 @@ enum {
 };
 
 static inline const char *pass_space(const char *at, const char *end) {
-  while ((uint8_t)*at <= ' ' && at < end && (*at == ' ' || *at == '\t' || *at == '\n' || *at == '\r')) {
+  while (__builtin_expect((uint8_t)*at <= ' ', false) && at < end &&
+         (*at == ' ' || *at == '\t' || *at == '\n' || *at == '\r')) {
     at++;
   }
   return at;
+}
+
+static inline bool starts_with_pair(const char *at, const char pair[2]) {
+  return __builtin_expect(packed_word_at(at, 2) == packed_word_at(pair, 2), true);
 }
 
 // How many of the next SHORT_BYTES come before a quote, a backslash or a control character.
@@ -51,6 +56,20 @@ static inline int count_plain_ascii(const char *at) {
 #else
   int count = 0;
   while (count < SHORT_BYTES && (int8_t)at[count] >= ' ' && at[count] != '"' && at[count] != '\\') {
+    count++;
+  }
+  return count;
+#endif
+}
+
+// How many of the next SHORT_BYTES are the same in both, up to the first that differs.
+static inline size_t count_same(const char *one, const char *other) {
+#ifdef __SSE2__
+  __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)one), _mm_loadu_si128((const __m128i *)other));
+  return __builtin_ctz(~_mm_movemask_epi8(same));
+#else
+  size_t count = 0;
+  while (count < SHORT_BYTES && one[count] == other[count]) {
     count++;
   }
   return count;

@@ -6,11 +6,9 @@
 #include <xxhash.h>
 
 static uint64_t seed;
-uint64_t keys_layout_seed;
 
 __attribute__((constructor)) static void choose_seed(void) {
   seed = XXH3_64bits((const void *)getauxval(AT_RANDOM), 16);
-  keys_layout_seed = keys_hash((struct span){"", 0}) | 1;
 }
 
 uint64_t keys_hash(struct span text) {

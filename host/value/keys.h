@@ -45,27 +45,3 @@ static inline void keys_add(struct keys *keys, struct span key) {
 static inline int32_t keys_find(const struct keys *keys, struct span key) {
   return *keys_slot(keys, key);
 }
-
-enum { KEYS_KNOWN_LAYOUTS = 1024 };
-
-// Hashes of layouts that are known to have no key twice. A zeroed one knows none.
-struct distinct_layouts {
-  uint64_t hashes[KEYS_KNOWN_LAYOUTS];
-};
-
-// The hash of a layout with no keys. It is odd, and differs from one run to the next.
-extern uint64_t keys_layout_seed;
-
-static inline uint64_t keys_mix(uint64_t hash, uint64_t word) {
-  unsigned __int128 product = (unsigned __int128)(hash ^ word) * keys_layout_seed;
-  return (uint64_t)product ^ (uint64_t)(product >> 64);
-}
-
-// Adds a key, after which eight bytes must be readable, to the hash of a layout. Hashing the layout once it is written
-// would stall the processor, which is still storing its parts.
-static inline uint64_t keys_hash_next(uint64_t hash, struct span key) {
-  for (; key.size >= sizeof hash; key = span_from(key, sizeof hash)) {
-    hash = keys_mix(hash, packed_word_at(key.data, sizeof hash));
-  }
-  return keys_mix(hash, packed_word_at(key.data, sizeof hash) << (63 - 8 * key.size) << 1 | key.size);
-}

@@ -109,19 +109,24 @@ bool selection_apply(const struct selection *selection, struct selector *selecto
 static bool scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
                  bool *is_wanted) {
   struct scanners *scanners = selector->scanners;
-  if (selection) fields_for(selection, selector);
+  bool keeps_all = !selection || selection->keeps_all;
+  size_t start = out->size;
   *is_wanted = true;
-  if (selection && selection->filter.count > 0) {
+  // Packing all of an event takes hardly longer than checking it, so it is tested afterwards.
+  if (keeps_all && !json_scan_whole(&scanners->whole, text, out)) return false;
+  if (!selection) return true;
+  fields_for(selection, selector);
+  if (selection->filter.count > 0) {
     selector->tested.size = 0;
-    if (!json_scan(&scanners->tested, &selection->tested, text, &selector->tested)) return false;
-    *is_wanted = selection_passes(selection, selector, (struct span){selector->tested.data, selector->tested.size});
+    if (!keeps_all && !json_scan(&scanners->tested, &selection->tested, text, &selector->tested)) return false;
+    struct span tested = keeps_all ? (struct span){out->data + start, out->size - start}
+                                   : (struct span){selector->tested.data, selector->tested.size};
+    *is_wanted = selection_passes(selection, selector, tested);
   }
-  if (!*is_wanted) {
-    bytes_append(out, &(char){PACKED_NIL}, 1);
-    return true;
-  }
-  return selection && !selection->keeps_all ? json_scan(&scanners->kept, &selection->kept, text, out)
-                                            : json_scan_whole(&scanners->whole, text, out);
+  if (*is_wanted) return keeps_all || json_scan(&scanners->kept, &selection->kept, text, out);
+  out->size = start;
+  bytes_append(out, &(char){PACKED_NIL}, 1);
+  return true;
 }
 
 bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
