@@ -266,15 +266,30 @@ static inline bool push_partial(struct build *build, const struct field_names *n
   return true;
 }
 
-bool build_partial(lua_State *lua, struct span *packed, const struct field_names *names) {
-  struct build build = begin(lua, *packed);
-  if (packed_next_tag(&build.rest) != PACKED_OBJECT) return build_value(lua, packed);
-  if (!push_partial(&build, names)) return false;
-  if (!build.met_spelling) {
-    *packed = build.rest;
-    return true;
-  }
+static inline bool push_event(struct build *build, const struct field_names *names) {
+  if (!names->set || *build->rest.data != PACKED_OBJECT) return push_value(build, 0);
+  struct span packed = build->rest;
+  build->rest = span_from(packed, 1);
+  build->met_spelling = false;
+  if (!push_partial(build, names)) return false;
+  if (!build->met_spelling) return true;
   // Only a shape can hold a number's spelling.
-  lua_pop(lua, 1);
-  return build_value(lua, packed);
+  lua_pop(build->lua, 1);
+  build->rest = packed;
+  build->elements_left = packed.size;
+  return push_value(build, 0);
+}
+
+bool build_all(lua_State *lua, struct span packed, int list, const struct field_names *names) {
+  struct build build = begin(lua, packed);
+  GCtab *table = (GCtab *)lua_topointer(lua, list);
+  for (uint32_t index = 1; build.rest.size > 0; index++) {
+    if (!push_event(&build, names)) return false;
+    if (index < table->asize) {
+      pop_into(lua, table, arrayslot(table, index));
+    } else {
+      lua_rawseti(lua, list, (int)index);
+    }
+  }
+  return true;
 }

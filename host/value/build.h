@@ -8,5 +8,6 @@
 // Pushes the value at the front of `packed`, and moves past it. False if the bytes are corrupt, with anything left on
 // the stack.
 bool build_value(lua_State *lua, struct span *packed);
-// The same for sound bytes, but an object may become a *partial event*: a table with no shape, and only those fields.
-bool build_partial(lua_State *lua, struct span *packed, const struct field_names *names);
+// Stores a run of sound values in the table at `list`, from 1 on. If `names` has a set, an object may become a *partial
+// event*: a table with no shape, and only those fields.
+bool build_all(lua_State *lua, struct span packed, int list, const struct field_names *names);

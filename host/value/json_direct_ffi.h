@@ -12,7 +12,7 @@ enum json_direct_slot {
 
 enum { JSON_DIRECT_NOT_TAKEN = 0, JSON_DIRECT_NO_ROOM = -1 };
 
-// Writes the text and a newline, and gives their size. `packed` is empty, unless build_partial made the value of it
+// Writes the text and a newline, and gives their size. `packed` is empty, unless build_all made the value of it
 // with the set JSON_DIRECT_NAMES. Then the other fields come from there, and the text is that of the whole event. It
 // needs the padding of packed_json.h.
 int32_t json_direct_write(const void *slots, void *to, size_t room, const char *packed, size_t packed_size);

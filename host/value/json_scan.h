@@ -39,7 +39,8 @@ struct expected_layout {
 
 // A zeroed one is ready. Its owner frees `keys`.
 struct json_whole_scanner {
-  struct expected_layout expected[JSON_SCAN_EXPECTING_DEPTH][JSON_SCAN_EXPECTED_AT_EACH_DEPTH];
+  // By depth. The first row stays empty, for all deeper objects.
+  struct expected_layout expected[1 + JSON_SCAN_EXPECTING_DEPTH][JSON_SCAN_EXPECTED_AT_EACH_DEPTH];
   uint64_t distinct[JSON_SCAN_DISTINCT_LAYOUTS]; // hashes of layouts that are known to have no key twice
   struct keys keys;
 };

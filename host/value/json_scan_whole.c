@@ -194,13 +194,11 @@ static struct cursor put_unexpected(struct scan *scan, struct cursor next, int d
 
 static struct cursor put_object(struct scan *scan, const char *at, char *start, int depth, const char *name) {
   if (depth > MOST_SCANNED_DEPTH) return DECLINED;
-  // No two objects that are open share one.
+  // By depth, so that no inner object changes it meanwhile.
+  int row = depth <= JSON_SCAN_EXPECTING_DEPTH ? depth : 0;
   struct expected_layout *expected =
-      depth > JSON_SCAN_EXPECTING_DEPTH
-          ? NULL
-          : &scan->scanner->expected[depth - 1][(uint8_t)(name[1] + name[2]) % JSON_SCAN_EXPECTED_AT_EACH_DEPTH];
-  struct span layout =
-      expected && expected->size <= scan->spare ? (struct span){expected->bytes, expected->size} : (struct span){"", 0};
+      &scan->scanner->expected[row][(uint8_t)(name[1] + name[2]) % JSON_SCAN_EXPECTED_AT_EACH_DEPTH];
+  struct span layout = {expected->bytes, expected->size <= scan->spare ? expected->size : 0};
   size_t gap = layout.size;
   struct span unmet = layout;
   char *values = start + HEAD_BYTES + gap;
@@ -214,7 +212,7 @@ static struct cursor put_object(struct scan *scan, const char *at, char *start, 
     scan->next_layout = gathered;
     if (!next.at || has_key_twice(scan->scanner, layout)) return DECLINED;
     next.to = (char *)memmove(start + HEAD_BYTES + layout.size, values, next.to - values) + (next.to - values);
-    if (expected && layout.size <= JSON_SCAN_EXPECTED_BYTES) {
+    if (row > 0 && layout.size <= JSON_SCAN_EXPECTED_BYTES) {
       expected->size = packed_put(expected->bytes, layout.data, layout.size) - expected->bytes;
     }
   }

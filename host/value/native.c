@@ -137,7 +137,7 @@ static int unpack(lua_State *lua) {
   return 2;
 }
 
-// (pointer, size, list, names) stores every value in the list, from 1 on. With a set of names, as build_partial does.
+// (pointer, size, list, names) does as build_all. The set of names is optional.
 static int unpack_all(lua_State *lua) {
   struct span packed = memory_arguments(lua);
   luaL_checktype(lua, 3, LUA_TTABLE);
@@ -147,12 +147,7 @@ static int unpack_all(lua_State *lua) {
   for (size_t at = 0; at < packed.size && at < MOST_PREFETCHED_BYTES; at += CACHE_LINE_BYTES) {
     __builtin_prefetch(packed.data + at, 0, 0);
   }
-  for (int count = 1; packed.size > 0; count++) {
-    bool is_sound = names.set ? build_partial(lua, &packed, &names) : build_value(lua, &packed);
-    if (!is_sound) return luaL_error(lua, "packed values are corrupt");
-    lua_rawseti(lua, 3, count);
-  }
-  return 0;
+  return build_all(lua, packed, 3, &names) ? 0 : luaL_error(lua, "packed values are corrupt");
 }
 
 // (metatable) gives a shape's keys and the set of its nulls, or nothing if it is not a shape.

@@ -2,8 +2,6 @@
 -- keeps in order, stores and acknowledges.
 local new_buffer = require("string.buffer").new
 
-local MOST_SPARE, SPARE_BYTES = 256, 64 * 1024
-
 ---Stands between a slice and its batch, to hold acknowledgements back, as for a checkpoint.
 ---@class eddy.SettleGate
 ---@field settle fun(self: any, batch: eddy.Batch, first: integer, count: integer, outcome: eddy.Outcome, detail: any)
@@ -69,19 +67,23 @@ function Slice.new(plan, batch, first, count)
   }, Slice)
 end
 
----@type string.buffer[]
-local spare = {}
+---Empty buffers. The collector takes those that lie unused, so their size needs no limit.
+---@type table<integer, string.buffer>
+local spare, spare_count = setmetatable({}, { __mode = "v" }), 0
 
 ---@return string.buffer # to append results to
 function Slice:own_lines()
-  self.lines = self.lines or table.remove(spare) or new_buffer()
+  if not self.lines then
+    local lines = spare[spare_count]
+    self.lines, spare[spare_count], spare_count = lines or new_buffer(), nil, lines and spare_count - 1 or 0
+  end
   return self.lines --[[@as string.buffer]]
 end
 
 function Slice:drop_lines()
-  local lines = self.lines
-  self.lines = false
-  if lines and #lines < SPARE_BYTES and #spare < MOST_SPARE then spare[#spare + 1] = lines:reset() end
+  if not self.lines then return end
+  spare_count = spare_count + 1
+  spare[spare_count], self.lines = self.lines:reset(), false
 end
 
 ---@param index integer the event that has given the results at the end of `lines`
