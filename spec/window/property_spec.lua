@@ -96,12 +96,26 @@ describe("many random windows and joins in one process", function()
     eddy.loop("all", { script = windows, from = eddy.args[1], to = "out", failed = "failed", attempts = 9 })
   ]]):format(COUNT)
 
-  local function rows_by_seed(shell)
+  -- A kill during a write may leave the start of a line, which the next run must write again whole.
+  local function whole_records(text, kills)
+    local records, torn = {}, {}
+    for _, line in ipairs(run.lines(text)) do
+      local is_whole, record = pcall(json.decode, line)
+      table.insert(is_whole and records or torn, is_whole and record or line)
+    end
+    assert(#torn <= kills, torn[1])
+    for _, start in ipairs(torn) do
+      assert(text:find("\n" .. start:gsub("%p", "%%%0") .. "[^\n]"), start)
+    end
+    return records
+  end
+
+  local function rows_by_seed(shell, kills)
     local files =
       { ["naive.lua"] = run.read "spec/support/naive_windows.lua", events = table.concat(lines, "\n") .. "\n" }
     local result = run.app(APP, { shell = shell, files = files, keep = { "out" } })
     local by_seed = {}
-    for _, tagged in ipairs(run.records(result.files.out)) do
+    for _, tagged in ipairs(whole_records(result.files.out, kills or 0)) do
       by_seed[tagged[1]] = by_seed[tagged[1]] or {}
       table.insert(by_seed[tagged[1]], tagged[2])
     end
@@ -133,7 +147,7 @@ describe("many random windows and joins in one process", function()
         eddy run app.lua --threads 2 -- queue:in 2>>log & pid=$!
         await "[ \$(wc -c <out) -gt $size ]"; kill -9 $pid; wait $pid 2>/dev/null
       done
-      eddy run app.lua -- 'queue:in?drain=true' 2>>log]])
+      eddy run app.lua -- 'queue:in?drain=true' 2>>log]], #events / 80)
     for seed = 1, COUNT do
       local expected = naive.lines((naive.expect(naive.case(seed), events)))
       assert.equal(without_repeats(expected), without_repeats(naive.lines(by_seed[seed] or {})), seed)
