@@ -97,11 +97,12 @@ static inline bool add_scanned(struct owned_batch *batch, struct parsing *parsin
                                const struct frame *frame) {
   size_t start = batch->packed.size;
   struct span text = {batch->text.data + frame->start, frame->size};
-  bool is_wanted = false;
-  if (frame->fault || !selection_scan(selection, &parsing->selector, text, &batch->packed, &is_wanted)) return false;
+  struct scanned scanned;
+  if (frame->fault || !selection_scan(selection, &parsing->selector, text, &batch->packed, &scanned)) return false;
   struct batch_event *event = begin_event(batch, frame, start);
   event->is_json = true;
-  event->is_skipped = !is_wanted;
+  event->is_skipped = !scanned.is_wanted;
+  event->is_canonical = scanned.is_canonical;
   return true;
 }
 
@@ -412,6 +413,7 @@ void batch_select(struct batch *batch, const struct selection *selection, int32_
       struct span fault = packed_between(former->packed.data, former->starts[index], former->starts[index + 1]);
       bytes_append(&owned->packed, fault.data, fault.size);
     } else {
+      event->is_canonical = false;
       event->is_skipped = !pack_again(owned, index, selection, &owned->packed);
     }
     event[1].packed_start = (uint32_t)owned->packed.size;

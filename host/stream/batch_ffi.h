@@ -6,11 +6,12 @@ struct batch_event {
   uint32_t text_size;
   uint32_t packed_start; // a broken one is packed as the string that says what is wrong
   bool is_broken;
-  bool is_skipped;   // the loop's `where` has ruled it out, and it is packed as nil
-  bool is_json;      // its text is standard JSON
-  double position;   // rises through its input, and is the same when the event is delivered again
-  double line;       // where it starts, from 1
-  double end_offset; // in the stream; that of a line is after its newline
+  bool is_skipped;      // the loop's `where` has ruled it out, and it is packed as nil
+  bool is_json;         // its text is standard JSON
+  uint8_t is_canonical; // 1 if its text is exactly what its packed form would be written as
+  double position;      // rises through its input, and is the same when the event is delivered again
+  double line;          // where it starts, from 1
+  double end_offset;    // in the stream; that of a line is after its newline
 };
 
 // Events that were read together, as text and in the packed form of value/packed.h. Any thread may read it.

@@ -226,31 +226,64 @@ static char *put_other(struct writing *writing, char *to, const TValue *value) {
   return json_put_integer(to, *(const uint64_t *)cdataptr(cdataV(value)), type == CTID_INT64);
 }
 
-// `rest` is the packed object after its tag.
-static char *put_partial(struct writing *writing, char *to, const GCtab *table, struct span rest, const GCtab *set) {
-  struct field_names names = field_names_of(set);
-  struct object object = {.table = table};
-  if (table->hmask >= MOST_NODES || !count_fields(table, &object.left)) return NULL;
-  struct span layout = {0};
-  packed_take_span(&rest, packed_next_count(&rest), &layout);
-  writing->depth++;
-  *to++ = '{';
+// Whether the partial event can differ from its packed form only by new fields. If so, its others count as written.
+static bool has_only_additions(struct object *object, struct span layout, const struct field_names *names) {
+  const Node *nodes = noderef(object->table->node);
+  uint64_t written = 0;
+  struct span key;
+  for (bool is_null = false; packed_take_key(&layout, &key, &is_null);) {
+    int place = field_names_find(names, key);
+    if (place < 0) continue;
+    const Node *name = &noderef(names->set->node)[place];
+    const Node *node = find_node(object->table, strV(&name->key));
+    if (numberVnum(&name->val) == JSON_DIRECT_ASSIGNS) return false;
+    if (node && (tvistab(&node->val) || node - nodes >= WORD_BITS)) return false;
+    if (node) written |= UINT64_C(1) << (node - nodes);
+  }
+  object->written[0] = written;
+  object->left -= __builtin_popcountll(written);
+  return true;
+}
+
+// Writes the members that the layout names. `rest` has their packed values.
+static char *put_merged(struct writing *writing, char *to, struct object *object, struct span layout, struct span rest,
+                        const struct field_names *names) {
   struct span key;
   for (bool is_null = false; to;) {
     if (writing->limit - to < (ptrdiff_t)((layout.size + rest.size) * PACKED_JSON_MOST_GROWTH)) {
       return lack_room(writing);
     }
-    to = packed_json_put_members(to, &layout, &rest, &names);
+    to = packed_json_put_members(to, &layout, &rest, names);
     if (!to || !packed_take_key(&layout, &key, &is_null)) break;
     if (!is_null) packed_skip_value(&rest);
-    const Node *node = find_node(table, strV(&noderef(set->node)[field_names_find(&names, key)].key));
-    if (node || is_null) to = put_member(writing, to, &object, key, node);
+    const Node *node = find_node(object->table, strV(&noderef(names->set->node)[field_names_find(names, key)].key));
+    if (node || is_null) to = put_member(writing, to, object, key, node);
+  }
+  return to;
+}
+
+static char *put_partial(struct writing *writing, char *to, const GCtab *table, const GCtab *set,
+                         const struct json_direct_origin *origin) {
+  struct field_names names = field_names_of(set);
+  struct object object = {.table = table};
+  if (table->hmask >= MOST_NODES || !count_fields(table, &object.left)) return NULL;
+  struct span rest = {origin->packed + 1, origin->packed_size - 1};
+  struct span layout = {0};
+  packed_take_span(&rest, packed_next_count(&rest), &layout);
+  writing->depth++;
+  if (origin->text_size > 0 && layout.size > 0 && has_only_additions(&object, layout, &names)) {
+    if (writing->limit - to < (ptrdiff_t)origin->text_size) return lack_room(writing);
+    to = packed_put(to, origin->text, origin->text_size);
+    to[-1] = ',';
+  } else {
+    *to = '{';
+    to = put_merged(writing, to + 1, &object, layout, rest, &names);
   }
   to = close_with(to && object.left > 0 ? put_sorted(writing, to, &object) : to, '}');
   return to ? to + 1 : NULL;
 }
 
-int32_t json_direct_write(const void *slots, void *to, size_t room, const char *packed, size_t packed_size) {
+int32_t json_direct_write(const void *slots, void *to, size_t room, const struct json_direct_origin *origin) {
   const TValue *slot = tvref(((const GCtab *)slots)->array);
   if (room <= MARGIN_BYTES) return JSON_DIRECT_NO_ROOM;
   struct writing writing = {
@@ -260,9 +293,8 @@ int32_t json_direct_write(const void *slots, void *to, size_t room, const char *
       .limit = (char *)to + room - MARGIN_BYTES,
   };
   const TValue *value = &slot[JSON_DIRECT_VALUE];
-  struct span rest = {packed, packed_size};
-  bool is_partial = packed_next_tag(&rest) == PACKED_OBJECT && !tabref(tabV(value)->metatable);
-  char *end = is_partial ? put_partial(&writing, to, tabV(value), rest, tabV(&slot[JSON_DIRECT_NAMES]))
+  bool is_partial = origin && *origin->packed == PACKED_OBJECT && !tabref(tabV(value)->metatable);
+  char *end = is_partial ? put_partial(&writing, to, tabV(value), tabV(&slot[JSON_DIRECT_NAMES]), origin)
                          : put_item(&writing, to, value);
   if (!end) return writing.has_no_room ? JSON_DIRECT_NO_ROOM : JSON_DIRECT_NOT_TAKEN;
   end[-1] = '\n';

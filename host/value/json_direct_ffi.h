@@ -12,7 +12,16 @@ enum json_direct_slot {
 
 enum { JSON_DIRECT_NOT_TAKEN = 0, JSON_DIRECT_NO_ROOM = -1 };
 
-// Writes the text and a newline, and gives their size. `packed` is empty, unless build_all made the value of it
-// with the set JSON_DIRECT_NAMES. Then the other fields come from there, and the text is that of the whole event. It
-// needs the padding of packed_json.h.
-int32_t json_direct_write(const void *slots, void *to, size_t room, const char *packed, size_t packed_size);
+// In the set JSON_DIRECT_NAMES, what the code that gets a partial event may do to a field.
+enum json_direct_use { JSON_DIRECT_READS, JSON_DIRECT_ASSIGNS };
+
+// What build_all made a value of, with that set.
+struct json_direct_origin {
+  const char *packed; // with the padding of packed_json.h
+  size_t packed_size;
+  const char *text;
+  size_t text_size; // 0 unless the text is canonical
+};
+
+// Writes the text and a newline, and gives their size. With an origin, the text is that of the whole event.
+int32_t json_direct_write(const void *slots, void *to, size_t room, const struct json_direct_origin *origin);

@@ -68,7 +68,7 @@ static const char *pass_table(struct scan *scan, const char *at, int depth) {
 
 static const char *pass_other(struct scan *scan, const char *at, int depth) {
   if (at >= scan->end) return NULL;
-  if ((uint8_t)*at <= '9') return pass_number(at, scan->end);
+  if ((uint8_t)*at <= '9') return pass_number(at, scan->end, &(bool){false});
   if (*at == '{' || *at == '[') return pass_table(scan, at, depth);
   if (memcmp(at, "true", 4) == 0 || memcmp(at, "null", 4) == 0) return at + 4;
   return memcmp(at, "false", 5) == 0 ? at + 5 : NULL;

@@ -47,4 +47,5 @@ struct json_whole_scanner {
 
 // For both, the text must be UTF-8, with JSON_PADDING after it. False leaves `out` as it was.
 bool json_scan(struct json_scanner *scanner, const struct projection *projection, struct span text, struct bytes *out);
-bool json_scan_whole(struct json_whole_scanner *scanner, struct span text, struct bytes *out);
+// A text is *canonical* if writing its value as JSON is sure to give the same bytes.
+bool json_scan_whole(struct json_whole_scanner *scanner, struct span text, struct bytes *out, bool *is_canonical);

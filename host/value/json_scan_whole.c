@@ -20,6 +20,7 @@ struct scan {
   struct json_whole_scanner *scanner;
   size_t spare;      // how much more room the gaps may take
   char *next_layout; // after those of the objects that are open
+  bool is_canonical;
 };
 
 // A place in the text and in the output. Each `put_` function takes that of a value's start, and gives that of its end.
@@ -29,6 +30,13 @@ struct cursor {
 };
 
 static const struct cursor DECLINED = {0};
+
+static inline const char *skip_space(struct scan *scan, const char *at) {
+  if (__builtin_expect((uint8_t)*at > ' ', true)) return at;
+  const char *after = pass_space(at, scan->end);
+  scan->is_canonical &= after == at;
+  return after;
+}
 
 static char *put_code_point(char *to, unsigned code) {
   if (code >= 0x800) *to++ = (char)(0xe0 | code >> 12);
@@ -53,10 +61,10 @@ static struct cursor put_escape(const char *at, char *to) {
   return (struct cursor){end, put_code_point(to, code)};
 }
 
-static struct cursor put_long_text(const char *at, char *to, const char *end) {
+static struct cursor put_long_text(struct scan *scan, const char *at, char *to) {
   char *start = to + 1;
   for (at++, to = start;;) {
-    if (at >= end) return DECLINED;
+    if (at >= scan->end) return DECLINED;
     memcpy(to, at, SHORT_BYTES);
     int count = count_plain(at);
     at += count;
@@ -65,6 +73,7 @@ static struct cursor put_long_text(const char *at, char *to, const char *end) {
     if (count == SHORT_BYTES) continue;
     struct cursor after = put_escape(at, to);
     if (!after.at) return DECLINED;
+    scan->is_canonical &= at[1] != 'u' && at[1] != '/';
     at = after.at;
     to = after.to;
   }
@@ -75,11 +84,11 @@ static struct cursor put_long_text(const char *at, char *to, const char *end) {
 }
 
 // A string's size and bytes.
-static inline __attribute__((always_inline)) struct cursor put_text(const char *at, char *to, const char *end) {
+static inline __attribute__((always_inline)) struct cursor put_text(struct scan *scan, const char *at, char *to) {
   size_t size = count_plain(at + 1);
   memcpy(to + 1, at + 1, SHORT_BYTES);
   *to = (char)size;
-  return at[1 + size] == '"' ? (struct cursor){at + size + 2, to + size + 1} : put_long_text(at, to, end);
+  return at[1 + size] == '"' ? (struct cursor){at + size + 2, to + size + 1} : put_long_text(scan, at, to);
 }
 
 static struct cursor put_array(struct scan *scan, const char *at, char *start, int depth, const char *name);
@@ -90,11 +99,11 @@ static inline struct cursor put_word(const char *at, char *to, const char *word,
   return memcmp(at, word, strlen(word)) == 0 ? (struct cursor){at + strlen(word), to + 1} : DECLINED;
 }
 
-static struct cursor put_scalar(const char *at, char *to, const char *end) {
+static struct cursor put_scalar(struct scan *scan, const char *at, char *to) {
   if (*at == 't') return put_word(at, to, "true", PACKED_TRUE);
   if (*at == 'f') return put_word(at, to, "false", PACKED_FALSE);
   if (*at == 'n') return put_word(at, to, "null", PACKED_NULL);
-  const char *after = pass_number(at, end);
+  const char *after = pass_number(at, scan->end, &scan->is_canonical);
   return after ? (struct cursor){after, numeral_pack_padded(to, (struct span){at, after - at})} : DECLINED;
 }
 
@@ -102,21 +111,21 @@ static struct cursor put_scalar(const char *at, char *to, const char *end) {
 static inline __attribute__((always_inline)) struct cursor put_value(struct scan *scan, const char *at, char *to,
                                                                      int depth, const char *name) {
   *to = PACKED_STRING;
-  if (*at == '"') return put_text(at, to + 1, scan->end);
+  if (*at == '"') return put_text(scan, at, to + 1);
   if (*at == '{') return put_object(scan, at, to, depth + 1, name);
-  return *at == '[' ? put_array(scan, at, to, depth + 1, name) : put_scalar(at, to, scan->end);
+  return *at == '[' ? put_array(scan, at, to, depth + 1, name) : put_scalar(scan, at, to);
 }
 
 static struct cursor put_array(struct scan *scan, const char *at, char *start, int depth, const char *name) {
   if (depth > MOST_SCANNED_DEPTH) return DECLINED;
-  struct cursor next = {pass_space(at + 1, scan->end), start + HEAD_BYTES};
+  struct cursor next = {skip_space(scan, at + 1), start + HEAD_BYTES};
   size_t count = 0;
   for (bool goes_on = *next.at != ']'; goes_on; count++) {
     next = next.at < scan->end ? put_value(scan, next.at, next.to, depth, name) : DECLINED;
     if (!next.at) return DECLINED;
-    next.at = pass_space(next.at, scan->end);
+    next.at = skip_space(scan, next.at);
     goes_on = *next.at == ',';
-    if (goes_on) next.at = pass_space(next.at + 1, scan->end);
+    if (goes_on) next.at = skip_space(scan, next.at + 1);
   }
   *start = PACKED_ARRAY;
   packed_put_count(start + 1, count);
@@ -124,10 +133,10 @@ static struct cursor put_array(struct scan *scan, const char *at, char *start, i
 }
 
 // Takes a key with no escape, and its colon.
-static inline struct cursor put_key(const char *at, char *to, const char *end) {
-  struct cursor next = put_text(at, to, end);
+static inline struct cursor put_key(struct scan *scan, const char *at, char *to) {
+  struct cursor next = put_text(scan, at, to);
   if (!next.at || next.at - at - 2 != next.to - to - 1 || next.to - to - 1 > MOST_KEY_BYTES) return DECLINED;
-  next.at = pass_space(next.at, end);
+  next.at = skip_space(scan, next.at);
   return *next.at == ':' ? (struct cursor){next.at + 1, next.to} : DECLINED;
 }
 
@@ -159,14 +168,14 @@ static inline struct cursor put_expected(struct scan *scan, struct cursor next, 
                        ? count_same(key + 1, layout->data + 1) >= size
                        : (ptrdiff_t)size < scan->end - key && memcmp(key + 1, layout->data + 1, size) == 0;
     if (!is_same || *key != '"' || !starts_with_pair(key + 1 + size, "\":")) break;
-    const char *value = pass_space(key + size + 3, scan->end);
+    const char *value = skip_space(scan, key + size + 3);
     if (is_null != (*value == 'n')) break;
     *layout = span_from(*layout, 1 + size);
     next = put_value(scan, value, next.to, depth, key);
     if (!next.at) break;
-    next = (struct cursor){pass_space(next.at, scan->end), next.to - is_null};
+    next = (struct cursor){skip_space(scan, next.at), next.to - is_null};
     if (*next.at != ',') return *next.at == '}' ? next : DECLINED;
-    next.at = pass_space(next.at + 1, scan->end);
+    next.at = skip_space(scan, next.at + 1);
     if (*next.at != '"') return DECLINED;
   }
   return next;
@@ -177,17 +186,17 @@ static struct cursor put_unexpected(struct scan *scan, struct cursor next, int d
   while (*next.at == '"' && next.at < scan->end) {
     const char *key = next.at;
     char *layout = scan->next_layout;
-    struct cursor after = put_key(key, layout, scan->end);
+    struct cursor after = put_key(scan, key, layout);
     if (!after.at) break;
-    const char *value = pass_space(after.at, scan->end);
+    const char *value = skip_space(scan, after.at);
     bool is_null = *value == 'n';
     scan->next_layout = after.to;
     packed_put_key_size(layout, after.to - layout - 1, is_null);
     next = put_value(scan, value, next.to, depth, key);
     if (!next.at) break;
-    next = (struct cursor){pass_space(next.at, scan->end), next.to - is_null};
+    next = (struct cursor){skip_space(scan, next.at), next.to - is_null};
     if (*next.at != ',') return *next.at == '}' ? next : DECLINED;
-    next.at = pass_space(next.at + 1, scan->end);
+    next.at = skip_space(scan, next.at + 1);
   }
   return DECLINED;
 }
@@ -203,7 +212,7 @@ static struct cursor put_object(struct scan *scan, const char *at, char *start, 
   struct span unmet = layout;
   char *values = start + HEAD_BYTES + gap;
   scan->spare -= gap;
-  struct cursor next = put_expected(scan, (struct cursor){pass_space(at + 1, scan->end), values}, depth, &unmet);
+  struct cursor next = put_expected(scan, (struct cursor){skip_space(scan, at + 1), values}, depth, &unmet);
   if (next.at && (*next.at != '}' || unmet.size > 0)) {
     char *gathered = scan->next_layout;
     scan->next_layout = packed_put(gathered, layout.data, gap - unmet.size);
@@ -223,13 +232,14 @@ static struct cursor put_object(struct scan *scan, const char *at, char *start, 
   return (struct cursor){next.at + 1, next.to};
 }
 
-bool json_scan_whole(struct json_whole_scanner *scanner, struct span text, struct bytes *out) {
+bool json_scan_whole(struct json_whole_scanner *scanner, struct span text, struct bytes *out, bool *is_canonical) {
   // The layouts wait beyond all that the values and the gaps can take.
   size_t values_room = text.size * (MOST_GROWTH + 1) + MARGIN_BYTES;
   char *start = bytes_room(out, values_room + text.size + MARGIN_BYTES);
-  struct scan scan = {text.data + text.size, scanner, text.size, start + values_room};
-  struct cursor next = put_value(&scan, pass_space(text.data, scan.end), start, 0, "root");
-  if (!next.at || pass_space(next.at, scan.end) != scan.end) return false;
+  struct scan scan = {text.data + text.size, scanner, text.size, start + values_room, true};
+  struct cursor next = put_value(&scan, skip_space(&scan, text.data), start, 0, "root");
+  if (!next.at || skip_space(&scan, next.at) != scan.end) return false;
   out->size = next.to - out->data;
+  *is_canonical = scan.is_canonical;
   return true;
 }

@@ -95,11 +95,18 @@ static inline const char *pass_digits(const char *at, const char *end) {
   return at;
 }
 
-static inline const char *pass_number(const char *start, const char *end) {
+// Clears `is_canonical` unless json_put_number, or a kept spelling, is sure to give the same text.
+static inline const char *pass_number(const char *start, const char *end, bool *is_canonical) {
   const char *digits = start + (*start == '-');
   const char *at = *digits == '0' ? digits + 1 : pass_digits(digits, end);
-  if (at > digits && *at == '.') at = pass_digits(digits = at + 1, end);
+  if (at > digits && *at == '.') {
+    // A tiny number is written with an exponent.
+    bool is_tiny = packed_word_at(digits, 8) == packed_word_at("0.000000", 8);
+    at = pass_digits(digits = at + 1, end);
+    *is_canonical &= (at[-1] != '0') & !is_tiny;
+  }
   if (at > digits && (*at | ' ') == 'e') {
+    *is_canonical = false;
     at = pass_digits(digits = at + 1 + (at[1] == '+' || at[1] == '-'), end);
     if (at - digits > 2) return NULL;
   }

@@ -107,13 +107,13 @@ bool selection_apply(const struct selection *selection, struct selector *selecto
 }
 
 static bool scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
-                 bool *is_wanted) {
+                 struct scanned *scanned) {
   struct scanners *scanners = selector->scanners;
   bool keeps_all = !selection || selection->keeps_all;
   size_t start = out->size;
-  *is_wanted = true;
+  *scanned = (struct scanned){.is_wanted = true};
   // Packing all of an event takes hardly longer than checking it, so it is tested afterwards.
-  if (keeps_all && !json_scan_whole(&scanners->whole, text, out)) return false;
+  if (keeps_all && !json_scan_whole(&scanners->whole, text, out, &scanned->is_canonical)) return false;
   if (!selection) return true;
   fields_for(selection, selector);
   if (selection->filter.count > 0) {
@@ -121,23 +121,23 @@ static bool scan(const struct selection *selection, struct selector *selector, s
     if (!keeps_all && !json_scan(&scanners->tested, &selection->tested, text, &selector->tested)) return false;
     struct span tested = keeps_all ? (struct span){out->data + start, out->size - start}
                                    : (struct span){selector->tested.data, selector->tested.size};
-    *is_wanted = selection_passes(selection, selector, tested);
+    scanned->is_wanted = selection_passes(selection, selector, tested);
   }
-  if (*is_wanted) return keeps_all || json_scan(&scanners->kept, &selection->kept, text, out);
+  if (scanned->is_wanted) return keeps_all || json_scan(&scanners->kept, &selection->kept, text, out);
   out->size = start;
   bytes_append(out, &(char){PACKED_NIL}, 1);
   return true;
 }
 
 bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
-                    bool *is_wanted) {
+                    struct scanned *scanned) {
   if (!selector->scanners) selector->scanners = memory_new(sizeof *selector->scanners);
   struct scanners *scanners = selector->scanners;
   if (scanners->resting > 0) {
     scanners->resting--;
     return false;
   }
-  bool is_scanned = scan(selection, selector, text, out, is_wanted);
+  bool is_scanned = scan(selection, selector, text, out, scanned);
   scanners->debt += is_scanned ? -(scanners->debt > 0) : DEBT_OF_DECLINING;
   if (scanners->debt > MOST_DEBT) {
     scanners->debt = 0;

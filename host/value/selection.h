@@ -23,12 +23,17 @@ struct selector {
   struct scanners *scanners;
 };
 
+struct scanned {
+  bool is_wanted;
+  bool is_canonical; // the event is packed whole, and its text is canonical (json_scan.h)
+};
+
 // Appends what the selection keeps of the event. If it rules the event out, appends a nil and gives false.
 bool selection_apply(const struct selection *selection, struct selector *selector, const struct event_access *access,
                      void *event, struct bytes *out);
 // As selection_apply, for JSON text as json_scan wants it. False appends nothing, and the text must then be parsed.
 bool selection_scan(const struct selection *selection, struct selector *selector, struct span text, struct bytes *out,
-                    bool *is_wanted);
+                    struct scanned *scanned);
 // Gives its tests, made to read through `fields`, so that they share that with other readers. The caller frees them,
 // and keeps the selection for as long. They are NULL if there is no room.
 struct filter selection_filter_for(const struct selection *selection, struct fields *fields);

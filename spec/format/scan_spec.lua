@@ -10,6 +10,7 @@ local USUAL = {
   "7",
   "-12.50",
   "1e5",
+  "0.0000001",
   "2E-07",
   "true",
   "false",
@@ -21,7 +22,8 @@ local USUAL = {
 }
 local RARE =
   { "1e999", "1e+100", "0.1000000000000000001", "9007199254740993", "-9223372036854775809", "123456789.12345678" }
-local ESCAPED = { '"\\n\\"\\\\"', '"\\u00e9"', '"\\ud83d\\ude00"', '"\\ud83d"', '"\\x"', '"\\u12"' }
+local ESCAPED =
+  { '"\\n\\"\\\\"', '"\\u00e9"', '"\\/\\u001F\\u20ac"', '"\\ud83d\\ude00"', '"\\ud83d"', '"\\x"', '"\\u12"' }
 local DAMAGE = { "", "", ",", ":", '"', "\\", "}", "]", "{", "[", "0", ".", "-", "e", " ", "\t", "\1", "n", "NaN" }
 
 local function pick(list) return list[math.random(#list)] end
@@ -77,7 +79,7 @@ describe("random and damaged JSON lines", function()
       compare [[{ script = function(e)
       local raw = eddy.event().raw
       -- Only events may hold these.
-      if raw:find("NaN", 1, true) or raw:find("\\ud83d", 1, true) then return nil end
+      if raw:find("NaN", 1, true) or raw:find("\\ud", 1, true) then return nil end
       return { parsed and json.decode(raw) or e }
     end }]]
     end
@@ -92,6 +94,14 @@ describe("random and damaged JSON lines", function()
       fields = { "a.b", "a.c.d", "b", "d.1", "é", ("long"):rep(8) },
       script = function(e) return e end,
     }]]
+    end
+  )
+
+  it(
+    "give the same results whether a new field is added to their text or to their table",
+    function()
+      compare [[{ script = parsed and function(e) return type(e) == "table" and rawset(e, "new", e.a) or e end
+      or function(e) if e ~= nil and eddy.event().raw:find "^%s*{" then e.new = e.a end; return e end }]]
     end
   )
 

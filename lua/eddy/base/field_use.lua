@@ -23,7 +23,7 @@ local field_use = {}
 
 ---@class eddy.FieldUse
 ---@field names table<string, true> those that it may read or assign
----@field is_changed boolean it may assign one
+---@field assigned table<string, true>
 ---@field is_returned boolean it may return the table
 
 ---@class eddy.FieldSearch: eddy.FieldUse
@@ -99,8 +99,8 @@ local function follow(search, code, at, register, is_outermost)
     table.insert(search.places, { callee, 1, register - a - FIRST_ARGUMENT, is_outermost and TAIL_CALLS[opcode] })
     return true
   elseif instruction.b == register and (opcode == OP.TGETS or opcode == OP.TSETS and a ~= register) then
-    search.names[bytecode.constant(code, instruction.c)] = true
-    search.is_changed = search.is_changed or opcode == OP.TSETS
+    local name = bytecode.constant(code, instruction.c)
+    search.names[name], search.assigned[name] = true, search.assigned[name] or opcode == OP.TSETS or nil
   elseif instruction.d == register and (opcode == OP.MOV or opcode == OP.ISTC) then
     go_on(at + 1, a)
   elseif opcode == OP.RET1 and a == register and is_outermost then
@@ -123,11 +123,11 @@ end
 function field_use.find(code, register, at)
   if type(code) ~= "function" then return nil end
   local places = { { code, at or 1, register, true } }
-  local search = { names = {}, is_changed = false, is_returned = false, listings = {}, places = places }
+  local search = { names = {}, assigned = {}, is_returned = false, listings = {}, places = places }
   while places[1] do
     if not follow(search, unpack(table.remove(places), 1, 4)) then return nil end
   end
-  return { names = search.names, is_changed = search.is_changed, is_returned = search.is_returned }
+  return { names = search.names, assigned = search.assigned, is_returned = search.is_returned }
 end
 
 ---As `find`, for a function that may only read.
@@ -137,7 +137,7 @@ end
 ---@return table<string, true>? names
 function field_use.find_reads(code, register, at)
   local use = field_use.find(code, register, at)
-  return use and not (use.is_changed or use.is_returned) and use.names or nil
+  return use and not (next(use.assigned) or use.is_returned) and use.names or nil
 end
 
 return field_use

@@ -19,13 +19,12 @@ local scratch = require("string.buffer").new()
 ---@param buffer string.buffer
 ---@param value any
 ---@param least_room integer
----@param packed? ffi.cdata* this and the next are for a partial event
----@param packed_size? integer
+---@param origin? ffi.cdata* that of a partial event
 ---@return boolean is_written
-local function put_directly(buffer, value, least_room, packed, packed_size)
+local function put_directly(buffer, value, least_room, origin)
   local space, room = buffer:reserve(least_room)
   slots[C.JSON_DIRECT_VALUE] = value
-  local size = C.json_direct_write(slots_address, space, room, packed, packed_size or 0)
+  local size = C.json_direct_write(slots_address, space, room, origin)
   -- The compiler would drop the first store to the slot if no test stood between it and the second.
   if size > 0 then
     slots[C.JSON_DIRECT_VALUE] = false
@@ -33,9 +32,7 @@ local function put_directly(buffer, value, least_room, packed, packed_size)
     return true
   end
   slots[C.JSON_DIRECT_VALUE] = false
-  return size == C.JSON_DIRECT_NO_ROOM
-    and room < MOST_ROOM
-    and put_directly(buffer, value, 4 * room, packed, packed_size)
+  return size == C.JSON_DIRECT_NO_ROOM and room < MOST_ROOM and put_directly(buffer, value, 4 * room, origin)
 end
 
 ---@param value any
@@ -72,15 +69,24 @@ function encoder.put_line(buffer, value)
   if not put_directly(buffer, value, LEAST_ROOM) then buffer:put(write(value, false, true), "\n") end
 end
 
+---What code may do to each of the fields that a partial event is built with: `encoder.READS` or `encoder.ASSIGNS`.
+---@alias eddy.UsedFields table<string, integer>
+
+encoder.READS, encoder.ASSIGNS = C.JSON_DIRECT_READS, C.JSON_DIRECT_ASSIGNS
+local origin = require("ffi").new "struct json_direct_origin" --[[@as any]]
+
 ---As `put_line` for the whole of a partial event (host/value/build.h), with the changes that have been made to it.
 ---@param buffer string.buffer
 ---@param partial any
----@param names table<string, true> those that it was built with
+---@param names eddy.UsedFields
 ---@param packed ffi.cdata* what it was built from
 ---@param packed_size integer
-function encoder.put_partial_line(buffer, partial, names, packed, packed_size)
+---@param text ffi.cdata* the same as JSON
+---@param text_size integer 0 unless that is canonical
+function encoder.put_partial_line(buffer, partial, names, packed, packed_size, text, text_size)
   slots[C.JSON_DIRECT_NAMES] = names
-  if put_directly(buffer, partial, LEAST_ROOM, packed, packed_size) then return end
+  origin.packed, origin.packed_size, origin.text, origin.text_size = packed, packed_size, text, text_size
+  if put_directly(buffer, partial, LEAST_ROOM, origin) then return end
   local whole = codec.native.unpack(packed, packed_size)
   for name in pairs(type(whole) == "table" and names or {}) do
     whole[name] = partial[name]

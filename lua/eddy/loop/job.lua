@@ -3,7 +3,6 @@
 local callbacks = require "eddy.loop.callbacks"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
-local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
 local lifecycle = require "eddy.runtime.lifecycle"
@@ -217,7 +216,7 @@ end
 function Job:put_result(lines, value)
   local names = self.plan.used_fields
   if not (names and rawequal(value, self.event)) then return self.plan.put_result(lines, value) end
-  encoder.put_partial_line(lines, value, names, self.batch:packed(self.index, 1))
+  self.batch:put_partial_line(lines, self.index, value, names)
 end
 
 ---@param value any

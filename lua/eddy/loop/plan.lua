@@ -31,7 +31,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field has_callbacks boolean
 ---@field selection eddy.Selection|false its `where` and `fields`
 ---@field needed_fields eddy.NeededFields|false if the selection keeps only these, since its operators read no more
----@field used_fields table<string, true>|false if only these are built of an event, since no code can touch the others
+---@field used_fields eddy.UsedFields|false if only these are built of an event, since no code can touch the others
 ---@field selects_in_lua boolean the selection leaves a test to Lua
 ---@field map eddy.Script|false
 ---@field read_key (fun(event: any): any)|false

@@ -8,16 +8,20 @@ local field_use = require "eddy.base.field_use"
 local MOST_NAMES = 16
 
 ---@param plan eddy.Plan
----@return table<string, true>|false names false if events are to be built whole
+---@return eddy.UsedFields|false names false if events are to be built whole
 return function(plan)
   -- Later scripts, and later attempts, get an event of their own.
   local script = plan.scripts[1]
   if not script or plan.map or plan.has_callbacks or plan.gather or plan.selects_in_lua then return false end
   local use = field_use.find(script.call, 0)
   if not use or use.is_returned and (plan.accept or plan.put_result ~= encoder.put_line) then return false end
-  local key_names = not plan.read_key and {} or field.names_read(plan.options.key)
-  for name in pairs(key_names or {}) do
-    use.names[name] = true
+  local names = not plan.read_key and {} or field.names_read(plan.options.key)
+  if not names then return false end
+  local used = {}
+  for _, set in ipairs { names, use.names } do
+    for name in pairs(set) do
+      used[name] = use.assigned[name] and encoder.ASSIGNS or encoder.READS
+    end
   end
-  return key_names and require "table.nkeys"(use.names) <= MOST_NAMES and use.names or false
+  return require "table.nkeys"(used) <= MOST_NAMES and used
 end

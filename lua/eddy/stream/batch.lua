@@ -1,6 +1,7 @@
 -- A batch is packed events from one input, with their positions: the unit of reading, of dealing work to a cell and of
 -- acknowledging. Events are known by their index, from 0. The memory is released once each is settled or abandoned.
 local contract = require "eddy.stream.contract"
+local encoder = require "eddy.json.encoder"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
 local message = require "eddy.value.message"
@@ -47,7 +48,7 @@ local LARGE_BYTES = 128 * 1024
 ---@field private unsettled integer
 ---@field private selection any the `struct selection *` that was applied last; false at first
 ---@field private built any[]|false the values of the events from `built_from` up to `built_to`
----@field private built_names table<string, true>|false the only fields that those are sure to have
+---@field private built_names eddy.UsedFields|false the only fields that those are sure to have
 ---@field private built_from integer
 ---@field private built_to integer
 local Batch = {}
@@ -330,7 +331,7 @@ function Batch:select(selection)
 end
 
 ---Lets `next_event` give partial events (host/value/build.h) from now on.
----@param names table<string, true>|false their fields; false for whole events
+---@param names eddy.UsedFields|false their fields; false for whole events
 function Batch:build_only(names)
   if names ~= self.built_names then
     self.built_names, self.built_to = names, 0
@@ -373,6 +374,18 @@ function Batch:next_event(index, limit)
   return value
 end
 
+---Appends a partial event that `next_event` has given, with its changes and all its other fields, as a line of JSON.
+---@param lines string.buffer
+---@param index integer
+---@param partial any
+---@param names eddy.UsedFields those that it was built with
+function Batch:put_partial_line(lines, index, partial, names)
+  local event, packed, size = self.events[index], self:packed(index, 1)
+  -- Arithmetic, since a test would split the compiled code.
+  local text_size = event.text_size * event.is_canonical
+  encoder.put_partial_line(lines, partial, names, packed, size, self.handle.text + event.text_start, text_size)
+end
+
 ---Takes and settles some of the next events, none of them broken, and appends each as one line of JSON.
 ---@param lines string.buffer
 ---@return integer count
@@ -382,7 +395,7 @@ function Batch:move_texts(lines)
     C.batch_copy_texts(self.handle, self.taken, lines:reserve(self:text_size(self.taken, left) + left), size_out)
   lines:commit(tonumber(size_out[0]) --[[@as integer]])
   while count < left and not (self.events[self.taken + count].is_broken or self.events[self.taken + count].is_json) do
-    require("eddy.json.encoder").put_line(lines, self:build(self.taken + count))
+    encoder.put_line(lines, self:build(self.taken + count))
     count = count + 1
   end
   self:settle(self:take(count), count, "done")
