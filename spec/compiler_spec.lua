@@ -74,6 +74,20 @@ describe("compiled code", function()
     assert.is_false((pcall(next, without_argument, "no such key")))
   end)
 
+  it("reads a field before a C call changes it", function()
+    local ffi = require "ffi"
+    ffi.cdef 'void fill_with(void *, int, size_t) __asm__("memset");'
+    local field, seen, wrong = ffi.new "int[1]", { 0.5 }, 0
+    for _ = 1, 1000 do
+      ffi.C.fill_with(field, 1, 1)
+      local before = field[0]
+      ffi.C.fill_with(field, 0, 4)
+      seen[1] = before
+      if seen[1] == 0 then wrong = wrong + 1 end
+    end
+    assert.equal(0, wrong)
+  end)
+
   it("keeps a number from a string buffer while it decodes the next value", function()
     local buffer, wrong = require("string.buffer").new(), 0
     for number = 1, 1000 do

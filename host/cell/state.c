@@ -8,16 +8,16 @@
 #include "base/memory.h"
 #include "cell/frames.h"
 #include "cell/heap.h"
+#include "cell/move_call.h"
 #include "cell/upvalue.h"
 #include "value/native.h"
 #include "value/nil_field.h"
 
 // LuaJIT's own limits suit small programs: past them it throws all compiled code away, or gives up on a long path
-// such as an event's way through a loop, or on a dispatcher with more than a hundred handlers. With operands fused, it
-// can read the number that a string buffer's `decode` gave only after a later call has overwritten it. And a
-// branch that is taken once a batch is not worth compiling until many batches have come.
+// such as an event's way through a loop, or on a dispatcher with more than a hundred handlers. And a branch that is
+// taken once a batch is not worth compiling until many batches have come.
 static void tune_compiler(lua_State *lua) {
-  if (luaL_dostring(lua, "jit.opt.start('-fuse', 'maxtrace=8000', 'maxmcode=32768', 'maxrecord=16000', "
+  if (luaL_dostring(lua, "jit.opt.start('maxtrace=8000', 'maxmcode=32768', 'maxrecord=16000', "
                          "'maxside=4000', 'loopunroll=60', 'maxirconst=2000', 'maxsnap=2000', "
                          "'hotexit=100')"))
     memory_run_out();
@@ -53,9 +53,10 @@ static void preload(lua_State *lua, const char *name, lua_CFunction open) {
   lua_pop(lua, 2);
 }
 
-enum { MOST_MODULES = 8 };
+enum { MOST_MODULES = 12 };
 static luaL_Reg modules[MOST_MODULES + 1] = {{"eddy.base.frames", frames_open},
                                              {"eddy.base.is_constant_upvalue", upvalue_open},
+                                             {"eddy.base.move_call", move_call_open},
                                              {"eddy.value.native", native_open},
                                              {"eddy.value.nil_field", nil_field_open}};
 
