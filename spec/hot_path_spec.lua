@@ -55,6 +55,9 @@ describe("the compiled path", function()
     ["a script with a key on a scheduler"] = ('eddy.loop("l", { scheduler = "sticky", key = "user", %s })'):format(
       SCRIPT
     ),
+    ["a task that is awaited"] = ("eddy.main(function() for _ = 1, %d do eddy.task(tick):await() end end)"):format(
+      #input
+    ),
     ["an actor's messages"] = ([[
       local Echo = eddy.actor("Echo", { on = { ping = function(_, left, ref)
         tick()

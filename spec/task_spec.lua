@@ -370,6 +370,51 @@ describe("a task that runs straight after its caller begins to wait", function()
     assert.same({ "cancelled\tapp.lua:5", "cancelled", "middle goes on", "not cancelled" }, lines)
   end)
 
+  it("goes on from any wait, with its variables, after its caller has given up", function()
+    local lines = run.main [[
+      local slow = setmetatable({}, { __index = function(_, key) eddy.sleep(10); return key end })
+      local function descend(depth, ...)
+        local own = depth
+        local function raise() own = own + 1 end
+        if depth == 0 then return slow[select("#", ...)] + coroutine.wrap(function() return slow[1] end)() end
+        local _, below = pcall(descend, depth - 1, ...)
+        raise()
+        return below + own - depth
+      end
+      local wrong = 0
+      for round = 1, 300 do
+        local depth, outer = round % 100 == 0 and 3000 or round % 7, 0
+        local task = eddy.task(function() outer = descend(depth, "a", "b") end)
+        local _, err = pcall(task.await, task, 5)
+        collectgarbage("step", 50)
+        if err.kind ~= "timeout" or outer ~= 0 then wrong = wrong + 1 end
+        task:await()
+        if outer ~= depth + 3 then wrong = wrong + 1 end
+      end
+      print(wrong)]]
+    assert.same({ "0" }, lines)
+  end)
+
+  it("has none of its caller's lines in a traceback, before or after a wait", function()
+    local lines = run.main [[
+      for _, delay in ipairs { false, 1 } do
+        local task = eddy.task(function() if delay then eddy.sleep(delay) end; error "no" end)
+        print((select(2, pcall(task.await, task))).traceback)
+      end]]
+    assert.same({ "app.lua:2", "app.lua:2" }, lines)
+  end)
+
+  it("sees one coroutine of its own", function()
+    local lines = run.main [[
+      local callers = coroutine.running()
+      print(eddy.task(function()
+        local own = coroutine.running()
+        eddy.sleep(1)
+        return own ~= callers, own == coroutine.running(), coroutine.status(own)
+      end):await())]]
+    assert.same({ "true\ttrue\trunning" }, lines)
+  end)
+
   it("does not starve a timer", function()
     local body = [[
       local rang = false

@@ -5,10 +5,10 @@
 #include <lj_obj.h>
 #include <string.h>
 
-enum { THREAD = 1, LEVEL = 2, LANDMARK = 3, MOST_LEVELS = 200 };
+enum { THREAD = 1, LEVEL = 2, LANDMARK = 3, OUTERMOST = 4, MOST_LEVELS = 200 };
 
 bool frames_have_room(uintptr_t thread) {
-  return ((const lua_State *)thread)->stacksize < LUAI_MAXSTACK / 2; // NOLINT(performance-no-int-to-ptr)
+  return ((const lua_State *)thread)->stacksize < LUAI_MAXSTACK / 16; // NOLINT(performance-no-int-to-ptr)
 }
 
 static bool is_own(const char *source) {
@@ -46,13 +46,14 @@ static const char *name_of(lua_State *thread, lua_Debug *frame, int level) {
 
 // Gives the first level, from that one on, whose function is the user's or the landmark, or -1. It numbers frames as
 // `lua_getstack` does, which would start again from the top for each level.
-static int find_level(lua_State *thread, int from, const void *landmark) {
+static int find_level(lua_State *thread, int from, const void *landmark, const void *outermost) {
   const TValue *bottom = tvref(thread->stack) + LJ_FR2;
   bool is_repeat = false; // a function with `...` has two frames
   int level = 0;
   for (const TValue *frame = thread->base - 1; frame > bottom && level <= MOST_LEVELS;) {
     if (!is_repeat && frame_gc(frame) != obj2gco(thread)) {
       const GCfunc *function = frame_func(frame);
+      if (function == outermost) break;
       if (level >= from && (function == landmark || (isluafunc(function) && !is_own_lua(function)))) return level;
       level++;
     }
@@ -62,13 +63,15 @@ static int find_level(lua_State *thread, int from, const void *landmark) {
   return -1;
 }
 
-// (thread or nil, level, function) gives the level of the first frame from there on that is the user's, with its place
-// and its name if it has one. For a call of the function it gives the level alone, and if there is neither, nothing.
+// (thread or nil, level, landmark, outermost) gives the level of the first frame from there on that is the user's, with
+// its place and its name if it has one. For a call of the function `landmark` it gives the level alone. It gives
+// nothing if there is neither before a call of the function `outermost`.
 static int next_frame(lua_State *lua) {
   lua_State *thread = lua_isthread(lua, THREAD) ? lua_tothread(lua, THREAD) : lua;
   const void *landmark = lua_topointer(lua, LANDMARK);
+  const void *outermost = lua_topointer(lua, OUTERMOST);
   lua_Debug frame;
-  int level = find_level(thread, luaL_checkint(lua, LEVEL), landmark);
+  int level = find_level(thread, luaL_checkint(lua, LEVEL), landmark, outermost);
   if (level < 0 || !lua_getstack(thread, level, &frame)) return 0;
   lua_pushinteger(lua, level);
   if (function_of(thread, &frame) == landmark) return 1;

@@ -31,7 +31,7 @@ local flow = {}
 local function cancel_from(workers, index, err)
   local worker = workers[index]
   if not worker then return end
-  if worker ~= fiber.current and worker.thread then fiber.cancel(worker, err) end
+  if worker ~= fiber.current then fiber.cancel(worker, err) end
   return cancel_from(workers, index + 1, err)
 end
 

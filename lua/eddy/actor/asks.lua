@@ -239,7 +239,7 @@ function asks.await(ask, turn)
     ask.waiter = waiter
     fiber.suspend(waiter, close, ask)
   elseif ask.failure then
-    error(errors.place(ask.failure, (coroutine.running())))
+    error(errors.place(ask.failure))
   end
   local count, first, all = ask.count, ask.first, ask.all
   if turn then turn.waits_for = false end

@@ -22,7 +22,7 @@ local attach, detach = turns.attach, turns.detach
 local band = require("bit").band
 local any_ready, run_inside, NONE, UNENDED = fiber.any_ready, fiber.run_inside, C.STEP_NONE, C.STEP_UNENDED
 -- Each inline turn takes some of the thread's stack.
-local MOST_PARKED, MOST_INLINE = 1024, 32
+local MOST_SPARE, MOST_INLINE = 1024, 32
 
 local runner = {
   ---What to do for each `actor_step`. The turn may not be detached yet.
@@ -34,7 +34,7 @@ local runner = {
 }
 
 ---@type eddy.Turn[], integer
-local parked, parked_count = {}, 0
+local spare, spare_count = {}, 0
 ---The fibers that are running a turn inline, outermost first.
 ---@type eddy.Fiber[], integer
 local inline_callers, inline_caller_count = {}, 0
@@ -62,9 +62,11 @@ end
 
 ---@return eddy.Turn
 local function take_turn()
-  if parked_count > 0 then
-    parked_count = parked_count - 1
-    return parked[parked_count + 1]
+  if spare_count > 0 then
+    local turn = spare[spare_count]
+    spare_count = spare_count - 1
+    fiber.renew(turn.fiber, run, turn)
+    return turn
   end
   local turn = turns.new(run)
   turn.fiber.on_suspend = hand_over
@@ -76,7 +78,7 @@ function runner.wake()
   if dispatch.dispatcher ~= 0 then return end
   local turn = take_turn()
   dispatch.dispatcher = turn.number
-  fiber.unpark(turn.fiber)
+  fiber.schedule(turn.fiber)
 end
 
 ---@return boolean
@@ -206,9 +208,9 @@ local function take_step(turn, behaviour, slot, step)
   runner.steps[step](turn, registry.refs[slot], behaviour)
 end
 
----Makes the fiber the dispatcher if one is needed, and otherwise parks it.
+---Makes the fiber the dispatcher if one is needed, and otherwise keeps the turn for later.
 ---@param turn eddy.Turn
----@return boolean # false if it is not needed again
+---@return boolean # false if the fiber is to end
 local function rest(turn)
   if turn.held_slot then
     held[turn.held_slot] = false
@@ -219,11 +221,10 @@ local function rest(turn)
     dispatch.dispatcher = turn.number
     return true
   end
-  if parked_count == MOST_PARKED then return false end
-  parked_count = parked_count + 1
-  parked[parked_count], turn.is_inline = turn, false
-  park()
-  return true
+  if spare_count == MOST_SPARE then return false end
+  spare_count = spare_count + 1
+  spare[spare_count], turn.is_inline = turn, false
+  return false
 end
 
 ---@param turn eddy.Turn a detached one
@@ -248,7 +249,7 @@ local function move_on(turn)
   if not is_dispatcher then
     if not rest(turn) then return false end
   elseif not was_open and (any_ready() or cell.turn_is_over()) then
-    fiber.unpark(turn.fiber)
+    fiber.schedule(turn.fiber)
     park()
   end
   attach(turn)

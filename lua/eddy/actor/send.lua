@@ -204,7 +204,7 @@ local function overflow(ref, sender, ask, count, a, b, c, d)
   local raises = not expects_answer(ask) and policy ~= C.OVERFLOW_DROP_NEWEST
   if not raises then dead_letters.excuse(ask) end
   add_dead_letter("full", ref, sender, not raises and ask or nil, count, copy(a), copy(b), copy(c), copy(d))
-  if raises then error(errors.place(dead_letters.error("full", ref, a), (coroutine.running()))) end
+  if raises then error(errors.place(dead_letters.error("full", ref, a))) end
 end
 
 ---@param ref eddy.Ref

@@ -40,6 +40,7 @@ end
 function Error.__concat(left, right) return tostring(left) .. tostring(right) end
 
 local MOST_FRAMES = 20
+local wrap, running = coroutine.wrap, coroutine.running
 
 ---Whether the function is one of eddy's.
 ---@param info debuginfo with its source
@@ -54,9 +55,15 @@ local inner_of = setmetatable({}, { __mode = "kv" })
 ---@param value any
 ---@param inner thread
 function errors.pass_on(value, inner)
-  inner_of[coroutine.running() or false] = inner
+  inner_of[running() or false] = inner
   error(value, 0)
 end
+
+---@type function?
+local outermost
+
+---@param call function the frames beyond a call of it are another handler's
+function errors.end_tracebacks_at(call) outermost = call end
 
 ---@param lines string[] gains the user's frames
 ---@param thread? thread nil outside any coroutine
@@ -64,7 +71,7 @@ end
 ---@return string? where
 local function add_frames(lines, thread, message)
   local where
-  local level, place, name = next_frame(thread, 0, errors.pass_on)
+  local level, place, name = next_frame(thread, 0, errors.pass_on, outermost)
   while level and #lines <= MOST_FRAMES do
     if place then
       -- LuaJIT forgets the line at which a fault such as indexing nil has ended a coroutine, but the message has it.
@@ -74,7 +81,7 @@ local function add_frames(lines, thread, message)
       place = add_frames(lines, inner_of[thread or false], message)
     end
     where = where or place
-    level, place, name = next_frame(thread, level + 1, errors.pass_on)
+    level, place, name = next_frame(thread, level + 1, errors.pass_on, outermost)
   end
   return where
 end
@@ -86,7 +93,7 @@ end
 ---@return string? where
 function errors.traceback(thread, message)
   local lines = {}
-  local where = add_frames(lines, thread or coroutine.running(), message or "")
+  local where = add_frames(lines, thread or running(), message or "")
   return table.concat(lines, "\n"), where
 end
 
@@ -126,7 +133,7 @@ end
 
 ---`err` if it has a place, else a copy that is placed at the user's current line in `thread`.
 ---@param err eddy.Error
----@param thread thread
+---@param thread? thread default: the running one
 ---@return eddy.Error
 function errors.place(err, thread)
   if err.where then return err end
@@ -240,7 +247,7 @@ local function structure(value, thread)
   return err
 end
 
-local OVERFLOW, wrap, running = "stack overflow", coroutine.wrap, coroutine.running
+local OVERFLOW = "stack overflow"
 
 ---Whatever was raised, as a structured error. As the message handler of `xpcall` it keeps the traceback.
 ---@param value any

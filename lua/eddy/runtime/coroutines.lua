@@ -81,6 +81,7 @@ end
 ---A rule's instance is reserved only once the user has hold of it, as a million would make a large table.
 ---@return thread?
 function replacements.running()
+  fiber.claim_thread()
   local thread = running()
   if fiber.current and fiber.current.thread == thread then reserved[thread] = true end
   return thread

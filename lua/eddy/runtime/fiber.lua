@@ -1,8 +1,14 @@
 -- Fibers: the lines of execution that handlers run on, each on a pooled coroutine.
 --
 -- One fiber may run many handlers in a row, which costs no switch. Such a dispatcher uses `on_next_wait` to hand the
--- rest of its work to a new fiber when a handler does wait. Other folders read a fiber's fields, and change them only
--- through the functions here, which the JIT inlines. Every wait is built the same way:
+-- rest of its work to a new fiber when a handler does wait.
+--
+-- A fiber that another starts and waits for costs no switch either. It runs as a *guest*: a plain call on the coroutine
+-- of that other fiber, its *host*. If the guest does wait, its frames are moved to a coroutine of its own, and the host
+-- goes on as if it had resumed that coroutine all along.
+--
+-- Other folders read a fiber's fields, and change them only through the functions here, which the JIT inlines. Every
+-- wait is built the same way:
 --
 --   local self = fiber.prepare("eddy.sleep")   -- raises if waiting is impossible, before anything is done
 --   ...arrange for fiber.wake(self, value) or fiber.fail(self, err)...
@@ -11,12 +17,13 @@ local Slots = require "eddy.base.slots"
 local cell = require "eddy.runtime.cell"
 local errors = require "eddy.base.errors"
 local ffi = require "ffi"
+local move_call = require "eddy.base.move_call"
 local watchdog = require "eddy.runtime.watchdog"
 local C = require("eddy.base.host").bind "cell/frames"
 
 ffi.cdef "int lua_isyieldable(uintptr_t state);"
 
-local create, resume, yield = coroutine.create, coroutine.resume, coroutine.yield
+local create, resume, yield, running = coroutine.create, coroutine.resume, coroutine.yield, coroutine.running
 local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecated
 
 ---What a handler is working on, such as an event. Tasks and timers that it starts inherit it.
@@ -34,7 +41,7 @@ local isyieldable = coroutine.isyieldable ---@diagnostic disable-line: deprecate
 ---@class eddy.Fiber
 ---@field next_ready eddy.Fiber|false
 ---@field ticket number|false its key in `started`
----@field thread thread|false
+---@field thread thread|false false before it starts, while it has a guest, and after it ends
 ---@field context eddy.Context|false
 ---@field cancelled eddy.Error|false raised at every wait, until `reset`
 ---@field on_suspend fun(self: eddy.Fiber)|false called and cleared at the next wait
@@ -71,15 +78,17 @@ local on_crash = error
 ---@param report fun(err: eddy.Error) is told of an error that escaped a fiber, which is a fault of eddy's
 function fiber.report_crashes_to(report) on_crash = report end
 
-local WAIT, DONE, MOST_SPARE_THREADS, MOST_RESUMERS = fiber.WAIT, {}, 1024, 8
+-- What else a fiber yields: that it has ended, or that it is a guest and needs a coroutine of its own.
+local WAIT, DONE, MOVE = fiber.WAIT, {}, {}
+local MOST_SPARE_THREADS, MOST_RESUMERS = 1024, 8
 
 local heartbeat = watchdog.heartbeat
 local state_is_yieldable = ffi.C.lua_isyieldable
 ---The addresses of the pooled coroutines.
 ---@type table<thread|false, number>
 local states = setmetatable({}, { __mode = "k" })
----@type thread[]
-local spare_threads = {}
+---@type (thread|false)[], integer
+local spare_threads, spare_count = {}, 0
 ---The fibers that have waited and not ended.
 local started = Slots.new()
 ---The queue of those that are ready, linked by `next_ready`.
@@ -128,6 +137,15 @@ function fiber.new(run, first, second)
     owner = false,
     on_return = false,
   }
+end
+
+---Makes a fiber that has ended new again, which costs far less than `new`. It keeps its context, owner and callback.
+---@param self eddy.Fiber
+---@param run fun(first: any, second: any)
+---@param first? any
+---@param second? any
+function fiber.renew(self, run, first, second)
+  self.abort, self.argument, self.value, self.kind = run, first, second, heartbeat.kind
 end
 
 ---@param run fun(first: any, second: any) must catch the user's errors itself
@@ -264,9 +282,12 @@ end
 ---@param self eddy.Fiber
 ---@return any value what it was woken with
 local function end_wait(self)
-  local failure, value = self.cancelled or self.failure, self.value
+  local failure, value = self.failure, self.value
   self.failure, self.value, self.argument = false, false, false
-  if failure then error(failure) end
+  if self.cancelled then error(self.cancelled) end
+  if failure then
+    error(errors.place(failure, self.thread --[[@as thread]]))
+  end
   return value
 end
 fiber.end_wait = end_wait
@@ -296,7 +317,7 @@ end
 ---@param err eddy.Error
 function fiber.fail(self, err)
   if not self.waiting then return end
-  self.failure = errors.place(err, self.thread --[[@as thread]])
+  self.failure = err
   fiber.wake(self)
 end
 
@@ -329,21 +350,29 @@ end
 -- A function of its own, so that a spare thread keeps nothing of its last fiber alive.
 local function run_current()
   local self = fiber.current --[[@as eddy.Fiber]]
-  local ok, err = xpcall(self.abort --[[@as function]], errors.capture, self.argument, self.value)
+  local run, first, second = self.abort, self.argument, self.value
+  self.abort, self.argument, self.value = false, false, false
+  local ok, err = xpcall(run --[[@as function]], errors.capture, first, second)
   if not ok then on_crash(errors.capture(err)) end
 end
 
 local function serve_fibers()
   while true do
-    run_current()
     yield(DONE)
+    run_current()
   end
 end
 
----@return thread
-local function new_thread()
+---@return thread # suspended in `yield(DONE)`; when it is resumed, it runs the current fiber
+local function take_thread()
+  if spare_count > 0 then
+    local thread = spare_threads[spare_count] --[[@as thread]]
+    spare_threads[spare_count], spare_count = false, spare_count - 1
+    return thread
+  end
   local thread = create(serve_fibers)
   fiber.reserved[thread], states[thread] = true, tonumber(("%p"):format(thread))
+  resume(thread)
   return thread
 end
 
@@ -353,21 +382,41 @@ local function forget(self)
   self.ticket = false
 end
 
+---The innermost fiber that is running on the coroutine of another.
+---@type eddy.Fiber|false
+local guest = false
+
+---The call that `move_call` moves. To its caller it then seems to return what the guest has yielded.
+---@return table signal
+local function run_guest()
+  local self = guest
+  run_current()
+  if guest == self then return DONE end
+  -- It was moved, so this call has taken the place of a spare thread's yield.
+  return yield(DONE)
+end
+errors.end_tracebacks_at(run_guest)
+
+---Takes what a resume of the fiber has given. If that came from a guest, moves the guest away and resumes again.
+---@param self eddy.Fiber
+---@param thread thread its own
+---@param ok boolean
+---@param signal any
+---@return boolean ok
+---@return any signal from the fiber itself
+local function move_guests(self, thread, ok, signal)
+  if self.thread or not ok then return ok, signal end
+  guest.thread = take_thread()
+  move_call(thread, guest.thread, run_guest)
+  return move_guests(self, thread, resume(thread, signal))
+end
+
 ---@param self eddy.Fiber
 local function run(self)
-  local thread, outer, outer_kind = self.thread, fiber.current, heartbeat.kind
-  if not thread then
-    thread = spare_threads[#spare_threads]
-    if thread then
-      spare_threads[#spare_threads] = nil
-    else
-      thread = new_thread()
-    end
-    self.thread = thread
-  end
-  fiber.current = self
+  local thread, outer, outer_kind = self.thread or take_thread(), fiber.current, heartbeat.kind
+  self.thread, fiber.current = thread, self
   watchdog.begin(self.kind)
-  local ok, signal = resume(thread)
+  local ok, signal = move_guests(self, thread, resume(thread))
   fiber.current, self.kind, heartbeat.kind = outer, heartbeat.kind, outer and outer_kind or 0
   if self.on_return then
     if self:on_return(ok, signal) then forget(self) end
@@ -380,17 +429,59 @@ local function run(self)
   self.thread = false
   forget(self)
   if signal ~= DONE then return on_crash(errors.capture(signal)) end
-  if #spare_threads < MOST_SPARE_THREADS then spare_threads[#spare_threads + 1] = thread end
+  if spare_count == MOST_SPARE_THREADS then return end
+  spare_count = spare_count + 1
+  spare_threads[spare_count] = thread
 end
 
----Runs a new or parked fiber from inside the current one, until it ends, waits or parks.
-fiber.run_inside = run
+---As `run`, from inside a fiber for which `can_host` holds.
+---@param host eddy.Fiber
+---@param self eddy.Fiber
+local function run_on(host, self)
+  if self.thread then return run(self) end
+  local thread, outer_guest, host_kind = host.thread, guest, heartbeat.kind
+  host.thread, self.thread, guest, fiber.current = false, thread, self, self
+  watchdog.begin(self.kind)
+  local signal = run_guest()
+  host.thread, guest, fiber.current, self.kind, heartbeat.kind = thread, outer_guest, host, heartbeat.kind, host_kind
+  -- A cancellation meanwhile could not be placed at the host's line.
+  if host.cancelled then
+    host.cancelled = errors.place(host.cancelled --[[@as eddy.Error]])
+  end
+  if signal == DONE then
+    self.thread = false
+  elseif signal == WAIT then
+    self.ticket = started:add(self)
+  else
+    return run(self)
+  end
+end
 
----For a fiber that is kept for later work: it sleeps, unseen by a shutdown, until `unpark` or `run_inside`.
+---@param self eddy.Fiber the current one
+---@return boolean # whether it is running on a pooled coroutine with nearly all of its stack to spare
+local function can_host(self)
+  local state = fiber.nested == 0 and states[self.thread]
+  return state and C.frames_have_room(state)
+end
+
+---Runs a new fiber from inside the current one, until it ends or waits.
+---@param self eddy.Fiber
+function fiber.run_inside(self)
+  local host = fiber.current --[[@as eddy.Fiber]]
+  if can_host(host) and can_suspend(host) then return run_on(host, self) end
+  return run(self)
+end
+
+---Gives the current fiber a coroutine of its own at once, since the user is about to learn which it has.
+function fiber.claim_thread()
+  if guest and guest == fiber.current and can_suspend(guest) and guest.thread == running() then yield(MOVE) end
+end
+
+---Suspends the fiber, unseen by a shutdown, until `schedule`.
 function fiber.park() yield(WAIT) end
 
 ---@param self eddy.Fiber a new or parked one
-function fiber.unpark(self) push_ready(self) end
+function fiber.schedule(self) push_ready(self) end
 
 ---The fiber that was last taken from `ready`. When it yields, nothing runs but the next that is ready.
 ---@type eddy.Fiber|false
@@ -414,7 +505,7 @@ end
 local function run_until_next(self, depth)
   if is_resumer(first_ready, depth) then return false end
   scheduled, resumer_count = pop_ready(), depth + 1
-  run(scheduled)
+  run_on(self, scheduled)
   if not first_ready or cell.turn_is_over() then return false end
   if first_ready == self then return true end
   return run_until_next(self, depth)
@@ -426,13 +517,11 @@ local function may_run_next(self)
   if self ~= scheduled or not first_ready or first_ready ~= last_ready or not self.waiting or self.on_return then
     return false
   end
-  if fiber.nested > 0 or resumer_count == MOST_RESUMERS then return false end
-  -- A stack overflow between two fibers would lose one of them.
-  return (C.frames_have_room(states[self.thread]))
+  return resumer_count < MOST_RESUMERS and can_host(self)
 end
 
----As `suspend`, for a wait that the next fiber is likely to end, such as that for a task. The waiter resumes that fiber
----itself, which halves the switches and changes no order. It never raises, and `end_wait` must follow.
+---As `suspend`, for a wait that the next fiber is likely to end, such as that for a task. The waiter runs that fiber
+---itself, which saves the switches and changes no order. It never raises, and `end_wait` must follow.
 ---@generic T
 ---@param self eddy.Fiber from `prepare`
 ---@param abort? fun(argument: T, self: eddy.Fiber)

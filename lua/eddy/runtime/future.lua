@@ -7,7 +7,6 @@ local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
 local wait = require "eddy.runtime.wait"
-local heartbeat = require("eddy.runtime.watchdog").heartbeat
 
 local NO_ARGUMENTS, MOST_SPARE_WORKERS = { n = 0 }, 64
 
@@ -208,35 +207,31 @@ local function finish(self, ok, ...)
   if not future.fail(self, err) and err.kind ~= "cancelled" then guard.report("a cancelled task failed", err) end
 end
 
----@param worker eddy.Fiber holds the task's future as its `argument`, and its body as its `value`
-local function run_task(worker)
-  local self, body = worker.argument, worker.value
-  worker.argument, worker.value = false, false
-  if self.state ~= "pending" then return end
-  if self.rest == NO_ARGUMENTS then return finish(self, xpcall(body, errors.capture)) end
-  return finish(self, xpcall(body, errors.capture, values(self)))
-end
-
 ---Fibers whose task has ended. To make a fiber costs more than a short task does.
 ---@type (eddy.Fiber|false)[], integer
 local spare_workers, spare_count = {}, 0
 
-local function serve_tasks()
-  local worker = fiber.current --[[@as eddy.Fiber]]
-  run_task(worker)
+---@param self eddy.Future
+---@param body function
+local function run_task(self, body)
+  if self.state ~= "pending" then return end
+  local worker = self.fiber --[[@as eddy.Fiber]]
+  if self.rest == NO_ARGUMENTS then
+    finish(self, xpcall(body, errors.capture))
+  else
+    finish(self, xpcall(body, errors.capture, values(self)))
+  end
   if worker.cancelled or spare_count == MOST_SPARE_WORKERS then return end
   worker.context, worker.owner, worker.on_suspend = false, false, false
   spare_count = spare_count + 1
   spare_workers[spare_count] = worker
-  fiber.park()
-  return serve_tasks()
 end
 
 ---@return eddy.Fiber
 local function take_worker()
-  if spare_count == 0 then return fiber.new(serve_tasks) end
+  if spare_count == 0 then return fiber.new() end
   local worker = spare_workers[spare_count] --[[@as eddy.Fiber]]
-  spare_workers[spare_count], spare_count, worker.kind = false, spare_count - 1, heartbeat.kind
+  spare_workers[spare_count], spare_count = false, spare_count - 1
   return worker
 end
 
@@ -254,8 +249,9 @@ function future.task(body, ...)
     self.rest = NO_ARGUMENTS
   end
   local worker = take_worker()
-  self.fiber, worker.argument, worker.value, worker.context = worker, self, recorded.branch(body, context), context
-  fiber.unpark(worker)
+  self.fiber, worker.context = worker, context
+  fiber.renew(worker, run_task, self, recorded.branch(body, context))
+  fiber.schedule(worker)
   return self
 end
 
