@@ -352,7 +352,7 @@ end)
 ---@param method string
 ---@param argument? any
 ---@return boolean done
-function Loop:called_from_afar(method, argument)
+function Loop:forward_call(method, argument)
   local what = "loop:" .. method
   errors.require_colon(self, Loop, what)
   fiber.require_handler(what)
@@ -366,13 +366,13 @@ end
 
 ---Takes events in again, from where it stopped.
 function Loop:start()
-  if Loop.called_from_afar(self, "start") then return end
+  if Loop.forward_call(self, "start") then return end
   self:begin()
 end
 
 ---Takes no more events in. Those in progress finish, and none is lost.
 function Loop:stop()
-  if Loop.called_from_afar(self, "stop") then return end
+  if Loop.forward_call(self, "stop") then return end
   self.wanted = false
   if self.state ~= "started" then return end
   self.state, self.last_poll = "stopped", contract.STALLED
@@ -384,7 +384,7 @@ function Loop:stop()
 end
 
 function Loop:restart()
-  if Loop.called_from_afar(self, "restart") then return end
+  if Loop.forward_call(self, "restart") then return end
   self:stop()
   self:start()
 end
@@ -392,7 +392,7 @@ end
 ---Adds a copy of the event, ahead of the source's. Waits while 65,536 pushed events are queued.
 ---@param event any
 function Loop:push(event)
-  if Loop.called_from_afar(self, "push", event) then return end
+  if Loop.forward_call(self, "push", event) then return end
   if event == nil then errors.raise("invalid", "loop:push needs an event; got nil") end
   self:take_in { event = event }
 end
@@ -400,7 +400,7 @@ end
 ---As `push`, for an event that may have been here before: `info` has fields that `eddy.event()` gives for it.
 ---@param pushed { event: any, info?: table }
 function Loop:take_in(pushed)
-  if Loop.called_from_afar(self, "take_in", pushed) then return end
+  if Loop.forward_call(self, "take_in", pushed) then return end
   self:expect_pushes()
   self.pushed:add(pushed.event, pushed.info)
   self.runner:interrupt()

@@ -59,14 +59,14 @@ function Keys:sweep()
 end
 
 ---@param key any
----@return eddy.Job? heir the job that holds it now
+---@return eddy.Job? next_job the job that holds it now
 function Keys:pass_on(key)
   local line = self.lines[key] --[[@as eddy.Deque]]
   if line ~= HELD and line.count > 0 then
-    local heir = line:pop()
-    heir.runner.output:count_blocked(heir.slice, -1)
-    heir.holds_key = true
-    return heir
+    local next_job = line:pop()
+    next_job.runner.output:count_blocked(next_job.slice, -1)
+    next_job.holds_key = true
+    return next_job
   end
   self.lines[key], self.held, self.freed = FREE, self.held - 1, self.freed + 1
   if self.freed >= self.held + LEAST_FREE then self:sweep() end

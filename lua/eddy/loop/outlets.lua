@@ -8,7 +8,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 ---@field private loop eddy.Loop
 ---@field sinks table<string, eddy.Sink> by the destination's name
 ---@field private poison table<string, eddy.Target> sources' own places for failures, by address
----@field private pressed eddy.Sink|false the one that the latest failure went to, or that a reload has left
+---@field private other_awaited eddy.Sink|false the sink of the latest failure, or one that a reload has left
 ---@field private latest? eddy.Sink the one for results
 ---@field private routed table<eddy.Sink, true> those of its `routes`
 ---@field private took_results table<eddy.Sink, true>
@@ -20,7 +20,7 @@ Outlets.__index = Outlets
 ---@return eddy.Outlets
 function Outlets.new(loop)
   return setmetatable(
-    { loop = loop, sinks = {}, poison = {}, pressed = false, routed = {}, took_results = {}, refusal_count = 0 },
+    { loop = loop, sinks = {}, poison = {}, other_awaited = false, routed = {}, took_results = {}, refusal_count = 0 },
     Outlets
   )
 end
@@ -64,7 +64,7 @@ function Outlets:results(options)
   self.latest, self.took_results[sink] = sink, true
   -- If its results are to move here, they go before those of later events.
   if former and former ~= sink and former.destination.outage then
-    self.pressed = former
+    self.other_awaited = former
     former.destination.outage:hurry()
   end
   if not options.route then return sink end
@@ -78,7 +78,7 @@ end
 
 ---@param sink eddy.Sink
 ---@return eddy.Sink? # the one that a reload has put in its place
-function Outlets:heir_of(sink)
+function Outlets:successor_of(sink)
   local failed = self:failures()
   if sink == self.latest or sink == failed or self.routed[sink] then return nil end
   if self.took_results[sink] then return self.latest end
@@ -100,7 +100,7 @@ end
 ---@return boolean
 function Outlets:are_full()
   local plan = self.loop.plan
-  return plan.sink:is_full() or self.pressed and self.pressed:is_full() or plan.tap and plan.tap:is_full()
+  return plan.sink:is_full() or self.other_awaited and self.other_awaited:is_full() or plan.tap and plan.tap:is_full()
 end
 
 ---Raises, and appends nothing, if the memory limit leaves no room.
@@ -147,7 +147,7 @@ function Outlets:record_failure(place, err, record, input, keeps_raw)
     return lifecycle.fail(self.loop.what .. ": the failure of " .. place .. " was not stored", cause)
   end
   sink:flush()
-  self.pressed = sink
+  self.other_awaited = sink
   return sink, size
 end
 

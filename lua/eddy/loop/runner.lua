@@ -33,7 +33,7 @@ local end_trace = fiber.isyieldable
 ---@field is_admitting boolean an event is on its way to its key or an operator, and no later one may overtake it
 ---@field is_interrupted boolean the job in progress must ask its host before it takes another event
 ---@field private pump eddy.Fiber|false
----@field private is_summoned boolean a fiber is on its way to be the pump, if there is none by then
+---@field private is_spawning boolean a fiber is on its way to be the pump, if there is none by then
 ---@field private keepalive eddy.Keepalive
 local Runner = {}
 Runner.__index = Runner
@@ -52,7 +52,7 @@ function Runner.new(host)
     is_admitting = false,
     is_interrupted = false,
     pump = false,
-    is_summoned = false,
+    is_spawning = false,
     keepalive = Keepalive.new "work",
   }, Runner)
 end
@@ -77,7 +77,7 @@ end
 ---@private
 function Runner:run_pump()
   local current = fiber.current
-  self.is_summoned = false
+  self.is_spawning = false
   while not self.pump or self.pump == current do
     self.pump = current
     end_trace()
@@ -94,8 +94,8 @@ end
 
 ---Has it look for something to do. Cheap if it is looking already.
 function Runner:wake()
-  if self.pump or self.is_summoned or not self.host:may_start() then return end
-  self.is_summoned = true
+  if self.pump or self.is_spawning or not self.host:may_start() then return end
+  self.is_spawning = true
   fiber.spawn(self.run_pump, self)
 end
 

@@ -169,8 +169,8 @@ local function conclude(job, calls_back)
   -- An input can note only one event, and the members of a list must keep the same count of attempts.
   local is_single = not (job.members and job.members[2])
   if batch.runs_alone and batch.input.note and is_single then batch.input:note(batch, job.index, 1, "ended") end
-  local heir = job.holds_key and runner.keys:pass_on(job.key)
-  if heir then runner.ready:push(heir) end
+  local next_job = job.holds_key and runner.keys:pass_on(job.key)
+  if next_job then runner.ready:push(next_job) end
 end
 
 ---@param job eddy.Job

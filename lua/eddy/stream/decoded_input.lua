@@ -242,13 +242,13 @@ local function reader_around(reader, inputs)
   return around
 end
 
----Has a source whose events are whole messages give what the decoder finds in them.
----@param source eddy.Source
+---For a source whose events are whole messages.
+---@param open fun(source: eddy.Source, intake: eddy.Intake): eddy.Reader
 ---@param decoder eddy.Decoder
 ---@param holds_json? boolean its messages are always JSON, whatever the decoder reads
-function DecodedInput.apply_to(source, decoder, holds_json)
-  local open = assert(source.open)
-  function source.open(self, intake)
+---@return function open whose inputs give what the decoder finds in the messages
+function DecodedInput.around(open, decoder, holds_json)
+  return function(source, intake)
     local inputs = setmetatable({}, { __mode = "k" })
     local function add_input(inner)
       local settles = inner.settles == "lease" and "callback" or inner.settles
@@ -259,7 +259,7 @@ function DecodedInput.apply_to(source, decoder, holds_json)
     end
     -- The loop's selection is for the events, not for the messages.
     local for_messages = setmetatable({ add_input = add_input, selection = false }, { __index = intake })
-    return reader_around(open(self, for_messages), inputs)
+    return reader_around(open(source, for_messages), inputs)
   end
 end
 

@@ -116,7 +116,7 @@ end
 ---@param refusal? eddy.Error
 local function on_stored(write, err, refusal)
   err = err or refusal
-  write.entry.sink.guests = write.entry.sink.guests - 1
+  write.entry.sink.direct_writes = write.entry.sink.direct_writes - 1
   release(write.entry)
   if write.waiter and err then
     fiber.fail(write.waiter, err)
@@ -141,7 +141,7 @@ local function has_room_for(target) return open_count - kept_count < MOST_OPEN o
 local function begin(write)
   write.entry = acquire(write.target)
   local sink = write.entry.sink
-  sink.guests = sink.guests + 1
+  sink.direct_writes = sink.direct_writes + 1
   sink.buffer:put(write.text)
   sink:when_stored(write.sync, on_stored, write, #write.text)
 end

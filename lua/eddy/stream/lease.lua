@@ -25,7 +25,7 @@ local PACE_MS = 100
 -- A crash after a script has ended is unlikely to be the script's doing, though an actor that it told could cause it.
 local DOUBT_FACTOR = 4
 -- A queue that takes longer than this to answer counts as down.
-local PATIENCE_MS = 500
+local ANSWER_TIMEOUT_MS = 500
 -- An older answer no longer shows that the queue is empty. Brokers ask an idle queue more often than this.
 local FRESH_MS = 3000
 -- The same for a broker that only watches an idle queue, and so would not notice that it is locked.
@@ -81,9 +81,9 @@ local lease = {
 ---@field private may_have boolean a fetch is worth making
 ---@field private expects boolean and is likely to bring some
 ---@field private answered_at number
----@field private patience eddy.Alarm|false runs while the loop waits for the broker
----@field private is_down boolean the patience has run out, or a try has failed
----@field private is_hungry boolean the last poll found no message
+---@field private answer_alarm eddy.Alarm|false runs while the loop waits for the broker
+---@field private is_down boolean an answer is overdue, or a try has failed
+---@field private found_none boolean the last poll found no message
 ---@field private starved_at number|false when the loop first found none during this fetch
 ---@field private is_exhausted boolean
 ---@field private is_paused boolean
@@ -108,12 +108,12 @@ end
 
 ---@private
 ---@return boolean # whether a message that is to run alone must first be joined by the rest of its list
-function Tracker:needs_company() return self.intake.kept_lists ~= nil and self.intake.kept_lists() == "in part" end
+function Tracker:awaits_rest_of_list() return self.intake.kept_lists ~= nil and self.intake.kept_lists() == "in part" end
 
 ---@private
 function Tracker:refill()
   if self.is_fetching or not self.may_have or self.is_exhausted then return end
-  if self.is_isolating and not self:needs_company() then return end
+  if self.is_isolating and not self:awaits_rest_of_list() then return end
   local ahead, most = self:measure_pace(), self.broker.most_fetched
   self.is_fetching, self.may_have, self.low_water = true, false, min(ahead, most)
   self:recheck_after(nil)
@@ -153,8 +153,8 @@ end
 
 ---@private
 function Tracker:on_answer()
-  if self.patience then clock.clear(self.patience) end
-  self.patience, self.is_down = false, false
+  if self.answer_alarm then clock.clear(self.answer_alarm) end
+  self.answer_alarm, self.is_down = false, false
   if self.is_closing and not self.is_fetching and self.unconfirmed == 0 then
     self.is_closing = false
     self:recheck_after(nil)
@@ -193,7 +193,7 @@ end
 ---The queue may have gained a message.
 function Tracker:recheck()
   self.may_have = true
-  if self.is_hungry and not self.is_paused then self:refill() end
+  if self.found_none and not self.is_paused then self:refill() end
 end
 
 ---@package
@@ -228,8 +228,8 @@ function Tracker:when_stored(callback)
 end
 
 ---@package
-function Tracker:lose_patience()
-  self.patience = false
+function Tracker:on_answer_timeout()
+  self.answer_alarm = false
   self:delayed()
 end
 
@@ -238,14 +238,14 @@ end
 ---@return eddy.PollStatus # that, until the broker has taken too long
 function Tracker:await_answer(status)
   if self.is_down then return STALLED end
-  self.patience = self.patience or clock.alarm(PATIENCE_MS, self.lose_patience, self, true)
+  self.answer_alarm = self.answer_alarm or clock.alarm(ANSWER_TIMEOUT_MS, self.on_answer_timeout, self, true)
   return status
 end
 
 ---@private
 ---@return eddy.PollStatus
 function Tracker:explain_lack()
-  self.is_hungry, self.starved_at = true, self.starved_at or self.is_fetching and clock.steady()
+  self.found_none, self.starved_at = true, self.starved_at or self.is_fetching and clock.steady()
   -- While a drain has messages out it waits only for those, so that a stuck script is reported as a deadlock.
   self.keepalive:set(not self.is_exhausted and not (self.drains and self.out > 0))
   if self.is_exhausted then return contract.ENDED end
@@ -267,7 +267,7 @@ function Tracker:poll()
   if self.buffered <= self.low_water and self.may_have then self:refill() end
   if self.buffered == 0 then return self:explain_lack() end
   local batch = self.batches:peek()
-  if (self.is_isolating or batch.runs_alone and self.unconfirmed > 0) and not self:needs_company() then
+  if (self.is_isolating or batch.runs_alone and self.unconfirmed > 0) and not self:awaits_rest_of_list() then
     return STALLED
   end
   local room = self.broker.most_unconfirmed + self.intake.concurrency - self.unconfirmed
@@ -283,7 +283,7 @@ function Tracker:note(batch, first, count, progress)
   if progress == "taken" then
     if first + count == batch.count then self.batches:pop() end
     self.buffered, self.out, self.unconfirmed = self.buffered - count, self.out + count, self.unconfirmed + count
-    self.is_hungry, self.is_isolating = false, batch.runs_alone or false
+    self.found_none, self.is_isolating = false, batch.runs_alone or false
   end
   if self.broker.note then self.broker:note(batch, first, count, progress) end
 end
@@ -357,10 +357,9 @@ end
 ---@param holds_json? boolean its messages are always JSON, whatever the format
 ---@return eddy.Source
 function lease.source(name, checked, open, holds_json)
-  local source = contract.source { name = name, durable = true, live = not checked.drain, open = open }
   local decoder = format.decoder(name, checked)
-  if not decoder.is_plain then require("eddy.stream.decoded_input").apply_to(source, decoder, holds_json) end
-  return source
+  if not decoder.is_plain then open = require("eddy.stream.decoded_input").around(open, decoder, holds_json) end
+  return contract.source { name = name, durable = true, live = not checked.drain, open = open }
 end
 
 return lease

@@ -3,7 +3,7 @@
 --   loops, eddy.write ──> buffer ──> Destination:store ──> callbacks, such as acknowledgements
 --
 -- What arrives during one store goes in the next, so a slow sync is shared by more events. If the destination is down,
--- and a reload has given all its users another, what they have written goes to that one's sink, its *heir*.
+-- and a reload has given all its users another, what they have written goes to that one's sink, its successor.
 local GroupCommit = require "eddy.runtime.group_commit"
 local errors = require "eddy.base.errors"
 local wait = require "eddy.runtime.wait"
@@ -29,14 +29,14 @@ local FULL_BYTES = 512 * 1024
 
 ---@class eddy.SinkUser
 ---@field on_room fun(self: any) it may no longer be full
----@field heir_of? fun(self: any, sink: eddy.Sink): eddy.Sink?
+---@field successor_of? fun(self: any, sink: eddy.Sink): eddy.Sink?
 
 ---@class eddy.Sink
 ---@field buffer string.buffer append whole lines, then call `flush`
 ---@field failure eddy.Error|false once set, nothing more is stored
 ---@field on_failure fun(err: eddy.Error)|false
 ---@field users eddy.SinkUser[]
----@field guests integer the calls of `eddy.write` in progress
+---@field direct_writes integer the calls of `eddy.write` in progress
 ---@field on_refusal fun(refusal: eddy.Refusal)|false for a line that no `when_stored` has claimed
 ---@field destination eddy.Destination
 ---@field round integer how many stores have begun
@@ -59,7 +59,7 @@ function Sink.new(destination)
     failure = false,
     on_failure = false,
     users = {},
-    guests = 0,
+    direct_writes = 0,
     round = 0,
     may_refuse = destination.may_refuse or false,
     storing = false,
@@ -70,7 +70,7 @@ function Sink.new(destination)
     sync = false,
   }, Sink)
   self.rounds = GroupCommit.new(self.store_round, self)
-  if destination.outage then destination.outage:give_up_if(function() return self:find_heir() ~= nil end) end
+  if destination.outage then destination.outage:give_up_if(function() return self:find_successor() ~= nil end) end
   return self
 end
 
@@ -89,14 +89,14 @@ function Sink:give_refusals_to(on_refusal) self.on_refusal = on_refusal end
 
 ---@package
 ---@return eddy.Sink?
-function Sink:find_heir()
-  local heir
-  for _, user in ipairs(self.guests == 0 and self.users or {}) do
-    local named = user.heir_of and user:heir_of(self)
-    if not named or named ~= (heir or named) then return nil end
-    heir = named
+function Sink:find_successor()
+  local successor
+  for _, user in ipairs(self.direct_writes == 0 and self.users or {}) do
+    local named = user.successor_of and user:successor_of(self)
+    if not named or named ~= (successor or named) then return nil end
+    successor = named
   end
-  return heir
+  return successor
 end
 
 ---@return boolean
@@ -131,7 +131,7 @@ function Sink:store(sync)
     return
   end
   local outage = self.destination.outage
-  if outage and outage:is_on() and self:find_heir() then return nil, self.buffer:get() end
+  if outage and outage:is_on() and self:find_successor() then return nil, self.buffer:get() end
   local ok, outcome, unstored = xpcall(self.destination.store, errors.capture, self.destination, self.buffer, sync)
   if outage then self:announce_room() end
   if ok then return outcome, unstored end
@@ -196,10 +196,10 @@ function Sink:store_round()
   self.storing = true
   local refusals, unstored = self:store(sync)
   if unstored then
-    local later, heir = self.buffer:get(), self:find_heir() or self
+    local later, successor = self.buffer:get(), self:find_successor() or self
     local later_waiting, later_claims, later_sync = self:close_round()
-    heir:take_over(unstored, waiting, claims, sync)
-    heir:take_over(later, later_waiting, later_claims, later_sync)
+    successor:take_over(unstored, waiting, claims, sync)
+    successor:take_over(later, later_waiting, later_claims, later_sync)
   else
     local refused = refusals and self:assign(refusals, claims)
     for index = 1, #waiting, 2 do
