@@ -25,7 +25,7 @@ void engine_review_keys(struct engine *engine) {
   for (const struct rule_state *rule = engine->rules; rule < engine->rules + engine->rule_count; rule++) {
     if (rule->key_source != KEY_FIELD || rule->key_field != field) field = FIELD_NONE;
   }
-  if (field != engine->input.key_field) engine->has_key_hash = false;
+  if (field != engine->input.key_field) engine->has_key = false;
   input_set_key_field(&engine->input, field);
 }
 
@@ -59,11 +59,25 @@ static inline bool is_late(const struct dispatch *dispatch, struct step *step) {
   return step->late_ms > 0;
 }
 
+static enum action read_key(struct engine *engine) {
+  struct dispatch *dispatch = &engine->dispatch;
+  const struct rule_state *rule = dispatch->rule;
+  dispatch->stage = DISPATCH_FIND;
+  if (rule->key_source != KEY_FIELD) {
+    dispatch->key = (struct scalar){.kind = SCALAR_TRUE};
+  } else if (engine->has_key && engine->fields.paths[rule->key_field].part_count == 0) {
+    dispatch->key = engine->key.value;
+  } else {
+    dispatch->key = *fields_value(&engine->fields, rule->key_field);
+  }
+  return rule->key_source == KEY_FROM_LUA ? ACTION_KEY : ACTION_NONE;
+}
+
 static enum action find_key_state(struct engine *engine, struct step *step) {
   struct dispatch *dispatch = &engine->dispatch;
-  dispatch->key = key_or_missing(dispatch->key);
-  dispatch->key_hash = engine->has_key_hash ? engine->key_hash : scalar_hash(&dispatch->key);
-  if (!engine->has_key_hash && !shard_owns(engine->input.shard, &dispatch->key)) {
+  if (!is_key(&dispatch->key)) dispatch->key.kind = SCALAR_MISSING;
+  dispatch->key_hash = engine->has_key ? engine->key.hash : scalar_hash(&dispatch->key);
+  if (!engine->has_key && !shard_owns(engine->input.shard, &dispatch->key)) {
     dispatch->stage = DISPATCH_END;
     return ACTION_NONE;
   }
@@ -155,41 +169,34 @@ static void end_dispatch(struct engine *engine) {
   if (key_state) engine_free_unused_key(engine, key_state);
 }
 
+// Each stage sets the next before it gives Lua an action, so the dispatch goes on from there.
 static enum action continue_dispatch(struct engine *engine, struct step *step) {
   struct dispatch *dispatch = &engine->dispatch;
   struct rule_state *rule = step->rule = dispatch->rule;
+  enum action action = ACTION_NONE;
   step->event = dispatch->event;
   engine_look_at(engine, dispatch->event);
-  switch (dispatch->stage) {
-  case DISPATCH_KEY:
-    dispatch->stage = DISPATCH_FIND;
-    dispatch->key = (struct scalar){.kind = SCALAR_TRUE};
-    if (rule->key_source == KEY_FROM_LUA) return ACTION_KEY;
-    if (rule->key_source == KEY_FIELD) dispatch->key = *fields_value(&engine->fields, rule->key_field);
-    // fall through
-  case DISPATCH_FIND:
-    return find_key_state(engine, step);
-  case DISPATCH_OFFER:
-    return offer_next(engine, step);
-  case DISPATCH_ON:
-    if ((rule->is_retired && !dispatch->predates_retirement) || !wait_concerns(rule->on, &engine->fields)) break;
-    dispatch->stage = DISPATCH_UNIQUE;
-    if (rule->on->runs_in_lua) return ACTION_ON;
-    // fall through
-  case DISPATCH_UNIQUE:
+  if (dispatch->stage == DISPATCH_KEY) action = read_key(engine);
+  if (dispatch->stage == DISPATCH_FIND && !action) action = find_key_state(engine, step);
+  while (dispatch->stage == DISPATCH_OFFER && !action) {
+    action = offer_next(engine, step);
+  }
+  if (action) return action;
+  if (dispatch->stage == DISPATCH_ON) {
+    bool may_start = (!rule->is_retired || dispatch->predates_retirement) && wait_concerns(rule->on, &engine->fields);
+    dispatch->stage = may_start ? DISPATCH_UNIQUE : DISPATCH_END;
+    if (may_start && rule->on->runs_in_lua) return ACTION_ON;
+  }
+  if (dispatch->stage == DISPATCH_UNIQUE) {
     dispatch->stage = DISPATCH_ROOM;
     if (rule->overlap == OVERLAP_UNIQUE && dispatch->key_state) dispatch->key = dispatch->key_state->key;
     if (rule->overlap == OVERLAP_UNIQUE) return ACTION_UNIQUE;
-    // fall through
-  case DISPATCH_ROOM:
+  }
+  if (dispatch->stage == DISPATCH_ROOM) {
     dispatch->stage = DISPATCH_START;
     if (budget_standing() != BUDGET_KEPT) return ACTION_ROOM;
-    // fall through
-  case DISPATCH_START:
-    return start(engine, step);
-  default:
-    break;
   }
+  if (dispatch->stage == DISPATCH_START) return start(engine, step);
   end_dispatch(engine);
   return ACTION_NONE;
 }
@@ -298,9 +305,9 @@ static void begin_next_dispatch(struct engine *engine) {
 }
 
 static void take_input(struct engine *engine) {
-  engine->has_next = input_take(&engine->input, engine->rules, &engine->fields, &engine->borrowed, &engine->key_hash);
+  engine->has_next = input_take(&engine->input, engine->rules, &engine->fields, &engine->borrowed, &engine->key);
   if (!engine->has_next) return;
-  engine->has_key_hash = engine->input.key_field != FIELD_NONE;
+  engine->has_key = engine->input.key_field != FIELD_NONE;
   engine->borrowed.item.number = ++engine->serial;
   engine->horizon = engine->borrowed.item.due;
   if (engine->horizon > engine->latest) engine->latest = engine->horizon;

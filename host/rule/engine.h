@@ -72,8 +72,8 @@ struct engine {
   uint64_t looked_at; // the number of the event that `fields` gives the values of
   struct input input;
   struct event borrowed;
-  uint64_t key_hash; // of the input's `key_field` in that event
-  bool has_key_hash;
+  struct input_key key; // of that event
+  bool has_key;
   bool has_next; // that event is waiting for earlier deadlines to fire
   struct event *current;
   struct bytes routed; // the rules that the current event may concern

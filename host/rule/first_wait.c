@@ -16,8 +16,8 @@ struct first_wait *first_wait_new(struct bytes *first_waits, struct wait *model,
     bytes_append(first_waits, &added, sizeof(void *));
   }
   struct first_wait *first_wait = ((struct first_wait **)first_waits->data)[place];
-  *first_wait =
-      (struct first_wait){.model = model, .limit_ms = limit_ms, .references = 1, .number = (int32_t)place + 1};
+  *first_wait = (struct first_wait){.model = model, .references = 1, .number = (int32_t)place + 1};
+  wait_begin(model, 0, limit_ms);
   return first_wait;
 }
 
@@ -39,14 +39,15 @@ static bool is_plain(const struct scalar *value) {
   return value->kind > SCALAR_OTHER && !(value->kind == SCALAR_NUMBER && isnan(value->number));
 }
 
-struct wait *first_wait_fill(const struct first_wait *first_wait, struct fields *fields) {
+struct wait *first_wait_begin(const struct first_wait *first_wait, struct fields *fields, double now) {
+  const struct wait *model = first_wait->model;
+  if (model->outcome != OUTCOME_NONE) return NULL;
   for (uint64_t rest = first_wait->fields; rest; rest &= rest - 1) {
     int field = __builtin_ctzll(rest);
     const struct scalar *value = fields_value(fields, field);
     if (!is_plain(value) || ((first_wait->numbers >> field & 1) && value->kind != SCALAR_NUMBER)) return NULL;
     if ((first_wait->bounds >> field & 1) && value->kind < SCALAR_NUMBER) return NULL;
   }
-  const struct wait *model = first_wait->model;
   const struct placeholder *placeholders = (struct placeholder *)first_wait->placeholders.data;
   size_t placeholder_count = first_wait->placeholders.size / sizeof *placeholders;
   // The model's own text is shared.
@@ -64,5 +65,6 @@ struct wait *first_wait_fill(const struct first_wait *first_wait, struct fields 
     text =
         test_set_value(&wait->tests[placeholders[number].test], fields_value(fields, placeholders[number].field), text);
   }
+  wait_postpone(wait, now);
   return wait;
 }

@@ -15,8 +15,7 @@ struct placeholder {
 };
 
 struct first_wait {
-  struct wait *model; // never begun; NULL while the first wait is spare
-  double limit_ms;
+  struct wait *model; // begun at the time 0; NULL while the first wait is spare
   struct bytes placeholders;
   uint64_t fields;                // all that `run` reads before the wait
   uint64_t numbers;               // those of them that must be numbers
@@ -33,6 +32,6 @@ struct first_wait *first_wait_new(struct bytes *first_waits, struct wait *model,
 void first_wait_release(struct first_wait *first_wait);
 void first_waits_free(struct bytes *first_waits);
 
-// The wait, not yet begun, for the event that `fields` looks at. It must not outlast the first wait. NULL if a field is
-// missing or is no plain value, in which case `run` has to be called at once.
-struct wait *first_wait_fill(const struct first_wait *first_wait, struct fields *fields);
+// The wait that begins at `now`, for the event that `fields` looks at. It must not outlast the first wait. NULL if it has
+// its outcome at once, or a field is missing or is no plain value. `run` then has to be called at once.
+struct wait *first_wait_begin(const struct first_wait *first_wait, struct fields *fields, double now);

@@ -6,23 +6,24 @@
 static void scan_next(struct input *input, const struct rule_state *rule, struct fields *fields) {
   const struct batch *batch = input->events.batch;
   int32_t offset = input->scanned++;
-  prefetch_batch(batch, input->events.first + offset);
+  prefetch_events(&input->events, offset);
   if (input->key_field != FIELD_NONE) {
-    struct scalar key = fields_peek(fields, input->key_field, batch_packed(batch, input->events.first + offset));
-    if (!shard_owns(input->shard, &key)) return;
-    prefetch_bucket(rule, input->hashes[input->tail % INPUT_RING] = scalar_hash(&key));
+    struct scalar *key = &input->keys[input->tail % INPUT_RING];
+    *key = fields_peek(fields, input->key_field, batch_packed(batch, input->events.first + offset));
+    if (!shard_owns(input->shard, key)) return;
+    prefetch_bucket(rule, input->hashes[input->tail % INPUT_RING] = scalar_hash(key));
   }
   input->offsets[input->tail++ % INPUT_RING] = offset;
 }
 
 bool input_take(struct input *input, const struct rule_state *rule, struct fields *fields, struct event *event,
-                uint64_t *key_hash) {
+                struct input_key *key) {
   while (input->tail - input->head < PREFETCH_EVENTS && input->scanned < input->events.count) {
     scan_next(input, rule, fields);
   }
   if (input->head == input->tail) return false;
   if (input->key_field != FIELD_NONE) prefetch_keys(rule, input->hashes, INPUT_RING - 1, input->head);
-  *key_hash = input->hashes[input->head % INPUT_RING];
+  *key = (struct input_key){input->keys[input->head % INPUT_RING], input->hashes[input->head % INPUT_RING]};
   int32_t offset = input->offsets[input->head++ % INPUT_RING];
   const struct batch *batch = input->events.batch;
   const struct batch_event *given = &batch->events[input->events.first + offset];

@@ -18,9 +18,16 @@ struct input {
   uint32_t tail;
   int32_t offsets[INPUT_RING];
   uint64_t hashes[INPUT_RING];
+  struct scalar keys[INPUT_RING];
 };
 
-// Sets `event`, which borrows its bytes, and the hash of its `key_field`. False if no event is left.
+// The value of the `key_field` in the event that was taken last, and its hash.
+struct input_key {
+  struct scalar value; // not for a key of several fields, whose bytes the next one overwrites
+  uint64_t hash;
+};
+
+// Sets `event`, which borrows its bytes, and `key` if there is a `key_field`. False if no event is left.
 bool input_take(struct input *input, const struct rule_state *rule, struct fields *fields, struct event *event,
-                uint64_t *key_hash);
+                struct input_key *key);
 void input_set_key_field(struct input *input, int key_field);

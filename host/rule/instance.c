@@ -75,12 +75,8 @@ struct instance *engine_add(struct engine *engine, struct key_state *key_state, 
 
 bool engine_start_dormant(struct engine *engine, const struct step *step, struct first_wait *first_wait) {
   struct instance *instance = step->instance;
-  instance->wait = first_wait_fill(first_wait, &engine->fields);
-  if (instance->wait) wait_begin(instance->wait, instance->now, first_wait->limit_ms);
-  if (!instance->wait || instance->wait->outcome != OUTCOME_NONE) {
-    engine_end_wait(instance);
-    return false;
-  }
+  instance->wait = first_wait_begin(first_wait, &engine->fields, instance->now);
+  if (!instance->wait) return false;
   instance->first_wait = first_wait;
   instance->first_wait->references++;
   instance->start = event_retain(step->event);

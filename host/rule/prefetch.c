@@ -11,8 +11,11 @@ static void fetch(const void *block, size_t lines) {
   __asm__ volatile("");
 }
 
-// Another thread wrote the batch.
-void prefetch_batch(const struct batch *batch, int32_t index) {
+// Another thread wrote the batch, or it has waited long in the sorter.
+void prefetch_events(const struct timed_events *events, int32_t offset) {
+  const struct batch *batch = events->batch;
+  int32_t index = events->first + offset;
+  fetch(&events->stamps[offset], 1);
   if (index + 14 < batch->count) fetch(&batch->events[index + 14], 1);
   if (index + 6 < batch->count) fetch(batch->packed + batch->events[index + 6].packed_start, EVENT_LINES);
 }

@@ -5,12 +5,13 @@
 
 #include "rule/rule_state.h"
 #include "stream/batch.h"
+#include "stream/time.h"
 
 // How many events ahead the first prefetch is made.
 enum { PREFETCH_EVENTS = 11 };
 
-// The events of the batch that follow the one at `index`.
-void prefetch_batch(const struct batch *batch, int32_t index);
+// The stamp of the event at that offset, and the events that follow it.
+void prefetch_events(const struct timed_events *events, int32_t offset);
 // The bucket of a key that is PREFETCH_EVENTS events ahead.
 void prefetch_bucket(const struct rule_state *rule, uint64_t hash);
 // The state of the keys of the next events. Their hashes are in a ring, from `head & mask` on.

@@ -44,8 +44,8 @@ static struct scalar key_of(lua_State *lua, int find_key, const struct rule_stat
   engine_look_at(engine, event);
   if (rule->key_source == KEY_NONE) return (struct scalar){.kind = SCALAR_TRUE};
   if (rule->key_source == KEY_FIELD) {
-    struct scalar key = key_or_missing(*fields_value(&engine->fields, rule->key_field));
-    if (key.kind != SCALAR_MISSING) return key;
+    const struct scalar *key = fields_value(&engine->fields, rule->key_field);
+    if (is_key(key)) return *key;
   }
   lua_settop(lua, find_key);
   lua_pushvalue(lua, find_key);
@@ -54,7 +54,8 @@ static struct scalar key_of(lua_State *lua, int find_key, const struct rule_stat
   struct span packed;
   packed.data = lua_tolstring(lua, -1, &packed.size);
   engine_look_at(engine, event);
-  return key_or_missing(scalar_of_packed(packed));
+  struct scalar key = scalar_of_packed(packed);
+  return is_key(&key) ? key : (struct scalar){.kind = SCALAR_MISSING};
 }
 
 // Each shard reads every log. A log that has only its keys becomes its own, and one with none of them is left alone.

@@ -76,9 +76,8 @@ struct instance {
 };
 
 // A table and NaN are no keys.
-static inline struct scalar key_or_missing(struct scalar key) {
-  if (key.kind == SCALAR_OTHER || (key.kind == SCALAR_NUMBER && isnan(key.number))) key.kind = SCALAR_MISSING;
-  return key;
+static inline bool is_key(const struct scalar *value) {
+  return value->kind > SCALAR_OTHER && !(value->kind == SCALAR_NUMBER && isnan(value->number));
 }
 
 // NULL if the key has no state. `hash` is its scalar_hash.

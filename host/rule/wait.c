@@ -101,6 +101,15 @@ void wait_begin(struct wait *wait, double now, double limit_ms) {
   evaluate_all(wait, false);
 }
 
+void wait_postpone(struct wait *wait, double now) {
+  wait->now = now;
+  wait->limit += now;
+  wait->due += now;
+  for (struct member_state *member = wait->members; member < wait->members + wait->count; member++) {
+    if (member->kind == MEMBER_QUIET) member->tally += now;
+  }
+}
+
 bool wait_concerns(const struct wait *wait, struct fields *fields) {
   for (const struct member_state *member = wait->members; member < wait->members + wait->count; member++) {
     if (member->is_acting && filter_passes(wait_filter(wait, member), fields)) return true;

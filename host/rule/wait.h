@@ -69,6 +69,8 @@ static inline struct filter wait_filter(const struct wait *wait, const struct me
 }
 
 void wait_begin(struct wait *wait, double now, double limit_ms);
+// Has a wait that has only just begun, at the time 0, begin at `now` instead. That is quicker than beginning it.
+void wait_postpone(struct wait *wait, double now);
 // False if offering the event that `fields` looks at could change nothing.
 bool wait_concerns(const struct wait *wait, struct fields *fields);
 // The next member whose `verdict` Lua has to give before the event is offered, or MEMBER_NONE.

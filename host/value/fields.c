@@ -36,7 +36,7 @@ static inline __attribute__((always_inline)) struct known_layout *take_known_lay
   return known;
 }
 
-static inline struct span value_at(struct span values, int32_t place) {
+static inline __attribute__((always_inline)) struct span value_at(struct span values, int32_t place) {
   if (place == NO_PLACE) return (struct span){0};
   for (; place > 0; place--) {
     packed_skip_value(&values);
@@ -44,7 +44,7 @@ static inline struct span value_at(struct span values, int32_t place) {
   return values;
 }
 
-static inline struct span find_known(const struct fields *fields, int field, struct known_layout *known,
+static inline __attribute__((always_inline)) struct span find_known(const struct fields *fields, int field, struct known_layout *known,
                                      struct span values) {
   if (!(known->placed >> field & 1)) {
     known->places[field] = (int16_t)place_in((struct span){known->bytes, known->size}, fields->paths[field].name);
@@ -136,6 +136,12 @@ static int add_path(struct fields *fields, struct field_path wanted) {
 }
 
 int fields_number(struct fields *fields, int parent, struct span name) {
+  // Each wait that a rule begins asks for its fields again, and this is quicker than comparing whole paths.
+  for (int field = 0; field < fields->count; field++) {
+    const struct field_path *path = &fields->paths[field];
+    bool is_plain = !path->dotted.data && !path->keeps_digits && path->part_count == 0;
+    if (span_equals(path->name, name) && path->parent == parent && is_plain) return field;
+  }
   return add_path(fields, (struct field_path){.parent = parent, .name = name});
 }
 
@@ -205,7 +211,7 @@ static struct span find_field(struct fields *fields, int field, struct span pack
   return find_in_parent(fields, field, find_field(fields, fields->paths[field].parent, packed), packed);
 }
 
-static inline void read_found(const struct field_path *path, struct scalar *value, struct span found) {
+static inline __attribute__((always_inline)) void read_found(const struct field_path *path, struct scalar *value, struct span found) {
   scalar_read(value, found);
   if (path->keeps_digits && value->kind == SCALAR_NUMBER) scalar_keep_digits(value, found);
 }
@@ -230,16 +236,21 @@ struct scalar fields_peek(struct fields *fields, int field, struct span packed) 
   return peek_path(fields, field, packed);
 }
 
-struct span fields_find(struct fields *fields, int field) {
+static inline __attribute__((always_inline)) struct span find_current(struct fields *fields, int field) {
   const struct field_path *path = &fields->paths[field];
   if (path->parent != FIELD_NONE)
     return find_in_parent(fields, field, fields_find(fields, path->parent), fields->packed);
   if (!fields->layout) {
-    fields->members = fields->packed;
-    fields->layout = take_known_layout(fields, &fields->members);
+    struct span members = fields->packed;
+    fields->layout = take_known_layout(fields, &members);
+    fields->members = members;
   }
   if (!fields->layout || path->dotted.data) return find_field(fields, field, fields->packed);
   return find_known(fields, field, fields->layout, fields->members);
+}
+
+struct span fields_find(struct fields *fields, int field) {
+  return find_current(fields, field);
 }
 
 const struct scalar *fields_read(struct fields *fields, int field) {
@@ -248,7 +259,7 @@ const struct scalar *fields_read(struct fields *fields, int field) {
   if (path->part_count > 0) {
     fields->values[field] = make_key(fields, field, fields->packed, &path->keys[0]);
   } else {
-    read_found(path, &fields->values[field], fields_find(fields, field));
+    read_found(path, &fields->values[field], find_current(fields, field));
   }
   return &fields->values[field];
 }

@@ -44,6 +44,13 @@ local function result_of(outcome, events)
   return { outcome = name, matched = matched, events = setmetatable(events, ARRAY), event = events[#events], by = {} }
 end
 
+---Code that reads no more of a result than its outcome can share these.
+---@type table<integer, eddy.WaitResult>
+local BARE_RESULTS = {}
+for outcome in pairs(OUTCOMES) do
+  BARE_RESULTS[outcome] = result_of(outcome)
+end
+
 ---@param self eddy.Instance
 ---@return integer|false outcome
 ---@return any events
@@ -177,7 +184,7 @@ local function end_first_wait(self)
   instance.woken, instance.trace = false, false
   if instance.displaced then instance.restore_variables() end
   instance.wake(self, OUTCOMES[outcome], events)
-  return result_of(outcome, events)
+  return instance.ignores_trace and BARE_RESULTS[outcome] or result_of(outcome, events)
 end
 
 ---@param what string

@@ -43,6 +43,7 @@ local instance = {
   woken = false, ---@type eddy.Instance|false
   outcome = false, ---@type integer|false
   trace = false, ---@type any
+  ignores_trace = false,
   ---Meanwhile, if what its first wait was built from has changed since it started: the present values.
   displaced = false, ---@type any[]|false
 }
@@ -251,7 +252,7 @@ local function serve(self)
     local call, success, failure =
       open(self, engine, slot, rule_state, event, source, id, (origin or rule_state.rule).script)
     if outcome then
-      instance.outcome, instance.trace = outcome, trace or false
+      instance.outcome, instance.trace, instance.ignores_trace = outcome, trace or false, origin.ignores_trace
       -- This lets `run` come to its wait as it would have when the instance started.
       if not holds then instance.displaced = assign(origin) end
     elseif origin then

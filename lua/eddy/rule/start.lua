@@ -202,12 +202,12 @@ function Start.new(rule_state, event, source, id)
 end
 
 ---@param takes_failure boolean
----@return fun(): table # gives a start, its `success` and its `failure`
+---@return fun(): eddy.Start, function, function? # gives a start, its `success` and its `failure`
 local function stock_of(takes_failure)
   return closure_stock(function()
     local self = Start.new(false, false, false, false) ---@diagnostic disable-line: param-type-mismatch
     local failure = takes_failure and function(err) return self:fail(errors.capture(err)) end or nil
-    return { self, function(value) return self:succeed(value) end, failure }
+    return self, function(value) return self:succeed(value) end, failure
   end)
 end
 
@@ -222,10 +222,9 @@ local take_with_failure, take_without = stock_of(true), stock_of(false)
 ---@return fun(value: any) success
 ---@return fun(err: any)? failure
 function Start.bound(rule_state, event, source, id, takes_failure)
-  local bound = takes_failure and take_with_failure() or take_without()
-  local self = bound[1]
+  local self, success, failure = (takes_failure and take_with_failure or take_without)()
   self.rule_state, self.event, self.source, self.id = rule_state, event, source, id
-  return self, bound[2], bound[3]
+  return self, success, failure
 end
 
 return Start
