@@ -9,6 +9,7 @@
 
 #include "app/control.h"
 #include "base/memory.h"
+#include "base/signals.h"
 #include "cell/runtime.h"
 
 // Otherwise the first file opened would take the place of a closed one, and get the results or the log. Opened the
@@ -42,9 +43,7 @@ void app_run(const struct invocation *invocation, const char *data_folder, bool 
   fill_standard_descriptors();
   allow_many_descriptors();
   expect_address_space_to_run_out();
-  // Both come back as errors from the write that met them.
-  (void)signal(SIGPIPE, SIG_IGN);
-  (void)signal(SIGXFSZ, SIG_IGN);
+  signals_survive_failed_writes();
 
   struct app *app = app_new(invocation, data_folder, virtual_clock);
   control_start(app);

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/signals.h"
 #include "base/thread.h"
 
 // A broker that has gone silent is given up after two keep-alive periods.
@@ -197,6 +198,7 @@ static void serve(struct mqtt_link *link) {
 static void connect_once(struct mqtt_link *link) {
   link->fault[0] = link->library_fault[0] = '\0';
   link->handle = mosquitto.mosquitto_new(link->client, link->client == NULL, link);
+  signals_survive_failed_writes();
   int code = link->handle ? configure(link) : MOSQ_ERR_ERRNO;
   if (code) {
     mqtt_end(link, link->handle ? BROKER_FATAL : BROKER_FAILED, "the client cannot be set up: %s", mqtt_describe(code));

@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/signals.h"
 #include "base/thread.h"
 #include "cell/cell.h"
 #include "net/libnats.h"
@@ -69,6 +70,7 @@ static natsStatus set_identity(const struct libnats *nats, natsOptions *options,
 static natsStatus make_options(struct nats_link *link, const struct nats_settings *given) {
   const struct libnats *nats = link->nats;
   natsStatus status = nats->natsOptions_Create(&link->options);
+  signals_survive_failed_writes();
   if (status) return status;
   nats->natsOptions_SetName(link->options, "eddy");
   // Otherwise each subscription gets a thread.

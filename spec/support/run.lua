@@ -39,8 +39,10 @@ function run.records(text)
   return records
 end
 
--- Only a condition's last try may complain, as what it looks at often does not exist yet.
+-- A script outlives a write to a process that has ended. Only a condition's last try may complain, as what it looks at
+-- often does not exist yet.
 local PRELUDE = [[
+trap '' PIPE XFSZ
 export EDDY_RUNTIME_DIR=$PWD/.hosts
 await() { for _ in {1..3000}; do eval "$1" 2>/dev/null && return; sleep 0.01; done; eval "$1" || echo "never: $1" >&2; }
 ]]
