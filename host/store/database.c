@@ -9,8 +9,10 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/memory.h"
+#include "cell/outage_ffi.h"
 #include "store/format.h"
 
 enum { BUSY_PAUSE_US = 500, MOST_BUSY_PAUSES = 2000 };
@@ -126,8 +128,13 @@ static void run_script(struct database *database, const char *sql) {
 }
 
 // SQLite's own handler soon sleeps 100 ms at a time, and so loses every race against a busy process.
-static int pause_while_busy(void *unused, int pauses) {
-  (void)unused;
+// The outage begins here, since the cell that waits for the commit would learn of it only later.
+static int pause_while_busy(void *argument, int pauses) {
+  struct database *database = argument;
+  if (database->stops_timeouts && !database->has_waited) {
+    database->has_waited = true;
+    outage_begin(clock_monotonic_ms());
+  }
   usleep(BUSY_PAUSE_US);
   return pauses < MOST_BUSY_PAUSES;
 }
@@ -149,7 +156,7 @@ static void lock_folder(struct database *database) {
   if (database->lock < 0) return database_fail_system(database, "open", errno);
   for (int pauses = 0; database->status == STORE_OK && !database->is_locked; pauses++) {
     database->is_locked = flock(database->lock, LOCK_EX | LOCK_NB) == 0;
-    if (!database->is_locked && !pause_while_busy(NULL, pauses))
+    if (!database->is_locked && !pause_while_busy(database, pauses))
       fail(database, STORE_BUSY, "%s is locked", database->folder);
   }
 }
@@ -185,7 +192,7 @@ void database_close(struct database *database) {
 static void open_file(struct database *database, const char *path, int flags) {
   flags |= SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
   if (!check(database, sqlite3_open_v2(path, &database->handle, flags, NULL))) return;
-  sqlite3_busy_handler(database->handle, pause_while_busy, NULL);
+  sqlite3_busy_handler(database->handle, pause_while_busy, database);
   sqlite3_autovacuum_pages(database->handle, pages_to_remove, database, NULL);
   check(database, format_add_checksum(database->handle));
 }
@@ -265,6 +272,7 @@ static bool finish_transaction(struct database *database) {
 bool database_commit(struct database *database) {
   bool has_changed = database->handle && finish_transaction(database);
   if (database->is_locked) flock(database->lock, LOCK_UN);
-  database->is_locked = false;
+  if (database->has_waited) outage_end(clock_monotonic_ms());
+  database->is_locked = database->has_waited = false;
   return has_changed;
 }

@@ -16,6 +16,8 @@ struct database {
   sqlite3 *handle; // NULL until there is a file
   int lock;        // the folder, once it has been locked; else -1
   bool is_locked;
+  bool stops_timeouts; // while it waits for another process's lock
+  bool has_waited;     // in this transaction
   struct bytes statements;
   int64_t changes_before;
   bool has_shrunk;

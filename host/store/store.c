@@ -32,6 +32,7 @@ struct store *store_new(const char *folder, store_post *post, bool is_inline) {
   database_init(&store->database, folder ? folder : temporary);
   store->is_temporary = !folder;
   store->is_inline = is_inline;
+  store->database.stops_timeouts = !is_inline;
   free(temporary);
   pthread_mutex_init(&store->lock, NULL);
   pthread_cond_init(&store->changed, NULL);

@@ -107,4 +107,29 @@ describe("the store's file", function()
       flock eddy-data sh -c 'touch locked; sleep 1.2'; wait $consumer; echo $?; cat out]]
     assert.equal("0 begun [1,1]", words(shell(app, script)))
   end)
+
+  for lock, take in pairs {
+    folder = "flock eddy-data sh -c 'touch locked; cat release'",
+    file = [[sqlite3 eddy-data/eddy.db 'BEGIN IMMEDIATE' '.system touch locked; cat release']],
+  } do
+    it("stops timeouts as soon as it finds its " .. lock .. " locked, though no cell has had a turn since", function()
+      local app = [[local clock, store = require "eddy.runtime.clock", require "eddy.store"
+        eddy.main(function()
+          store.put("spec", "key", "value")
+          eddy.sleep(1)
+          local deadline, stands_still = clock.real() + 10000, false
+          while not stands_still and clock.real() < deadline do
+            local before, later = clock.uptime(), clock.real() + 1
+            repeat until clock.real() > later
+            stands_still = clock.uptime() - before < 0.5
+          end
+          os.execute ": >release"
+          store.commit()
+          print(stands_still)
+        end)]]
+      local script = [[numbers 1 | push jobs; mkfifo release; %s & await '[ -e locked ]'
+        eddy run app.lua --time-limit off]]
+      assert.equal("true", words(shell(app, script:format(take))))
+    end)
+  end
 end)

@@ -16,7 +16,7 @@ local C = require("eddy.base.host").bind "store/store"
 
 -- A process that has just been killed takes a moment to lose its locks.
 local CLAIM_TRIES, CLAIM_PAUSE_MS = 20, 50
--- A commit that takes this long is most likely waiting for a lock, and timeouts stand still until it is done.
+-- Timeouts stand still for the rest of a commit that has taken this long. The host stops them at once for a lock.
 local SLOW_COMMIT_MS = 100
 
 local store = {
