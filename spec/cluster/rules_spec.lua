@@ -21,6 +21,16 @@ local SHELL = [[
 ]]
 
 describe("a rule in a cluster", function()
+  it("is refused under another loop's name for as long as it has live instances", function()
+    local renamed = app('time = "ts", lateness = 0,'):gsub('"watch"', 'os.getenv "LOOP" or "watch"')
+    local result = cluster.run(renamed, SHELL .. [[
+      join a; send order 1 2 1000; settled; leave $a; LOOP=other join b; wait $b; echo $?
+      join a; send paid 1 2 2000; outcomes 2; leave $a; LOOP=other join c; members 1 c; leave $c
+    ]])
+    assert.same({ "status 0", "2", "2 by-id matched", "status 0", "status 0" }, result.lines, result.logs)
+    assert.matches('has live instances in the store under loop "watch", but now runs in loop "other"', result.logs)
+  end)
+
   for _, scheduler in ipairs { "main", "pool" } do
     it("has its instances move with their partitions, on " .. scheduler, function()
       local result = cluster.run(app(('time = "ts", scheduler = "%s",'):format(scheduler)), SHELL .. [[

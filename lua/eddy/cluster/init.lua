@@ -1,7 +1,7 @@
 -- `--cluster`: processes that run one app on the same NATS servers share its work. They agree through JetStream alone.
 --
 --   who owns which partition   member, lease_table, ownership, assignment
---   a partition's state        state_log, state_backend
+--   a partition's state        state_log, state_backend, survey
 --   events by key              loops, forwarder, inbox_format, inbox_source, inbox, inbox_position
 --   their event time           input_reporter, upstreams
 --   stored formats             checksum, format_mark, format_1

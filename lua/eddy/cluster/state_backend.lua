@@ -53,12 +53,7 @@ local ask_values = mail.procedure(
   "eddy.cluster.state_backend#list",
   "reading state",
   function(number, writer, space, first, last)
-    local values, found = (log_of(number, writer) or error(StateLog.refusal(number))).spaces[space] or {}, {}
-    if first and first == last then return { [first] = values[first] } end
-    for key, value in pairs(values) do
-      if key >= (first or key) and key <= (last or key) then found[key] = value end
-    end
-    return found
+    return (log_of(number, writer) or error(StateLog.refusal(number))):list(space, first, last)
   end
 )
 
@@ -131,5 +126,6 @@ return {
       is_due = false,
     }, Partition)
   end,
+  survey = function(question, inspect) require "eddy.cluster.survey"(question, inspect) end,
   manage = function(holder) require("eddy.cluster.assignment").manage(holder) end,
 }

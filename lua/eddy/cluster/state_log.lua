@@ -189,6 +189,25 @@ function StateLog:write(kind, bytes, is_repair)
   return first
 end
 
+---@param space string
+---@param first? string the least key wanted
+---@param last? string the greatest
+---@return table<string, string>
+function StateLog:list(space, first, last)
+  local values, found = self.spaces[space] or {}, {}
+  if first and first == last then return { [first] = values[first] } end
+  for key, value in pairs(values) do
+    if key >= (first or key) and key <= (last or key) then found[key] = value end
+  end
+  return found
+end
+
+---Loads what can be read of the state, and leaves its owner be. That is who reports any damage.
+function StateLog:read()
+  local ok, err = pcall(self.jetstream.persist, self.jetstream, function() return self:catch_up() end)
+  if not ok and err ~= self.damage then error(err) end
+end
+
 ---Loads the state, and shuts the former owner out. Raises a refusal if the lease ends first.
 function StateLog:claim()
   self.jetstream:persist(function()

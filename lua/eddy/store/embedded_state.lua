@@ -37,6 +37,10 @@ local function claim(space)
   error(store.refusal(("another process keeps the state of %s in this data folder; %s"):format(space, advice)))
 end
 
+---@param name string a partition's in the file
+---@return string
+local function space_of(name) return name:match "^(.*)/%d+$" or name end
+
 ---@type eddy.StateBackend
 return {
   open = function(space, number)
@@ -46,10 +50,14 @@ return {
   spaces = function()
     local spaces = {}
     for name in pairs(database.spaces()) do
-      spaces[name:match "^(.*)/%d+$" or name] = true
+      spaces[space_of(name)] = true
     end
     return spaces
   end,
-  peek = function(space, number, first, last) return database.list(("%s/%d"):format(space, number), first, last) end,
+  survey = function(_, inspect)
+    for name in pairs(database.spaces()) do
+      inspect(space_of(name), function(first, last) return database.list(name, first, last) end)
+    end
+  end,
   manage = function(holder) holder:take_up(store.all_partitions()) end,
 }

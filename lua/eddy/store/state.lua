@@ -29,10 +29,13 @@ local hash = require "eddy.base.hash"
 ---@field take_up fun(self: any, numbers: integer[]) opens and loads those partitions, and goes on with their work
 ---@field drop fun(self: any, numbers: integer[]) commits what it still may, forgets their state and closes them
 
+---Looks at one partition of a space, and tells whether it has found anything. `list` is as a partition's.
+---@alias eddy.StateInspector fun(space: string, list: fun(first: string, last: string): table<string, string>): any
+
 ---@class eddy.StateBackend
 ---@field open fun(space: string, number: integer): eddy.StatePartition waits; raises if another process owns it
 ---@field spaces? fun(): table<string, true>
----@field peek? fun(space: string, number: integer, first: string, last: string): table<string, string> with `spaces`
+---@field survey fun(question: string, inspect: eddy.StateInspector)
 ---@field manage fun(holder: eddy.StateHolder) waits until the holder has its first share, and may move it later
 
 local state = {
@@ -67,13 +70,11 @@ function state.spaces()
   return list and list()
 end
 
----Reads a partition of one of those spaces without becoming its owner. Waits.
----@param space string
----@param number integer
----@param first string
----@param last string
----@return table<string, string>
-function state.peek(space, number, first, last) return require(backend).peek(space, number, first, last) end
+---Shows `inspect` all stored state, without becoming its owner. Waits. A backend for which that is slow does nothing if
+---its last survey had the same question, and found nothing.
+---@param question string
+---@param inspect eddy.StateInspector
+function state.survey(question, inspect) require(backend).survey(question, inspect) end
 
 ---@return integer[] numbers
 function state.all_partitions()

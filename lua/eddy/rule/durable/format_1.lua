@@ -184,14 +184,9 @@ local function move_instances(former, partition, name, timeline, checkpoint)
 end
 
 ---Waits.
----@param space string a rule's
+---@param list fun(first: string, last: string): table<string, string> reads a partition of a rule's space
 ---@return boolean
-function format_1.has_instances(space)
-  for _, number in ipairs(state.all_partitions()) do
-    if next(records_of(state.peek(space, number, "l", "l\255"))) then return true end
-  end
-  return false
-end
+function format_1.has_instances(list) return next(records_of(list("l", "l\255"))) ~= nil end
 
 ---@param timeline eddy.Timeline a new one
 ---@param checkpoint eddy.Checkpoint

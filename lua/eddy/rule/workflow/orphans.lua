@@ -20,6 +20,19 @@ local function find_loops()
   return loops
 end
 
+---@param loops table<string, table<string, true>>
+---@return string # the same for the same rules in the same loops
+local function describe(loops)
+  local lines = {}
+  for name, whats in pairs(loops) do
+    for what in pairs(whats) do
+      lines[#lines + 1] = ("%q in %s"):format(name, what)
+    end
+  end
+  table.sort(lines)
+  return table.concat(lines, "\n")
+end
+
 ---Waits.
 ---@param loops table<string, table<string, true>>
 ---@return table<string, { stored: string, declared: string }> # by the rule's name: the two loops
@@ -28,14 +41,16 @@ local function find_all(loops)
   local function is_elsewhere(name, loop) return loops[name] and not loops[name][loop] end
   local function note(name, loop) found[name] = { stored = loop, declared = next(loops[name]) } end
   local stored = require "eddy.rule.durable.stored_versions"
-  for space in pairs(next(loops) and state.spaces() or {}) do
-    for _, value in pairs(space:find '^loop "' and state.peek(space, 0, stored.INDEX, stored.INDEX .. "\255") or {}) do
+  if not next(loops) then return found end
+  state.survey(describe(loops), function(space, list)
+    for _, value in pairs(space:find '^loop "' and list(stored.INDEX, stored.INDEX .. "\255") or {}) do
       local name = stored.read_index_value(value)
       if is_elsewhere(name, space) then note(name, space) end
     end
     local name, loop = space:match '^rule "(.*)" of (loop ".*")$'
-    if is_elsewhere(name, loop) and require("eddy.rule.durable.format_1").has_instances(space) then note(name, loop) end
-  end
+    if is_elsewhere(name, loop) and require("eddy.rule.durable.format_1").has_instances(list) then note(name, loop) end
+    return next(found)
+  end)
   return found
 end
 
@@ -58,7 +73,7 @@ function orphans.check(rule)
   local loops = latest.found[rule.name]
   if not loops then return end
   local text = "%s has live instances in the store under %s, but now runs in %s, where they would never go on. Keep the"
-    .. " former name with eddy.%s, { script = rule }); or to leave them behind, rename the rule or use another --data"
+    .. " former name with eddy.%s, { script = rule }); or to leave them behind, rename the rule"
   errors.raise("invalid", text, rule.what, loops.stored, loops.declared, (loops.stored:gsub("^loop ", "loop(")))
 end
 
