@@ -1,4 +1,5 @@
 local kafka = require "spec.support.kafka"
+local refuses = require "spec.support.refusals"
 local run = require "spec.support.run"
 
 describe("kafka: as a destination", function()
@@ -93,7 +94,7 @@ describe("Kafka's settings", function()
     assert.matches("SASL authentication error: no %*%*%*.*certificate verify failed", result.files.out)
   end)
 
-  for _, case in ipairs {
+  refuses(it, assert, kafka, {
     { "--from kafka:a", "", "kafka:a needs a group" },
     { "--to 'kafka:a b'", "", "the name of a Kafka topic must be" },
     { "--from kafka://me:sesame@host/a", "", "the brokers come from KAFKA_BROKERS" },
@@ -102,12 +103,5 @@ describe("Kafka's settings", function()
     { "--to kafka:a", "KAFKA_COMPRESSION_TYPE=rar", 'KAFKA_COMPRESSION_TYPE: Invalid value "rar"' },
     { "--from 'kafka:a?group=g'", "KAFKA_ENABLE_AUTO_COMMIT=false", "KAFKA_ENABLE_AUTO_COMMIT cannot be set" },
     { "--to kafka:a", "KAFKA_ACKS=1 KAFKA_SASL_PASWORD=sesame", "KAFKA_SASL_PASWORD is ignored.*`acks` must be" },
-  } do
-    it("are refused with: " .. case[3], function()
-      local result = kafka.run("", ("%s eddy run copy.lua %s </dev/null"):format(case[2], case[1]))
-      assert.not_equal(0, result.status)
-      assert.matches(case[3], result.stderr)
-      assert.not_matches("sesame", result.stderr)
-    end)
-  end
+  })
 end)

@@ -1,4 +1,5 @@
 local mqtt = require "spec.support.mqtt"
+local refuses = require "spec.support.refusals"
 local run = require "spec.support.run"
 
 local COPY = 'eddy.loop("l", { to = "out", script = function(event) return event end })'
@@ -181,7 +182,7 @@ describe("MQTT's settings", function()
     assert.same({ "0", "7", "0" }, result.lines, result.files.log)
   end)
 
-  for _, case in ipairs {
+  refuses(it, assert, mqtt, {
     { "--from mqtt:a", "MQTT_URL=", "mqtt:a needs MQTT_URL" },
     { "--to mqtt:a", "MQTT_URL=http://me:sesame@127.0.0.1", "MQTT_URL must be" },
     { "--from mqtt://me:sesame@127.0.0.1/a", "", "the broker comes from MQTT_URL" },
@@ -189,12 +190,5 @@ describe("MQTT's settings", function()
     { "--from 'mqtt:a/#/b'", "", "stands for one whole level" },
     { "--to mqtt:a/+", "", "a destination can have no wildcard" },
     { "--to mqtt:a", "MQTT_URL=mqtt://127.0.0.1:1 MQTT_CA=ca.pem", "must begin with mqtts://" },
-  } do
-    it(("are refused for %s %s"):format(case[2], case[1]), function()
-      local result = mqtt.run("", ("%s eddy run copy.lua %s </dev/null"):format(case[2], case[1]))
-      assert.not_equal(0, result.status)
-      assert.matches(case[3], result.stderr)
-      assert.not_matches("sesame", result.stderr)
-    end)
-  end
+  })
 end)
