@@ -15,6 +15,7 @@
 
 // zstd gives nothing before it has a whole block, of up to 128 KiB.
 enum { COMPRESSED_HEAD_BYTES = 132 << 10 };
+enum { COMPARED_TAIL_BYTES = 512 };
 
 struct file_search {
   char *folder;
@@ -43,25 +44,60 @@ bool file_search_inspect(const char *path, struct file_sighting *sighting) {
   return true;
 }
 
-// Compares the marked head with the file's text, decompressed if need be. Gives `if_short` if it has too little.
-static bool begins_with_head(int descriptor, const struct file_mark *mark, bool if_short) {
+// The file's first bytes, decompressed if need be, up to ROTATION_HEAD_BYTES.
+static struct bytes read_head(int descriptor) {
   enum compression compression = rotation_compression(descriptor);
-  size_t wanted = compression == COMPRESSION_NONE ? mark->head_size : COMPRESSED_HEAD_BYTES;
+  size_t wanted = compression == COMPRESSION_NONE ? ROTATION_HEAD_BYTES : COMPRESSED_HEAD_BYTES;
   struct bytes raw = {0};
+  ssize_t got = pread(descriptor, bytes_reserve(&raw, wanted), wanted, 0);
+  raw.size = got > 0 ? got : 0;
+  if (compression == COMPRESSION_NONE) return raw;
   struct bytes text = {0};
-  ssize_t got = pread(descriptor, bytes_reserve(&raw, wanted + 1), wanted, 0);
-  struct span head = {raw.data, got > 0 ? got : 0};
-  if (compression != COMPRESSION_NONE) {
-    struct decompressor *decompressor = decompressor_new(compression);
-    decompressor_run(decompressor, &head, false, ROTATION_HEAD_BYTES, &text);
-    decompressor_free(decompressor);
-    head = (struct span){text.data, text.size};
-  }
+  struct decompressor *decompressor = decompressor_new(compression);
+  decompressor_run(decompressor, &(struct span){raw.data, raw.size}, false, ROTATION_HEAD_BYTES, &text);
+  decompressor_free(decompressor);
+  bytes_free(&raw);
+  if (text.size > ROTATION_HEAD_BYTES) text.size = ROTATION_HEAD_BYTES;
+  return text;
+}
+
+// Compares the marked head with the file's text. Gives `if_short` if it has too little.
+static bool begins_with_head(int descriptor, const struct file_mark *mark, bool if_short) {
+  struct bytes head = read_head(descriptor);
   bool begins =
       head.size < mark->head_size ? if_short : hash_extend(HASH_START, head.data, mark->head_size) == mark->head_hash;
-  bytes_free(&raw);
-  bytes_free(&text);
+  bytes_free(&head);
   return begins;
+}
+
+static bool has_head_of(int copy, int original) {
+  struct bytes copied = read_head(copy);
+  struct bytes own = read_head(original);
+  bool has = copied.size > 0 && copied.size <= own.size && memcmp(copied.data, own.data, copied.size) == 0;
+  bytes_free(&copied);
+  bytes_free(&own);
+  return has;
+}
+
+// Whether the original has the copy's last bytes at the same place.
+static bool has_tail_of(int copy, int original) {
+  char copied[COMPARED_TAIL_BYTES];
+  char own[COMPARED_TAIL_BYTES];
+  off_t end = lseek(copy, 0, SEEK_END);
+  off_t size = end < COMPARED_TAIL_BYTES ? end : COMPARED_TAIL_BYTES;
+  return size > 0 && pread(copy, copied, size, end - size) == size && pread(original, own, size, end - size) == size &&
+         memcmp(copied, own, size) == 0;
+}
+
+bool file_search_is_copy(const char *path, const char *original_path) {
+  int copy = rotation_open(path);
+  int original = rotation_open(original_path);
+  bool is_copy = copy >= 0 && original >= 0 && file_mark_of(copy).born_ns >= file_mark_of(original).born_ns &&
+                 has_head_of(copy, original) &&
+                 (rotation_compression(copy) != COMPRESSION_NONE || has_tail_of(copy, original));
+  if (copy >= 0) close(copy);
+  if (original >= 0) close(original);
+  return is_copy;
 }
 
 bool file_search_may_be_copy(const char *path, const char *mark, bool if_short) {

@@ -12,6 +12,9 @@ struct file_sighting {
 bool file_search_inspect(const char *path, struct file_sighting *sighting);
 // Whether the file begins with the marked text once it is decompressed. Gives `if_short` if it has too little.
 bool file_search_may_be_copy(const char *path, const char *mark, bool if_short);
+// Whether the file was made after the original, which still begins with all of its text. That is judged by the text's
+// first bytes and, unless it is compressed, its last.
+bool file_search_is_copy(const char *path, const char *original_path);
 
 // Keeps the listing of the last folder, so that thousands of files which are gone cost one.
 struct file_search;

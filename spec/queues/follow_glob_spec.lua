@@ -57,10 +57,11 @@ describe("a followed folder", function()
     end
   end
 
-  it("does not read a copy that is slow to be made", function()
-    local script = [[numbers 1 >$F; follow; upto 1; cp $F $F.1; numbers 2 >logs/b; upto 2; : >$F; numbers 3 >>$F
-      upto 3; last 4]]
-    assert.equal("1 2 3 4", (results(script)))
+  it("does not read a copy however long its original stays, though it lacks the last lines", function()
+    -- b.1 only begins as b does. It is read once it is too old to be a copy in the making, and so is the copy by then.
+    local script = [[numbers 1 >$F; numbers 2 >logs/b; follow; upto 2; cp $F $F.1; numbers 2 3 >logs/b.1; upto 4
+      numbers 4 >>$F; finish 5; numbers 5 >$F; follow; upto 6; last 6]]
+    assert.equal("1 2 2 3 4 5 6", (results(script)))
   end)
 
   it("does not read both a file and the archive that is being made of it when they are found", function()

@@ -29,6 +29,17 @@ local function assert_total(total, script)
   assert.same({ "status 0", total }, result.lines, result.files.log)
 end
 
+describe("a followed file", function()
+  it("gives no event until its first bytes are stored, by which a copy of it is known", function()
+    local script = [[touch $F; start --from "$F?follow=true"
+      await '[ "$(sqlite3 -readonly eddy-data/eddy.db "SELECT count(*) FROM state")" = 1 ]'
+      exec 8<eddy-data; flock 8; numbers 1 >>$F; await 'grep -q unavailable log'; [ -e ran ]; echo $?
+      flock -u 8; await '[ -e ran ]'; stop]]
+    local result = run.app([[return function() io.open("ran", "w"):close() end]], { shell = SHELL .. script })
+    assert.same({ "1", "status 0" }, result.lines)
+  end)
+end)
+
 describe("a durable actor counts each event once, if before the first offset is stored eddy is killed and", function()
   local COPIED, REPLACED = "cp $F $F.1; : >$F", "cp $F new; mv new $F"
   local COMPRESSED = "mv $F $F.1; numbers 0 >>$F.1; gzip $F.1"

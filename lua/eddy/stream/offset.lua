@@ -58,6 +58,7 @@ local MOST_UNSTORED = 8192
 ---@field private waiters eddy.Deque of `{ furthest, callback }`
 ---@field private commit eddy.GroupCommit
 ---@field private alarm eddy.Alarm|false
+---@field private holds integer see `hold`
 ---@field private state "open"|"closing"|"closed"
 local Tracker = { settles = "offset" }
 Tracker.__index = Tracker
@@ -88,6 +89,7 @@ function Tracker.new(intake, log, settings)
     furthest = 0,
     waiters = Deque.new(),
     alarm = false,
+    holds = 0,
     state = "open",
   }, Tracker)
   self.commit = GroupCommit.new(self.store_prefix, self)
@@ -202,6 +204,16 @@ function Tracker:skip_to(position)
   self:store_soon()
 end
 
+---Gives no events until the function that this returns is called.
+---@return fun() release
+function Tracker:hold()
+  self.holds = self.holds + 1
+  return function()
+    self.holds = self.holds - 1
+    self.intake.wake()
+  end
+end
+
 ---@param status eddy.PollStatus what follows the appended batches: at first LOADING; EMPTY, STALLED or ENDED
 function Tracker:set_status(status)
   if status == self.status or self.state ~= "open" then return end
@@ -231,6 +243,7 @@ function Tracker:poll()
     if self.status == contract.ENDED then self:close() end
     return self.status
   end
+  if self.holds > 0 then return contract.LOADING end
   local batch = entry.batch
   local room = self.stored + self.most_unstored + self.intake.concurrency - entry.start - batch.taken
   if room > 0 then return contract.READY, batch, math.min(room, entry.count - batch.taken) end

@@ -23,7 +23,7 @@ local MOST_FOLLOWERS, MOST_CLOSING = 16, 8
 local LEAST_PAUSE_MS, SCAN_SHARE = 200, 0.05
 -- A file that has not changed for this long is no input, and so holds no rule's clock back.
 local IDLE_MS = 60000
--- The original of a copy is truncated or removed within this time.
+-- A file that has changed within this time may be a copy of which too little is written to tell.
 local COPY_MS = 2000
 -- A folder that is missing may only be unmounted.
 local MISSING_FOLDER_MS = 3600000
@@ -158,6 +158,9 @@ function Glob:locate(member, listed, owners)
   -- A file that the scan has seen may have been rotated since its folder was listed.
   if listed[identity] then C.file_search_forget(search) end
   local code = C.file_search_locate(search, glob.absolute(path), member.mark, member.stamp.size, sighting)
+  if code ~= 0 and errno.name(code) == "ENOENT" and member.copy then
+    code = C.file_search_locate(search, glob.absolute(member.copy.path), member.copy.mark, member.copy.size, sighting)
+  end
   local fault = code ~= 0 and errno.name(code)
   local mark = not fault and ffi.string(sighting.mark)
   local found = mark and identity_of(mark)
@@ -177,7 +180,7 @@ function Glob:locate(member, listed, owners)
   local has_moved = found ~= identity or new_path ~= member.path
   if found ~= identity then
     member:park()
-    owners[identity], owners[found], member.mark = nil, member, mark
+    owners[identity], owners[found], member.mark, member.copy = nil, member, mark, nil
   end
   member.path, member.stamp = new_path, stamp_of(sighting)
   if has_moved then member:save() end
@@ -185,23 +188,47 @@ function Glob:locate(member, listed, owners)
   if not listed[found] and not member.input and not member:has_news() and self:is_idle(member) then member:forget() end
 end
 
----Whether the file may be a copy that a rotation is still making, whose original is then truncated or removed.
+---@alias eddy.FilesByPath table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that a scan has found
+
 ---@param file eddy.SeenFile
----@param by_path table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that this scan has found
----@return boolean
-local function may_be_copy(file, by_path)
-  if age_ms(file) >= COPY_MS then return false end
-  local plain = file.path:gsub("%.gz$", ""):gsub("%.zst$", "")
+---@param by_path eddy.FilesByPath
+---@return (eddy.GlobMember|eddy.SeenFile)[] # those of which its name makes it a rotation or an archive
+local function originals_of(file, by_path)
+  local plain, originals = file.path:gsub("%.gz$", ""):gsub("%.zst$", ""), {}
   local stem, extension = plain:match "^(.-)[._-]%d[%d._:TZ-]*(%.[^./]*)$"
   for _, path in ipairs { plain, (plain:gsub("[._-]%d[%d._:TZ-]*$", "")), stem and stem .. extension } do
-    local original = by_path[path]
-    -- Of two files that are found together, the shorter is most likely an older rotation, which must not come late.
-    local if_short = getmetatable(original) == Member
-    if original and original ~= file and C.file_search_may_be_copy(file.path, original.mark, if_short) then
+    if by_path[path] ~= file then originals[#originals + 1] = by_path[path] end
+  end
+  return originals
+end
+
+---@param member eddy.GlobMember
+---@param copy eddy.SeenFile
+local function note_copy(member, copy)
+  if member.copy and member.copy.changed_ms >= copy.changed_ms then return end
+  member.copy = copy
+  member:save()
+end
+
+---Whether the file is left alone for now, as a copy that a rotation has made, whose original is yet to be truncated or
+---removed.
+---@param file eddy.SeenFile
+---@param by_path eddy.FilesByPath
+---@return boolean
+local function is_left_as_copy(file, by_path)
+  local may_be = false
+  for _, original in ipairs(originals_of(file, by_path)) do
+    local is_member = getmetatable(original) == Member
+    if original.path ~= file.path and C.file_search_is_copy(file.path, original.path) then
+      if is_member then
+        note_copy(original --[[@as eddy.GlobMember]], file)
+      end
       return true
     end
+    -- Of two files that are found together, the shorter is most likely an older rotation, which must not come late.
+    may_be = may_be or age_ms(file) < COPY_MS and C.file_search_may_be_copy(file.path, original.mark, is_member)
   end
-  return false
+  return may_be
 end
 
 ---Adds the file's first bytes to its mark. Only by those can its text be found in a copy or an archive.
@@ -257,7 +284,7 @@ function Glob:scan(from_end)
   C.file_search_forget(search)
   self.members = kept
   for _, file in ipairs(new_files) do
-    if not may_be_copy(file, by_path) then self:add_member(file, names, from_end) end
+    if not is_left_as_copy(file, by_path) then self:add_member(file, names, from_end) end
   end
   self.busy_ms = clock.real() - began
   -- A member's number tells its events from all others, and its mark leads to them, so both are stored before any is

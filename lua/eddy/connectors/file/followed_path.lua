@@ -11,6 +11,7 @@ local format = require "eddy.format"
 local glob = require "eddy.connectors.file.glob"
 local hash = require "eddy.base.hash"
 local json = require "eddy.json"
+local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
 local C = require("eddy.base.host").bind "stream/follower"
 
@@ -76,7 +77,6 @@ end
 ---Puts its row in the store's open transaction.
 ---@private
 function Path:save()
-  if not self.stored then return end
   local places = {}
   for index, place in ipairs(self.stored.places) do
     local file = self.marks[place.number] or place.file
@@ -143,6 +143,17 @@ local function mark_of(batch, index)
   return contract.mark(batch.payload.count + index, batch:raw(index) --[[@as string]])
 end
 
+---Holds events back until the open transaction is stored, since an actor on another cell could commit sooner.
+---@private
+function Path:await_commit()
+  local release = self.input:hold()
+  store.when_committed(function(err)
+    if not err then return release() end
+    if not lifecycle.caused(err) then self.settings.intake.fail(err) end
+    self:close()
+  end)
+end
+
 ---@private
 ---@param piece any `struct followed_piece *`
 function Path:receive(piece)
@@ -161,9 +172,10 @@ function Path:receive(piece)
   -- The mark grows with the file's first bytes. It cannot wait for an offset: after a crash, a copy that it does not
   -- lead to would get another number, and a durable actor would count its events again.
   if self.marks[start.number] ~= start.file then
-    self.marks[start.number] = start.file
+    self.marks[start.number], self.stored = start.file, self.stored or latest
     self:save()
   end
+  if not (place and place.series) then self:await_commit() end
   self.latest, self.unconsumed = self:position_after(batch, batch.count - 1), self.unconsumed + 1
   self.input:append(batch)
 end
