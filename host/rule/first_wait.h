@@ -32,6 +32,6 @@ struct first_wait *first_wait_new(struct bytes *first_waits, struct wait *model,
 void first_wait_release(struct first_wait *first_wait);
 void first_waits_free(struct bytes *first_waits);
 
-// The wait that begins at `now`, for the event that `fields` looks at. It must not outlast the first wait. NULL if it has
-// its outcome at once, or a field is missing or is no plain value. `run` then has to be called at once.
+// The wait that begins at `now`, for the event that `fields` looks at. It must not outlast the first wait. NULL if it
+// has its outcome at once, or a field is missing or is no plain value. `run` then has to be called at once.
 struct wait *first_wait_begin(const struct first_wait *first_wait, struct fields *fields, double now);

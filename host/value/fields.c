@@ -44,8 +44,8 @@ static inline __attribute__((always_inline)) struct span value_at(struct span va
   return values;
 }
 
-static inline __attribute__((always_inline)) struct span find_known(const struct fields *fields, int field, struct known_layout *known,
-                                     struct span values) {
+static inline __attribute__((always_inline)) struct span find_known(const struct fields *fields, int field,
+                                                                    struct known_layout *known, struct span values) {
   if (!(known->placed >> field & 1)) {
     known->places[field] = (int16_t)place_in((struct span){known->bytes, known->size}, fields->paths[field].name);
     known->placed |= UINT64_C(1) << field;
@@ -211,7 +211,8 @@ static struct span find_field(struct fields *fields, int field, struct span pack
   return find_in_parent(fields, field, find_field(fields, fields->paths[field].parent, packed), packed);
 }
 
-static inline __attribute__((always_inline)) void read_found(const struct field_path *path, struct scalar *value, struct span found) {
+static inline __attribute__((always_inline)) void read_found(const struct field_path *path, struct scalar *value,
+                                                             struct span found) {
   scalar_read(value, found);
   if (path->keeps_digits && value->kind == SCALAR_NUMBER) scalar_keep_digits(value, found);
 }
