@@ -153,8 +153,11 @@ static int find_current(struct follower *self) {
     start_file(self, next, false);
   } else {
     log_say(LOG_INFO, "waiting for %s to be made", self->path);
-    // Stored, so that a later run does not skip to the end of what has been written by then.
-    if (self->from_end) post_place(self, FOLLOWER_OPENED, file);
+    // The time is stored, so that a later run reads all that has been written since, rotations included.
+    if (!self->resumes) {
+      file->mark.born_ns = file_mark_in(AT_FDCWD, self->path).opened_ns;
+      post_place(self, FOLLOWER_OPENED, file);
+    }
   }
   self->from_end = false;
   return 0;

@@ -21,6 +21,21 @@ describe("a followed folder", function()
     assert.same({ "1 2 3 4 5 6 7 8 9", "", {} }, { results(script) })
   end)
 
+  it("gives a file's rotations before it, the oldest first", function()
+    local script =
+      [[numbers 1 | gzip >$F.10.gz; numbers 2 >$F.2; numbers 3 >$F.1; numbers 4 >$F; numbers 5 >logs/b-20240131
+      numbers 6 >logs/b-20240201; numbers 7 >logs/b; numbers 8 >logs/part.1; numbers 9 >logs/part.2
+      touch -d '1 hour ago' logs/*; follow; finish 9]]
+    assert.equal("1 2 3 4 5 6 7 8 9", (results(script)))
+  end)
+
+  it("goes on in its files under another glob, a single path or another name for the folder", function()
+    local script = [[numbers 1 >$F; G=$F; follow; finish 1; numbers 2 >>$F; G='logs/*.log'; follow; finish 2
+      numbers 3 >>$F; mv logs moved; G=moved; follow; finish 3; mv moved/app.log moved/b; numbers 4 >>moved/b
+      G=moved/b; follow; finish 4]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
   it("names each event's file and line, and reads two files with the same text", function()
     local app = "return function() return eddy.event().source .. ':' .. eddy.event().id end"
     local script = "numbers 1 2 >logs/a; cp logs/a logs/b; ln logs/a logs/c; follow; finish 4"

@@ -19,6 +19,22 @@ describe("a followed file", function()
     assert.equal("1 23", (results(script)))
   end)
 
+  it("is read though it is made and rotated away while eddy is down", function()
+    local script = "follow; stored; finish 0; sleep 0.02; numbers 1 >$F; mv $F $F.1; numbers 2 >$F; follow; finish 2"
+    assert.equal("1 2", (results(script)))
+  end)
+
+  it("goes on after its folder has moved, also if it was rotated meanwhile", function()
+    local script = [[numbers 1 >$F; follow; finish 1; numbers 2 >>$F; mv $F $F.1; numbers 3 >$F
+      mv logs moved; F=moved/in.log; follow; finish 3]]
+    assert.equal("1 2 3", (results(script)))
+  end)
+
+  it("is not mistaken for another in its folder that the loop has followed", function()
+    local script = "numbers 1 2 >$F; follow; finish 2; F=logs/other.log; numbers 1 2 3 >$F; follow; finish 5"
+    assert.equal("1 2 1 2 3", (results(script)))
+  end)
+
   it("resumes with the right line numbers", function()
     local script = "(numbers 1; echo; numbers 2) >$F; follow; finish 2; numbers 3 >>$F; follow; finish 3"
     assert.equal("1 3 4", (results(script, "return function() return eddy.event().id end")))

@@ -15,6 +15,7 @@ local hash = require "eddy.base.hash"
 local json = require "eddy.json"
 local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
+local identity_of = require("eddy.connectors.file.stored").identity_of
 local C = require("eddy.base.host").bind("base/clock", "stream/file_search")
 
 -- A follower that is closed keeps its descriptors until its thread next runs, which takes long on a busy machine.
@@ -47,6 +48,7 @@ local search = C.file_search_new()
 ---@field private alarm eddy.Alarm|false
 ---@field private complaint string|false why the last scan failed
 ---@field private busy_ms number how long the last scan kept the cell
+---@field private former eddy.FormerOffsets|false during the very first scan
 ---@field private has_scanned boolean
 ---@field private is_closed boolean
 local Glob = {}
@@ -73,10 +75,6 @@ function Glob:key_of(number) return ("%s%012d"):format(self.key, number) end
 ---@param number integer a member's
 ---@return string
 function Glob:series_of(number) return bit.tohex(hash.of_text(self:key_of(number))) end
-
----@param mark string
----@return string
-local function identity_of(mark) return mark:match "^%x+ %x+" end
 
 ---@param file eddy.SeenFile|ffi.cdata*
 ---@return eddy.FileStamp
@@ -231,6 +229,20 @@ local function is_left_as_copy(file, by_path)
   return may_be
 end
 
+---Leaves the files in the order of their names, except that a file follows its rotations, which go from old to new.
+---@param files eddy.SeenFile[]
+---@param by_path eddy.FilesByPath
+local function put_rotations_first(files, by_path)
+  local keys = {}
+  for _, file in ipairs(files) do
+    local original, suffix = file.path:gsub("%.gz$", ""):gsub("%.zst$", ""):match "^(.-)[._-](%d[%d._:TZ-]*)$"
+    -- A later date is newer, and a higher count is older.
+    local age = suffix and suffix:find "^%d%d?%d?%d?%d?$" and ("%05d"):format(99999 - tonumber(suffix)) or suffix
+    keys[file] = by_path[original] and ("%s\0%s\0%s"):format(original, age, file.path) or file.path .. "\1"
+  end
+  table.sort(files, function(one, other) return keys[one] < keys[other] end)
+end
+
 ---Adds the file's first bytes to its mark. Only by those can its text be found in a copy or an archive.
 ---@param file eddy.SeenFile
 local function mark_head(file)
@@ -246,7 +258,9 @@ end
 function Glob:add_member(file, names, from_end)
   self.count = self.count + 1
   local name = names[file.path] and ("%s (%d)"):format(file.path, self.count) or file.path
-  local position = { offset = 0, line = 1, from_end = from_end or nil }
+  local former = self.former and self.former:place_in(file.path)
+  local position = former and { offset = former.offset, line = former.line, read = former.read }
+    or { offset = 0, line = 1, from_end = from_end or nil }
   local row = { name = name, path = file.path, file = file.mark, stamp = stamp_of(file), position = position }
   local member = Member.new(self, self.count, row)
   self.members[#self.members + 1] = member
@@ -283,6 +297,7 @@ function Glob:scan(from_end)
   end
   C.file_search_forget(search)
   self.members = kept
+  put_rotations_first(new_files, by_path)
   for _, file in ipairs(new_files) do
     if not is_left_as_copy(file, by_path) then self:add_member(file, names, from_end) end
   end
@@ -329,8 +344,10 @@ function Glob:begin(from_end)
     self.count = row.count or self.count
   end
   table.sort(self.members, function(one, other) return one.number < other.number end)
+  self.former = not rows[self.key] and require("eddy.connectors.file.former_offsets").load(self.settings.intake.name)
   if self.is_closed then return end
   self:scan(from_end and not rows[self.key])
+  self.former = false
   self:scan_later()
 end
 

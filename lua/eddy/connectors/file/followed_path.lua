@@ -15,7 +15,7 @@ local lifecycle = require "eddy.runtime.lifecycle"
 local store = require "eddy.store"
 local C = require("eddy.base.host").bind "stream/follower"
 
-local SPACE, BATCHES_AHEAD = "follow", 16
+local SPACE, BATCHES_AHEAD = require("eddy.connectors.file.stored").PATHS, 16
 
 ---Never changed once made, since positions share them.
 ---@class eddy.FilePlace
@@ -225,11 +225,23 @@ function Path:hear(news, piece)
   self.settings.on_change()
 end
 
+---Waits for the store.
+---@private
+---@return table? row
+function Path:load()
+  local own = store.list(SPACE, self.key, self.key)[self.key]
+  if own then return json.decode(own) end
+  local former = require("eddy.connectors.file.former_offsets").load(self.settings.intake.name)
+  local place = former:place_in(self.path)
+  return former:row_before_move(self.path)
+    or place and { file = place.file, offset = place.offset, line = place.line, count = place.line - 1 }
+end
+
 function Path:begin(from_end)
   Follower.claim(SPACE, self.settings.intake.name, self.path)
-  local row = store.list(SPACE, self.key, self.key)[self.key]
+  local row = self:load()
   if self.is_ended then return end
-  if row then self:restore(json.decode(row)) end
+  if row then self:restore(row) end
   local decoder = format.decoder(self.path, self.settings.format, self.path)
   self.follower = Follower.new(self.path, decoder, BATCHES_AHEAD, function(news, piece) self:hear(news, piece) end)
   for _, place in ipairs(self.latest.places) do

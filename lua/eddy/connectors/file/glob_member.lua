@@ -47,7 +47,7 @@ local BATCHES_AHEAD = 4
 ---@field private failed_stamp? eddy.FileStamp it could not be read while it had this
 ---@field private is_holding boolean the follower has text that it may yet give
 ---@field private is_ending boolean
-local Member = { SPACE = "follow files" }
+local Member = { SPACE = require("eddy.connectors.file.stored").GLOBS }
 Member.__index = Member
 
 ---@param glob eddy.FollowedGlob
