@@ -143,6 +143,7 @@ describe("a loop's options", function()
     ['rate = "10"'] = 'rate must be a rate such as "10/s"',
     ["batch = 10"] = "batch must be a table such as",
     ['route = "kind"'] = "it needs both",
+    ['fields = { "id", "geo.city" }, key = "geo.country"'] = 'its key reads "geo.country", which fields leaves out',
     ["fields = { 1 }"] = "fields must be a list of dotted paths",
     ['to = os.getenv "EDDY_UNSET"'] = "to is nil",
   } do

@@ -17,8 +17,8 @@ end
 describe("failed keeps the event as it arrived", function()
   for name, operator in pairs(OPERATORS) do
     for _, options in ipairs {
-      'fields = { "t", "k", "v" }',
-      'fields = { "t", "k", "v" }, scheduler = "pool"',
+      'fields = { "t", "k", "v", "absent" }',
+      'fields = { "t", "k", "v", "absent" }, scheduler = "pool"',
       "map = function(e) return { t = e.t, k = e.k, v = e.v } end",
     } do
       it(("if %s fails it in a loop with %s"):format(name, options), function()
@@ -32,6 +32,16 @@ describe("failed keeps the event as it arrived", function()
       end)
     end
   end
+
+  it("is never needed for a path that fields leaves out, as the app does not load", function()
+    local window = 'cep.window("w", { time = "t", key = "k", tumbling = "1s", compute = { sum = cep.sum "v.n" } })'
+    local function stderr_with(fields)
+      return run.shell("eddy run app.lua </dev/null", { files = { ["app.lua"] = app(fields, window) } }).stderr
+    end
+    assert.matches('window "w" reads "v.n", which fields leaves out', stderr_with 'fields = { "t", "k", "value" }')
+    assert.matches('window "w" reads "k", which fields leaves out', stderr_with 'fields = { "t", "v" }')
+    assert.equal("", stderr_with 'fields = { "t", "k", "v" }')
+  end)
 
   it("if an instance fails, as does eddy.event().raw, while the rule sees only the fields", function()
     local rule = [[cep.rule("r", { time = "t", on = { t = 2 }, run = function(e)

@@ -143,6 +143,7 @@ function settings.check(what, given)
   if (checked.route == nil) ~= (checked.routes == nil) then
     errors.raise("invalid", "%s: route names a result's route and routes gives their addresses; it needs both", what)
   end
+  if checked.fields then require "eddy.loop.dropped_fields"(what, checked) end
   checked.from, checked.has_own_to = checked.from or default_source(), checked.to ~= nil
   checked.to = checked.to or destination.resolve(invocation.value "to" or "-")
   checked.failed = checked.failed or invocation.value "failed" and destination.resolve(invocation.value "failed")

@@ -185,7 +185,8 @@ local function declare(name, given)
   do
     member.refuse_in_field(field_name, expected)
   end
-  self.expected_fields = readers.paths_in(self.on, self.key, self.time)
+  self.named_fields = readers.paths_in(self.on, self.key, self.time)
+  self.expected_fields = self.named_fields
   self.starts, self.key_of = readers.contained(what, pattern.compile(self.on)), readers.of_key(what, self.key)
   return declarations.add("rule", name, self)
 end

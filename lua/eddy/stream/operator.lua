@@ -22,6 +22,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field scheduler? string default: the loop's
 ---@field durable? boolean default: whether the loop's source is
 ---@field needed_fields? eddy.NeededFields all that it reads of an event, if that is known
+---@field named_fields string[] the dotted paths in its options
 ---@field expected_fields? string[] dotted paths. If it never starts, those that no event had are named
 
 ---@class eddy.OperatorKind

@@ -198,6 +198,13 @@ local function declare(kind, name, checked, definition, own)
   own.name, own.what, own.definition, own.durable, own.scheduler =
     name, what, definition, checked.durable, checked.scheduler
   own.timing = timings.new(what, checked, checked.time and readers.of_field(what, checked.time))
+  own.named_fields = readers.paths_in(nil, nil, checked.time)
+  for _, column in ipairs(definition.columns) do
+    local is_test = column.role == "test"
+    for _, path in ipairs(readers.paths_in(is_test and column.source or nil, not is_test and column.source or nil)) do
+      table.insert(own.named_fields, path)
+    end
+  end
   own.operators, own.progress = setmetatable({}, { __mode = "k" }), Hook.new()
   return declarations.add(kind, name, setmetatable(own, Window))
 end
