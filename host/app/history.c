@@ -27,10 +27,15 @@ static const char *const sampled[] = {
     "process_resident_memory_bytes",
 };
 
-cJSON *history_measure(struct app *app) {
+static cJSON *new_sample(void) {
   cJSON *sample = cJSON_CreateObject();
-  health_measure(app);
   cJSON_AddNumberToObject(sample, "time", (double)(int64_t)clock_epoch_ms());
+  return sample;
+}
+
+cJSON *history_measure(struct app *app) {
+  health_measure(app);
+  cJSON *sample = new_sample();
   for (size_t index = 0; index < sizeof sampled / sizeof *sampled; index++) {
     cJSON *series = metrics_sample(app_metrics(app), sampled[index]);
     if (series) cJSON_AddItemToObjectCS(sample, sampled[index], series);
@@ -38,12 +43,19 @@ cJSON *history_measure(struct app *app) {
   return sample;
 }
 
-void history_record(struct history *history, struct app *app) {
+static void add(struct history *history, cJSON *sample) {
   char **place = &history->samples[history->count++ % HISTORY_SAMPLES];
-  cJSON *sample = history_measure(app);
   cJSON_free(*place);
   *place = memory_checked(cJSON_PrintUnformatted(sample));
   cJSON_Delete(sample);
+}
+
+void history_begin(struct history *history) {
+  add(history, new_sample());
+}
+
+void history_record(struct history *history, struct app *app) {
+  add(history, history_measure(app));
 }
 
 cJSON *history_list(const struct history *history) {

@@ -15,6 +15,8 @@ struct history {
 // `{ time, METRIC: { LABELS: numbers } }` for the present, with series as metrics_sample gives them. The app's own
 // metrics are left out, since they may have many thousands of series. Release it with cJSON_Delete.
 cJSON *history_measure(struct app *app);
+// Adds a sample with no series, which stands for zeros. The work before the first measurement then has a rate too.
+void history_begin(struct history *history);
 // Adds a sample of the present, in the place of the oldest once the history is full.
 void history_record(struct history *history, struct app *app);
 // The samples, oldest first. Release the list with cJSON_Delete.

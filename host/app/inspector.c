@@ -130,6 +130,7 @@ struct inspector *inspector_start(struct app *app, uv_loop_t *loop, const struct
   if (strcmp(app_invocation(app)->command, "run") != 0) return inspector;
   // A run on the virtual clock must repeat exactly, so nothing may reach its cells by the real one.
   if (strcmp(invocation_value(app_invocation(app), "clock", ""), "virtual") != 0) {
+    history_begin(&inspector->history);
     uv_timer_start(&inspector->next_sample, begin_sample, FIRST_SAMPLE_AFTER_MS, HISTORY_EVERY_MS);
   }
   int listener = control_socket_open();

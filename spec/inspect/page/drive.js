@@ -44,9 +44,10 @@ const PARTS = {
   async history() {
     const control = new URL(`${new URL(url).searchParams.get('token')}/control`, url);
     let samples = [];
-    for (; !samples.length; await sleep(200)) {
+    for (; samples.length < 2; await sleep(200)) {
       ({ samples } = await (await fetch(control, { method: 'POST', body: '{"op":"history"}' })).json());
     }
+    assert.deepEqual(Object.keys(samples[0]), ['time'], 'the first rates are measured from the start');
     await page.go(url);
     assert.ok((await page.until(() => Number(document.querySelector('.plot')?.dataset.points))) > samples.length);
     assert.deepEqual(await page.texts('.plot:has(canvas) h3'), [
