@@ -404,6 +404,19 @@ describe("a task that runs straight after its caller begins to wait", function()
     assert.same({ "app.lua:2", "app.lua:2" }, lines)
   end)
 
+  it("leaves nothing behind when it has itself awaited a task", function()
+    local lines = run.main [[
+      local function inner(waits) eddy.task(type, 1):await(); if waits then eddy.sleep(0) end end
+      local function kilobytes(rounds)
+        for round = 1, rounds do eddy.flow.map({ 1 }, function() eddy.task(inner, round % 2 == 0):await() end) end
+        jit.flush(); collectgarbage(); collectgarbage()
+        return collectgarbage "count"
+      end
+      local before = kilobytes(1000)
+      print(kilobytes(10000) - before < 100)]]
+    assert.same({ "true" }, lines)
+  end)
+
   it("sees one coroutine of its own", function()
     local lines = run.main [[
       local callers = coroutine.running()

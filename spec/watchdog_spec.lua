@@ -66,6 +66,34 @@ describe("the watchdog", function()
     assert.same({ "runaway\t1" }, run.app(app("time_limit = 20,", { spin }), { input = "1" }).lines)
   end)
 
+  it("fails a task, a step, an actor, a timer and main that return what pcall gives", function()
+    local result = run.app(
+      [[local function spin() return pcall(function() while true do end end) end
+      local Spinner = eddy.actor("Spinner", { on = { spin = spin, rest = function() eddy.sleep(1); return "rested" end } })
+      local function kind(...) return select(2, pcall(...)).kind end
+      eddy.main(function()
+        local task, ref = eddy.task(spin), Spinner:spawn()
+        print(kind(task.await, task), kind(eddy.flow.parallel, { spin }), kind(ref.ask, ref, "spin"))
+        Spinner:spawn():tell "spin"
+        print(Spinner:spawn():ask "rest")
+        eddy.after(1, spin)
+        eddy.sleep(5)
+        return spin()
+      end)]],
+      { flags = "--time-limit 50ms" }
+    )
+    assert.same({ 1, { "runaway\trunaway\trunaway", "rested" } }, { result.status, result.lines })
+    assert.matches("a timer failed: runaway", result.stderr)
+  end)
+
+  it("does not count an actor's time against its asker", function()
+    local more = ([[
+      Slow = eddy.actor("Slow", { time_limit = false, on = { go = function() %s end } })]]):format(BUSY:format(0.4))
+    local spin = "local slow = Slow:spawn(); eddy.sleep(20); slow:ask 'go'; " .. BUSY:format(0.06)
+    local source = "local Slow\n" .. app("", { spin }, more)
+    assert.same({}, run.output(source, { input = "1", flags = "--time-limit 200ms" }))
+  end)
+
   it("stops main, a timer and the top level", function()
     local flags = { flags = "--time-limit 100ms" }
     assert.equal(1, run.app("eddy.main(function() while true do end end)", flags).status)

@@ -28,7 +28,11 @@ local function fetches(script_ms, concurrency)
     }
   end
   local loop = eddy.loop("jobs", {
-    from = lease.source("far", "/dev/null", {}, connect),
+    from = lease.source(
+      "far",
+      {},
+      function(_, intake) return lease.open(intake, "far", "/dev/null", false, connect) end
+    ),
     concurrency = concurrency,
     script = function() eddy.sleep(script_ms) end,
   })

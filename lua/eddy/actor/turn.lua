@@ -60,7 +60,8 @@ function turns.new(run)
     after_turn = false,
   }, Turn)
   turn.fiber = fiber.new(run, turn)
-  turn.fiber.context, turn.fiber.owner = turn, turn
+  fiber.set_context(turn.fiber, turn)
+  fiber.set_owner(turn.fiber, turn)
   return turn
 end
 

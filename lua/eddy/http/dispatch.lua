@@ -35,9 +35,15 @@ end
 ---@param request eddy.HttpRequest
 ---@param connection eddy.Connection
 local function call(route, request, connection)
-  if not route.is_builtin then return answer(connection, route.handler(request)) end
-  local value = route.handler(request, connection)
-  if not (connection.upgraded or connection.deferred) then answer(connection, value) end
+  local value
+  if route.is_builtin then
+    value = route.handler(request, connection)
+    if connection.upgraded or connection.deferred then return end
+  else
+    value = route.handler(request)
+  end
+  watchdog.raise_swallowed()
+  return answer(connection, value)
 end
 
 ---@param route eddy.Route

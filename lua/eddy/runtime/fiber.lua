@@ -169,6 +169,9 @@ function fiber.spawn_internal(run, first, second)
   return self
 end
 
+---Makes the running handler eddy's own work, as `spawn_internal` would have.
+function fiber.make_internal() fiber.current.internal = true end
+
 ---@param self eddy.Fiber
 ---@param owner any its dispatcher's record of what it is running
 function fiber.set_owner(self, owner) self.owner = owner end
@@ -406,8 +409,9 @@ errors.end_tracebacks_at(run_guest)
 ---@return any signal from the fiber itself
 local function move_guests(self, thread, ok, signal)
   if self.thread or not ok then return ok, signal end
-  guest.thread = take_thread()
-  move_call(thread, guest.thread, run_guest)
+  local own_thread = take_thread()
+  guest.thread = own_thread
+  move_call(thread, own_thread, run_guest)
   return move_guests(self, thread, resume(thread, signal))
 end
 
@@ -450,8 +454,9 @@ local function run_on(host, self)
   end
   if signal == DONE then
     self.thread = false
+    forget(self)
   elseif signal == WAIT then
-    self.ticket = started:add(self)
+    self.ticket = self.ticket or started:add(self)
   else
     return run(self)
   end
@@ -468,8 +473,13 @@ end
 ---@param self eddy.Fiber
 function fiber.run_inside(self)
   local host = fiber.current --[[@as eddy.Fiber]]
-  if can_host(host) and can_suspend(host) then return run_on(host, self) end
-  return run(self)
+  if can_host(host) and can_suspend(host) then
+    run_on(host, self)
+  else
+    run(self)
+  end
+  -- The other fiber's time must not count against this one's limit.
+  watchdog.begin(heartbeat.kind)
 end
 
 ---Gives the current fiber a coroutine of its own at once, since the user is about to learn which it has.

@@ -38,6 +38,26 @@ function watchdog.note_progress() heartbeat.beat = heartbeat.beat + 1 end
 
 ---@type eddy.Error?, integer?
 local runaway, runaway_beat
+local is_uncaptured = false
+
+---Call it when a handler has returned. After `return pcall(...)` no instruction of the user's is left to raise at.
+---@return eddy.Error|false # its runaway, if it has swallowed one in that way
+local function swallowed() return is_uncaptured and runaway_beat == heartbeat.beat and runaway or false end
+
+---Raises the runaway that a handler has swallowed, if any.
+function watchdog.raise_swallowed()
+  if swallowed() then error(runaway) end
+end
+
+---Takes and gives the results of a protected call of a handler, but has that fail if it has swallowed a runaway.
+---@param ok boolean
+---@param ... any
+---@return boolean ok
+---@return any ...
+function watchdog.outcome(ok, ...)
+  if ok and swallowed() then return false, runaway end
+  return ok, ...
+end
 
 ---@param limit_ms number
 ---@return eddy.Error
@@ -46,10 +66,10 @@ local function runaway_error(limit_ms)
   local fiber = require "eddy.runtime.fiber"
   local current = fiber.current
   local err = errors.new("runaway", "the handler computed for " .. duration.format(limit_ms) .. " without waiting")
-  runaway, runaway_beat = err, heartbeat.beat
-  -- After `return pcall(...)` no instruction of the user's is left to raise it at.
+  runaway, runaway_beat, is_uncaptured = err, heartbeat.beat, true
   if current and not current.cancelled then current.cancelled = err end
   errors.when_captured(err, function()
+    is_uncaptured = false
     if current and current.cancelled == err then current.cancelled = false end
     C.heartbeat_end_runaway()
   end)

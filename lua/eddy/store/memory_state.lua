@@ -19,7 +19,7 @@ end
 function Partition:put(key, value) self.values[key] = value end
 
 function Partition.when_committed(_, callback)
-  fiber.spawn(function() callback() end).internal = true
+  fiber.spawn_internal(function() callback() end)
 end
 
 function Partition.close() end
@@ -27,5 +27,6 @@ function Partition.close() end
 ---@type eddy.StateBackend
 return {
   open = function() return setmetatable({ values = {} }, Partition) end,
+  survey = function() end,
   manage = function() end,
 }

@@ -35,7 +35,7 @@ end
 ---@param name string
 local function push(name)
   local sink = destination.keep_open(destination.resolve(queue.address(name)))
-  local changed, pushed, self = wait.signal(), 0, fiber.current --[[@as eddy.Fiber]]
+  local changed, pushed = wait.signal(), 0
   local function wake() changed:notify() end
   local function fail(err, place)
     lifecycle.fail("eddy queue push" .. (place and ": " .. place .. " was left out" or ""), err)
@@ -43,7 +43,7 @@ local function push(name)
   local source = require("eddy.source").resolve "-"
   local intake = { name = "push", options = {}, wake = wake, fail = function(err) fail(err) end }
   local inputs, reader = require("eddy.stream.merge").of_inputs(source, intake), source:open(intake)
-  self.internal = true
+  fiber.make_internal()
   sink:add_user { on_room = wake }
   lifecycle.on("drain", wake)
   while not lifecycle.reached.drain do

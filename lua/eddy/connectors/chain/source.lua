@@ -60,7 +60,9 @@ function chain.new(loop)
       -- In a spec or a REPL, the loop may have started before its reader was declared.
       if is_running then loop:update(loop) end
     end,
-    open = function(_, intake) return feed:subscription_of(intake.name):open(intake) end,
+    open = function(_, intake)
+      return feed:subscription_of(intake.name):open(intake --[[@as eddy.LoopIntake]])
+    end,
   }
 end
 

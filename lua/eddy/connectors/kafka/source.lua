@@ -43,7 +43,9 @@ local function new(topic, given)
     durable = true,
     live = not settings.drains,
     probe = function() client.properties(address, {}) end,
-    open = function(_, intake) return require("eddy.connectors.kafka.consumer").open(intake, settings) end,
+    open = function(_, intake)
+      return require("eddy.connectors.kafka.consumer").open(intake --[[@as eddy.LoopIntake]], settings)
+    end,
   }
 end
 

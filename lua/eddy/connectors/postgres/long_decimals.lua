@@ -53,7 +53,8 @@ end
 ---@param wanted eddy.PostgresType[]
 return function(what, given, wanted)
   local rounded = shape.has_spellings and given.n > 0 and list_rounded()
-  for index = 1, rounded and given.n or 0 do
+  if not rounded then return end
+  for index = 1, given.n do
     local numeral = not wanted[index].is_float and find_rounded(given[index], rounded)
     if numeral then
       local text = "%s: $%d would round the event's %s. To keep its digits, read it with "
