@@ -93,7 +93,8 @@ return function(it, assert, driver)
     )
     assert.same(
       { 2, "status 0", "1:1 2:1 2:2 3:1", "1 3" },
-      { #result.lines, result.lines[1], result.runs, result.out }
+      { #result.lines, result.lines[1], result.runs, result.out },
+      result.files.log
     )
     local record = json.decode(result.lines[2])
     assert.same(
