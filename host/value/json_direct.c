@@ -115,7 +115,7 @@ static char *put_spelled(struct writing *writing, char *to, const Node *node, co
   return packed_put(packed_put(to, text.data, text.size), ",", 1);
 }
 
-// With no node, the member is null.
+// With no node, the member is null. The key lies in a Lua string.
 static inline __attribute__((always_inline)) char *put_member(struct writing *writing, char *to, struct object *object,
                                                               struct span key, const Node *node) {
   to = put_text(writing, to, key);
@@ -256,8 +256,9 @@ static char *put_merged(struct writing *writing, char *to, struct object *object
     to = packed_json_put_members(to, &layout, &rest, names);
     if (!to || !packed_take_key(&layout, &key, &is_null)) break;
     if (!is_null) packed_skip_value(&rest);
-    const Node *node = find_node(object->table, strV(&noderef(names->set->node)[field_names_find(names, key)].key));
-    if (node || is_null) to = put_member(writing, to, object, key, node);
+    const GCstr *name = strV(&noderef(names->set->node)[field_names_find(names, key)].key);
+    const Node *node = find_node(object->table, name);
+    if (node || is_null) to = put_member(writing, to, object, span_of(name), node);
   }
   return to;
 }
