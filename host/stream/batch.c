@@ -12,6 +12,8 @@
 #include "value/packed_json.h"
 
 enum { MOST_MESSAGE_BYTES = 64 << 20 };
+// The processor finds the rest of a longer text by itself.
+enum { CACHE_LINE_BYTES = 64, MOST_PREFETCHED_BYTES = 512 };
 
 // The packed events as they were before a selection. Other threads may still be reading them.
 struct former {
@@ -237,6 +239,15 @@ int32_t batch_next_wanted(const struct batch *batch, int32_t first, int32_t last
     first++;
   }
   return first;
+}
+
+void batch_prefetch_texts(const struct batch *batch, int32_t first, int32_t end) {
+  for (const struct batch_event *event = batch->events + first; event < batch->events + end; event++) {
+    uint32_t size = event->is_skipped || !event->is_canonical ? 0 : event->text_size + CACHE_LINE_BYTES - 1;
+    for (uint32_t at = 0; at < size && at < MOST_PREFETCHED_BYTES; at += CACHE_LINE_BYTES) {
+      __builtin_prefetch(batch->text + event->text_start + at);
+    }
+  }
 }
 
 int32_t batch_first_broken(const struct batch *batch) {

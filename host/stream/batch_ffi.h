@@ -33,6 +33,8 @@ struct batch *batch_of_lines(const char *text, size_t size);
 int32_t batch_copy_texts(const struct batch *batch, int32_t first, void *to, size_t *size);
 // The first event from `first` on that is not skipped, or `last` if all before that are.
 int32_t batch_next_wanted(const struct batch *batch, int32_t first, int32_t last);
+// Brings into the cache the texts that may be copied as results. Another thread has read them.
+void batch_prefetch_texts(const struct batch *batch, int32_t first, int32_t end);
 // -1 if no event is.
 int32_t batch_first_broken(const struct batch *batch);
 

@@ -349,6 +349,7 @@ function Batch:build_ahead(from, limit)
   self.built, self.built_from, self.built_to =
     self.built or new_table(math.min(self.count - from, BUILT_AT_ONCE), 0), from, from
   local pointer, size = self:packed(from, to - from)
+  if self.built_names then C.batch_prefetch_texts(self.handle, from, to) end
   native.unpack_all(pointer, size, self.built, self.built_names)
   self.built_to = to
 end
