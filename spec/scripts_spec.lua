@@ -61,6 +61,14 @@ describe("the stock script", function()
     assert.same({ '{"list":[[],{},5,null,[{"n":1}]],"k7":null}' }, stock("pick", "k7 list.n", { event }))
   end)
 
+  it(":pick takes an element by its index, and strips an event that is an array", function()
+    local event = '{"list":[{"a":1,"b":2,"c":3},{"a":4,"b":5,"c":6},{"a":7}]}'
+    assert.same({ '{"list":[null,{"a":4}]}' }, stock("pick", "list.2.a", { event }))
+    assert.same({ '{"list":[{"b":2},{"a":4,"b":5},{}]}' }, stock("pick", "list.2.a list.b", { event }))
+    assert.same({ "{}" }, stock("pick", "list.absent", { event }))
+    assert.same({ "{}", '[{"a":1},3]', "[{}]" }, stock("pick", "a", { "{}", '[{"a":1,"b":2},3]', '[{"b":2}]' }))
+  end)
+
   it(":dedupe tells 64-bit ids apart, and a number from its text", function()
     assert.same({ EVENTS[1], EVENTS[2] }, stock("dedupe", "id"))
     assert.same(EVENTS, stock("dedupe", "amount 1h"))

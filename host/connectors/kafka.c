@@ -76,7 +76,8 @@ bool kafka_client_open(struct kafka_client *client, rd_kafka_type_t type, rd_kaf
     return false;
   }
 #ifdef __SANITIZE_ADDRESS__
-  // On a very busy machine, librdkafka 2.0 now and then keeps a reference of its own to the topic after it is destroyed.
+  // On a very busy machine, librdkafka 2.0 now and then keeps a reference of its own to the topic after it is
+  // destroyed.
   __lsan_ignore_object(client->topic);
 #endif
   client->topic_name = memory_copy_string(topic);

@@ -20,11 +20,31 @@ static struct projection *child_named(struct projection *step, struct span name)
   return &step->children[step->count++];
 }
 
-void projection_add(struct projection *root, struct span path) {
-  for (const char *dot = NULL; (dot = memchr(path.data, '.', path.size)); path = span_from(path, dot + 1 - path.data)) {
-    root = child_named(root, (struct span){path.data, dot - path.data});
+static void add_step(struct projection *parent, const struct projection *step) {
+  struct projection *copy = child_named(parent, step->name);
+  copy->is_whole |= step->is_whole;
+  for (size_t number = 0; number < step->count; number++) {
+    add_step(copy, &step->children[number]);
   }
-  child_named(root, path)->is_whole = true;
+}
+
+// An element that has paths by its index also gets those of all elements.
+static void extend_indexes(struct projection *step) {
+  for (struct projection *child = step->children; child && child < step->children + step->count; child++) {
+    for (size_t number = 0; child->index > 0 && number < step->count; number++) {
+      if (step->children[number].index == 0) add_step(child, &step->children[number]);
+    }
+    extend_indexes(child);
+  }
+}
+
+void projection_add(struct projection *root, struct span path) {
+  struct projection *step = root;
+  for (const char *dot = NULL; (dot = memchr(path.data, '.', path.size)); path = span_from(path, dot + 1 - path.data)) {
+    step = child_named(step, (struct span){path.data, dot - path.data});
+  }
+  child_named(step, path)->is_whole = true;
+  extend_indexes(root);
 }
 
 void projection_free(struct projection *root) {
@@ -72,7 +92,42 @@ static char *put_head(char *to, uint8_t tag, size_t count) {
   return packed_put_count(to + 1, count);
 }
 
-static char *put_array(char *to, const struct projection *step, uint8_t tag, struct span rest) {
+static bool is_array(uint8_t tag) {
+  return tag == PACKED_ARRAY || tag == PACKED_LIST;
+}
+
+static bool is_object(uint8_t tag) {
+  return packed_has_layout(tag) || tag == PACKED_MIXED;
+}
+
+// Writes the value even if the paths lead nowhere in it, and otherwise sets `is_wanted`.
+static char *put_element(char *to, const struct projection *step, struct span value, bool *is_wanted) {
+  struct span rest = value;
+  uint8_t tag = packed_next_tag(&rest);
+  *is_wanted |= step->is_whole;
+  if (step->is_whole || !(is_object(tag) || is_array(tag))) return packed_put(to, value.data, value.size);
+  if (is_object(tag)) {
+    char *end = put_table(to, step, value);
+    *is_wanted |= end > to;
+    return end > to ? end : put_head(to, PACKED_OBJECT, 0);
+  }
+  uint32_t count = packed_next_count(&rest);
+  to = put_head(to, tag, count);
+  for (uint32_t index = 1; index <= count; index++) {
+    const struct projection *own = find_index(step, index);
+    to = put_element(to, own ? own : step, take_value(&rest), is_wanted);
+  }
+  return to;
+}
+
+static bool has_names(const struct projection *step) {
+  for (size_t number = 0; number < step->count; number++) {
+    if (step->children[number].index == 0) return true;
+  }
+  return false;
+}
+
+static char *put_indexed(char *to, const struct projection *step, uint8_t tag, struct span rest) {
   char *end = to;
   char *next = to + HEAD_BYTES;
   for (uint32_t index = 1, count = packed_next_count(&rest); index <= count; index++) {
@@ -130,16 +185,19 @@ static char *put_mixed(char *to, const struct projection *step, struct span rest
 }
 
 static char *put_table(char *to, const struct projection *step, struct span table) {
-  uint8_t tag = packed_next_tag(&table);
-  if (packed_has_layout(tag)) return put_object(to, step, tag, table);
-  if (tag == PACKED_ARRAY || tag == PACKED_LIST) return put_array(to, step, tag, table);
-  return tag == PACKED_MIXED ? put_mixed(to, step, table) : to;
+  struct span rest = table;
+  uint8_t tag = packed_next_tag(&rest);
+  if (packed_has_layout(tag)) return put_object(to, step, tag, rest);
+  if (!is_array(tag)) return tag == PACKED_MIXED ? put_mixed(to, step, rest) : to;
+  if (!has_names(step)) return put_indexed(to, step, tag, rest);
+  bool is_wanted = false;
+  char *end = put_element(to, step, table, &is_wanted);
+  return is_wanted ? end : to;
 }
 
 void projection_copy(const struct projection *root, struct span packed, struct bytes *out) {
   char *start = bytes_room(out, packed.size);
   char *end = put_table(start, root, packed);
-  bool is_object = packed_has_layout(*packed.data) || *packed.data == PACKED_MIXED;
-  if (end == start) end = is_object ? put_head(start, PACKED_OBJECT, 0) : packed_put(start, packed.data, packed.size);
+  if (end == start) end = put_element(start, root, packed, &(bool){false});
   out->size = end - out->data;
 }

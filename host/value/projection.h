@@ -1,8 +1,11 @@
 // A set of dotted paths, and how to keep only what they lead to. Once it is built, any number of threads may read it.
 //
 // A path is read as lua/eddy/value/field.lua reads it: a key may join several steps with dots, and a step of digits
-// also indexes an array. An object in which no path leads anywhere is left out. An array keeps its places, with null
-// for each element that is left out before the last one that is kept.
+// also indexes an array. Any other step goes on into each element of an array. An object or an array in which no path
+// leads anywhere is left out.
+//
+// An array keeps its places. If only indexes go into it, it has null for each element that is left out before
+// the last one that is kept. Otherwise it has all its elements, of which the objects may be left empty.
 #pragma once
 
 #include "base/bytes.h"
@@ -37,5 +40,5 @@ static inline const struct projection *projection_find(const struct projection *
 }
 
 // Appends what the paths lead to in one sound packed value. It is no larger than that. A value that is no object,
-// and in which they lead nowhere, stays as it is.
+// and no array, stays as it is.
 void projection_copy(const struct projection *root, struct span packed, struct bytes *out);
