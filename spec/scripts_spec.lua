@@ -66,7 +66,7 @@ describe("the stock script", function()
     assert.same({ '{"list":[null,{"a":4}]}' }, stock("pick", "list.2.a", { event }))
     assert.same({ '{"list":[{"b":2},{"a":4,"b":5},{}]}' }, stock("pick", "list.2.a list.b", { event }))
     assert.same({ "{}" }, stock("pick", "list.absent", { event }))
-    assert.same({ "{}", '[{"a":1},3]', "[{}]" }, stock("pick", "a", { "{}", '[{"a":1,"b":2},3]', '[{"b":2}]' }))
+    assert.same({ "{}", '[{"a":1},3]', "[{}]" }, stock("pick", "a", { "{}", '[[{"a":1,"b":2},3]]', '[[{"b":2}]]' }))
   end)
 
   it(":dedupe tells 64-bit ids apart, and a number from its text", function()
