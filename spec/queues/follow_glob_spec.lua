@@ -36,6 +36,24 @@ describe("a followed folder", function()
     assert.equal("1 2 3 4", (results(script)))
   end)
 
+  it("goes on from its latest offset when an earlier address comes back", function()
+    local script = [[n=0; for G in $F logs $F logs $F; do numbers $((++n)) >>$F; follow; finish $n; done]]
+    assert.equal("1 2 3 4 5", (results(script)))
+  end)
+
+  it("skips no file with start=end that was made before its folder moved", function()
+    local script = [[numbers 0 >$F; G='logs/*.log'; follow '&start=end'; files 1; finish 0
+      numbers 1 >logs/b.log; mv logs moved; G='moved/*.log'; follow '&start=end'; finish 1]]
+    assert.equal("1", (results(script)))
+  end)
+
+  it("does not read a copy after its original has been rotated away", function()
+    local script = [[numbers 1 >$F; follow; upto 1; cp $F $F.20240131
+      await 'sqlite3 -readonly eddy-data/eddy.db "SELECT value FROM state" | grep -q "read_copies.:{.[0-9a-f]"'
+      numbers 2 >>$F; mv $F $F.1; numbers 3 >$F; finish 3; follow; last 4]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
   it("names each event's file and line, and reads two files with the same text", function()
     local app = "return function() return eddy.event().source .. ':' .. eddy.event().id end"
     local script = "numbers 1 2 >logs/a; cp logs/a logs/b; ln logs/a logs/c; follow; finish 4"
@@ -50,7 +68,7 @@ describe("a followed folder", function()
 
   it("is waited for, and starts at the end only of the files that are there the first time", function()
     local script = [[G=logs/sub/; follow '&start=end'; await '[ $(rows) = 0 ]'; mkdir $G; numbers 1 >${G}a; finish 1
-      G='logs/**'; follow '&start=end'; await '[ $(rows) = 3 ]'; sleep 0.1; numbers 2 >>logs/sub/a; finish 2
+      G='logs/**'; follow '&start=end'; await '[ $(rows) = 2 ]'; sleep 0.1; numbers 2 >>logs/sub/a; finish 2
       numbers 3 >logs/b; follow '&start=end'; finish 3]]
     assert.equal("1 2 3", (results(script)))
   end)

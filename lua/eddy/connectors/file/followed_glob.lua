@@ -3,6 +3,7 @@
 -- A file is known by its identity and its first bytes, never by its name. So one that is rotated, copied or compressed
 -- to another name which the glob matches is not read twice.
 local Follower = require "eddy.connectors.file.follower"
+local FormerOffsets = require "eddy.connectors.file.former_offsets"
 local Member = require "eddy.connectors.file.glob_member"
 local clock = require "eddy.runtime.clock"
 local contract = require "eddy.stream.contract"
@@ -48,7 +49,8 @@ local search = C.file_search_new()
 ---@field private alarm eddy.Alarm|false
 ---@field private complaint string|false why the last scan failed
 ---@field private busy_ms number how long the last scan kept the cell
----@field private former eddy.FormerOffsets|false during the very first scan
+---@field private former eddy.FormerOffsets|false during the first scan
+---@field private read_copies table<string, number> the size of each copy whose text has all been read, by its identity
 ---@field private has_scanned boolean
 ---@field private is_closed boolean
 local Glob = {}
@@ -60,7 +62,7 @@ Glob.__index = Glob
 function Glob.new(pattern, settings)
   local key = settings.intake.name .. "\0" .. glob.absolute(pattern) .. "\0"
   local self = { pattern = pattern, settings = settings, key = key, count = 0, members = {}, following = {} }
-  self.closing_count = 0
+  self.closing_count, self.read_copies = 0, {}
   self.missing_since = setmetatable({}, { __mode = "k" })
   -- It stands for the files until the first scan has found them, so that no rule takes the source for silent.
   local function poll() return self.has_scanned and contract.ENDED or contract.LOADING end
@@ -212,16 +214,17 @@ end
 ---removed.
 ---@param file eddy.SeenFile
 ---@param by_path eddy.FilesByPath
----@return boolean
+---@return boolean is_left
+---@return boolean? is_read all of its text has been read in the original
 local function is_left_as_copy(file, by_path)
   local may_be = false
   for _, original in ipairs(originals_of(file, by_path)) do
     local is_member = getmetatable(original) == Member
     if original.path ~= file.path and C.file_search_is_copy(file.path, original.path) then
-      if is_member then
-        note_copy(original --[[@as eddy.GlobMember]], file)
-      end
-      return true
+      if not is_member then return true end
+      ---@cast original eddy.GlobMember
+      note_copy(original, file)
+      return true, original:is_stored_to_end()
     end
     -- Of two files that are found together, the shorter is most likely an older rotation, which must not come late.
     may_be = may_be or age_ms(file) < COPY_MS and C.file_search_may_be_copy(file.path, original.mark, is_member)
@@ -258,9 +261,9 @@ end
 function Glob:add_member(file, names, from_end)
   self.count = self.count + 1
   local name = names[file.path] and ("%s (%d)"):format(file.path, self.count) or file.path
-  local former = self.former and self.former:place_in(file.path)
-  local position = former and { offset = former.offset, line = former.line, read = former.read }
-    or { offset = 0, line = 1, from_end = from_end or nil }
+  local former = self.former and self.former:find_in(file.path)
+  local position = former and former.position or { offset = 0, line = 1, from_end = from_end or nil }
+  if former then FormerOffsets.take_over(former) end
   local row = { name = name, path = file.path, file = file.mark, stamp = stamp_of(file), position = position }
   local member = Member.new(self, self.count, row)
   self.members[#self.members + 1] = member
@@ -298,14 +301,25 @@ function Glob:scan(from_end)
   C.file_search_forget(search)
   self.members = kept
   put_rotations_first(new_files, by_path)
+  local was_followed = from_end and self.former and self.former:judge_followed(self.pattern, files)
+  -- A copy that has been read stays so, whatever becomes of its original.
+  local read_copies, has_new_copy = {}, false
   for _, file in ipairs(new_files) do
-    if not is_left_as_copy(file, by_path) then self:add_member(file, names, from_end) end
+    local identity = identity_of(file.mark)
+    local was_read = self.read_copies[identity] == file.size
+    local is_left, is_read = is_left_as_copy(file, by_path)
+    read_copies[identity] = (was_read or is_read) and file.size or nil
+    has_new_copy = has_new_copy or is_read and not was_read or false
+    if not (is_left or was_read) then
+      self:add_member(file, names, was_followed and not was_followed(file.path) or false)
+    end
   end
+  self.read_copies = read_copies
   self.busy_ms = clock.real() - began
   -- A member's number tells its events from all others, and its mark leads to them, so both are stored before any is
   -- given.
-  if self.count > earlier_count or from_end then
-    store.put(Member.SPACE, self.key, json.encode { count = self.count })
+  if self.count > earlier_count or from_end or has_new_copy then
+    store.put(Member.SPACE, self.key, json.encode { count = self.count, read_copies = read_copies })
     store.commit()
   end
   for _, member in ipairs(self.is_closed and {} or self.members) do
@@ -341,10 +355,10 @@ function Glob:begin(from_end)
   for key, value in pairs(rows) do
     local number, row = tonumber(key:sub(#self.key + 1)), json.decode(value)
     self.members[#self.members + 1] = number and Member.new(self, number, row) or nil
-    self.count = row.count or self.count
+    self.count, self.read_copies = row.count or self.count, row.read_copies or self.read_copies
   end
   table.sort(self.members, function(one, other) return one.number < other.number end)
-  self.former = not rows[self.key] and require("eddy.connectors.file.former_offsets").load(self.settings.intake.name)
+  self.former = FormerOffsets.load(self.settings.intake.name, self.key)
   if self.is_closed then return end
   self:scan(from_end and not rows[self.key])
   self.former = false

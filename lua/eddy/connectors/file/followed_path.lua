@@ -227,21 +227,26 @@ end
 
 ---Waits for the store.
 ---@private
----@return table? row
 function Path:load()
   local own = store.list(SPACE, self.key, self.key)[self.key]
-  if own then return json.decode(own) end
-  local former = require("eddy.connectors.file.former_offsets").load(self.settings.intake.name)
-  local place = former:place_in(self.path)
-  return former:row_before_move(self.path)
-    or place and { file = place.file, offset = place.offset, line = place.line, count = place.line - 1 }
+  if own then self:restore(json.decode(own)) end
+  -- A row with no events may only say that the path was waited for.
+  if self.latest.count > 0 then return end
+  local FormerOffsets = require "eddy.connectors.file.former_offsets"
+  local place = FormerOffsets.load(self.settings.intake.name, self.key .. "\0"):find_for(self.path)
+  if not place or place.position.from_end or self.is_ended then return end
+  local offset, line = place.position.offset, place.position.line
+  self:restore(
+    place.space == SPACE and place.row or { file = place.file, offset = offset, line = line, count = line - 1 }
+  )
+  FormerOffsets.take_over(place)
+  self:save()
 end
 
 function Path:begin(from_end)
   Follower.claim(SPACE, self.settings.intake.name, self.path)
-  local row = self:load()
+  self:load()
   if self.is_ended then return end
-  if row then self:restore(row) end
   local decoder = format.decoder(self.path, self.settings.format, self.path)
   self.follower = Follower.new(self.path, decoder, BATCHES_AHEAD, function(news, piece) self:hear(news, piece) end)
   for _, place in ipairs(self.latest.places) do

@@ -92,6 +92,9 @@ function Member:has_news()
   return not (Member.is_same_stamp(self.latest.read, self.stamp) or Member.is_same_stamp(self.failed_stamp, self.stamp))
 end
 
+---@return boolean # whether the stored offset is at the end of the file, as the last scan saw it
+function Member:is_stored_to_end() return self.stored.offset == self.stamp.size end
+
 function Member:add_input()
   local intake = self.glob.settings.intake
   self.input, self.is_ending = Offset.new(intake, self, { name = self.name, live = true }), false
