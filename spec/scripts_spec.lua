@@ -63,9 +63,12 @@ describe("the stock script", function()
 
   it(":pick takes an element by its index, and strips an event that is an array", function()
     local event = '{"list":[{"a":1,"b":2,"c":3},{"a":4,"b":5,"c":6},{"a":7}]}'
-    assert.same({ '{"list":[null,{"a":4}]}' }, stock("pick", "list.2.a", { event }))
+    assert.same({ '{"list":[null,{"a":4}]}' }, stock("pick", "list.2.a list.absent", { event }))
     assert.same({ '{"list":[{"b":2},{"a":4,"b":5},{}]}' }, stock("pick", "list.2.a list.b", { event }))
     assert.same({ "{}" }, stock("pick", "list.absent", { event }))
+    local years = '{"name":1,"2024":{"total":5,"name":2},"rows":[{"2024":5,"b":1},{"2024":6}]}'
+    local picked = '{"name":1,"2024":{"total":5},"rows":[{"2024":5},{"2024":6}]}'
+    assert.same({ picked }, stock("pick", "name 2024.total rows.2024", { years }))
     assert.same({ "{}", '[{"a":1},3]', "[{}]" }, stock("pick", "a", { "{}", '[[{"a":1,"b":2},3]]', '[[{"b":2}]]' }))
   end)
 

@@ -28,13 +28,19 @@ static void add_step(struct projection *parent, const struct projection *step) {
   }
 }
 
-// An element that has paths by its index also gets those of all elements.
-static void extend_indexes(struct projection *step) {
+static void fill_elements(struct projection *step) {
   for (struct projection *child = step->children; child && child < step->children + step->count; child++) {
-    for (size_t number = 0; child->index > 0 && number < step->count; number++) {
-      if (step->children[number].index == 0) add_step(child, &step->children[number]);
+    fill_elements(child);
+    if (child->index == 0) continue;
+    if (!child->element) child->element = memory_new(sizeof *child->element);
+    child->element->is_whole = child->is_whole;
+    for (size_t number = 0; number < child->count; number++) {
+      add_step(child->element, &child->children[number]);
     }
-    extend_indexes(child);
+    for (size_t number = 0; number < step->count; number++) {
+      if (step->children[number].index == 0) add_step(child->element, &step->children[number]);
+    }
+    fill_elements(child->element);
   }
 }
 
@@ -44,13 +50,15 @@ void projection_add(struct projection *root, struct span path) {
     step = child_named(step, (struct span){path.data, dot - path.data});
   }
   child_named(step, path)->is_whole = true;
-  extend_indexes(root);
+  fill_elements(root);
 }
 
 void projection_free(struct projection *root) {
   for (size_t number = 0; number < root->count; number++) {
     projection_free(&root->children[number]);
   }
+  if (root->element) projection_free(root->element);
+  free(root->element);
   free(root->children);
   free((void *)root->name.data);
 }
@@ -67,7 +75,7 @@ const struct projection *projection_search(const struct projection *step, struct
 
 static const struct projection *find_index(const struct projection *step, double index) {
   for (size_t number = 0; number < step->count; number++) {
-    if (step->children[number].index == index && index > 0) return &step->children[number];
+    if (step->children[number].index == index && index > 0) return step->children[number].element;
   }
   return NULL;
 }
@@ -100,31 +108,38 @@ static bool is_object(uint8_t tag) {
   return packed_has_layout(tag) || tag == PACKED_MIXED;
 }
 
-// Writes the value even if the paths lead nowhere in it, and otherwise sets `is_wanted`.
+// Writes the value even if the step's names lead nowhere in it, and otherwise sets `is_wanted`.
 static char *put_element(char *to, const struct projection *step, struct span value, bool *is_wanted) {
   struct span rest = value;
   uint8_t tag = packed_next_tag(&rest);
-  *is_wanted |= step->is_whole;
-  if (step->is_whole || !(is_object(tag) || is_array(tag))) return packed_put(to, value.data, value.size);
   if (is_object(tag)) {
     char *end = put_table(to, step, value);
     *is_wanted |= end > to;
     return end > to ? end : put_head(to, PACKED_OBJECT, 0);
   }
+  if (!is_array(tag)) return packed_put(to, value.data, value.size);
   uint32_t count = packed_next_count(&rest);
-  to = put_head(to, tag, count);
-  for (uint32_t index = 1; index <= count; index++) {
-    const struct projection *own = find_index(step, index);
-    to = put_element(to, own ? own : step, take_value(&rest), is_wanted);
+  for (to = put_head(to, tag, count); count > 0; count--) {
+    to = put_element(to, step, take_value(&rest), is_wanted);
   }
   return to;
 }
 
-static bool has_names(const struct projection *step) {
-  for (size_t number = 0; number < step->count; number++) {
-    if (step->children[number].index == 0) return true;
+// Writes all the elements if a name leads anywhere in one, and those that have an index with their own paths too.
+static char *put_elements(char *start, const struct projection *step, uint8_t tag, struct span rest) {
+  bool is_wanted = false;
+  uint32_t count = packed_next_count(&rest);
+  char *to = put_head(start, tag, count);
+  for (uint32_t index = 1; index <= count; index++) {
+    struct span value = take_value(&rest);
+    const struct projection *own = find_index(step, index);
+    char *end = put_element(to, step, value, &is_wanted);
+    char *own_end = put_value(to, own, value);
+    // A try that keeps nothing may still have written over the first.
+    if (own && own_end == to) put_element(to, step, value, &is_wanted);
+    to = own_end > to ? own_end : end;
   }
-  return false;
+  return is_wanted ? to : start;
 }
 
 static char *put_indexed(char *to, const struct projection *step, uint8_t tag, struct span rest) {
@@ -189,10 +204,8 @@ static char *put_table(char *to, const struct projection *step, struct span tabl
   uint8_t tag = packed_next_tag(&rest);
   if (packed_has_layout(tag)) return put_object(to, step, tag, rest);
   if (!is_array(tag)) return tag == PACKED_MIXED ? put_mixed(to, step, rest) : to;
-  if (!has_names(step)) return put_indexed(to, step, tag, rest);
-  bool is_wanted = false;
-  char *end = put_element(to, step, table, &is_wanted);
-  return is_wanted ? end : to;
+  char *end = put_elements(to, step, tag, rest);
+  return end > to ? end : put_indexed(to, step, tag, rest);
 }
 
 void projection_copy(const struct projection *root, struct span packed, struct bytes *out) {

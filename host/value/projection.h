@@ -4,7 +4,7 @@
 // also indexes an array. Any other step goes on into each element of an array. An object or an array in which no path
 // leads anywhere is left out.
 //
-// An array keeps its places. If only indexes go into it, it has null for each element that is left out before
+// An array keeps its places. If only indexes lead anywhere in it, it has null for each element that is left out before
 // the last one that is kept. Otherwise it has all its elements, of which the objects may be left empty.
 #pragma once
 
@@ -20,6 +20,7 @@ struct projection {
   bool is_whole;  // a path ends here
   // By the low bits of a name's first byte: the number of the one child that has them, from 1, or PROJECTION_SEVERAL.
   uint8_t by_initial[64];
+  struct projection *element; // with an index: its own paths, and those that go into all the elements
   size_t count;
   struct projection *children;
 };

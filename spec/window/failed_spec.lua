@@ -41,6 +41,8 @@ describe("failed keeps the event as it arrived", function()
     assert.matches('window "w" reads "v.n", which fields leaves out', stderr_with 'fields = { "t", "k", "value" }')
     assert.matches('window "w" reads "k", which fields leaves out', stderr_with 'fields = { "t", "v" }')
     assert.equal("", stderr_with 'fields = { "t", "k", "v" }')
+    window = window:gsub("v%.n", "v.1.n")
+    assert.equal("", stderr_with 'fields = { "t", "k", "v.n" }')
   end)
 
   it("if an instance fails, as does eddy.event().raw, while the rule sees only the fields", function()

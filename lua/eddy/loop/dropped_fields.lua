@@ -8,12 +8,19 @@ local script = require "eddy.loop.script"
 ---@return boolean
 local function is_within(inner, outer) return inner:sub(1, #outer) == outer and inner:find("^[.%[]", #outer + 1) ~= nil end
 
+---`fields` may name something in each element of an array, which a reader can only reach by an index.
+---@param path string
+---@return string
+local function without_indexes(path) return (path:gsub("%.%d+%f[.%z]", "")) end
+
 ---@param fields string[]
 ---@param path string
 ---@return boolean
 local function keeps(fields, path)
-  for _, kept in ipairs(fields) do
-    if path == kept or is_within(path, kept) or is_within(kept, path) then return true end
+  local read = without_indexes(path)
+  for _, field in ipairs(fields) do
+    local kept = without_indexes(field)
+    if read == kept or is_within(read, kept) or is_within(kept, read) then return true end
   end
   return false
 end
