@@ -32,7 +32,10 @@ describe("stored rules and actors", function()
     local replay, traits =
       { has = function(_, label) return label == stored end }, { target = function() return "tee" end }
     local aside = require("eddy.rule.durable.labels").aside
-    assert.equal(stored, aside({}, replay, "eddy.process.run", traits, { "tee", "-a", "calls" }, { input = "a\n" }))
+    assert.equal(
+      stored,
+      aside({}, replay, "/1", "eddy.process.run", traits, { "tee", "-a", "calls" }, { input = "a\n" })
+    )
   end)
 
   it("are read in format 1", function()

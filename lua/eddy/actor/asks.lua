@@ -248,4 +248,14 @@ function asks.await(ask, turn)
   if all then return values.spread(count, first, all[1], all[2], all[3]) end
 end
 
+---Waits until a workflow's `tell` has been handled. As for any tell, the actor's failure is not the sender's.
+---@param ask eddy.Ask
+function asks.await_tell(ask)
+  local ok, err = pcall(asks.await, ask)
+  if ok then return end
+  if fiber.current.cancelled then error(err, 0) end
+  -- The end of the run has stopped the actor, so the next run must send it again.
+  if lifecycle.reached.release then error(lifecycle.cancellation()) end
+end
+
 return asks

@@ -61,6 +61,7 @@ local function tell(ref, sender, count, a, b, c, d)
   local ask = new_ask("tell", ref, false)
   ask.event, ask.shared = tag, true
   if send(ref, sender, ask, count, a, b, c, d) then wake() end
+  if tag.stream == events.CALLS_STREAM then return asks.await_tell(ask) end
   asks.hold_event(ask, context --[[@as eddy.Attempt]])
 end
 

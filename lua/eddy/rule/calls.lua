@@ -187,6 +187,14 @@ local function end_first_wait(self)
   return instance.ignores_trace and BARE_RESULTS[outcome] or result_of(outcome, events)
 end
 
+---@param self eddy.Instance
+---@param result eddy.WaitResult
+---@return eddy.WaitResult result once the instance has seen its tasks' earlier outcomes
+local function in_turn(self, result)
+  if self.start.order then self.engine.journal.calls.end_wait(self) end
+  return result
+end
+
 ---@param what string
 ---@param given eddy.Member?
 ---@param follows_steps? boolean
@@ -210,10 +218,10 @@ local function wait_for(what, follows_steps, given, limit_ms)
     begin_wait(engine.handle, self.slot, limit_ms, self.thread, signal, hand_over(), self, self.start, self.success)
   self.is_waiting = false
   if detours_left > 0 then detour() end
-  if not outcome then return wait_otherwise(self, what, limit_ms, events, culprit) end
+  if not outcome then return in_turn(self, wait_otherwise(self, what, limit_ms, events, culprit)) end
   self.has_waited = true
   instance.wake(self, OUTCOMES[outcome], events)
-  return result_of(outcome, events)
+  return in_turn(self, result_of(outcome, events))
 end
 
 ---@param given eddy.Member

@@ -13,12 +13,15 @@ local progress = require("eddy.rule.hooks").progress
 
 local WHOLE_EVENT = native.WHOLE_EVENT
 
----@class eddy.Start: eddy.Context
+---@class eddy.Start: eddy.Context, eddy.CallSender
 ---@field rule_state eddy.RuleState
 ---@field event any as `run` is given it, which may be only a partial event (host/rule/partial_event.h)
 ---@field source integer its origin's number
 ---@field id any
 ---@field replay? eddy.Replay while a recovered instance has some of it ahead
+---@field order? eddy.OutcomeOrder during a replay, and once a durable one with tasks or timers has an outcome
+---@field notes? integer how many outcomes a durable one has recorded
+---@field committed_changes? integer see rule/durable/sends.lua
 ---@field is_forgotten? boolean its key left the process while its instance was calling out
 ---@field instance? eddy.Instance for the tasks and timers of a durable one
 ---@field has_tasks? boolean it has started a task or a timer
@@ -82,6 +85,10 @@ end
 
 function Start:branch_off(body, is_for_items)
   return self.rule_state.journal and require("eddy.rule.workflow.steps").branch_off(self, body, is_for_items)
+end
+
+function Start:prepare_send()
+  if self.rule_state.journal then return self.rule_state.journal.calls.prepare_send() end
 end
 
 ---@return boolean

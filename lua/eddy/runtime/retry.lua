@@ -87,8 +87,9 @@ function retry.call(policy, body, sleep)
 end
 
 -- A durable rule's instance records each pause as an `eddy.sleep`, so that a recovery does not make it again.
+-- A pause's length is random, so a replay cannot know it by that.
 local recorded_waits = { sleep = wait.sleep }
-require("eddy.runtime.recorded").wrap(recorded_waits, "eddy.", { "sleep" })
+require("eddy.runtime.recorded").wrap(recorded_waits, "eddy.", { "sleep" }, { arguments = function() return {} end })
 
 ---`eddy.retry`
 ---@param given { attempts?: integer, backoff?: eddy.Duration, timeout?: eddy.Duration }

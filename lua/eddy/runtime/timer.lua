@@ -15,6 +15,7 @@ local watchdog = require "eddy.runtime.watchdog"
 ---@field package alarm eddy.Alarm|false
 ---@field package deadline number
 ---@field package interval number|false
+---@field package prepare? fun() see `prepare_with`
 local Timer = { what = "timer" }
 Timer.__index = Timer
 
@@ -25,6 +26,7 @@ local ring
 
 ---@param self eddy.Timer
 local function fire(self)
+  if self.prepare and self.callback and not guard.call("a timer failed", self.prepare) then return end
   local callback = self.callback
   -- A drain stops repeating timers, unless the handler that started the timer is still in progress.
   local is_intake = self.interval and (not self.context or self.context.outlives_work)
@@ -91,6 +93,14 @@ function timer.every_since(age_ms, interval, callback)
   local interval_ms = options.argument("eddy.every: the interval", options.interval, interval)
   -- With an endless interval, `%` gives NaN.
   return start("eddy.every", interval_ms - math.fmod(age_ms, interval_ms), callback, interval_ms)
+end
+
+---@param self eddy.Timer one that fires once
+---@param prepare fun() is called when the time has come, and may wait. The timer can be cancelled until it returns
+---@return eddy.Timer self
+function timer.prepare_with(self, prepare)
+  self.prepare = prepare
+  return self
 end
 
 ---@param self eddy.Timer

@@ -42,14 +42,28 @@ function settlements.forget(list)
   end
 end
 
+---@param list { stream: string }
+local function tell_all(list)
+  settlements.forget(list --[[@as eddy.SettledList]])
+  if router.current then router.current.broadcast(message.to_string(list)) end
+end
+
+local tell_all_from = mail.route("eddy.actor.durable.settlements#all", function(_, list) tell_all(list) end)
+
+---For messages that no loop settles. Any cell may call it.
+---@param list { stream: string, [integer]: any } their positions
+function settlements.forget_everywhere(list)
+  if cell.is_main then return tell_all(list) end
+  tell_all_from(0, list)
+end
+
 ---@param settled eddy.SettledEvents
 ---@param kept_count integer
 local function announce(settled, kept_count)
   while settled.stored.count > 0 and settled.stored_count - #settled.stored:peek() >= kept_count do
     local list = settled.stored:pop()
     settled.stored_count = settled.stored_count - #list
-    settlements.forget(list)
-    if router.current then router.current.broadcast(message.to_string(list)) end
+    tell_all(list)
   end
 end
 

@@ -1,5 +1,6 @@
 -- What becomes of the calls that a durable rule's instances make: each outcome is added to the instance's record, and
 -- after a recovery is given again in place of the call. Loading this module turns that on for the cell.
+local Order = require "eddy.rule.durable.outcome_order"
 local clock = require "eddy.runtime.clock"
 local count_step = require "eddy.rule.durable.history_limit"
 local declarations = require "eddy.runtime.declarations"
@@ -16,7 +17,9 @@ local message = require "eddy.value.message"
 local native = require "eddy.rule.native"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
+local sends = require "eddy.rule.durable.sends"
 local snapshot = require "eddy.runtime.snapshot"
+local steps = require "eddy.rule.workflow.steps"
 local timer = require "eddy.runtime.timer"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
@@ -28,7 +31,7 @@ local CANCEL_PATIENCE_MS = 1000
 local calls = {}
 
 ---The fibers that are inside such a call. What that calls in turn is its own affair.
----@type table<eddy.Fiber, boolean>
+---@type table<eddy.Fiber, eddy.RecordedCall>
 local busy = setmetatable({}, { __mode = "k" })
 
 ---A call in progress.
@@ -41,6 +44,9 @@ local busy = setmetatable({}, { __mode = "k" })
 ---@field label string
 ---@field is_timed? boolean its entry has the time at which it ended
 ---@field is_step? boolean
+---@field ticket? integer its outcome's in the instance's `order`, until that has been seen
+---@field place? string if it sends to an actor: tells it from the instance's other calls
+---@field send_ids? table<string, true> under which it has sent to durable actors
 ---@field prepare? fun(self: eddy.RecordedCall) before it is made rather than replayed; may wait
 
 ---@param instance? eddy.Instance
@@ -75,7 +81,7 @@ local function aside_label_of(instance, start, name, traits, ...)
   if instance and not start.code then
     start.code = instance.engine.journal.codes.by_number[native.code_of(instance.engine.handle, instance.slot)]
   end
-  return labels.aside(start.code or {}, start.replay, name, traits, ...)
+  return labels.aside(start.code or {}, start.replay, steps.branch_path(start), name, traits, ...)
 end
 
 ---@param call eddy.RecordedCall
@@ -84,7 +90,39 @@ end
 ---@param time? number
 local function note(call, kind, text, time)
   local instance = call.instance
-  if instance and is_live(instance, call.start) then history.note(instance.engine, instance.slot, kind, text, time) end
+  if not (instance and is_live(instance, call.start)) then return end
+  call.start.notes = (call.start.notes or 0) + 1
+  history.note(instance.engine, instance.slot, kind, text, time)
+end
+
+---Gives the outcome that has just been recorded its place among those of the instance's other branches.
+---@param call eddy.RecordedCall
+local function take_ticket(call)
+  local start = call.start
+  -- A call that is made again keeps its place in the record, ahead of what has yet to be replayed.
+  local is_made_again = not call.is_aside and start.replay and start.replay:is_behind()
+  if is_made_again or not (start.has_tasks and is_live(call.instance, start)) then return end
+  start.order = start.order or Order.new(0)
+  call.ticket = start.order:add()
+end
+
+---@param call { start: eddy.Start, ticket?: integer }
+local function finish_turn(call)
+  if call.ticket and call.start.order then call.start.order:finish(call.ticket) end
+  call.ticket = nil
+end
+
+---Waits until the code may see the call's outcome.
+---@param call { start: eddy.Start, ticket?: integer }
+local function await_turn(call)
+  local start, ok, err = call.start, true, nil
+  if call.ticket and start.order and start.has_tasks and fiber.can_wait() then
+    ok, err = pcall(start.order.await_turn, start.order, call.ticket)
+  end
+  finish_turn(call)
+  if ok then return end
+  if start.is_stopping then halt(start) end
+  error(err, 0)
 end
 
 ---@param packed string
@@ -120,6 +158,7 @@ local function record(call, outcome)
   end
   local is_timed = call.is_timed and not (call.is_aside and outcome.err and outcome.err.kind == "cancelled")
   note(call, C.ENTRY_CALL, call.label .. "\0" .. packed, is_timed and math.max(clock.now(), 1) or nil)
+  if call.send_ids and not outcome.err and is_live(call.instance, call.start) then sends.release_receipts(call) end
   return outcome
 end
 
@@ -142,9 +181,12 @@ end
 local function recall(call, waits)
   local start, replay = call.start, call.start.replay
   if start.is_abandoned then halt(start) end
-  local packed = replay and replay:recall(start, call.label, waits)
+  local packed
+  if replay then
+    packed, call.ticket = replay:recall(start, call.label, waits)
+  end
   if not packed and replay and call.is_aside and call.is_timed and not start.is_stopping and fiber.can_wait() then
-    packed = replay:recall_by_target(start, call.label)
+    packed, call.ticket = replay:recall_by_target(start, call.label)
   end
   if not (packed or call.is_aside or start.is_stopping) and declarations.generation > 1 then
     stop_if_version_is_broken(call.instance --[[@as eddy.Instance]])
@@ -154,6 +196,7 @@ local function recall(call, waits)
   ---@cast replay eddy.Replay
   local outcome = calls.unpack_outcome(packed)
   if call.is_aside and outcome.err and outcome.err.kind == "cancelled" then
+    finish_turn(call)
     -- An instance that is ending must know of a call that finished, though its task did not live to see that.
     if not (start.is_stopping and outcome.unseen) then
       replay.delayed = replay.delayed + 1
@@ -164,6 +207,7 @@ local function recall(call, waits)
     outcome = outcome.unseen
     if not outcome then return recall(call, waits) end
   end
+  await_turn(call)
   if call.traits.restore then call.traits.restore(outcome[1], outcome.err) end
   return outcome
 end
@@ -196,7 +240,7 @@ local function is_transient(err) return lifecycle.caused(err) or err.kind == "ru
 ---@return any raised
 local function make(call, act, ...)
   local running = fiber.current --[[@as eddy.Fiber]]
-  busy[running] = true
+  busy[running] = call
   local outcome, raised = outcome_of(pcall(act, ...))
   busy[running] = nil
   if call.start.is_stopping and running.cancelled then halt(call.start) end
@@ -217,6 +261,12 @@ local function at_once(call, act, ...)
   return give(outcome)
 end
 
+---@param call eddy.RecordedCall
+local function await_commit_and_turn(call)
+  sends.await_commit(call.instance --[[@as eddy.Instance]])
+  await_turn(call)
+end
+
 ---The instance sees the outcome only once that is committed.
 ---@type eddy.CallHandler
 local function once_stored(call, act, ...)
@@ -232,8 +282,9 @@ local function once_stored(call, act, ...)
     note(call, C.ENTRY_VOID, label)
   end
   if fiber.can_wait() and is_live(call.instance, call.start) then
-    local journal = call.instance.engine.journal --[[@as eddy.Journal]]
-    local unseen, err = outcome_of(pcall(journal.await_commit, journal))
+    take_ticket(call)
+    local unseen, err = outcome_of(pcall(await_commit_and_turn, call))
+    finish_turn(call)
     if err and call.start.is_stopping then halt(call.start) end
     if err and not is_transient(err) then
       unseen.unseen = outcome
@@ -288,13 +339,23 @@ end
 ---@return number
 local function rest_of(call, delay_ms) return math.max(delay_ms - age_of(call), 0) end
 
+---For an outcome that has just been recorded, and that the code may see before it is committed.
+---@param call eddy.RecordedCall
+local function take_turn(call)
+  take_ticket(call)
+  await_turn(call)
+end
+
 ---@type eddy.CallHandler
 local function sleep(call, _, time)
   -- Its duration is no target: a migration may change it.
   if not call.is_aside then call.label = call.name end
   local rest_ms = rest_of(call, duration.check(time, "eddy.sleep"))
   call.is_timed, call.start.call = not call.is_aside, call.is_aside and call.start.call or call.name
-  local outcome = recall(call, true) or make(call, sleep_counted, rest_ms, not call.is_aside and call.start or nil)
+  local outcome = recall(call, true)
+  if outcome then return give(outcome) end
+  outcome = make(call, sleep_counted, rest_ms, not call.is_aside and call.start or nil)
+  take_turn(call)
   return give(outcome)
 end
 
@@ -303,10 +364,17 @@ end
 local function request(call, act, ...)
   call.is_aside, call.label = true, aside_label_of(call.instance, call.start, call.name, call.traits, ...)
   local replay, arguments = call.start.replay, { n = select("#", ...), ... }
-  local answer = not (
-      call.start.is_stopping or replay and (replay:has(call.label) or replay:has_unclaimed(call.label))
-    ) and act(...)
-  if answer then future.watch(answer, type) end
+  local answer
+  if not (call.start.is_stopping or replay and (replay:has(call.label) or replay:has_unclaimed(call.label))) then
+    local running, is_sent =
+      fiber.current, --[[@as eddy.Fiber]]
+      nil
+    busy[running] = call
+    is_sent, answer = pcall(act, ...)
+    busy[running] = nil
+    if not is_sent then error(answer, 0) end
+    future.watch(answer, type)
+  end
   return future.task(
     once_stored,
     call,
@@ -323,16 +391,34 @@ local function own_timer(call, set)
   return set
 end
 
+---Has the timer fire in its turn among the instance's outcomes.
+---@param call eddy.RecordedCall
+---@param set eddy.Timer one that fires once
+---@return eddy.Timer
+local function in_order(call, set)
+  local firing =
+    { instance = call.instance, start = call.start, is_aside = true, name = call.name, traits = call.traits }
+  firing.label = history.FIRED .. steps.next_place(call.start, history.FIRED)
+  return own_timer(
+    call,
+    timer.prepare_with(set, function()
+      if recall(firing, true) then return end
+      record(firing, { n = 0 })
+      take_turn(firing)
+    end)
+  )
+end
+
 ---@type eddy.CallHandler
 local function tell_after(call, _, ref, delay, ...)
   local kept = message.copy { n = select("#", ...), ... }
   local rest_ms = rest_of(call, duration.check(delay, "tell_after"))
-  return own_timer(call, timer.after(rest_ms, function() ref:tell(unpack(kept, 1, kept.n)) end))
+  return in_order(call, timer.after(rest_ms, function() ref:tell(unpack(kept, 1, kept.n)) end))
 end
 
 ---@type eddy.CallHandler
 local function after(call, act, delay, callback)
-  return own_timer(call, act(rest_of(call, duration.check(delay, "eddy.after")), callback))
+  return in_order(call, act(rest_of(call, duration.check(delay, "eddy.after")), callback))
 end
 
 ---Each tick is noted. A replay goes through the noted ones at once, and then keeps the timer's old beat.
@@ -340,7 +426,7 @@ end
 local function every(call, _, interval, callback)
   options.argument("eddy.every: the callback", options.callable, callback)
   local age_ms, replay = age_of(call), call.start.replay
-  call.label = ASIDE .. "tick " .. at_once(call, require("eddy.base.crypto").random_id)
+  call.label, call.is_aside = history.TICK .. at_once(call, require("eddy.base.crypto").random_id), true
   local is_behind = replay and replay:has(call.label)
   local ticker
   ticker = timer.every_since(age_ms, interval, function()
@@ -354,13 +440,14 @@ local function every(call, _, interval, callback)
       error(err)
     end
     record(call, { n = 0 })
-    callback()
+    take_turn(call)
+    if timer.is_live(ticker) then callback() end
   end)
   local function catch_up()
     while timer.is_live(ticker) and replay and replay:has(call.label) do
       recall(call, false)
       -- Its failure was logged the first time.
-      pcall(callback)
+      if timer.is_live(ticker) then pcall(callback) end
     end
     is_behind = false
   end
@@ -382,7 +469,10 @@ local function await(call, act, awaited, timeout)
   if known then return act(awaited) end
   local outcome, raised = outcome_of(pcall(act, awaited, timeout))
   local has_timed_out = raised and outcome.err.kind == "timeout" and select(2, future.outcome(awaited)) ~= raised
-  if not (raised and is_transient(outcome.err)) then record(call, has_timed_out and outcome or { n = 0 }) end
+  if not (raised and is_transient(outcome.err)) then
+    record(call, has_timed_out and outcome or { n = 0 })
+    take_turn(call)
+  end
   if raised then error(raised, 0) end
   return give(outcome)
 end
@@ -401,6 +491,7 @@ local HANDLERS = {
 
 ---Their arguments are futures or code, which a restart changes.
 local UNADDRESSED = { ["future:await"] = true, ["eddy.after"] = true, ["eddy.every"] = true }
+local SENDS = { ["ref:ask"] = true, ["ref:request"] = true, ["ref:tell"] = true }
 
 ---@param name string
 ---@param traits eddy.CallTraits
@@ -411,10 +502,12 @@ local function perform(name, traits, act, ...)
   local instance, is_aside, start = running_instance()
   if not start then return act(...) end
   if instance then count_step(instance) end
-  local label = UNADDRESSED[name] and (is_aside and ASIDE or "") .. name
+  local label = UNADDRESSED[name]
+      and (is_aside and labels.in_branch(start.replay, ASIDE .. name, steps.branch_path(start)) or name)
     or is_aside and aside_label_of(instance, start, name, traits, ...)
     or labels.own(name, traits, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }
+  if SENDS[name] then call.place = name .. steps.next_place(start, labels.own(name, traits, ...)) end
   return (HANDLERS[name] or traits.is_immediate and at_once or once_stored)(call, act, ...)
 end
 
@@ -422,27 +515,60 @@ local NO_TRAITS = {}
 
 ---The prefix of the steps' ids is committed before any step runs, so that no crash can give a step a second id.
 ---@param call eddy.RecordedCall
----@param new_prefix fun(): string
-local function store_prefix(call, new_prefix)
+local function store_prefix(call)
   local start = call.start
   if start.is_prefix_stored then return end
   local stored = start.replay and start.replay:has(PREFIX) and start.replay:recall(start, PREFIX, false)
   if not (stored or start.step_id_prefix) then
-    start.step_id_prefix = new_prefix()
+    start.step_id_prefix = steps.new_prefix()
     note(call, C.ENTRY_CALL, PREFIX .. "\0" .. start.step_id_prefix)
   end
   start.step_id_prefix = stored or start.step_id_prefix
-  if not stored and is_live(call.instance, start) then call.instance.engine.journal:await_commit() end
+  if not stored and is_live(call.instance, start) then
+    sends.await_commit(call.instance --[[@as eddy.Instance]])
+  end
   start.is_prefix_stored = true
+end
+
+---@return eddy.RecordedCall? # the one that the running code is inside
+function calls.in_progress() return busy[fiber.current] end
+
+---@param call eddy.RecordedCall
+---@param id string a step's
+---@return boolean has_receipt whether its next message to a durable actor can be known again
+function calls.prepare_step_send(call, id)
+  if not (is_live(call.instance, call.start) and fiber.can_wait()) then return false end
+  sends.prepare(call, id)
+  return true
+end
+
+---As an eddy.CallSender's, for an ask, a request or a tell outside a step.
+---@return string? id
+---@return table<string, integer>? counts
+function calls.prepare_send()
+  local call = calls.in_progress()
+  if not (call and call.place and fiber.can_wait()) then return nil end
+  store_prefix(call)
+  local id = ("%s %s"):format(call.start.step_id_prefix, call.place)
+  if calls.prepare_step_send(call, id) then return id, {} end
+end
+
+---One of the instance's own waits has ended.
+---@param instance eddy.Instance
+function calls.end_wait(instance)
+  local start = instance.start
+  local call = { instance = instance, start = start, ticket = start.replay and start.replay:take_wait_ticket() }
+  -- Most waits end while no other outcome is on its way, and then need not hold the key's events up.
+  if not call.ticket and start.order and start.order:is_pending() then take_ticket(call) end
+  await_turn(call)
 end
 
 ---@param kind "step"|"undo"
 ---@param name string
 ---@param place string its branch and its occurrence there
 ---@param act fun(pause?: fun(milliseconds: number)): any
----@param new_prefix fun(): string
 ---@return any ...
-function calls.step(kind, name, place, act, new_prefix)
+function calls.step(kind, name, place, act)
   local instance, is_aside, start = running_instance()
   if not start then return act() end
   if instance then count_step(instance) end
@@ -451,7 +577,7 @@ function calls.step(kind, name, place, act, new_prefix)
   call.label = kind == "undo" and ASIDE .. "undo " .. place
     or is_aside and ("%sstep %s %s"):format(ASIDE, name, place)
     or "step " .. name
-  function call.prepare() store_prefix(call, new_prefix) end
+  call.prepare = store_prefix
   return once_stored(call, act, not is_aside and function(delay_ms) sleep_counted(delay_ms, start) end or nil)
 end
 
@@ -475,6 +601,13 @@ for _, label in ipairs { "emit", "success", "failure" } do
   NOTES[label] = label .. "\0"
 end
 
+---@param start eddy.Start
+---@param label string
+---@return string # for a task's result or failure
+local function aside_result(start, label)
+  return labels.in_branch(start.replay, ASIDE .. label, steps.branch_path(start))
+end
+
 ---Whether the instance had already given this result or failure before a restart.
 ---@param start eddy.Start
 ---@param label "emit"|"success"|"failure"
@@ -484,7 +617,7 @@ function calls.has_given(start, label)
   if not replay then return false end
   local instance, is_aside = running_instance()
   if not instance or instance.start ~= start then return false end
-  return replay:recall(start, is_aside and ASIDE .. label or label, false) ~= nil
+  return replay:recall(start, is_aside and aside_result(start, label) or label, false) ~= nil
 end
 
 ---@param start eddy.Start
@@ -492,7 +625,7 @@ end
 function calls.note_given(start, label)
   local instance, is_aside = running_instance()
   if not instance or instance.start ~= start then return end
-  local text = is_aside and ASIDE .. NOTES[label] or NOTES[label]
+  local text = is_aside and aside_result(start, label) .. "\0" or NOTES[label]
   C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_CALL, 0, text, #text)
   if is_aside then instance.engine.output:on_change() end
 end

@@ -20,6 +20,9 @@ local history = {
   ASIDE = "*",
   ---Begins the label of the time from which a wait counts. The wait's number follows.
   WAIT_START = "*wait ",
+  ---These begin the labels that say that a timer has fired, once or again.
+  FIRED = "*timer ",
+  TICK = "*tick ",
 }
 
 ---@class eddy.JournalEntry
@@ -31,6 +34,7 @@ local history = {
 ---@field is_void? boolean
 ---@field is_open? boolean its call is to be made again
 ---@field is_optional? boolean it came of an outcome that was set aside, so a replay need not come to it
+---@field ticket? integer see rule/durable/outcome_order.lua
 ---@field after? integer how many of the entries of the instance's own coroutine a replay must use before it
 
 ---@class eddy.History
@@ -157,7 +161,7 @@ end
 ---@return boolean is_step
 function history.name_of(label)
   local step = label:match "^step (.*)" or label:match "^%*step (.*) %S+$"
-  return step or label:match "^%*?(%S*)", step ~= nil
+  return step or label:match "^%*?([^%s@]*)", step ~= nil
 end
 
 return history

@@ -39,12 +39,19 @@ function Journal.new(engine)
   return setmetatable(self, Journal)
 end
 
----Waits until all that is in the journal now is committed.
-function Journal:await_commit()
+---@private
+---@return eddy.Future # succeeds once all that is in the journal now is committed
+function Journal:next_commit()
   self.uncut = self.uncut or future.pending()
+  local commit = self.uncut --[[@as eddy.Future]]
   self.engine.output:on_change()
-  self.uncut:await()
+  return commit
 end
+
+function Journal:await_commit() self:next_commit():await() end
+
+---@param callback fun() must not wait
+function Journal:when_committed(callback) future.watch(self:next_commit(), callback) end
 
 ---@param rows table<string, string|false> gains the pieces
 ---@param id number

@@ -54,22 +54,35 @@ local function mask(value, variables, depth)
   return copy
 end
 
----The calls of tasks come in no fixed order, so their other arguments tell them apart.
+---@param replay? eddy.Replay
+---@param label string
+---@return boolean # whether it has the call under that label, finished or only begun
+local function is_recorded(replay, label) return replay ~= nil and (replay:has(label) or replay:has(label .. " since")) end
+
+---Two branches may make the same call, and each must get its own outcome.
+---@param replay? eddy.Replay
+---@param label string as format 1 has it, with no branch
+---@param path string the branch's
+---@return string
+function labels.in_branch(replay, label, path) return is_recorded(replay, label) and label or label .. "@" .. path end
+
+---The calls of tasks come in no fixed order, so their branch and their other arguments tell them apart.
 ---@param code eddy.Code the instance's
 ---@param replay? eddy.Replay
+---@param path string the branch's
 ---@param name string
 ---@param traits eddy.CallTraits
 ---@param ... any
 ---@return string
-function labels.aside(code, replay, name, traits, ...)
+function labels.aside(code, replay, path, name, traits, ...)
   local arguments, stem = { ... }, ASIDE .. labels.own(name, traits, ...) .. " "
   if traits.ignores_receiver then arguments[1] = nil end
   -- Format 1 took the arguments as they are.
   local whole = replay and stem .. Fingerprinter.new():of(arguments)
-  if replay and whole and replay:has(whole) then return whole end
+  if whole and is_recorded(replay, whole) then return whole end
   code.variables = code.variables or variables_of(code)
-  return stem
-    .. Fingerprinter.new():of(mask(traits.arguments and traits.arguments(...) or arguments, code.variables, 0))
+  local masked = mask(traits.arguments and traits.arguments(...) or arguments, code.variables, 0)
+  return labels.in_branch(replay, stem .. Fingerprinter.new():of(masked), path)
 end
 
 return labels

@@ -1,7 +1,9 @@
 -- What an instance had been told, which it is told again as its code runs from the start.
 --
 -- Its own coroutine must come to its waits and calls in the order recorded, except that consecutive steps are matched
--- by name. If it does not, it has *strayed*, and is stopped. The calls of its tasks are matched by label, in any order.
+-- by name. If it does not, it has *strayed*, and is stopped. The calls of its tasks are matched by label, and
+-- rule/durable/outcome_order.lua has their outcomes seen in the order recorded.
+local Order = require "eddy.rule.durable.outcome_order"
 local codec = require "eddy.value.codec"
 local ffi = require "ffi"
 local history = require "eddy.rule.durable.history"
@@ -19,6 +21,9 @@ local QUIET_MS = 20
 ---@field was_resumed boolean as in its history
 ---@field is_trial? boolean it only tests whether other code fits the record
 ---@field delayed integer how many of its tasks wait to see whether they are cancelled again
+---@field order eddy.OutcomeOrder
+---@field private tickets integer how many entries have one
+---@field private wait_ticket? integer that of the last entry which the open wait has taken
 ---@field private events eddy.JournalEntry[] and deadlines
 ---@field private next_event integer
 ---@field private calls table<string, { [integer]: eddy.JournalEntry, taken: integer }> by label
@@ -41,6 +46,20 @@ local function target_of(label) return label:match "^(.*) " or label end
 ---@return boolean
 local function is_step(entry) return entry ~= nil and entry.label ~= nil and entry.label:sub(1, 5) == "step " end
 
+local UNTIMED_WAITS = { "^%*eddy%.sleep ", "^%*?future:await", "^%" .. history.FIRED, "^%" .. history.TICK }
+
+---@param entry eddy.JournalEntry
+---@return boolean # whether code had waited for it, and is sure to come to it again
+local function was_awaited(entry)
+  local label = entry.label
+  if entry.is_open or entry.is_optional or entry.kind == C.ENTRY_KEPT then return false end
+  if not label or entry.time > 0 then return not (label and label:find "^%*undo ") end
+  for _, pattern in ipairs(UNTIMED_WAITS) do
+    if label:find(pattern) then return not label:find " since$" end
+  end
+  return false
+end
+
 ---@private
 ---@param entry eddy.JournalEntry
 function Replay:add(entry)
@@ -52,6 +71,10 @@ function Replay:add(entry)
     table.insert(self.events, entry)
   else
     return
+  end
+  if was_awaited(entry) then
+    self.tickets = self.tickets + 1
+    entry.ticket = self.tickets
   end
   if label and label:sub(1, 1) == history.ASIDE then
     local target = target_of(label)
@@ -84,10 +107,12 @@ function Replay.new(past)
     used = 0,
     unclaimed = {},
     claims = 0,
+    tickets = 0,
   }, Replay)
   for _, entry in ipairs(past.entries) do
     self:add(entry)
   end
+  self.order = Order.new(self.tickets)
   return self
 end
 
@@ -140,6 +165,7 @@ end
 ---@param label string
 ---@param waits boolean whether the call suspends, so that the record may have been stored at it
 ---@return string? outcome packed; nil if the call is new, or the instance has strayed
+---@return integer? ticket
 function Replay:recall(start, label, waits)
   if self.strayed then return nil end
   local outcomes = self.calls[label]
@@ -159,7 +185,7 @@ function Replay:recall(start, label, waits)
   end
   if entry.after then self:count_use() end
   if entry.after and waits and not self:is_behind() then self.is_quiet = self.is_trial or false end
-  return not entry.is_open and entry.text or nil
+  return not entry.is_open and entry.text or nil, entry.ticket
 end
 
 ---Lets the instance's tasks run until they have asked for their finished calls, or ask for no more. Waits.
@@ -173,7 +199,7 @@ function Replay:await_claims(label)
     end
   end
   local claims
-  while find() and (claims ~= self.claims or self.delayed > 0) do
+  while find() and (claims ~= self.claims or self.delayed > 0 or self.order:has_holders()) do
     claims = self.claims
     wait.sleep(QUIET_MS, "a replay")
   end
@@ -185,6 +211,7 @@ end
 ---@param start eddy.Start
 ---@param label string
 ---@return string? outcome packed, if it is a call of format 1 that cannot be mistaken for another
+---@return integer? ticket
 function Replay:recall_by_target(start, label)
   local target = target_of(label)
   if not self.unclaimed[target] then return nil end
@@ -202,8 +229,23 @@ function Replay:await_tasks()
   repeat
     local claims = self.claims
     wait.sleep(QUIET_MS, "a replay")
-  until claims == self.claims
+  until claims == self.claims and not self.order:has_holders()
   self:await_claims()
+end
+
+---@return integer? ticket of the entry that has ended the instance's last wait, unless that wait has ended only now
+function Replay:take_wait_ticket()
+  local ticket = self.wait_ticket
+  self.wait_ticket = nil
+  return ticket
+end
+
+---Code sees only the outcome of a wait, so the entries before its last take no turn.
+---@private
+---@param ticket? integer
+function Replay:set_wait_ticket(ticket)
+  if self.wait_ticket then self.order:finish(self.wait_ticket) end
+  self.wait_ticket = ticket
 end
 
 ---Gives the instance's open wait what it had been given, and then the events that were kept while it was parked.
@@ -224,6 +266,7 @@ function Replay:resume_wait(instance)
     end
     if not (is_kept and has_fired) then self.next_event = self.next_event + 1 end
     if not is_kept then self:count_use() end
+    self:set_wait_ticket(entry.ticket)
     local fate = is_event and not has_fired and C.recover_event(handle, slot, entry.time, entry.text, #entry.text)
     if fate and fate == C.EVENT_TO_TEST then
       return false, (codec.native.unpack(ffi.cast(BYTES, entry.text), #entry.text))
@@ -234,9 +277,11 @@ function Replay:resume_wait(instance)
     local outcome, events, captures = native.progress(handle, slot)
     if outcome then return outcome, events, captures end
   end
+  self:set_wait_ticket(nil)
   if self:is_behind() then return self:stray_at(start, "a wait") end
   self.is_quiet, self.events = self.is_trial or false, {}
-  if not (next(self.calls) or self.strayed or start.is_stopping) then start.replay = nil end
+  if next(self.calls) or self.strayed or start.is_stopping then return end
+  start.replay, start.order = nil, self.order:is_pending() and self.order or nil
 end
 
 ---A call that had failed has now succeeded, so the calls that dealt with its failure lie on a path no longer taken.

@@ -86,7 +86,7 @@ function ending.rerun(engine, slot, is_trial)
   end
   local replay = Replay.new(past)
   replay.is_trial = is_trial
-  local fields = { replay = replay, code = code, is_ending = past.is_ending or nil }
+  local fields = { replay = replay, order = replay.order, code = code, is_ending = past.is_ending or nil }
   fields.is_stopping, fields.on_stopped = is_trial or fields.is_ending, is_trial and type or nil
   native.set_now(engine.handle, slot, time)
   instance.run(engine, slot, number, event, source, id, { script = script, fields = fields })

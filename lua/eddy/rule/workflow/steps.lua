@@ -20,11 +20,13 @@ local steps = {}
 ---@field place string its branch, and its number there
 
 ---The context of a step's function and of its tasks. As it is no eddy.Start, none of their calls is recorded.
----@class eddy.StepContext: eddy.Context
+---@class eddy.StepContext: eddy.Context, eddy.CallSender
 ---@field start eddy.Start
 ---@field instance? eddy.Instance
 ---@field id string
 ---@field nested integer how many steps have begun inside this attempt
+---@field call? eddy.RecordedCall that of the outermost step, in a durable instance
+---@field sent table<string, integer> the counts of this attempt's messages
 local Inside = {}
 Inside.__index = Inside
 
@@ -38,6 +40,12 @@ function Inside:describe() return self.start:describe() end
 function Inside:emit(value) self.start:emit(value) end
 
 function Inside:is_durable() return self.start:is_durable() end
+
+function Inside:prepare_send()
+  if self.call and self.start.rule_state.journal.calls.prepare_step_send(self.call, self.id) then
+    return self.id, self.sent
+  end
+end
 
 ---@type table<eddy.Fiber, eddy.Branch>
 local branches = setmetatable({}, { __mode = "k" })
@@ -79,6 +87,12 @@ local function next_place(start, name)
   return branch.path .. "#" .. branch.counts[name]
 end
 
+steps.next_place = next_place
+
+---@param start eddy.Start
+---@return string # of the running branch
+function steps.branch_path(start) return branch_of(start).path end
+
 local process_id, last_number = nil, 0
 
 ---@return string # that no other instance has, in any process
@@ -86,6 +100,8 @@ local function new_prefix()
   process_id, last_number = process_id or require("eddy.base.crypto").random_id(), last_number + 1
   return ("%s-%x"):format(process_id, last_number)
 end
+
+steps.new_prefix = new_prefix
 
 ---@param running eddy.Fiber
 ---@param context eddy.Context|false
@@ -108,8 +124,12 @@ end
 local function attempt(start, id, body, policy, pause)
   local running = fiber.current --[[@as eddy.Fiber]]
   local outer, inside = running.context, setmetatable({ start = start, instance = start.instance, id = id }, Inside)
+  local journal = start.rule_state.journal
+  inside.call = getmetatable(outer) == Inside and (outer --[[@as any]]).call
+    or journal and journal.calls.in_progress()
+    or nil
   local function call()
-    inside.nested = 0
+    inside.nested, inside.sent = 0, {}
     return body(id)
   end
   fiber.set_context(running, inside)
@@ -144,9 +164,7 @@ local function run(start, kind, name, place, body, policy)
     return attempt(start, start.step_id_prefix .. "-" .. bit.tohex(step), body, policy, pause)
   end
   start.step, start.since, start.call = name, clock.now(), nil
-  if journal then
-    return count_time(start, start.since, pcall(journal.calls.step, kind, name, place, act, new_prefix))
-  end
+  if journal then return count_time(start, start.since, pcall(journal.calls.step, kind, name, place, act)) end
   return count_time(start, start.since, pcall(act))
 end
 
