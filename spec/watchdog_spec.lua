@@ -69,7 +69,8 @@ describe("the watchdog", function()
   it("fails a task, a step, an actor, a timer and main that return what pcall gives", function()
     local result = run.app(
       [[local function spin() return pcall(function() while true do end end) end
-      local Spinner = eddy.actor("Spinner", { on = { spin = spin, rest = function() eddy.sleep(1); return "rested" end } })
+      local function rest() eddy.sleep(1); return "rested" end
+      local Spinner = eddy.actor("Spinner", { on = { spin = spin, rest = rest } })
       local function kind(...) return select(2, pcall(...)).kind end
       eddy.main(function()
         local task, ref = eddy.task(spin), Spinner:spawn()

@@ -9,7 +9,8 @@ local PRELUDE = [[
   } })
   local function quick() cep.step("quick", act, { attempts = 1 }); eddy.fs.write("quick", ""); return "quick" end
   local function slow()
-    return cep.step("slow", function() while not io.open "quick" do eddy.sleep(5) end; eddy.sleep(30); return "slow" end)
+    cep.step("slow", function() while not io.open "quick" do eddy.sleep(5) end; eddy.sleep(30) end)
+    return "slow"
   end
 ]]
 
@@ -42,7 +43,9 @@ local CASES = {
     "quick+false",
   },
   ["the order in which branches have ended"] = {
-    "local list = {}; flow.map({ slow, quick }, function(one) table.insert(list, (one())) end); return table.concat(list, '+')",
+    [[local list = {}
+      flow.map({ slow, quick }, function(one) table.insert(list, (one())) end)
+      return table.concat(list, "+")]],
     "quick+slow",
   },
   ["which timers have fired"] = {
