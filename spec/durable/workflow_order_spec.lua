@@ -48,6 +48,20 @@ local CASES = {
       return table.concat(list, "+")]],
     "quick+slow",
   },
+  ["a task's turn while a tell and a request wait for their commits"] = {
+    [[local list = {}
+      local function note(name) eddy.task(table.insert, list, name) end
+      note "a"; Counter:get(1):tell "next"; list[#list + 1] = "b"
+      note "c"; eddy.now(); Counter:get(1):request "next"; list[#list + 1] = "d"
+      return table.concat(list)]],
+    "abcd",
+  },
+  ["a task's turn after a wait that ends at once"] = {
+    [[local seen = "own"
+      eddy.task(function() eddy.task(function() seen = "task" end) end)
+      cep.wait({ type = "never" }, 0)
+      return seen]],
+  },
   ["which timers have fired"] = {
     [[local fired = {}
       eddy.after(1, function() fired[#fired + 1] = "early"; quick() end)
@@ -82,6 +96,18 @@ describe("a replay gives", function()
       assert.same({ case[2] or first, first }, { first, again }, told.results .. told.log)
     end)
   end
+end)
+
+describe("a workflow with tasks", function()
+  it("is migrated to code that has swapped two steps", function()
+    local source = [[return order(function()
+      eddy.flow.map({ "a", "b" }, step); step "%s"; step "%s"; cep.wait { type = "paid" }; return "%s" end)]]
+    local script = [[feed placed:1; up; reaches 1 waiting; cp v2.lua app.lua; eddy reload --pid $consumer >/dev/null
+      ask migrate >/dev/null; feed paid:1; results 1]]
+    local told = story(source:format("c", "d", "old"), script, { ["v2.lua"] = source:format("d", "c", "new") })
+    assert.equal("new", told.results)
+    assert.matches("^[ab] [ab] c d$", told.calls)
+  end)
 end)
 
 describe("a workflow changes a durable actor once", function()

@@ -191,7 +191,8 @@ end
 ---@param result eddy.WaitResult
 ---@return eddy.WaitResult result once the instance has seen its tasks' earlier outcomes
 local function in_turn(self, result)
-  if self.start.order then self.engine.journal.calls.end_wait(self) end
+  local journal = self.engine.journal
+  if journal and (self.start.has_tasks or self.start.order) then journal.calls.end_wait(self) end
   return result
 end
 

@@ -1,5 +1,6 @@
 -- Gives each of a durable instance's calls, steps and results a label, under which it is recorded or replayed.
 -- Loading this module turns that on for the cell.
+local Order = require "eddy.rule.durable.outcome_order"
 local count_step = require "eddy.rule.durable.history_limit"
 local fiber = require "eddy.runtime.fiber"
 local history = require "eddy.rule.durable.history"
@@ -33,7 +34,7 @@ local function perform(name, traits, act, ...)
     or is_aside and recording.aside_label_of(instance, start, name, traits, ...)
     or labels.own(name, traits, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }
-  if SENDS[name] then call.place = name .. steps.next_place(start, labels.own(name, traits, ...)) end
+  if SENDS[name] then call.place = name .. steps.next_place(start, name) end
   return (timed_calls.HANDLERS[name] or traits.is_immediate and recording.at_once or recording.once_stored)(
     call,
     act,
@@ -85,8 +86,9 @@ end
 function calls.end_wait(instance)
   local start = instance.start
   local call = { instance = instance, start = start, ticket = start.replay and start.replay:take_wait_ticket() }
-  -- Most waits end while no other outcome is on its way, and then need not hold the key's events up.
-  if not call.ticket and start.order and start.order:is_pending() then recording.take_ticket(call) end
+  if not call.ticket then recording.take_ticket(call) end
+  -- A wait that ends at once has no entry, but others have run after it all the same.
+  if not call.ticket and start.has_tasks and fiber.can_wait() then pcall(Order.let_others_run) end
   recording.await_turn(call)
 end
 

@@ -20,8 +20,9 @@ local history = {
   ASIDE = "*",
   ---Begins the label of the time from which a wait counts. The wait's number follows.
   WAIT_START = "*wait ",
-  ---These begin the labels that say that a timer has fired, once or again.
-  FIRED = "*timer ",
+  ---These begin the labels of entries that only mark a place in the order of outcomes: a timer has fired or a send has
+  ---waited, or a repeating timer has fired.
+  TURN = "*turn ",
   TICK = "*tick ",
 }
 

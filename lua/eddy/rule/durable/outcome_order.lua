@@ -40,6 +40,8 @@ function Order:add()
   return self.last
 end
 
+Order.let_others_run = let_others_run
+
 ---@return boolean # whether some outcome has yet to be seen
 function Order:is_pending() return self.first <= self.last end
 
@@ -72,7 +74,12 @@ end
 function Order:wait_until_first(ticket)
   while self.first < ticket do
     local first, waiter = self.first, fiber.prepare(FOR_TURN)
-    local alarm = first <= self.recorded and clock.alarm(UNCLAIMED_WAIT_MS, fiber.wake, waiter)
+    local alarm
+    local function stop_waiting()
+      alarm = false
+      fiber.wake(waiter)
+    end
+    alarm = first <= self.recorded and clock.alarm(UNCLAIMED_WAIT_MS, stop_waiting)
     local ok, err = pcall(fiber.suspend, waiter)
     if alarm then clock.clear(alarm) end
     if not ok then error(err, 0) end

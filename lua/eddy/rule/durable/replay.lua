@@ -46,7 +46,7 @@ local function target_of(label) return label:match "^(.*) " or label end
 ---@return boolean
 local function is_step(entry) return entry ~= nil and entry.label ~= nil and entry.label:sub(1, 5) == "step " end
 
-local UNTIMED_WAITS = { "^%*eddy%.sleep ", "^%*?future:await", "^%" .. history.FIRED, "^%" .. history.TICK }
+local UNTIMED_WAITS = { "^%*eddy%.sleep ", "^%*?future:await", "^%" .. history.TURN, "^%" .. history.TICK }
 
 ---@param entry eddy.JournalEntry
 ---@return boolean # whether code had waited for it, and is sure to come to it again
@@ -62,7 +62,8 @@ end
 
 ---@private
 ---@param entry eddy.JournalEntry
-function Replay:add(entry)
+---@param is_in_order boolean
+function Replay:add(entry, is_in_order)
   local label, kind = entry.label, entry.kind
   if label then
     self.calls[label] = self.calls[label] or { taken = 0 }
@@ -72,7 +73,7 @@ function Replay:add(entry)
   else
     return
   end
-  if was_awaited(entry) then
+  if is_in_order and was_awaited(entry) then
     self.tickets = self.tickets + 1
     entry.ticket = self.tickets
   end
@@ -93,6 +94,17 @@ function Replay:add(entry)
   end
 end
 
+---Format 1 did not keep the order in which tasks saw their outcomes. Its labels are those that name no branch.
+---@param entries eddy.JournalEntry[]
+---@return integer # how many of the first entries may be out of order
+local function count_unordered(entries)
+  for place = #entries, 1, -1 do
+    local label = entries[place].label
+    if label and label:find "^%*[%w_]+[.:]" and not label:find("@", 1, true) then return place end
+  end
+  return 0
+end
+
 ---@param past eddy.History
 ---@return eddy.Replay
 function Replay.new(past)
@@ -109,8 +121,9 @@ function Replay.new(past)
     claims = 0,
     tickets = 0,
   }, Replay)
-  for _, entry in ipairs(past.entries) do
-    self:add(entry)
+  local unordered = count_unordered(past.entries)
+  for place, entry in ipairs(past.entries) do
+    self:add(entry, place > unordered)
   end
   self.order = Order.new(self.tickets)
   return self

@@ -68,15 +68,48 @@ local function sleep(call, _, time)
   return recording.give(outcome)
 end
 
+---An entry that only says when the call's code went on. A message to a durable actor needs one, since it waits for a
+---commit the first time and not in a replay.
+---@param call eddy.RecordedCall
+---@param place string
+---@return eddy.RecordedCall
+local function turn_of(call, place)
+  local label = history.TURN .. place
+  return { instance = call.instance, start = call.start, is_aside = true, name = call.name, traits = {}, label = label }
+end
+
+---@param turn eddy.RecordedCall
+---@return boolean # whether it is in the record, and has now been waited for
+local function replay_turn(turn)
+  local replay = turn.start.replay
+  return replay ~= nil and replay:has(turn.label) and recording.recall(turn, true) ~= nil
+end
+
+---@param turn eddy.RecordedCall
+local function record_turn(turn)
+  recording.record(turn, { n = 0 })
+  recording.take_turn(turn)
+end
+
+---@type eddy.CallHandler
+local function tell(call, act, ...)
+  recording.at_once(call, act, ...)
+  if not call.start.has_tasks then return end
+  local turn = turn_of(call, call.place --[[@as string]])
+  if not replay_turn(turn) and call.send_ids then record_turn(turn) end
+end
+
 ---The message leaves now, unless it had been answered. A task waits for the answer.
 ---@type eddy.CallHandler
 local function request(call, act, ...)
   call.is_aside, call.label = true, recording.aside_label_of(call.instance, call.start, call.name, call.traits, ...)
   local replay, arguments = call.start.replay, { n = select("#", ...), ... }
-  local answer
-  if not (call.start.is_stopping or replay and (replay:has(call.label) or replay:has_unclaimed(call.label))) then
+  local turn, answer = turn_of(call, call.place --[[@as string]]), nil
+  local is_recorded = replay and (replay:has(call.label) or replay:has_unclaimed(call.label))
+  if not (replay_turn(turn) or call.start.is_stopping or is_recorded) then
     answer = recording.begin(call, act, ...)
     future.watch(answer, type)
+    if call.send_ids and call.start.has_tasks then record_turn(turn) end
   end
   return future.task(
     recording.once_stored,
@@ -99,17 +132,11 @@ end
 ---@param set eddy.Timer one that fires once
 ---@return eddy.Timer
 local function in_order(call, set)
-  local firing =
-    { instance = call.instance, start = call.start, is_aside = true, name = call.name, traits = call.traits }
-  firing.label = history.FIRED .. steps.next_place(call.start, history.FIRED)
-  return own_timer(
-    call,
-    timer.prepare_with(set, function()
-      if recording.recall(firing, true) then return end
-      recording.record(firing, { n = 0 })
-      recording.take_turn(firing)
-    end)
-  )
+  local turn = turn_of(call, "timer" .. steps.next_place(call.start, history.TURN))
+  local function await_turn()
+    if not recording.recall(turn, true) then record_turn(turn) end
+  end
+  return own_timer(call, timer.prepare_with(set, await_turn))
 end
 
 ---@type eddy.CallHandler
@@ -187,6 +214,7 @@ local HANDLERS = {
   ["eddy.every"] = every,
   ["eddy.sleep"] = sleep,
   ["ref:request"] = request,
+  ["ref:tell"] = tell,
   ["ref:tell_after"] = tell_after,
   ["script:run"] = run_script,
   ["future:await"] = await,
