@@ -58,10 +58,11 @@ void put_timestamp(string &out, double epoch_ms) {
 void put_number(string &out, string_view numeral, uint8_t kind) {
   auto is_digit = [](char byte) { return byte == '-' || (byte >= '0' && byte <= '9'); };
   bool is_odd_integer = kind == POSTGRES_INTEGER && !std::all_of(numeral.begin(), numeral.end(), is_digit);
-  double number = is_odd_integer || kind == POSTGRES_TIMESTAMP ? strtod(numeral.data(), nullptr) : 0;
+  // Unlike a double, it holds every 64-bit integer.
+  long double number = is_odd_integer || kind == POSTGRES_TIMESTAMP ? strtold(numeral.data(), nullptr) : 0;
   size_t last = is_odd_integer ? numeral.find_last_not_of('0') : 0;
   if (kind == POSTGRES_TIMESTAMP && number >= EARLIEST_MS && number < LATEST_MS) {
-    put_timestamp(out, number);
+    put_timestamp(out, static_cast<double>(number));
   } else if (is_odd_integer && numeral[last] == '.') {
     out += numeral.substr(0, last);
   } else if (is_odd_integer && numeral.find_first_of("eE") != string_view::npos && number == std::trunc(number) &&

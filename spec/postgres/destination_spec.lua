@@ -28,7 +28,7 @@ describe("postgres:TABLE", function()
           exact numeric, doc jsonb, tags text[], grid int[], at timestamptz, ok bool, userid int)]],
         address,
         {
-          [[{"id":9223372036854775807,"select); %1":"'); drop table x; --",]]
+          [[{"id":9.223372036854775807e18,"select); %1":"'); drop table x; --",]]
             .. [["exact":1234567890.123456789012,"userId":1e3}]],
           [[{"id":1,"select); %1":"a\tb\n\\.\n\\N\r東京","exact":25000000000000000000,]]
             .. [["doc":{"n":[0.1234567890123456789012,"\n"]}}]],

@@ -120,6 +120,17 @@ describe("eddy.postgres", function()
     }, lines)
   end)
 
+  it("stops rounding a parameter within a second after its column has been made wider", function()
+    local lines = main [[
+      db:query "create table t (a real)"
+      db:execute("insert into t values ($1)", 1)
+      db:query "truncate t; alter table t alter a type float8"
+      eddy.sleep(1100)
+      db:execute("insert into t values ($1)", 1234567.891)
+      show(db:query "select a from t")]]
+    assert.same({ '[{"a":1234567.891}]' }, lines)
+  end)
+
   it(
     "prepares a statement anew when its table changes, and keeps their number bounded",
     function()

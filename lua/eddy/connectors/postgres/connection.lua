@@ -22,6 +22,7 @@ local SET_UP = "set datestyle = iso; set bytea_output = hex; set extra_float_dig
 local TEXT = types.new(0)
 
 ---@class eddy.PostgresStatement
+---@field prepared_at number
 ---@field name string
 ---@field parameters eddy.PostgresType[]
 
@@ -207,7 +208,7 @@ function Connection:find(sql) return self.statements[sql] end
 ---@return eddy.PostgresStatement
 function Connection:prepare(deadline, sql)
   self.prepared, self.last_number = self.prepared + 1, self.last_number + 1
-  local statement = { name = "eddy_" .. self.last_number, parameters = {} }
+  local statement = { name = "eddy_" .. self.last_number, parameters = {}, prepared_at = clock.steady() }
   self:require(deadline, C.postgres_send_prepare, statement.name, sql)
   self:require(deadline, C.postgres_send_describe, statement.name)
   local oids, count = {}, self.reply.parameter_count

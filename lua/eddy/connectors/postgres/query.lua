@@ -1,5 +1,6 @@
 -- Runs the user's SQL on a connection.
 local C = require "eddy.connectors.postgres.native"
+local clock = require "eddy.runtime.clock"
 local faults = require "eddy.connectors.postgres.faults"
 local ffi = require "ffi"
 local json = require "eddy.json"
@@ -14,6 +15,8 @@ query.CONFLICTS = { ["40001"] = true, ["40P01"] = true }
 local STALE = { ["0A000"] = true, ["26000"] = true }
 ---What a change of a column's type can cause, since a statement keeps the types that it was prepared with.
 local MAYBE_STALE = { ["0A"] = true, ["22"] = true, ["26"] = true, ["42"] = true }
+---A column may also be given a wider type, whose values the former parameter would round with no error.
+local STATEMENT_LIFE_MS = 1000
 ---The server is shutting down, and has rolled back what had not completed.
 local SHUTDOWN = "57P01"
 
@@ -58,6 +61,7 @@ end
 ---@return boolean? may_repeat with an error: nothing was committed, and another try may succeed
 function query.send(connection, deadline, sql, given)
   local statement = connection:find(sql)
+  if statement and clock.steady() - statement.prepared_at > STATEMENT_LIFE_MS then statement = nil end
   local is_reused = statement ~= nil
   if not statement then
     local ok, outcome = pcall(prepare, connection, deadline, sql, given)
