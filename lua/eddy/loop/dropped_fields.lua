@@ -1,5 +1,6 @@
 -- A key or an operator sees only what a loop's `fields` keeps. One that reads another path would find it missing from
 -- every event, and give wrong results in silence.
+local declarations = require "eddy.runtime.declarations"
 local errors = require "eddy.base.errors"
 local script = require "eddy.loop.script"
 
@@ -47,6 +48,6 @@ return function(what, options)
   local key = options.key
   check("its key", type(key) == "table" and key or { key })
   for _, given in ipairs(options.script) do
-    if script.is_operator(given) then check(given.what, given.named_fields) end
+    if script.is_operator(given) then check(given.what, declarations.fresh_of(given).named_fields) end
   end
 end

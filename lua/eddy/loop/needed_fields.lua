@@ -11,6 +11,17 @@ local needed_fields = {}
 ---@type table<eddy.LoopOperator, eddy.NeededFields|false>
 local chosen = setmetatable({}, { __mode = "k" })
 
+---Events wait in the time stage, and a later version of the app may read more of them. So they are kept whole if no
+---code could tell.
+---@param plan eddy.Plan one with an operator
+---@return boolean
+function needed_fields.may_ignore_fields(plan)
+  for _, spec in ipairs(plan.options.script) do
+    if type(spec) ~= "table" or not spec.needed_fields then return false end
+  end
+  return not (plan.map or plan.has_callbacks)
+end
+
 ---@param plan eddy.Plan
 ---@return eddy.NeededFields|false
 local function find(plan)
@@ -18,7 +29,7 @@ local function find(plan)
   local has_other_readers = plan.has_scripts or plan.map or plan.has_callbacks or options.key or options.failed
   -- A stored event may have to serve any later version of the app, and a source that acknowledges keeps failed events.
   local may_be_stored = options.from.live or options.from.durable or options.from.is_partitioned
-  if has_other_readers or may_be_stored or options.fields or plan.selects_in_lua then return false end
+  if has_other_readers or may_be_stored or plan.selects_in_lua then return false end
   for _, spec in ipairs(options.script) do
     if not spec.needed_fields or spec.durable or (spec.scheduler or options.scheduler or "main") ~= "main" then
       return false

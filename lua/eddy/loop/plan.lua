@@ -208,7 +208,12 @@ end
 
 ---@private
 function Plan:select_needed_fields()
-  local needed, selection = require("eddy.loop.needed_fields").select(self)
+  local needed_fields, where = require "eddy.loop.needed_fields", self.options.where
+  if self.options.fields and not needed_fields.may_ignore_fields(self) then return end
+  if self.options.fields then
+    self.selection = where and require("eddy.stream.selection").new { where = where } or false
+  end
+  local needed, selection = needed_fields.select(self)
   self.needed_fields, self.selection = needed or false, selection or self.selection
 end
 

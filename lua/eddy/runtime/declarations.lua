@@ -121,6 +121,16 @@ function declarations.find(kind, name) return shown.by_kind[kind] and shown.by_k
 ---@return table<string, any> by_name
 function declarations.all(kind) return shown.by_kind[kind] or {} end
 
+---@generic T
+---@param held T what the user holds
+---@return T # what this evaluation has made of it, which a reload has yet to update it with
+function declarations.fresh_of(held)
+  local entry = shown.by_what[
+    (held --[[@as any]]).what
+  ]
+  return entry and entry.fresh or held
+end
+
 ---What this evaluation made of that kind, in order. During a reload, `all` may give older objects in their place.
 ---@param kind string
 ---@return any[]

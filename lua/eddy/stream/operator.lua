@@ -47,6 +47,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 
 ---@class eddy.OperatorContext
 ---@field output eddy.OperatorOutput
+---@field loop? string its name
 ---@field is_durable boolean
 ---@field shard integer from 0. Each shard is given every event, and keeps to its own keys (host/stream/shard.h)
 ---@field shard_count integer

@@ -15,6 +15,7 @@ local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind("stream/batch", "stream/time", "value/selection", "window/core")
 
 local WHAT = "a window"
+local MOST_TRIES, RETRY_POLICY = 10, { backoff = 100 }
 local DONE, PAUSED = C.STEP_DONE, C.STEP_PAUSED
 
 local lent = require("string.buffer").new()
@@ -28,6 +29,8 @@ local size_out, count_out = ffi.new "size_t[1]", ffi.new "int32_t[1]"
 ---@field is_retired boolean
 ---@field log eddy.WindowLog|false if it is durable
 ---@field running_at number the time of the row that `run` has now, or infinity
+---@field private running_place integer that of the row in hand
+---@field private running_id string|false its id, once that has been needed
 ---@field private operator eddy.WindowOperator
 ---@field private what string
 ---@field private computed table<integer, eddy.ColumnReader>
@@ -222,7 +225,7 @@ function Core:give_results(row, time)
   if not script then return operator:write(row, time) end
   operator:trace("row", row)
   self.running_at = time
-  local ok, value, emitted = script:run(row)
+  local ok, value, emitted = script:run(row, self)
   self.running_at = math.huge
   if not ok then return value end
   for number = 1, emitted and #emitted or 0 do
@@ -233,13 +236,44 @@ function Core:give_results(row, time)
   if value ~= nil then return operator:write(value, time) end
 end
 
+---For a durable window.
+---@return string # the same if that row is given again, after a failure or a crash
+function Core:id_of_running_row()
+  if not self.running_id then
+    local place, ends = self.running_place, self.status.row_ends
+    local start = place > 0 and ends[place - 1] or 0
+    local packed = ffi.string(self.status.packed_rows + start, ends[place] - start)
+    self.running_id = self.operator.sends:add(packed, self.status.row_times[place])
+  end
+  return self.running_id --[[@as string]]
+end
+
+---@private
+---@param place integer
+---@param row table
+---@param err eddy.Error a passing one, such as a database's that has lost its connection
+---@return eddy.Error?
+function Core:retry_row(place, row, err)
+  local retry = require "eddy.runtime.retry"
+  for failures = 1, MOST_TRIES - 1 do
+    local has_slept, cancelled = pcall(wait.sleep, retry.pause_ms(RETRY_POLICY, failures), WHAT)
+    if not has_slept then return errors.capture(cancelled) end
+    local again = self:give_results(self.folds and row or self:build_row(place), self.status.row_times[place])
+    if not (again and again.passing) then return again end
+    err = again
+  end
+  return err
+end
+
 ---@private
 ---@param place integer
 ---@param row table
 ---@return boolean done false if the end of the run has cut it off
 function Core:give_row(place, row)
   if self.folds then self.folds:fill(row, true) end
+  self.running_place, self.running_id = place, false
   local err = self:give_results(row, self.status.row_times[place])
+  if err and err.passing then err = self:retry_row(place, row, err) end
   if err and lifecycle.caused(err) then return false end
   -- `run` may have changed the row.
   if err then self.operator:fail_row(self.folds and row or self:build_row(place), err) end

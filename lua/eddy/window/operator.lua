@@ -15,6 +15,7 @@ local C = require("eddy.base.host").bind("base/counter", "stream/batch", "stream
 ---@field spec eddy.Window
 ---@field output eddy.OperatorOutput
 ---@field is_durable boolean
+---@field sends eddy.RowSends|false if it is durable
 ---@field private member eddy.OperatorMember
 ---@field private cores eddy.WindowCore[]
 ---@field private prefix string of its stored rows' keys
@@ -40,6 +41,7 @@ function Operator.new(members, context)
     member = members[1],
     output = context.output,
     is_durable = context.is_durable,
+    sends = context.is_durable and require("eddy.window.sends").new(("%s in %s"):format(spec.what, context.loop)),
     cores = {},
     prefix = ("%s %s\0"):format(require(spec.module).DECLARED_AS, spec.name),
     removals = {},
@@ -175,7 +177,14 @@ end
 function Operator:fail_row(row, err)
   self:trace("failed", err)
   registry.count("window_failures_total", self.spec.name)
-  self.output:fail("a row of " .. self.spec.what:gsub("%%", "%%%%"), err, row, self.origin, self.rows_series[0])
+  self.output:fail(
+    "a row of " .. self.spec.what:gsub("%%", "%%%%"),
+    err,
+    row,
+    self.origin,
+    self.rows_series[0],
+    { row_of = self.spec.name }
+  )
 end
 
 ---Closes the cores' windows in the order of their deadlines.
@@ -288,13 +297,16 @@ function Operator:cut()
   self:review_cores()
   local rows = self.removals
   self.removals = {}
+  if self.sends then self.sends:cut() end
   for _, core in ipairs(self.cores) do
     core.log:cut(rows)
   end
   return rows
 end
 
-function Operator:confirm() end
+function Operator:confirm()
+  if self.sends then self.sends:confirm() end
+end
 
 function Operator:close()
   while self.cores[1] do

@@ -5,17 +5,25 @@ local future = require "eddy.runtime.future"
 local watchdog = require "eddy.runtime.watchdog"
 
 ---One call. It is the context that `eddy.emit` and `eddy.event` find.
----@class eddy.RowCall: eddy.Context
+---@class eddy.RowCall: eddy.Context, eddy.CallSender
 ---@field script eddy.RowScript
 ---@field row table
 ---@field results any[]|false what it has emitted
 ---@field is_over boolean
+---@field core eddy.WindowCore
+---@field sent? table<string, integer> the counts of its messages to durable actors
 local Call = {}
 Call.__index = Call
 
 function Call:share() return self end
 
 function Call:is_durable() return self.script.is_durable end
+
+function Call:prepare_send()
+  if self.is_over or not (self.script.is_durable and fiber.can_wait()) then return nil end
+  self.sent = self.sent or {}
+  return self.core:id_of_running_row(), self.sent
+end
 
 function Call:describe()
   local ok, raw = pcall(require("eddy.json").encode, self.row)
@@ -75,13 +83,14 @@ end
 
 ---May wait.
 ---@param row table
+---@param core eddy.WindowCore which has made it
 ---@return boolean ok
 ---@return any value what it settled with, or its error
 ---@return any[]|false emitted
-function Script:run(row)
+function Script:run(row, core)
   local current = fiber.current --[[@as eddy.Fiber]]
   local context, kind = current.context, watchdog.heartbeat.kind
-  local call = setmetatable({ script = self, row = row, results = false, is_over = false }, Call)
+  local call = setmetatable({ script = self, row = row, results = false, is_over = false, core = core }, Call)
   self.count = self.count + 1
   fiber.set_context(current, call)
   watchdog.begin(self.kind)

@@ -48,6 +48,8 @@ local function event_from(message, address, is_wanted)
   -- The results on which a reading loop has failed belong to its own queue, `loop.NAME`.
   local is_result = address:find "^queue:loop%." and tostring(record.source):find "^loop:"
   if record.source ~= address and not is_result or not is_wanted(record, message.id) then return nil end
+  -- A window's row is no event, and would be counted as one.
+  if record.row_of ~= nil then return nil end
   if type(record.parked) == "string" then return nil, record end
   if record.event == nil and not json.is_null(record, "event") then return nil end
   if type(record.each) == "string" then

@@ -137,7 +137,8 @@ function CALLS.open(self, described)
       errors.raise("invalid", 'a cell has not declared the %s "%s"', kind.DECLARED_AS, given.name)
     end
   end
-  local context = { output = self, is_durable = described.is_durable, shard_count = #described.cells }
+  local context =
+    { output = self, loop = described.loop, is_durable = described.is_durable, shard_count = #described.cells }
   for lane, id in ipairs(described.cells) do
     if id == cell.id then context.shard = lane - 1 end
   end

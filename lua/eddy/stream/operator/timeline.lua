@@ -51,7 +51,7 @@ function Timeline.new(set, specs, scheduler_name, is_durable, past)
     end
   end
   local settings = { what = set.port.what, origins = set.origins, is_durable = is_durable }
-  local context = { output = set, is_durable = is_durable, shard = 0, shard_count = 1 }
+  local context = { output = set, loop = set.port.name, is_durable = is_durable, shard = 0, shard_count = 1 }
   local former = type(past) == "table" and past
   local self = setmetatable({
     set = set,
