@@ -62,8 +62,7 @@ end
 
 ---@private
 ---@param entry eddy.JournalEntry
----@param is_in_order boolean
-function Replay:add(entry, is_in_order)
+function Replay:add(entry)
   local label, kind = entry.label, entry.kind
   if label then
     self.calls[label] = self.calls[label] or { taken = 0 }
@@ -73,7 +72,7 @@ function Replay:add(entry, is_in_order)
   else
     return
   end
-  if is_in_order and was_awaited(entry) then
+  if was_awaited(entry) then
     self.tickets = self.tickets + 1
     entry.ticket = self.tickets
   end
@@ -94,17 +93,6 @@ function Replay:add(entry, is_in_order)
   end
 end
 
----Format 1 did not keep the order in which tasks saw their outcomes. Its labels are those that name no branch.
----@param entries eddy.JournalEntry[]
----@return integer # how many of the first entries may be out of order
-local function count_unordered(entries)
-  for place = #entries, 1, -1 do
-    local label = entries[place].label
-    if label and label:find "^%*[%w_]+[.:]" and not label:find("@", 1, true) then return place end
-  end
-  return 0
-end
-
 ---@param past eddy.History
 ---@return eddy.Replay
 function Replay.new(past)
@@ -121,9 +109,8 @@ function Replay.new(past)
     claims = 0,
     tickets = 0,
   }, Replay)
-  local unordered = count_unordered(past.entries)
-  for place, entry in ipairs(past.entries) do
-    self:add(entry, place > unordered)
+  for _, entry in ipairs(past.entries) do
+    self:add(entry)
   end
   self.order = Order.new(self.tickets)
   return self
