@@ -41,6 +41,9 @@ module.exports = {
   transform: transform('keep the logins among 1,000,000 events and add a field, on a pool', 'sessions', 1_000_000, 1.3),
   nested: transform('the same on 20,000 large nested events', 'nested', 20_000, 1.3),
   shapes: transform('the same on 600,000 events of a hundred shapes', 'shapes', 600_000, 1.3),
+  whole: transform('as transform, by a script that needs whole events', 'sessions', 1_000_000, 1.3, [
+    `${__dirname}/whole.lua`,
+  ]),
   filter: filter('as transform, with `where`', 'sessions', 1_000_000),
   'filter-nested': filter('the same on the nested events', 'nested', 20_000),
   'filter-shapes': filter('the same on the hundred shapes', 'shapes', 600_000),
