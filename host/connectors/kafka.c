@@ -3,10 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
-
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -75,11 +71,6 @@ bool kafka_client_open(struct kafka_client *client, rd_kafka_type_t type, rd_kaf
     rdkafka.rd_kafka_destroy(client->handle);
     return false;
   }
-#ifdef __SANITIZE_ADDRESS__
-  // On a very busy machine, librdkafka 2.0 now and then keeps a reference of its own to the topic after it is
-  // destroyed.
-  __lsan_ignore_object(client->topic);
-#endif
   client->topic_name = memory_copy_string(topic);
   return true;
 }
