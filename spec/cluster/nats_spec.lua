@@ -139,6 +139,7 @@ describe("a NATS subject", function()
   it("refuses a bad address or server before it starts", function()
     for flags, fault in pairs {
       ["NATS_URL= eddy check app.lua --from nats:a"] = "nats:a needs NATS_URL",
+      ["NATS_URL=nats6://me@127.0.0.1:1 eddy check app.lua --from nats:a"] = "NATS_URL must be nats://HOST:PORT",
       ["NATS_URL=http://127.0.0.1:1 eddy check app.lua --from nats:a"] = "NATS_URL must be nats://HOST:PORT",
       ["NATS_CA=none.pem eddy check app.lua --from nats:a"] = "NATS_CA: none.pem: No such file",
       ["eddy check app.lua --from 'nats:a b'"] = "has no spaces",

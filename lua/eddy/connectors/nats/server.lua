@@ -32,9 +32,9 @@ function server.show(url) return (url:gsub("[^,]+", secrets.without_login)) end
 ---@param url string one, or several with commas between them
 ---@return string url
 function server.check(what, url)
-  for one in (url .. ","):gmatch "%s*(.-)%s*," do
+  for one in (server.show(url) .. ","):gmatch "%s*(.-)%s*," do
     local scheme, rest = one:match "^(%a+)://(.*)$"
-    local place = (rest or one):gsub("^.*@", "")
+    local place = rest or one
     local host, port = place:match "^(.*):(%d+)$"
     local is_host = (host or place):find "^[%w._-]+$" or (host or place):find "^%[[%x:.]+%]$"
     if scheme and scheme ~= "nats" and scheme ~= "tls" or not is_host or tonumber(port or 1) > 65535 then
