@@ -27,6 +27,8 @@ end
 return {
   seeds = {
     "one\ntwo\r\n",
+    -- ISA-L miscounts what it has read of this one.
+    "\8\0\131\131\131\131\131\131\131\0\0\0\0\226\2\0\151*WA\4\0\0\0",
     compress(C.COMPRESSION_GZIP, "a\nb\n"):sub(3),
     compress(C.COMPRESSION_ZSTD, "a\nb\n"):sub(5),
   },

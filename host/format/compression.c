@@ -131,8 +131,10 @@ static bool step_gzip(struct gzip *gzip, struct span *input, ZSTD_outBuffer *out
   state->avail_out = (uint32_t)(out->size - out->pos);
   bool is_header = gzip->part == GZIP_HEADER;
   int status = is_header ? isal.isal_read_gzip_header(state, &gzip->header) : isal.isal_inflate(state);
-  *input = span_from(*input, input->size - state->avail_in);
   out->pos = out->size - state->avail_out;
+  // On some damaged input, ISA-L counts more as read than it was given.
+  if (state->avail_in > input->size) return false;
+  *input = span_from(*input, input->size - state->avail_in);
   if (is_header && status == ISAL_DECOMP_OK) {
     state->crc_flag = ISAL_GZIP_NO_HDR_VER;
     gzip->part = GZIP_DATA;
