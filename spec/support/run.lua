@@ -47,6 +47,8 @@ export EDDY_RUNTIME_DIR=$PWD/.hosts
 await() { for _ in {1..3000}; do eval "$1" 2>/dev/null && return; sleep 0.01; done; eval "$1" || echo "never: $1" >&2; }
 ]]
 local TIMED_OUT = 124
+-- bash reports a job that the script has killed whenever it next looks, which may be after a redirection has ended.
+local KILL_NOTICE = "%.script: line %d+: +%d+ Killed [^\n]*\n"
 
 local function last_words(folder)
   local tails = assert(io.popen(("cd %s; tail -v -c 3000 .err .out *log *.err 2>/dev/null"):format(run.quote(folder))))
@@ -78,7 +80,7 @@ function run.shell(script, given)
   local result = {
     status = tonumber(run.read(folder .. "/.status")),
     stdout = run.read(folder .. "/.out"),
-    stderr = run.read(folder .. "/.err"),
+    stderr = run.read(folder .. "/.err"):gsub(KILL_NOTICE, ""),
     files = {},
   }
   result.lines = run.lines(result.stdout)
