@@ -12,6 +12,7 @@
 #include "base/memory.h"
 #include "cell/budget.h"
 #include "cell/frames.h"
+#include "cell/protected_calls.h"
 
 enum { NO_BEAT = -1 };
 // A hook at every instruction makes eddy's own long loops crawl, so past so many it samples. The interval is a prime.
@@ -125,6 +126,7 @@ static void hook(lua_State *lua, lua_Debug *frame) {
     bool fails = consult(lua, runaway ? INTERRUPT_RUNAWAY : INTERRUPT_MEMORY, interrupt->limit_ms);
     interrupt->has_collected = interrupt->is_owed = false;
     interrupt->for_memory = false;
+    if (fails && runaway) protected_calls_raise_past(lua);
     if (fails) lua_error(lua);
   } else if (interrupt->for_memory && !interrupt->has_collected) {
     // A collection uses the turn up, so a second would again leave no time to come to the user's code.

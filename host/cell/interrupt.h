@@ -1,7 +1,7 @@
 // Breaks into the user's Lua, on stock LuaJIT.
 //
 // A signal to the cell's thread sets a count hook. The hook asks Lua for an error and raises it, but only in the user's
-// own functions. For a runaway it does so at every instruction until the beat moves, so `pcall` cannot swallow it.
+// own functions. For a runaway it does so at every instruction until the beat moves, so nothing can swallow it.
 //
 // Compiled code ignores hooks. It does check the profiler's flag, at every line, once a profiler has been asked for in
 // line mode, even in vain. So a thread that ignores the hook takes the profiler, of which the process has one, and

@@ -9,6 +9,7 @@
 #include "cell/frames.h"
 #include "cell/heap.h"
 #include "cell/move_call.h"
+#include "cell/protected_calls.h"
 #include "cell/upvalue.h"
 #include "value/native.h"
 #include "value/nil_field.h"
@@ -54,11 +55,10 @@ static void preload(lua_State *lua, const char *name, lua_CFunction open) {
 }
 
 enum { MOST_MODULES = 12 };
-static luaL_Reg modules[MOST_MODULES + 1] = {{"eddy.base.frames", frames_open},
-                                             {"eddy.base.is_constant_upvalue", upvalue_open},
-                                             {"eddy.base.move_call", move_call_open},
-                                             {"eddy.value.native", native_open},
-                                             {"eddy.value.nil_field", nil_field_open}};
+static luaL_Reg modules[MOST_MODULES + 1] = {
+    {"eddy.base.frames", frames_open},       {"eddy.base.is_constant_upvalue", upvalue_open},
+    {"eddy.base.move_call", move_call_open}, {"eddy.base.raise_past_app", protected_calls_open},
+    {"eddy.value.native", native_open},      {"eddy.value.nil_field", nil_field_open}};
 
 void state_add_module(const char *name, lua_CFunction open) {
   luaL_Reg *module = modules;
@@ -71,6 +71,7 @@ void state_add_module(const char *name, lua_CFunction open) {
 
 lua_State *state_new(void) {
   lua_State *lua = memory_checked(lua_newstate(heap_allocate, heap_new()));
+  protected_calls_make_own(lua);
   luaL_openlibs(lua);
   tune_compiler(lua);
   add_loader(lua);

@@ -54,7 +54,7 @@ local function take_steps(group)
   group.taken = group.taken + 1
   fiber.on_next_wait(self, on_suspend)
   watchdog.begin(self.kind)
-  local ok, result = watchdog.outcome(xpcall(group.step, errors.capture, group.taken))
+  local ok, result = xpcall(group.step, errors.capture, group.taken)
   local err = not ok and errors.capture(result) or nil
   if group.over then
     if err and err.kind ~= "cancelled" then guard.report("a cancelled step of eddy.flow failed", err) end

@@ -19,7 +19,7 @@ local begin_turn, next_turn, end_turn = C.mailbox_begin_turn, C.mailbox_next_tur
 local read, empty, ask_in, answer = envelopes.read, envelopes.empty, envelopes.ask, asks.answer
 local spread, values_of, bnot, park = values.spread, values.of, require("bit").bnot, fiber.park
 local attach, detach = turns.attach, turns.detach
-local band, raise_swallowed = require("bit").band, watchdog.raise_swallowed
+local band = require("bit").band
 local any_ready, run_inside, NONE, UNENDED = fiber.any_ready, fiber.run_inside, C.STEP_NONE, C.STEP_UNENDED
 -- Each inline turn takes some of the thread's stack.
 local MOST_SPARE, MOST_INLINE = 1024, 32
@@ -176,7 +176,6 @@ local function deliver_ask(behaviour, self, envelope, count)
     return dead_letters.add("expired", turns.actor() --[[@as eddy.Ref]], envelopes.message(envelope))
   end
   local results, a, b, c, d = values_of(call_handler(behaviour, behaviour.number, self, count, read(envelope, count)))
-  raise_swallowed()
   if not ask.deferred then answer(ask, results, a, b, c, d) end
 end
 
@@ -189,7 +188,6 @@ function runner.deliver(turn, envelope)
   turn.envelope = envelope
   if content < 0 then return deliver_ask(behaviour, self, envelope, bnot(content)) end
   call_handler(behaviour, behaviour.number, self, content, read(envelope, content))
-  raise_swallowed()
 end
 
 ---@param turn eddy.Turn one that was begun for a step, or that has failed
@@ -284,7 +282,6 @@ local function serve_envelopes(turn, has_begun)
     local a, b, c, d = read(envelope, content)
     holds_garbage = content > 2 or type(b) ~= "number" and type(b) ~= "nil" or not behaviour.on[a]
     call_handler(behaviour, number, self, content, a, b, c, d)
-    raise_swallowed()
   end
   if holds_garbage then empty(envelope, content) end
   return serve_envelopes(turn)

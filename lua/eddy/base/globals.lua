@@ -34,6 +34,10 @@ local own = setmetatable({}, { __index = _G })
 for name, value in entries(_G) do
   if name ~= "print" then own[name] = value end
 end
+-- Unlike the app's, these catch a runaway. See host/cell/protected_calls.h.
+for name, value in entries(debug.getregistry()["eddy.protected_calls"]) do
+  own[name] = value
+end
 
 ---@type fun(): any
 local is_order_wanted

@@ -42,7 +42,6 @@ local function call(route, request, connection)
   else
     value = route.handler(request)
   end
-  watchdog.raise_swallowed()
   return answer(connection, value)
 end
 

@@ -1,6 +1,7 @@
 -- Lets a handler wait from inside the user's own coroutines, by passing the wait outwards through each `resume`.
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local watchdog = require "eddy.runtime.watchdog"
 
 local create, resume, yield, status = coroutine.create, coroutine.resume, coroutine.yield, coroutine.status
 local running, isyieldable = coroutine.running, fiber.isyieldable
@@ -69,13 +70,25 @@ local function unwrap(thread, ok, ...)
   error((...), 0)
 end
 
-local replacements = { resume = resume_and_relay }
+---@param ok boolean
+---@param ... any
+---@return boolean, any ...
+local function unless_runaway(ok, ...)
+  if not ok then watchdog.pass_on((...)) end
+  return ok, ...
+end
+
+local replacements = {}
+
+---@param ... any
+---@return boolean, any ...
+function replacements.resume(...) return unless_runaway(resume_and_relay(...)) end
 
 ---@param body function
 ---@return function
 function replacements.wrap(body)
   local thread = create(body)
-  return function(...) return unwrap(thread, resume_and_relay(thread, ...)) end
+  return function(...) return unwrap(thread, replacements.resume(thread, ...)) end
 end
 
 ---A rule's instance is reserved only once the user has hold of it, as a million would make a large table.

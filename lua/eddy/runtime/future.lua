@@ -7,7 +7,6 @@ local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
 local wait = require "eddy.runtime.wait"
-local outcome_of = require("eddy.runtime.watchdog").outcome
 
 local NO_ARGUMENTS, MOST_SPARE_WORKERS = { n = 0 }, 64
 
@@ -218,9 +217,9 @@ local function run_task(self, body)
   if self.state ~= "pending" then return end
   local worker = self.fiber --[[@as eddy.Fiber]]
   if self.rest == NO_ARGUMENTS then
-    finish(self, outcome_of(xpcall(body, errors.capture)))
+    finish(self, xpcall(body, errors.capture))
   else
-    finish(self, outcome_of(xpcall(body, errors.capture, values(self))))
+    finish(self, xpcall(body, errors.capture, values(self)))
   end
   if worker.cancelled or spare_count == MOST_SPARE_WORKERS then return end
   worker.context, worker.owner, worker.on_suspend = false, false, false

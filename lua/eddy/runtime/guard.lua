@@ -19,7 +19,7 @@ end
 ---@return any value_or_error
 function guard.call(subject, handler, ...)
   watchdog.begin(watchdog.heartbeat.kind)
-  local ok, value = watchdog.outcome(xpcall(handler, errors.capture, ...))
+  local ok, value = xpcall(handler, errors.capture, ...)
   if not ok then
     value = errors.capture(value)
     guard.report(subject, value)

@@ -6,6 +6,7 @@ local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local invocation = require "eddy.runtime.invocation"
 local options = require "eddy.base.options"
+local raise_past_app = require "eddy.base.raise_past_app"
 local C = require("eddy.base.host").bind "cell/heartbeat"
 
 local heartbeat = C.heartbeat_own()
@@ -40,23 +41,10 @@ function watchdog.note_progress() heartbeat.beat = heartbeat.beat + 1 end
 local runaway, runaway_beat
 local is_uncaptured = false
 
----Call it when a handler has returned. After `return pcall(...)` no instruction of the user's is left to raise at.
----@return eddy.Error|false # its runaway, if it has swallowed one in that way
-local function swallowed() return is_uncaptured and runaway_beat == heartbeat.beat and runaway or false end
-
----Raises the runaway that a handler has swallowed, if any.
-function watchdog.raise_swallowed()
-  if swallowed() then error(runaway) end
-end
-
----Takes and gives the results of a protected call of a handler, but has that fail if it has swallowed a runaway.
----@param ok boolean
----@param ... any
----@return boolean ok
----@return any ...
-function watchdog.outcome(ok, ...)
-  if ok and swallowed() then return false, runaway end
-  return ok, ...
+---For where a coroutine of the user's has failed: a runaway ends whatever resumed that too.
+---@param err any
+function watchdog.pass_on(err)
+  if is_uncaptured and rawequal(err, runaway) then raise_past_app(err) end
 end
 
 ---@param limit_ms number
