@@ -43,6 +43,7 @@ struct postgres_reply {
   int32_t parameter_count, column_count;
   // After a failure. All but `message` may be NULL.
   const char *message, *sqlstate, *detail, *hint, *constraint, *column;
+  const char *routine; // the function of the server's own source that has reported it
 };
 
 // Loads libpq. NULL, or what is missing.

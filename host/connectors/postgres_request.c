@@ -108,6 +108,7 @@ static void keep_failure(struct postgres_connection *connection, PGresult *resul
   reply->hint = libpq.PQresultErrorField(result, PG_DIAG_MESSAGE_HINT);
   reply->constraint = libpq.PQresultErrorField(result, PG_DIAG_CONSTRAINT_NAME);
   reply->column = libpq.PQresultErrorField(result, PG_DIAG_COLUMN_NAME);
+  reply->routine = libpq.PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION);
   // The server closes the connection after such an error. One without a severity is libpq's own.
   const char *severity = libpq.PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
   if (!severity || strcmp(severity, "ERROR") != 0) connection->is_lost = true;

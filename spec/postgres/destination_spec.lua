@@ -150,6 +150,19 @@ describe("postgres:TABLE", function()
     assert.same({ "0", "1", "3", "5", "SQLSTATE 42501", "SQLSTATE 39P01" }, result.lines)
   end)
 
+  it("fails only the row for which a trigger raises, whatever code it gives", function()
+    local result = beside_server(
+      APP,
+      [[sql "create table t (n int); create function judge() returns trigger language plpgsql as 'begin
+          if new.n % 2 = 1 then return new; end if;
+          raise using errcode = (array[''42501'', ''0A000'', ''55000''])[new.n / 2]; end';
+        create trigger c before insert on t for each row execute function judge()"
+      numbers 1 2 3 4 5 6 7 >in.jsonl; start -- postgres:t; wait $consumer; echo $?
+      sql 'select sum(n) from t'; grep -o 'SQLSTATE [0-9A-Z]*' failed.jsonl]]
+    )
+    assert.same({ "0", "16", "SQLSTATE 42501", "SQLSTATE 0A000", "SQLSTATE 55000" }, result.lines)
+  end)
+
   it("ends the run, and fails no event, if no row could ever be stored", function()
     local result = beside_server(
       APP,

@@ -12,6 +12,7 @@ local faults = {}
 ---@field hint? string
 ---@field constraint? string
 ---@field column? string
+---@field is_raised? boolean by a RAISE in PL/pgSQL, whose author chose the code
 
 ---By class or by code: the connection, a conflict between transactions, resources, an operator, the system, a lock
 ---that timed out, and a server that has become a standby.
@@ -53,6 +54,7 @@ function faults.of_reply(what, reply)
   ) --[[@as eddy.PostgresError]]
   err.sqlstate, err.detail, err.hint = sqlstate, detail, text_at(reply.hint)
   err.constraint, err.column = text_at(reply.constraint), text_at(reply.column)
+  err.is_raised = text_at(reply.routine) == "exec_stmt_raise" or nil
   if faults.is_among(err, PASSING) or not sqlstate and reply.is_lost then err.kind = "io" end
   if err.kind == "io" and sqlstate ~= QUERY_CANCELED then err.passing = "fault" end
   return err

@@ -179,7 +179,7 @@ end
 ---@return boolean
 function Writer:is_refusal(err)
   if err.sqlstate == SYNTAX_ERROR or err.sqlstate == DENIED and self.table.has_policies then return true end
-  return not faults.is_among(err, NOT_OF_ROWS)
+  return err.is_raised or not faults.is_among(err, NOT_OF_ROWS)
 end
 
 ---@private
