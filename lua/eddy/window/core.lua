@@ -141,12 +141,18 @@ end
 
 ---@private
 ---@param place integer
----@return table
-function Core:build_row(place)
+---@return ffi.cdata* bytes
+---@return integer size
+function Core:packed_row(place)
   local ends = self.status.row_ends
   local start = place > 0 and ends[place - 1] or 0
-  return (native.unpack(self.status.packed_rows + start, ends[place] - start))
+  return self.status.packed_rows + start, ends[place] - start
 end
+
+---@private
+---@param place integer
+---@return table
+function Core:build_row(place) return (native.unpack(self:packed_row(place))) end
 
 ---@package
 function Core:on_compute()
@@ -240,10 +246,8 @@ end
 ---@return string # the same if that row is given again, after a failure or a crash
 function Core:id_of_running_row()
   if not self.running_id then
-    local place, ends = self.running_place, self.status.row_ends
-    local start = place > 0 and ends[place - 1] or 0
-    local packed = ffi.string(self.status.packed_rows + start, ends[place] - start)
-    self.running_id = self.operator.sends:add(packed, self.status.row_times[place])
+    local place = self.running_place
+    self.running_id = self.operator.sends:add(ffi.string(self:packed_row(place)), self.status.row_times[place])
   end
   return self.running_id --[[@as string]]
 end

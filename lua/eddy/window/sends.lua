@@ -35,9 +35,8 @@ end
 ---The last cut is committed, so its rows will not be given again.
 function Sends:confirm()
   if not self.cut_off[1] then return end
-  local ids = self.cut_off --[[@as any]]
-  self.cut_off, ids.stream = {}, require("eddy.actor.events").CALLS_STREAM
-  require("eddy.actor.durable.settlements").forget_everywhere(ids)
+  require("eddy.actor.durable.settlements").forget_calls(self.cut_off)
+  self.cut_off = {}
 end
 
 return Sends

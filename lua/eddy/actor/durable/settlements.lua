@@ -50,9 +50,10 @@ end
 
 local tell_all_from = mail.route("eddy.actor.durable.settlements#all", function(_, list) tell_all(list) end)
 
----For messages that no loop settles. Any cell may call it.
----@param list { stream: string, [integer]: any } their positions
-function settlements.forget_everywhere(list)
+---For the messages of calls, which no loop settles. Any cell may call it.
+---@param ids string[] of calls that will not be made again
+function settlements.forget_calls(ids)
+  local list = table.move(ids, 1, #ids, 1, { stream = events.CALLS_STREAM })
   if cell.is_main then return tell_all(list) end
   tell_all_from(0, list)
 end

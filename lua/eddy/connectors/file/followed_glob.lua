@@ -191,10 +191,14 @@ end
 ---@alias eddy.FilesByPath table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that a scan has found
 
 ---@param file eddy.SeenFile
+---@return string
+local function uncompressed_path(file) return (file.path:gsub("%.gz$", ""):gsub("%.zst$", "")) end
+
+---@param file eddy.SeenFile
 ---@param by_path eddy.FilesByPath
 ---@return (eddy.GlobMember|eddy.SeenFile)[] # those of which its name makes it a rotation or an archive
 local function originals_of(file, by_path)
-  local plain, originals = file.path:gsub("%.gz$", ""):gsub("%.zst$", ""), {}
+  local plain, originals = uncompressed_path(file), {}
   local stem, extension = plain:match "^(.-)[._-]%d[%d._:TZ-]*(%.[^./]*)$"
   for _, path in ipairs { plain, (plain:gsub("[._-]%d[%d._:TZ-]*$", "")), stem and stem .. extension } do
     if by_path[path] ~= file then originals[#originals + 1] = by_path[path] end
@@ -238,7 +242,7 @@ end
 local function put_rotations_first(files, by_path)
   local keys = {}
   for _, file in ipairs(files) do
-    local original, suffix = file.path:gsub("%.gz$", ""):gsub("%.zst$", ""):match "^(.-)[._-](%d[%d._:TZ-]*)$"
+    local original, suffix = uncompressed_path(file):match "^(.-)[._-](%d[%d._:TZ-]*)$"
     -- A later date is newer, and a higher count is older.
     local age = suffix and suffix:find "^%d%d?%d?%d?%d?$" and ("%05d"):format(99999 - tonumber(suffix)) or suffix
     keys[file] = by_path[original] and ("%s\0%s\0%s"):format(original, age, file.path) or file.path .. "\1"

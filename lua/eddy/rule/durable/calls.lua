@@ -20,6 +20,11 @@ local calls = { in_progress = recording.in_progress, unpack_outcome = recording.
 local UNADDRESSED = { ["future:await"] = true, ["eddy.after"] = true, ["eddy.every"] = true }
 local SENDS = { ["ref:ask"] = true, ["ref:request"] = true, ["ref:tell"] = true }
 
+---@param start eddy.Start
+---@param name string of a task's call or result, which only its branch tells from others
+---@return string
+local function branch_label(start, name) return labels.in_branch(start.replay, ASIDE .. name, steps.branch_path(start)) end
+
 ---@param name string
 ---@param traits eddy.CallTraits
 ---@param act function
@@ -29,8 +34,7 @@ local function perform(name, traits, act, ...)
   local instance, is_aside, start = recording.running_instance()
   if not start then return act(...) end
   if instance then count_step(instance) end
-  local label = UNADDRESSED[name]
-      and (is_aside and labels.in_branch(start.replay, ASIDE .. name, steps.branch_path(start)) or name)
+  local label = UNADDRESSED[name] and (is_aside and branch_label(start, name) or name)
     or is_aside and recording.aside_label_of(instance, start, name, traits, ...)
     or labels.own(name, traits, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }
@@ -131,13 +135,6 @@ for _, label in ipairs { "emit", "success", "failure" } do
   NOTES[label] = label .. "\0"
 end
 
----@param start eddy.Start
----@param label string
----@return string # for a task's result or failure
-local function aside_result(start, label)
-  return labels.in_branch(start.replay, ASIDE .. label, steps.branch_path(start))
-end
-
 ---Whether the instance had already given this result or failure before a restart.
 ---@param start eddy.Start
 ---@param label "emit"|"success"|"failure"
@@ -147,7 +144,7 @@ function calls.has_given(start, label)
   if not replay then return false end
   local instance, is_aside = recording.running_instance()
   if not instance or instance.start ~= start then return false end
-  return replay:recall(start, is_aside and aside_result(start, label) or label, false) ~= nil
+  return replay:recall(start, is_aside and branch_label(start, label) or label, false) ~= nil
 end
 
 ---@param start eddy.Start
@@ -155,7 +152,7 @@ end
 function calls.note_given(start, label)
   local instance, is_aside = recording.running_instance()
   if not instance or instance.start ~= start then return end
-  local text = is_aside and aside_result(start, label) .. "\0" or NOTES[label]
+  local text = is_aside and branch_label(start, label) .. "\0" or NOTES[label]
   C.journal_note(instance.engine.handle, instance.slot, C.ENTRY_CALL, 0, text, #text)
   if is_aside then instance.engine.output:on_change() end
 end

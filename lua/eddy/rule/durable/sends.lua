@@ -1,7 +1,5 @@
 -- Has a durable instance's message change a durable actor once, however often a crash or a retry sends it. The message
 -- is tagged with its call's id, for which the actor keeps a receipt until the call's outcome is committed.
-local events = require "eddy.actor.events"
-
 local sends = {}
 
 ---@param start eddy.Start
@@ -32,12 +30,12 @@ end
 ---The call's outcome is in the record, so its messages will not be sent again once that is committed.
 ---@param call eddy.RecordedCall a live instance's
 function sends.release_receipts(call)
-  local ids = { stream = events.CALLS_STREAM }
+  local ids = {}
   for id in pairs(call.send_ids) do
     ids[#ids + 1] = id
   end
   call.instance.engine.journal:when_committed(
-    function() require("eddy.actor.durable.settlements").forget_everywhere(ids) end
+    function() require("eddy.actor.durable.settlements").forget_calls(ids) end
   )
 end
 
