@@ -5,6 +5,7 @@ local cell = require "eddy.runtime.cell"
 local clock = require "eddy.runtime.clock"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local fiber_runner = require "eddy.runtime.fiber_runner"
 local invocation = require "eddy.runtime.invocation"
 local lifecycle = require "eddy.runtime.lifecycle"
 local memory = require "eddy.runtime.memory"
@@ -30,7 +31,7 @@ cell.listen(memory.collect, C.TOKEN_COLLECT)
 require("eddy.runtime.watchdog").judge_memory_with(memory.judge)
 
 errors.describe_tables_with(function(value) return require("eddy.json").encode(value) end)
-fiber.report_crashes_to(function(err)
+fiber_runner.report_crashes_to(function(err)
   require("eddy.runtime.report").error("internal error", err)
   lifecycle.mark_failed()
   lifecycle.shut_down(true)
@@ -44,7 +45,7 @@ return function()
   cell.deliver_notices()
   -- What one alarm wakes runs before the next rings, so that it can still cancel an alarm with the same deadline.
   local rang = clock.ring_next()
-  while not fiber.run_ready() and rang and not cell.turn_is_over() do
+  while not fiber_runner.run_ready() and rang and not cell.turn_is_over() do
     rang = clock.ring_next()
   end
   -- Fibers that never stop must not starve the timers.

@@ -2,6 +2,7 @@
 local count_keys = require "table.nkeys"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local fiber_runner = require "eddy.runtime.fiber_runner"
 local guard = require "eddy.runtime.guard"
 local options = require "eddy.base.options"
 local recorded = require "eddy.runtime.recorded"
@@ -114,7 +115,7 @@ local function run_steps(what, count, limit, step)
     caller = caller,
   }
   add_worker(group)
-  fiber.suspend_briefly(caller)
+  fiber_runner.suspend_briefly(caller)
   group.caller = false
   if caller.cancelled or caller.failure then cancel_workers(group) end
   fiber.end_wait(caller)

@@ -8,6 +8,7 @@ local dead_letters = require "eddy.actor.dead_letters"
 local envelopes = require "eddy.actor.envelopes"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local fiber_runner = require "eddy.runtime.fiber_runner"
 local registry = require "eddy.actor.registry"
 local turns = require "eddy.actor.turn"
 local values = require "eddy.actor.values"
@@ -20,7 +21,7 @@ local read, empty, ask_in, answer = envelopes.read, envelopes.empty, envelopes.a
 local spread, values_of, bnot, park = values.spread, values.of, require("bit").bnot, fiber.park
 local attach, detach = turns.attach, turns.detach
 local band = require("bit").band
-local any_ready, run_inside, NONE, UNENDED = fiber.any_ready, fiber.run_inside, C.STEP_NONE, C.STEP_UNENDED
+local any_ready, run_inside, NONE, UNENDED = fiber.any_ready, fiber_runner.run_inside, C.STEP_NONE, C.STEP_UNENDED
 -- Each inline turn takes some of the thread's stack.
 local MOST_SPARE, MOST_INLINE = 1024, 32
 

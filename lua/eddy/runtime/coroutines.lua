@@ -1,6 +1,7 @@
 -- Lets a handler wait from inside the user's own coroutines, by passing the wait outwards through each `resume`.
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local fiber_runner = require "eddy.runtime.fiber_runner"
 local watchdog = require "eddy.runtime.watchdog"
 
 local create, resume, yield, status = coroutine.create, coroutine.resume, coroutine.yield, coroutine.status
@@ -94,7 +95,7 @@ end
 ---A rule's instance is reserved only once the user has hold of it, as a million would make a large table.
 ---@return thread?
 function replacements.running()
-  fiber.claim_thread()
+  fiber_runner.claim_thread()
   local thread = running()
   if fiber.current and fiber.current.thread == thread then reserved[thread] = true end
   return thread

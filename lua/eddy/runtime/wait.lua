@@ -5,6 +5,7 @@ local clock = require "eddy.runtime.clock"
 local duration = require "eddy.base.duration"
 local errors = require "eddy.base.errors"
 local fiber = require "eddy.runtime.fiber"
+local fiber_runner = require "eddy.runtime.fiber_runner"
 
 local wait = {}
 
@@ -48,7 +49,7 @@ function wait.limited(self, timeout_ms, abort, argument, set_alarm)
   if limit then
     limit.alarm = (set_alarm or clock.alarm)(timeout_ms --[[@as number]], expire, limit)
   end
-  fiber.suspend_briefly(self, abort, argument)
+  fiber_runner.suspend_briefly(self, abort, argument)
   if limit and limit.alarm then clock.clear(limit.alarm) end
   return fiber.end_wait(self)
 end

@@ -145,6 +145,7 @@ local function stand_ins(process, link)
   local function backend() return process.require "eddy.cluster.state_backend" end
   return {
     ["eddy.runtime.fiber"] = fiber,
+    ["eddy.runtime.fiber_runner"] = fiber,
     ["eddy.runtime.clock"] = new_clock(process),
     ["eddy.runtime.future"] = new_futures(fiber),
     ["eddy.runtime.service"] = new_services(process, fiber),
