@@ -139,14 +139,16 @@ static int pause_while_busy(void *argument, int pauses) {
   return pauses < MOST_BUSY_PAUSES;
 }
 
-// All or none, since SQLite takes time in the square of the free pages to remove only some.
+// All or none, since SQLite takes time in the square of the free pages to remove only some. It also writes each page
+// that it removes to the log, once they outgrow its cache. So where there are many, the file is rebuilt instead.
 static unsigned pages_to_remove(void *argument, const char *name, unsigned pages, unsigned free_pages, unsigned size) {
   (void)name;
   (void)size;
   int64_t used_pages = (int64_t)pages - free_pages;
   if (free_pages <= FEW_PAGES || free_pages < FREE_PAGES_PER_USED * (used_pages - FEW_PAGES)) return 0;
-  ((struct database *)argument)->has_shrunk = free_pages > MANY_PAGES;
-  return free_pages;
+  if (free_pages <= MANY_PAGES) return free_pages;
+  ((struct database *)argument)->is_to_rebuild = true;
+  return 0;
 }
 
 // SQLite before 3.51.3 can corrupt the file if one connection checkpoints while another commits. Its own write lock
@@ -257,16 +259,24 @@ bool database_begin(struct database *database, enum database_access access) {
   return database->status == STORE_OK;
 }
 
+// It takes time only for the pages in use. A failure loses nothing, and the next commit tries again.
+static void rebuild(struct database *database) {
+  sqlite3_exec(database->handle, "PRAGMA temp_store = FILE; VACUUM", NULL, NULL, NULL);
+  sqlite3_exec(database->handle, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL);
+  // The file itself gets shorter only at a checkpoint.
+  sqlite3_wal_checkpoint(database->handle, NULL);
+}
+
 static bool finish_transaction(struct database *database) {
   for (sqlite3_stmt *rows = NULL; (rows = sqlite3_next_stmt(database->handle, rows));) {
     sqlite3_reset(rows);
   }
   run(database, "COMMIT");
   if (!sqlite3_get_autocommit(database->handle)) sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
-  // The file itself gets shorter only at a checkpoint.
-  if (database->has_shrunk) sqlite3_wal_checkpoint(database->handle, NULL);
-  database->has_shrunk = false;
-  return database->status == STORE_OK && sqlite3_total_changes64(database->handle) != database->changes_before;
+  bool has_changed = sqlite3_total_changes64(database->handle) != database->changes_before;
+  if (database->is_to_rebuild && database->status == STORE_OK) rebuild(database);
+  database->is_to_rebuild = false;
+  return database->status == STORE_OK && has_changed;
 }
 
 bool database_commit(struct database *database) {

@@ -20,7 +20,7 @@ struct database {
   bool has_waited;     // in this transaction
   struct bytes statements;
   int64_t changes_before;
-  bool has_shrunk;
+  bool is_to_rebuild;
   bool needs_check;
   enum store_status status;
   char error[DATABASE_ERROR_SIZE];

@@ -87,6 +87,18 @@ describe("the store's file", function()
     assert.equal("named same", words(shell(app, script:format(flips, DRAIN), files)))
   end)
 
+  it("shrinks without writing a drained backlog again, and keeps the rest for a consumer that has it open", function()
+    local script = [[written() { sed -n 's/^wchar: //p' /proc/$$/io; }
+      yes "\"$(printf %%0100d 0)\"" 2>/dev/null | head -400000 | push jobs; numbers 1 2 | push kept
+      start --from queue:live --to out; numbers 3 | push live; await '[ -s out ] && [ $(total live) = 0 ]'
+      before=$(written); %s --to /dev/null
+      echo $(($(written) - before < 32000000)) $(($(stat -c %%s eddy-data/eddy.db) < 8000000))
+      numbers 4 | push live; await 'grep -q 4 out'; stop
+      total kept; sqlite3 eddy-data/eddy.db 'PRAGMA integrity_check']]
+    local result = shell("return function(event) return event.n end", script:format(DRAIN))
+    assert.equal("1 1 status 0 2 ok", words(result))
+  end)
+
   it("is not written to while another process checkpoints it", function()
     local script =
       [[numbers 1 | push jobs; start --from queue:jobs --to out; await '[ -s out ] && [ $(total jobs) = 0 ]'
