@@ -119,7 +119,7 @@ local function run_steps(what, count, limit, step)
   group.caller = false
   if caller.cancelled or caller.failure then cancel_workers(group) end
   fiber.end_wait(caller)
-  if group.failure then error(group.failure) end
+  if group.failure then recorded.raise_from_task(group.failure) end
 end
 
 ---@param what string

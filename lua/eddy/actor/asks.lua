@@ -248,14 +248,13 @@ function asks.await(ask, turn)
   if all then return values.spread(count, first, all[1], all[2], all[3]) end
 end
 
----Waits until a workflow's `tell` has been handled. As for any tell, the actor's failure is not the sender's.
+---Waits until a workflow's `tell` has been handled. Raises if it has become a dead letter, or it would be lost.
 ---@param ask eddy.Ask
 function asks.await_tell(ask)
   local ok, err = pcall(asks.await, ask)
   if ok then return end
-  if fiber.current.cancelled then error(err, 0) end
   -- The end of the run has stopped the actor, so the next run must send it again.
-  if lifecycle.reached.release then error(lifecycle.cancellation()) end
+  error(not fiber.current.cancelled and lifecycle.reached.release and lifecycle.cancellation() or err, 0)
 end
 
 return asks

@@ -24,6 +24,7 @@ local WHOLE_EVENT = native.WHOLE_EVENT
 ---@field committed_changes? integer see rule/durable/sends.lua
 ---@field is_forgotten? boolean its key left the process while its instance was calling out
 ---@field instance? eddy.Instance for the tasks and timers of a durable one
+---@field task_failures? eddy.TaskFailures once a call of a durable one's task has failed
 ---@field has_tasks? boolean it has started a task or a timer
 ---@field timers? table<eddy.Timer, true> those that a durable one has set
 ---@field waits? integer how many a durable one has begun

@@ -120,7 +120,7 @@ function Future:await(timeout)
     error(fiber.current.cancelled)
   end
   observe(self)
-  if self.state == "failed" then error(self.value) end
+  if self.state == "failed" then recorded.raise_from_task(self.value) end
   return values(self)
 end
 

@@ -13,6 +13,7 @@
 ---@class eddy.Recorder
 ---@field perform fun(name: string, traits: eddy.CallTraits, call: function, ...: any): ...
 ---@field is_replaying fun(): boolean
+---@field note_task_error fun(err: eddy.Error)
 
 local recorded = {}
 
@@ -48,6 +49,13 @@ end
 ---@return F
 function recorded.branch(body, context, is_for_items)
   return context and context.branch_off and context:branch_off(body, is_for_items) or body
+end
+
+---Raises the error of a task, or of a function of `eddy.flow`, in the code that has waited for it.
+---@param err eddy.Error
+function recorded.raise_from_task(err)
+  if recorder then recorder.note_task_error(err) end
+  error(err)
 end
 
 local is_silent = false

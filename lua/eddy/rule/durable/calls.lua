@@ -9,6 +9,7 @@ local recorded = require "eddy.runtime.recorded"
 local recording = require "eddy.rule.durable.recording"
 local sends = require "eddy.rule.durable.sends"
 local steps = require "eddy.rule.workflow.steps"
+local task_failures = require "eddy.rule.durable.task_failures"
 local timed_calls = require "eddy.rule.durable.timed_calls"
 local C = require("eddy.base.host").bind "rule/journal"
 
@@ -163,7 +164,13 @@ local function is_replaying()
   return instance and instance.start.replay and instance.start.replay.is_quiet or false
 end
 
+---@param err eddy.Error
+local function note_task_error(err)
+  local instance, is_aside = recording.running_instance()
+  if instance and not is_aside then task_failures.note_arrival(instance, err) end
+end
+
 require("eddy.base.globals").sort_pairs_when(function() return (select(3, recording.running_instance())) end)
-recorded.use { perform = perform, is_replaying = is_replaying }
+recorded.use { perform = perform, is_replaying = is_replaying, note_task_error = note_task_error }
 
 return calls

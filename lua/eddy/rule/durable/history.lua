@@ -24,6 +24,8 @@ local history = {
   ---waited, or a repeating timer has fired.
   TURN = "*turn ",
   TICK = "*tick ",
+  ---Begins the label of an entry that marks when a task's error reached the instance. That of the failed call follows.
+  ARRIVAL = "*arrival ",
 }
 
 ---@class eddy.JournalEntry
@@ -35,6 +37,7 @@ local history = {
 ---@field is_void? boolean
 ---@field is_open? boolean its call is to be made again
 ---@field is_optional? boolean it came of an outcome that was set aside, so a replay need not come to it
+---@field follows_task_error? boolean it is optional, and that outcome was a task's
 ---@field ticket? integer see rule/durable/outcome_order.lua
 ---@field after? integer how many of the entries of the instance's own coroutine a replay must use before it
 
@@ -48,13 +51,14 @@ local history = {
 ---@param entries eddy.JournalEntry[]
 ---@param corrected eddy.JournalEntry
 local function release_later_calls(entries, corrected)
-  if corrected.label:sub(1, 1) == history.ASIDE then return end
+  local is_arrival = corrected.label:sub(1, #history.ARRIVAL) == history.ARRIVAL
+  if corrected.label:sub(1, 1) == history.ASIDE and not is_arrival then return end
   local last = #entries
   for place = #entries, 1, -1 do
     local kind = entries[place].kind
     if entries[place] == corrected then
       for later = place + 1, last do
-        entries[later].is_optional = true
+        entries[later].is_optional, entries[later].follows_task_error = true, is_arrival
       end
       return
     end

@@ -14,6 +14,7 @@ local native = require "eddy.rule.native"
 local sends = require "eddy.rule.durable.sends"
 local snapshot = require "eddy.runtime.snapshot"
 local steps = require "eddy.rule.workflow.steps"
+local task_failures = require "eddy.rule.durable.task_failures"
 local wait = require "eddy.runtime.wait"
 local C = require("eddy.base.host").bind "rule/journal"
 
@@ -146,7 +147,9 @@ local function record(call, outcome)
       err = errors.new("invalid", ("the result of %s cannot be stored: %s"):format(what, errors.capture(why).message)),
     })
   end
-  local is_timed = call.is_timed and not (call.is_aside and outcome.err and outcome.err.kind == "cancelled")
+  -- A resume makes only timed calls again, so a tell that has failed is one too.
+  local is_timed = (call.is_timed or call.place and outcome.err)
+    and not (call.is_aside and outcome.err and outcome.err.kind == "cancelled")
   note(call, C.ENTRY_CALL, call.label .. "\0" .. packed, is_timed and math.max(clock.now(), 1) or nil)
   if call.send_ids and not outcome.err and is_live(call.instance, call.start) then sends.release_receipts(call) end
   return outcome
@@ -255,6 +258,17 @@ end
 ---@return eddy.RecordedCall? # the one that the running code is inside
 local function in_progress() return busy[fiber.current] end
 
+---Gives the code the outcome of a call that a resume could make again.
+---@param call eddy.RecordedCall
+---@param outcome table
+---@param raised? any
+---@return any ...
+local function show(call, outcome, raised)
+  if call.is_aside then task_failures.note_outcome(call, raised or outcome.err) end
+  if raised then error(raised, 0) end
+  return give(outcome)
+end
+
 ---@alias eddy.CallHandler fun(call: eddy.RecordedCall, act: function, ...: any): ...
 
 ---For a call that does not wait for an answer.
@@ -264,6 +278,7 @@ local function at_once(call, act, ...)
   if not outcome then
     outcome, raised = make(call, act, ...)
   end
+  if call.place then return show(call, outcome, raised) end
   if raised then error(raised, 0) end
   return give(outcome)
 end
@@ -274,34 +289,41 @@ local function await_commit_and_turn(call)
   await_turn(call)
 end
 
+---@param call eddy.RecordedCall
+---@param replay eddy.Replay
+local function void_optional_calls(call, replay)
+  for _, label in ipairs(replay:drop_optional_calls()) do
+    note(call, C.ENTRY_VOID, label)
+  end
+end
+
 ---The instance sees the outcome only once that is committed.
 ---@type eddy.CallHandler
 local function once_stored(call, act, ...)
   call.is_timed = true
+  local replay = not call.is_aside and call.start.replay
+  if replay and replay:has_passed_task_error() and not call.start.is_stopping then void_optional_calls(call, replay) end
   local outcome = recall(call, true)
-  if outcome then return give(outcome) end
+  if outcome then return show(call, outcome) end
   local raised
   if call.prepare then call:prepare() end
   if not (call.is_aside or call.is_step) then call.start.call = call.name end
   outcome, raised = make(call, act, ...)
-  local replay = not (outcome.err or call.is_aside) and call.start.replay
-  for _, label in ipairs(replay and replay:drop_optional_calls() or {}) do
-    note(call, C.ENTRY_VOID, label)
-  end
+  if replay and not outcome.err then void_optional_calls(call, replay) end
   if fiber.can_wait() and is_live(call.instance, call.start) then
     take_ticket(call)
     local unseen, err = outcome_of(pcall(await_commit_and_turn, call))
     finish_turn(call)
     if err and call.start.is_stopping then halt(call.start) end
     if err and not is_transient(err) then
-      unseen.unseen = outcome
+      -- An error that no code has seen is not kept, or no resume could get past it.
+      unseen.unseen = not outcome.err and outcome or nil
       note(call, C.ENTRY_VOID, call.label)
       record(call, unseen)
     end
     raised = err or raised
   end
-  if raised then error(raised, 0) end
-  return give(outcome)
+  return show(call, outcome, raised)
 end
 
 ---For an outcome that has just been recorded, and that the code may see before it is committed.

@@ -30,6 +30,7 @@ local QUIET_MS = 20
 ---@field private own eddy.JournalEntry[] those that the instance's own coroutine must use
 ---@field private used integer of those
 ---@field private optional? eddy.JournalEntry[] its own finished calls that came of an outcome that was set aside
+---@field private awaits_task_error? boolean those came of a task's error, which the instance has yet to get again
 ---@field private unclaimed table<string, integer?> by function and target: tasks' finished calls not asked for yet
 ---@field private only_labels? table<string, string|false> likewise: a call of format 1, if no other has that target
 ---@field private askers? table<string, integer?> likewise: how many calls have come with a label that no entry has
@@ -88,7 +89,7 @@ function Replay:add(entry)
     entry.after = is_step(entry) and is_step(last) and last.after or #self.own
     table.insert(self.own, entry)
   elseif label and entry.time > 0 then
-    self.optional = self.optional or {}
+    self.optional, self.awaits_task_error = self.optional or {}, entry.follows_task_error
     table.insert(self.optional, entry)
   end
 end
@@ -295,9 +296,15 @@ function Replay:drop_optional_calls()
       if outcomes.taken == #outcomes then self.calls[entry.label] = nil end
     end
   end
-  self.optional = nil
+  self.optional, self.awaits_task_error = nil, nil
   return dropped
 end
+
+---A task has failed again, so the calls that dealt with its failure still stand.
+function Replay:keep_optional_calls() self.awaits_task_error = nil end
+
+---@return boolean # whether the instance has come past the place of a task's error, and has not got it this time
+function Replay:has_passed_task_error() return self.awaits_task_error == true and not self:is_behind() end
 
 ---The instance has raised before the end of its history.
 ---@param start eddy.Start

@@ -161,7 +161,7 @@ function ending.conclude(self, err)
     local parks = start.is_undoing or not err.permanent and engine.journal and native.has_call(engine.handle, slot)
     if parks and engine.journal then
       abandon(self, "is parked")
-      return parking.park_for_error(engine, slot, err, start.step)
+      return parking.park_for_error(engine, slot, err, start)
     end
     start:fail(err)
     if not err.permanent then return instance.remove(self) end

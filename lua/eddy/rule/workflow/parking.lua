@@ -88,7 +88,7 @@ end
 ---its last wait whose error it has caught and raised again. It has dealt with any other error.
 ---@param past eddy.History
 ---@param err eddy.Error
----@return eddy.JournalEntry[]
+---@return string[] labels
 local function find_failed_calls(past, err)
   local failed, has_waited, is_last = {}, false, true
   for place = #past.entries, 1, -1 do
@@ -99,7 +99,7 @@ local function find_failed_calls(past, err)
       local own, is_aside = error_of(entry), entry.label:sub(1, 1) == history.ASIDE
       local is_raised = own and err.message:find(own.message, 1, true)
       local is_own_failure = not (is_aside or has_waited or failed[1]) and (is_raised or own and is_last)
-      if is_aside and is_last and is_raised or is_own_failure then failed[#failed + 1] = entry end
+      if is_aside and is_last and is_raised or is_own_failure then failed[#failed + 1] = entry.label end
       if not is_aside and (failed[1] or has_waited) then break end
       is_last = is_last and is_aside
     end
@@ -110,18 +110,15 @@ end
 ---@param engine eddy.Engine
 ---@param slot integer one that has no coroutine
 ---@param err eddy.Error what it has raised
----@param step? string its latest
-function parking.park_for_error(engine, slot, err, step)
+---@param start eddy.Start
+function parking.park_for_error(engine, slot, err, start)
   local failed = find_failed_calls(history_of(engine, slot), err)
-  for _, entry in ipairs(failed) do
-    history.note(engine, slot, C.ENTRY_VOID, entry.label)
+  failed = require("eddy.rule.durable.task_failures").find(start, err, failed) or failed
+  for _, label in ipairs(failed) do
+    history.note(engine, slot, C.ENTRY_VOID, label)
   end
-  park(
-    engine,
-    slot,
-    { step = failed[1] and history.name_of(failed[1].label) or step, has_failed_call = failed[1] ~= nil },
-    err
-  )
+  local step = failed[1] and history.name_of(failed[1]) or start.step
+  park(engine, slot, { step = step, has_failed_call = failed[1] ~= nil }, err)
 end
 
 ---@param engine eddy.Engine
