@@ -106,8 +106,8 @@ void time_sorter_add_one(struct time_sorter *sorter, const struct time_stamp *st
 // Takes what another sorter gave.
 void time_sorter_add_timed(struct time_sorter *sorter, const struct timed_events *events);
 // The next events, up to and including those of this time and rank, or NULL. They are valid until the sorter is next
-// changed.
-const struct timed_events *time_sorter_take(struct time_sorter *sorter, double time, int32_t rank);
+// changed. There are no more than `most`.
+const struct timed_events *time_sorter_take(struct time_sorter *sorter, double time, int32_t rank, int32_t most);
 // Infinite if it is empty.
 double time_sorter_next_time(const struct time_sorter *sorter);
 double time_sorter_count(const struct time_sorter *sorter);

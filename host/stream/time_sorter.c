@@ -272,7 +272,7 @@ static const struct timed_events *give(struct time_sorter *sorter, const struct 
   return &sorter->given;
 }
 
-const struct timed_events *time_sorter_take(struct time_sorter *sorter, double time, int32_t rank) {
+const struct timed_events *time_sorter_take(struct time_sorter *sorter, double time, int32_t rank, int32_t most) {
   const struct time_stamp limit = {.time = time, .serial = INFINITY, .rank = rank};
   struct bytes *heap = &sorter->heap;
   struct time_block gathered = {0};
@@ -283,12 +283,13 @@ const struct timed_events *time_sorter_take(struct time_sorter *sorter, double t
     size_t second = earlier_child(heap, 0);
     bool is_alone = second >= size_of(heap) || !time_stamp_precedes(&entries_of(heap)[second].stamp, &limit);
     int32_t count = count_before(run, is_alone ? &limit : &entries_of(heap)[second].stamp);
+    if (count > most) count = most;
     if (gathered.count == 0 && (is_alone || count >= LEAST_SHARED_EVENTS)) {
       give(sorter, &run->block, run->taken, count);
       advance(sorter, heap, count);
       return &sorter->given;
     }
-    if (count >= LEAST_SHARED_EVENTS || gathered.weight >= MOST_GATHERED_BYTES) break;
+    if (count >= LEAST_SHARED_EVENTS || count > most - gathered.count || gathered.weight >= MOST_GATHERED_BYTES) break;
     for (int32_t ahead = 0; ahead < count; ahead++) {
       struct time_record record = next_record(run, ahead);
       time_block_append(&gathered, &record);

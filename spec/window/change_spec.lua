@@ -222,6 +222,26 @@ describe("a durable window", function()
     assert.same({ { key = "a", from = 1, to = 9, n = 5000, top = { { value = 77, count = 2 } } } }, driven.results)
   end)
 
+  it(
+    "goes on with the code of aggregates that are renamed across a restart, and leaves out those that are gone",
+    function()
+      local function define(suffix, more)
+        more["big" .. suffix], more["sum" .. suffix] = cep.count { v = cep.ge(1) }, cep.sum(function(e) return e.v end)
+        more["fold" .. suffix] = cep.fold(0, function(total, e) return total + e.t end)
+        return window { tumbling = 10, compute = more }
+      end
+      local driven = Driven.new(define("", { gone = cep.max(function(e) return e.t end) }))
+      driven:take(events_of "a@1")
+      for _, event in ipairs(events_of "a@2 a@3") do
+        driven:commit()
+        driven:restart(define("_2", {}))
+        driven:take { event }
+      end
+      driven:advance(math.huge)
+      assert.same({ { key = "a", from = 0, to = 10, big = 3, sum = 6, fold = 6 } }, driven.results)
+    end
+  )
+
   it("refuses a store whose log is cut short", function()
     local driven = Driven.new(window { tumbling = 10 })
     driven:take(events_of "a@1")

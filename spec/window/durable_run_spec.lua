@@ -48,10 +48,27 @@ describe("a durable window's run", function()
     )
   end)
 
+  it("is not begun for a whole backlog at a shutdown, so that no row is given twice", function()
+    local body = [[if os.getenv "SLOW" then eddy.sleep(100) end; return row.from]]
+    local script = [[times $(seq 1000) 2000; SLOW=1 start; results 1; stop; start; await 'grep -q ^1000000 out'; stop
+      wc -l <out]]
+    assert.same({ "status 0", "status 0", "1000" }, lines_of(app(body), script))
+  end)
+
   it("does not have its failed row pushed back as an event", function()
     local script = [[times 1 100; start; await '[ $(total in-poison) = 1 ]'; stop >/dev/null
       eddy queue retry in 2>/dev/null; total in; eddy queue peek in-poison | eddy run :pick -- row_of event.sum]]
     assert.same({ "0", '{"event":{"sum":1},"row_of":"w"}' }, lines_of(app 'error "no"', script))
+  end)
+end)
+
+describe("a durable window that a restart renames", function()
+  it("is named once in the log, and gives its open row once its name is back", function()
+    local script = [[again() { sed -i "s/window(\"$1\"/window(\"$2\"/" app.lua; times $3; start
+        await '[ $(total in) = 0 ]'; stop >/dev/null; }
+      again w w "1 11"; again w v 12; again v v 13; grep -c 'no longer has window "w"' log
+      again v w 100; grep -c -x 1000 out]]
+    assert.same({ "1", "1" }, lines_of(app "return row.from", script))
   end)
 end)
 

@@ -25,6 +25,7 @@ local LONGEST_ACK_DELAY_MS = 2000
 ---@field partition eddy.StatePartition
 ---@field set eddy.OperatorSet
 ---@field private dormant table<integer, string[]> the members of each stored timeline that none goes on from yet
+---@field private reported table<integer, true> those of them that the log has named, in any run
 ---@field private stored table<eddy.Timeline, { id: integer, keys: table<string, true> }>
 ---@field private shared table<eddy.OperatorKind, eddy.SharedRows>
 ---@field private last_id integer
@@ -58,6 +59,7 @@ function Checkpoint.open(set)
     set = set,
     partition = partition,
     dormant = {},
+    reported = {},
     stored = {},
     shared = {},
     last_id = header.last_id,
@@ -72,7 +74,7 @@ function Checkpoint.open(set)
     round_ended = wait.signal(),
   }, Checkpoint)
   for _, timeline in ipairs(header.timelines) do
-    self.dormant[timeline.id] = timeline.members
+    self.dormant[timeline.id], self.reported[timeline.id] = timeline.members, timeline.is_reported
   end
   self.rounds = GroupCommit.new(self.run_round, self)
   return self
@@ -106,7 +108,7 @@ function Checkpoint:add_header(rows)
   local origins, timelines = self.set.origins.list, {}
   if self.header and #origins == self.origin_count then return end
   for id, members in pairs(self.dormant) do
-    timelines[#timelines + 1] = { id = id, members = members }
+    timelines[#timelines + 1] = { id = id, members = members, is_reported = self.reported[id] }
   end
   for timeline, stored in pairs(self.stored) do
     timelines[#timelines + 1] = { id = stored.id, members = timeline:active_members() }
@@ -151,6 +153,18 @@ function Checkpoint:restore_time(timeline, rows)
   (timeline.seen --[[@as eddy.SeenEvents]]):restore(own)
 end
 
+---Says once which stored state the app has no operator for, since it gives no result meanwhile.
+---@private
+function Checkpoint:report_dormant()
+  for id, members in pairs(self.dormant) do
+    if not self.reported[id] and members[1] then
+      local text = "%s no longer has %s; whatever that had open stays in the store until its name is back"
+      require("eddy.runtime.log").warn(text:format(self.set.port.what, table.concat(members, " and ")))
+      self.reported[id], self.header = true, false
+    end
+  end
+end
+
 ---Gives new timelines their stored state. For the fiber that drives the set, also after a reload that added none.
 ---@param added eddy.Timeline[]
 function Checkpoint:restore(added)
@@ -165,6 +179,7 @@ function Checkpoint:restore(added)
     end
   end
   self.header = false
+  self:report_dormant()
   if next(rows) then self:commit_now(rows) end
   for _, timeline in ipairs(added) do
     local wanted = {}

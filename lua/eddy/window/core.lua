@@ -275,6 +275,9 @@ end
 ---@return boolean done false if the end of the run has cut it off
 function Core:give_row(place, row)
   if self.folds then self.folds:fill(row, true) end
+  for number = 1, self.definition.lost and #self.definition.lost or 0 do
+    row[self.definition.lost[number]] = nil
+  end
   self.running_place, self.running_id = place, false
   local err = self:give_results(row, self.status.row_times[place])
   if err and err.passing then err = self:retry_row(place, row, err) end
@@ -288,7 +291,7 @@ end
 ---@return boolean done
 function Core:give_rows()
   local operator, count, place = self.operator, self.status.row_count, 0
-  local are_plain = not (self.script or self.folds) and operator:takes_lines()
+  local are_plain = not (self.script or self.folds or self.definition.lost) and operator:takes_lines()
   operator:count_rows(count)
   -- Compiled code cannot call the builder, so it is called once for all.
   local built = not are_plain and new_table(count, 0)

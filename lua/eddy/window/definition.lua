@@ -30,6 +30,7 @@ local message = require "eddy.value.message"
 ---@field needed_fields? eddy.NeededFields
 ---@field state_fingerprint? string of what decides its state
 ---@field result_fingerprint? string of `when` and `run`
+---@field lost? string[] of a revived one: the aggregates whose code is gone, which its rows leave out
 
 local definitions = {}
 
@@ -95,15 +96,34 @@ end
 ---@return boolean
 function definitions.fits(description, definition) return compare.is_same(description, definitions.describe(definition)) end
 
+---@param column eddy.WindowColumn
+---@return string # of what it computes, whatever it is called
+local function fingerprint_of(column) return Fingerprinter.new():of { column.aggregate, column.source } end
+
+---@param definition eddy.WindowDefinition
+---@return table<string, string> # by the names of its aggregates, so that one can be found under another name
+function definitions.fingerprint_aggregates(definition)
+  local fingerprints = {}
+  for _, columns in ipairs { definition.columns, definition.folds } do
+    for _, column in ipairs(columns) do
+      if column.aggregate then fingerprints[column.name] = fingerprint_of(column) end
+    end
+  end
+  return fingerprints
+end
+
 local function give_nothing() end
 
 local function keep_total(total) return total end
 
----A definition from an earlier run. Its code is gone, so the present code of the same name stands in for that.
+---A definition from an earlier run. Its code is gone, so the present code of the same name stands in for that, or
+---else the same code under another name.
 ---@param description table
+---@param fingerprints table<string, string> its aggregates'
 ---@param present eddy.WindowDefinition
 ---@return eddy.WindowDefinition
-function definitions.revive(description, present)
+function definitions.revive(description, fingerprints, present)
+  local lost = {}
   local function finding_code(candidates, otherwise)
     return function(column)
       if not column.is_code then return end
@@ -111,14 +131,20 @@ function definitions.revive(description, present)
       for _, other in ipairs(candidates) do
         local is_alike = other.name == column.name and other.role == column.role and other.aggregate == column.aggregate
         -- A key that has gone would change what rows hold.
-        if is_alike and (other.source or other.role == "test") then column.source = other.source end
+        if is_alike and (other.source or other.role == "test") then
+          column.source = other.source
+          return
+        end
+        if column.aggregate and fingerprint_of(other) == fingerprints[column.name] then column.source = other.source end
       end
+      if column.aggregate and column.source == otherwise then lost[#lost + 1] = column.name end
     end
   end
   local columns = changed_copies(description.columns, finding_code(present.columns, give_nothing))
   local revived =
     state_part(description, columns, changed_copies(description.folds, finding_code(present.folds, keep_total)))
   revived.when, revived.run, revived.time_limit = present.when, present.run, present.time_limit
+  revived.lost = lost[1] and lost or nil
   return revived
 end
 

@@ -15,7 +15,7 @@ local size_out, replaces_out = ffi.new "size_t[1]", ffi.new "bool[1]"
 
 ---@class eddy.StoredCore
 ---@field number integer
----@field header { description: table, is_retired: boolean }
+---@field header { description: table, is_retired: boolean, fingerprints?: table<string, string> }
 ---@field parts table<integer, string>
 ---@field totals table<integer, string>
 
@@ -100,6 +100,7 @@ function Log:cut(rows)
   if core.folds then core.folds:cut(self.prefix .. "f", rows) end
   if self.stored_as == standing or not self.stored_as and size == 0 then return end
   local header = { description = definitions.describe(core.definition), is_retired = core.is_retired }
+  header.fingerprints = definitions.fingerprint_aggregates(core.definition)
   rows[self.prefix .. "h"], self.stored_as = message.to_string(header), standing
 end
 

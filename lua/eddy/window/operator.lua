@@ -284,9 +284,14 @@ function Operator:restore(state, wanted)
   for place, stored in ipairs(all) do
     local header = stored.header or errors.raise("invalid", "the stored state of %s is corrupt", self.spec.what)
     local goes_on = place == #all and not header.is_retired and definitions.fits(header.description, present)
-    local core = self:add_core(goes_on and present or definitions.revive(header.description, present), stored.number)
+    local definition = goes_on and present or definitions.revive(header.description, header.fingerprints or {}, present)
+    local core = self:add_core(definition, stored.number)
     core.log:restore(stored, self.spec.what)
     if not goes_on then core:retire() end
+    if definition.lost and core.status.open_count > 0 then
+      local text = "%s: the rows of the windows that are open leave out %s, whose code the app no longer has"
+      require("eddy.runtime.log").warn(text:format(self.spec.what, table.concat(definition.lost, " and ")))
+    end
   end
   self:count_open()
 end

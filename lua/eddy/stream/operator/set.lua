@@ -349,7 +349,7 @@ function Set:pull_soon(method, argument)
     end
     local done = self:pull()
     for _, timeline in ipairs(method and method ~= "flush" and self.timelines or {}) do
-      done = done and (not timeline.operator.finish or timeline.operator:finish())
+      done = done and timeline:finish()
     end
     return done
   end

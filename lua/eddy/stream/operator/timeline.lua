@@ -5,7 +5,13 @@ local errors = require "eddy.base.errors"
 local event_id = require "eddy.stream.time.event_id"
 local ffi = require "ffi"
 local scheduler = require "eddy.runtime.scheduler"
+local wall = require "eddy.runtime.clock"
 local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
+
+-- An operator's state can be stored only between two takes. So a durable one gets as many events as it deals with in
+-- about this time, and none once a drain has lasted that long. The rest stay in the stage, which is stored.
+local TAKE_MS, DRAIN_MS = 100, 1000
+local FIRST_TAKE_COUNT, MOST_TAKE_COUNT = 16, 2 ^ 20
 
 ---@class eddy.Timeline
 ---@field members eddy.OperatorMember[]
@@ -25,6 +31,8 @@ local C = require("eddy.base.host").bind("stream/batch", "stream/field_check")
 ---@field private on_refusal function
 ---@field private id_with_original function
 ---@field private is_taking boolean the operator is
+---@field private take_count integer|false the most events for the next take, if it is durable
+---@field private stops_at number by the steady clock
 ---@field private is_abandoned boolean a shutdown has left the rest of its events
 ---@field private has_had_events boolean
 ---@field private is_partial boolean the last events had only the needed fields. Once that ends, it never begins again
@@ -70,6 +78,8 @@ function Timeline.new(set, specs, scheduler_name, is_durable, past)
     reached_floor = -math.huge,
     slice = false,
     is_taking = false,
+    take_count = is_durable and FIRST_TAKE_COUNT,
+    stops_at = math.huge,
     is_abandoned = false,
     has_had_events = false,
     is_partial = false,
@@ -100,9 +110,23 @@ function Timeline:take_pending()
   if not events then return true end
   self.pending, self.advanced_to, self.is_taking = false, -math.huge, true
   self.reached = math.min(self.reached, events.stamps[0].time)
+  local count, began = events.count, self.take_count and wall.steady()
   local done = self:give(events)
   self.is_taking = false
+  if began then self:adjust_take_count(count, wall.steady() - began) end
   return done
+end
+
+---@private
+---@param count integer of the events that the operator has just taken
+---@param taken_ms number
+function Timeline:adjust_take_count(count, taken_ms)
+  if taken_ms > TAKE_MS then
+    self.take_count = math.ceil(count * TAKE_MS / taken_ms)
+  elseif count == self.take_count then
+    self.take_count = math.min(2 * count, MOST_TAKE_COUNT)
+  end
+  self.is_abandoned = wall.steady() > self.stops_at
 end
 
 ---Tells the operator as soon as the last partial event is through, since a reload may be waiting for that.
@@ -129,7 +153,7 @@ end
 
 ---@return boolean # whether `pull` would do anything
 function Timeline:has_work()
-  self.pending = self.pending or self.stage:next() or false
+  self.pending = self.pending or self.stage:next(self.take_count) or false
   local clock, deadline = self.stage.clock, self.operator:next_deadline()
   if self.pending or clock == math.huge and self.advanced_to < clock then return true end
   if deadline <= clock and deadline < math.huge then return true end
@@ -165,7 +189,7 @@ end
 function Timeline:pull()
   local stage = self.stage
   while not self.is_abandoned do
-    self.pending = self.pending or stage:next() or false
+    self.pending = self.pending or stage:next(self.take_count) or false
     if not self.pending then
       self.advanced_to = stage.clock
       local clock, floor = stage.clock, stage.floor
@@ -242,9 +266,16 @@ function Timeline:take(slice)
   return done
 end
 
+---The input has ended.
+---@return boolean done
+function Timeline:finish()
+  return self.is_durable and self.is_abandoned or not self.operator.finish or self.operator:finish()
+end
+
 ---A file is left where it is at a shutdown, though the stage has read on in it.
 function Timeline:on_drain()
   local source = self.set.port:options().from
+  self.stops_at = wall.steady() + DRAIN_MS
   if not self.is_taking or self.is_durable or source.live or source.durable then return end
   self.is_abandoned = true
   if self.operator.abandon_input then self.operator:abandon_input() end

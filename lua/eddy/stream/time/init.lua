@@ -22,7 +22,7 @@ local C = host.bind("stream/batch", "stream/time")
 
 local READY, EMPTY, LOADING, ENDED = contract.READY, contract.EMPTY, contract.LOADING, contract.ENDED
 local huge = math.huge
-local LAST_RANK = 2 ^ 31 - 1
+local LAST_RANK, ANY_COUNT = 2 ^ 31 - 1, 2 ^ 31 - 1
 -- An input that is ahead of another is read on for this many events, so that a silent one does not stop it at once.
 local MOST_SURPLUS = 100000
 -- After a wake this late, eddy was frozen or behind. Its readers then get a moment to find what has come meanwhile.
@@ -317,10 +317,12 @@ function Stage:need_of(input)
 end
 
 ---The next events whose time has come. Raises if the disk has lost some.
+---@param most? integer
 ---@return ffi.cdata*? events a `const struct timed_events *`, valid until the next call of `next`, `add` or `copy`
-function Stage:next()
+function Stage:next(most)
   self:review_limit()
-  local timekeeper, events = self.timekeeper, C.time_sorter_take(self.sorter, self.limit, self.limit_rank)
+  local timekeeper, events =
+    self.timekeeper, C.time_sorter_take(self.sorter, self.limit, self.limit_rank, most or ANY_COUNT)
   if events ~= nil then
     local time = events.stamps[events.count - 1].time
     timekeeper:note_given(time)
@@ -422,11 +424,11 @@ function Stage:copy(timing, settings)
   local copy, kept = Stage.new(timing, settings or self.settings), new_sorter()
   -- To its own journal, the events stay where they are.
   C.time_sorter_set_journal(self.sorter, nil)
-  local events = C.time_sorter_take(self.sorter, huge, LAST_RANK)
+  local events = C.time_sorter_take(self.sorter, huge, LAST_RANK, ANY_COUNT)
   while events ~= nil do
     C.time_sorter_add_timed(kept, events)
     C.time_sorter_add_timed(copy.sorter, events)
-    events = C.time_sorter_take(self.sorter, huge, LAST_RANK)
+    events = C.time_sorter_take(self.sorter, huge, LAST_RANK, ANY_COUNT)
   end
   self.sorter = kept
   if self.rows then self.rows:follow(kept) end
