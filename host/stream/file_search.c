@@ -13,9 +13,7 @@
 
 #include "stream/file_search_ffi.h"
 
-// zstd gives nothing before it has a whole block, of up to 128 KiB.
-enum { COMPRESSED_HEAD_BYTES = 132 << 10 };
-enum { COMPARED_TAIL_BYTES = 512 };
+enum { ARCHIVE_READ_BYTES = 64 << 10, COMPARED_TAIL_BYTES = 512 };
 
 struct file_search {
   char *folder;
@@ -30,10 +28,15 @@ struct wanted {
   const char *name;
 };
 
+static double milliseconds(struct timespec time) {
+  return (double)time.tv_sec * 1e3 + (double)time.tv_nsec / 1e6;
+}
+
 static void describe(struct file_sighting *sighting, const struct file_mark *mark, const struct stat *status) {
   file_mark_format(mark, sighting->mark, sizeof sighting->mark);
   sighting->size = (double)status->st_size;
-  sighting->changed_ms = (double)status->st_ctim.tv_sec * 1e3 + (double)status->st_ctim.tv_nsec / 1e6;
+  sighting->changed_ms = milliseconds(status->st_ctim);
+  sighting->written_ms = milliseconds(status->st_mtim);
 }
 
 bool file_search_inspect(const char *path, struct file_sighting *sighting) {
@@ -44,26 +47,56 @@ bool file_search_inspect(const char *path, struct file_sighting *sighting) {
   return true;
 }
 
-// The file's first bytes, decompressed if need be, up to ROTATION_HEAD_BYTES.
-static struct bytes read_head(int descriptor) {
-  enum compression compression = rotation_compression(descriptor);
-  size_t wanted = compression == COMPRESSION_NONE ? ROTATION_HEAD_BYTES : COMPRESSED_HEAD_BYTES;
-  struct bytes raw = {0};
-  ssize_t got = pread(descriptor, bytes_reserve(&raw, wanted), wanted, 0);
-  raw.size = got > 0 ? got : 0;
-  if (compression == COMPRESSION_NONE) return raw;
-  struct bytes text = {0};
+// Past the zeros that a writer leaves if it does not append, or 0 if there is nothing else.
+static uint64_t find_text_start(int descriptor) {
+  char block[ROTATION_HEAD_BYTES];
+  off_t at = lseek(descriptor, 0, SEEK_DATA);
+  for (ssize_t got = 0; at >= 0 && (got = pread(descriptor, block, sizeof block, at)) > 0; at += got) {
+    for (ssize_t index = 0; index < got; index++) {
+      if (block[index]) return at + index;
+    }
+  }
+  return 0;
+}
+
+static struct bytes decompress_head(int descriptor, enum compression compression, uint64_t start) {
   struct decompressor *decompressor = decompressor_new(compression);
-  decompressor_run(decompressor, &(struct span){raw.data, raw.size}, false, ROTATION_HEAD_BYTES, &text);
+  struct bytes raw = {0};
+  struct bytes text = {0};
+  struct span input = {0};
+  for (off_t at = 0; text.size < ROTATION_HEAD_BYTES;) {
+    size_t before = text.size;
+    size_t most = start == 0 ? ROTATION_HEAD_BYTES - before : start < ARCHIVE_READ_BYTES ? start : ARCHIVE_READ_BYTES;
+    if (decompressor_run(decompressor, &input, false, most, &text)) break;
+    bool needs_input = text.size - before < most;
+    if (start > 0) {
+      start -= text.size;
+      text.size = 0;
+    }
+    if (!needs_input) continue;
+    ssize_t got = pread(descriptor, bytes_reserve(&raw, ARCHIVE_READ_BYTES), ARCHIVE_READ_BYTES, at);
+    if (got <= 0) break;
+    input = (struct span){raw.data, got};
+    at += got;
+  }
   decompressor_free(decompressor);
   bytes_free(&raw);
-  if (text.size > ROTATION_HEAD_BYTES) text.size = ROTATION_HEAD_BYTES;
+  return text;
+}
+
+// Up to ROTATION_HEAD_BYTES of the file's text, decompressed if need be.
+static struct bytes read_head(int descriptor, uint64_t start) {
+  enum compression compression = rotation_compression(descriptor);
+  if (compression != COMPRESSION_NONE) return decompress_head(descriptor, compression, start);
+  struct bytes text = {0};
+  ssize_t got = pread(descriptor, bytes_reserve(&text, ROTATION_HEAD_BYTES), ROTATION_HEAD_BYTES, (off_t)start);
+  text.size = got > 0 ? got : 0;
   return text;
 }
 
 // Compares the marked head with the file's text. Gives `if_short` if it has too little.
 static bool begins_with_head(int descriptor, const struct file_mark *mark, bool if_short) {
-  struct bytes head = read_head(descriptor);
+  struct bytes head = read_head(descriptor, mark->head_start);
   bool begins =
       head.size < mark->head_size ? if_short : hash_extend(HASH_START, head.data, mark->head_size) == mark->head_hash;
   bytes_free(&head);
@@ -71,8 +104,9 @@ static bool begins_with_head(int descriptor, const struct file_mark *mark, bool 
 }
 
 static bool has_head_of(int copy, int original) {
-  struct bytes copied = read_head(copy);
-  struct bytes own = read_head(original);
+  uint64_t start = find_text_start(original);
+  struct bytes copied = read_head(copy, start);
+  struct bytes own = read_head(original, start);
   bool has = copied.size > 0 && copied.size <= own.size && memcmp(copied.data, own.data, copied.size) == 0;
   bytes_free(&copied);
   bytes_free(&own);
@@ -94,7 +128,8 @@ bool file_search_is_copy(const char *path, const char *original_path) {
   int original = rotation_open(original_path);
   bool is_copy = copy >= 0 && original >= 0 && file_mark_of(copy).born_ns >= file_mark_of(original).born_ns &&
                  has_head_of(copy, original) &&
-                 (rotation_compression(copy) != COMPRESSION_NONE || has_tail_of(copy, original));
+                 (rotation_compression(copy) != COMPRESSION_NONE ||
+                  rotation_compression(original) != COMPRESSION_NONE || has_tail_of(copy, original));
   if (copy >= 0) close(copy);
   if (original >= 0) close(original);
   return is_copy;
@@ -119,18 +154,37 @@ static bool holds_text(int descriptor, uint64_t size, bool has_same_name, const 
   return size >= wanted->size + (mark->head_size < ROTATION_TELLING_HEAD_BYTES) && file_mark_fits(mark, descriptor, 0);
 }
 
+static struct file_mark mark_with_head(int descriptor) {
+  char head[ROTATION_HEAD_BYTES];
+  struct file_mark mark = file_mark_of(descriptor);
+  mark.head_start = find_text_start(descriptor);
+  ssize_t got = pread(descriptor, head, sizeof head, (off_t)mark.head_start);
+  file_mark_extend(&mark, mark.head_start, head, got > 0 ? got : 0);
+  return mark;
+}
+
+static void mark_text_of_archive(int descriptor, struct file_sighting *sighting) {
+  struct file_mark mark = file_mark_of(descriptor);
+  struct bytes head = read_head(descriptor, 0);
+  file_mark_extend(&mark, 0, head.data, head.size);
+  file_mark_format(&mark, sighting->text_mark, sizeof sighting->text_mark);
+  bytes_free(&head);
+}
+
 // Gives 0 if the file at the sighting's path has the text, ENOENT if it has not, or why that cannot be told.
 static int examine(const struct wanted *wanted, bool has_same_name, struct file_sighting *sighting) {
   int descriptor = rotation_open(sighting->path);
   if (descriptor < 0) return errno == ENOTDIR || errno == EISDIR || errno == ESPIPE ? ENOENT : errno;
+  // The file may be truncated at any moment. Its size belongs to the text if the head is there both before and after.
+  struct file_mark mark = mark_with_head(descriptor);
   struct stat status;
-  bool has_text = fstat(descriptor, &status) == 0 && holds_text(descriptor, status.st_size, has_same_name, wanted);
+  bool has_text = fstat(descriptor, &status) == 0 && holds_text(descriptor, status.st_size, has_same_name, wanted) &&
+                  file_mark_fits(&mark, descriptor, 0);
   if (has_text) {
-    char head[ROTATION_HEAD_BYTES];
-    struct file_mark mark = file_mark_of(descriptor);
-    ssize_t got = pread(descriptor, head, sizeof head, 0);
-    file_mark_extend(&mark, 0, head, got > 0 ? got : 0);
     describe(sighting, &mark, &status);
+    sighting->has_head = mark.head_size > 0;
+    *sighting->text_mark = 0;
+    if (rotation_compression(descriptor) != COMPRESSION_NONE) mark_text_of_archive(descriptor, sighting);
   }
   close(descriptor);
   return has_text ? 0 : ENOENT;

@@ -4,8 +4,12 @@ enum { FILE_SEARCH_MARK_BYTES = 96, FILE_SEARCH_PATH_BYTES = 4096 };
 struct file_sighting {
   char mark[FILE_SEARCH_MARK_BYTES]; // as a follower's. Its first two words identify the file
   double size;
-  double changed_ms;                 // when it was last written or renamed
-  char path[FILE_SEARCH_PATH_BYTES]; // set only by file_search_locate
+  double changed_ms; // when it was last written or renamed
+  double written_ms;
+  // The rest is set only by file_search_locate.
+  char path[FILE_SEARCH_PATH_BYTES];
+  char text_mark[FILE_SEARCH_MARK_BYTES]; // of an archive: the mark that leads to its text once that is unpacked
+  bool has_head;
 };
 
 // False if there is no such regular file. The mark is that of a file of which nothing has been read.
@@ -13,7 +17,7 @@ bool file_search_inspect(const char *path, struct file_sighting *sighting);
 // Whether the file begins with the marked text once it is decompressed. Gives `if_short` if it has too little.
 bool file_search_may_be_copy(const char *path, const char *mark, bool if_short);
 // Whether the file was made after the original, which still begins with all of its text. That is judged by the text's
-// first bytes and, unless it is compressed, its last.
+// first bytes and, unless either is compressed, its last.
 bool file_search_is_copy(const char *path, const char *original_path);
 
 // Keeps the listing of the last folder, so that thousands of files which are gone cost one.

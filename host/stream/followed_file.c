@@ -128,6 +128,9 @@ enum followed_progress followed_file_read(struct followed_file *file) {
   ssize_t got = pread(file->descriptor, buffer, known + FOLLOWED_READ_BYTES, (off_t)(file->offset - known));
   if (got < 0) return FOLLOWED_ERROR;
   if ((size_t)got < known || memcmp(buffer, file->tail, known) != 0) return FOLLOWED_TRUNCATED;
+  // Until the head has been passed, what was read before may be nothing or only zeros.
+  bool is_before_head = file->offset <= file->mark.head_start;
+  if (is_before_head && !file_mark_fits(&file->mark, file->descriptor, 0)) return FOLLOWED_TRUNCATED;
   size_t size = got - known;
   if (size == 0) return reach_end(file);
   if (decoder_is_done(file->decoder)) {

@@ -173,7 +173,8 @@ static int find_pinned(struct follower *self) {
   if (file->descriptor < 0) return ENOENT;
   if (self->from_end) followed_file_skip_to_end(file);
   begin_current(self);
-  return 0;
+  // The bytes before the offset were read just now, and show a later truncation only if they are the marked text's.
+  return file_mark_fits(&file->mark, file->descriptor, 0) ? 0 : ENOENT;
 }
 
 // What was not read yet is in the copy, if one was made.

@@ -45,8 +45,8 @@ struct file_mark file_mark_in(int folder, const char *name) {
   uint64_t born_ns = nanoseconds(status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
   struct timespec now;
   clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return (struct file_mark){status.stx_ino, status.stx_mask & STATX_BTIME ? born_ns : 0, 0, HASH_START,
-                            nanoseconds(now.tv_sec, now.tv_nsec)};
+  return (struct file_mark){status.stx_ino, status.stx_mask & STATX_BTIME ? born_ns : 0, 0,
+                            HASH_START,     nanoseconds(now.tv_sec, now.tv_nsec),        0};
 }
 
 struct file_mark file_mark_of(int descriptor) {
@@ -58,25 +58,27 @@ bool file_mark_is_same(struct file_mark one, const struct file_mark *other) {
 }
 
 void file_mark_extend(struct file_mark *mark, uint64_t offset, const char *data, size_t size) {
-  uint64_t end = offset + size < ROTATION_HEAD_BYTES ? offset + size : ROTATION_HEAD_BYTES;
-  if (offset > mark->head_size || end <= mark->head_size) return;
-  mark->head_hash = hash_extend(mark->head_hash, data + (mark->head_size - offset), end - mark->head_size);
-  mark->head_size = end;
+  uint64_t known = mark->head_start + mark->head_size;
+  uint64_t limit = mark->head_start + ROTATION_HEAD_BYTES;
+  uint64_t end = offset + size < limit ? offset + size : limit;
+  if (offset > known || end <= known) return;
+  mark->head_hash = hash_extend(mark->head_hash, data + (known - offset), end - known);
+  mark->head_size += end - known;
 }
 
 void file_mark_format(const struct file_mark *mark, char *text, size_t size) {
-  (void)snprintf(text, size, "%" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64, mark->inode, mark->born_ns,
-                 mark->head_size, mark->head_hash, mark->opened_ns);
+  (void)snprintf(text, size, "%" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64, mark->inode,
+                 mark->born_ns, mark->head_size, mark->head_hash, mark->opened_ns, mark->head_start);
 }
 
 struct file_mark file_mark_parse(const char *text) {
-  uint64_t numbers[5];
+  uint64_t numbers[6];
   for (size_t index = 0; index < sizeof numbers / sizeof *numbers; index++) {
     char *rest = NULL;
     numbers[index] = strtoull(text, &rest, 16);
     text = rest;
   }
-  return (struct file_mark){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
+  return (struct file_mark){numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
 }
 
 // A slow writer may add to an old file, and one that was unpacked is born after it was written.
@@ -196,7 +198,8 @@ enum compression rotation_compression(int descriptor) {
 // An offset in an archive counts its text, and so says nothing of the file's size.
 bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size) {
   char head[ROTATION_HEAD_BYTES];
-  ssize_t got = pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, 0);
+  ssize_t got =
+      pread(descriptor, head, mark->head_size < sizeof head ? mark->head_size : sizeof head, (off_t)mark->head_start);
   return got == (ssize_t)mark->head_size && hash_extend(HASH_START, head, got) == mark->head_hash &&
          (has_data_up_to(descriptor, size) || rotation_compression(descriptor) != COMPRESSION_NONE);
 }

@@ -20,7 +20,8 @@ struct file_mark {
   uint64_t born_ns; // 0 if the file system does not keep it
   uint64_t head_size;
   uint64_t head_hash;
-  uint64_t opened_ns; // by the clock of files; 0 if unknown
+  uint64_t opened_ns;  // by the clock of files; 0 if unknown
+  uint64_t head_start; // may lie past the zeros that a file begins with, as those tell nothing
 };
 
 // The mark of a file of which nothing has been read.
@@ -31,7 +32,7 @@ bool file_mark_is_same(struct file_mark one, const struct file_mark *other);
 void file_mark_extend(struct file_mark *mark, uint64_t offset, const char *data, size_t size);
 // Whether the open file begins as the marked one did, and has at least `size` bytes.
 bool file_mark_fits(const struct file_mark *mark, int descriptor, uint64_t size);
-// The text is stored, so its form must not change.
+// The text is stored, so a number may only be added at its end, where a missing one reads as 0.
 void file_mark_format(const struct file_mark *mark, char *text, size_t size);
 struct file_mark file_mark_parse(const char *text);
 

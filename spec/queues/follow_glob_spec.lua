@@ -90,6 +90,33 @@ describe("a followed folder", function()
     end
   end
 
+  for _, pattern in ipairs { "logs", "logs/???.log" } do
+    for how, pack in pairs { plain = ":", compressed = "gzip" } do
+      it(("tells apart the %s copies of a file of %s whose writer does not append"):format(how, pattern), function()
+        local script = [[G='%s'; exec 3>$F; rotate() { cp $F logs/app.log-$1; : >$F; %s logs/app.log-$1; }
+          numbers $(seq 500) >&3; follow; upto 500; rotate 20260301; numbers $(seq 501 1000) >&3; finish 1000
+          numbers 1001 >&3; rotate 20260302; numbers $(seq 1002 1500) >&3; follow; upto 1500
+          rotate 20260303; numbers 1501 >&3; upto 1501; last 0; wc -l <out; sort -u out | wc -l]]
+        assert.same({ "1502", "1502" }, select(3, results(script:format(pattern, pack))))
+      end)
+    end
+  end
+
+  for how, rotate in pairs { renamed = "mv $F $F.$1", ["copied and compressed"] = "cp $F $F.$1; : >$F; gzip $F.$1" } do
+    it("reads the files that were " .. how .. " out of the glob while eddy was down, and no older one", function()
+      local script = [[G='logs/???.log'; rotate() { touch -d @$((1700000000 + 100 * (9 - $1))) logs/app.log.$1*; }
+        step() { numbers $2 >>$F; %s; rotate $1; }
+        step 4 0; numbers 1 >$F; follow; finish 1; step 3 2; step 2 3; step 1 4; numbers 5 >$F; follow; upto 5; last 6]]
+      assert.equal("1 2 3 4 5 6", (results(script:format(rotate))))
+    end)
+  end
+
+  it("does not read an archive again once it is unpacked", function()
+    local script = [[numbers 1 2 | gzip >$F.2.gz; numbers 3 | gzip >$F.1.gz; follow; finish 3
+      gunzip $F.2.gz; gunzip -k $F.1.gz; follow; last 4; sort -o out out]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
   it("does not read a copy however long its original stays, though it lacks the last lines", function()
     -- b.1 only begins as b does. It is read once it is too old to be a copy in the making, and so is the copy by then.
     local script = [[numbers 1 >$F; numbers 2 >logs/b; follow; upto 2; cp $F $F.1; numbers 2 3 >logs/b.1; upto 4

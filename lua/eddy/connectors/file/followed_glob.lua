@@ -15,6 +15,7 @@ local glob = require "eddy.connectors.file.glob"
 local hash = require "eddy.base.hash"
 local json = require "eddy.json"
 local lifecycle = require "eddy.runtime.lifecycle"
+local rotation_names = require "eddy.connectors.file.rotation_names"
 local store = require "eddy.store"
 local identity_of = require("eddy.connectors.file.stored").identity_of
 local C = require("eddy.base.host").bind("base/clock", "stream/file_search")
@@ -36,6 +37,7 @@ local search = C.file_search_new()
 ---@class eddy.SeenFile: eddy.FileStamp
 ---@field path string
 ---@field mark string
+---@field text_mark? string an archive's, as its text would have it
 
 ---@class eddy.FollowedGlob: eddy.Followed
 ---@field settings eddy.FollowSettings
@@ -81,6 +83,16 @@ function Glob:series_of(number) return bit.tohex(hash.of_text(self:key_of(number
 ---@param file eddy.SeenFile|ffi.cdata*
 ---@return eddy.FileStamp
 local function stamp_of(file) return { size = file.size, changed_ms = file.changed_ms } end
+
+---@param path string
+---@return eddy.SeenFile?
+local function inspect(path)
+  if not C.file_search_inspect(path, sighting) then return nil end
+  return { path = path, mark = ffi.string(sighting.mark), size = sighting.size, changed_ms = sighting.changed_ms }
+end
+
+---@return string? # that of the file which has just been located
+local function sighted_text_mark() return sighting.text_mark[0] ~= 0 and ffi.string(sighting.text_mark) or nil end
 
 ---@param stamp eddy.FileStamp
 ---@return number
@@ -134,14 +146,13 @@ end
 function Glob:list()
   local files, by_identity = {}, {}
   -- Closing a descriptor of the store's file would let go of SQLite's locks on it.
-  for _, path in ipairs((glob.expand(store.folder():gsub("[][*?{}\\]", "\\%0") .. "/eddy.*"))) do
+  for _, path in ipairs((glob.expand(glob.escape(store.folder()) .. "/eddy.*"))) do
     if C.file_search_inspect(path, sighting) then by_identity[identity_of(ffi.string(sighting.mark))] = false end
   end
   for _, path in ipairs((glob.expand(self.pattern))) do
-    local mark = C.file_search_inspect(path, sighting) and ffi.string(sighting.mark)
-    if mark and by_identity[identity_of(mark)] == nil then
-      files[#files + 1] = { path = path, mark = mark, size = sighting.size, changed_ms = sighting.changed_ms }
-      by_identity[identity_of(mark)] = files[#files]
+    local file = inspect(path)
+    if file and by_identity[identity_of(file.mark)] == nil then
+      files[#files + 1], by_identity[identity_of(file.mark)] = file, file
     end
   end
   return files, by_identity
@@ -152,6 +163,7 @@ end
 ---@param member eddy.GlobMember
 ---@param listed table<string, eddy.SeenFile>
 ---@param owners table<string, eddy.GlobMember> by identity
+---@return number? written_ms of its file, if that has just left the glob
 function Glob:locate(member, listed, owners)
   local identity = identity_of(member.mark)
   local path = listed[identity] and listed[identity].path or member.path
@@ -160,6 +172,9 @@ function Glob:locate(member, listed, owners)
   local code = C.file_search_locate(search, glob.absolute(path), member.mark, member.stamp.size, sighting)
   if code ~= 0 and errno.name(code) == "ENOENT" and member.copy then
     code = C.file_search_locate(search, glob.absolute(member.copy.path), member.copy.mark, member.copy.size, sighting)
+  end
+  if code ~= 0 and errno.name(code) == "ENOENT" and member.text_mark then
+    code = C.file_search_locate(search, glob.absolute(rotation_names.uncompressed(path)), member.text_mark, 0, sighting)
   end
   local fault = code ~= 0 and errno.name(code)
   local mark = not fault and ffi.string(sighting.mark)
@@ -181,27 +196,42 @@ function Glob:locate(member, listed, owners)
   if found ~= identity then
     member:park()
     owners[identity], owners[found], member.mark, member.copy = nil, member, mark, nil
+    member.text_mark = sighted_text_mark()
   end
   member.path, member.stamp = new_path, stamp_of(sighting)
   if has_moved then member:save() end
   -- One that has left the glob is watched for late writes, until it is idle.
   if not listed[found] and not member.input and not member:has_news() and self:is_idle(member) then member:forget() end
+  return has_moved and not listed[found] and sighting.written_ms or nil
 end
 
----@alias eddy.FilesByPath table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that a scan has found
-
----@param file eddy.SeenFile
----@return string
-local function uncompressed_path(file) return (file.path:gsub("%.gz$", ""):gsub("%.zst$", "")) end
+---A file may have been rotated several times since the last scan, to names that the glob does not match.
+---@param path string where a member's file was, and another is now
+---@param after_ms number when the member's was last written
+---@param files eddy.SeenFile[] gains the rotations that were written later
+---@param listed table<string, eddy.SeenFile> likewise
+local function add_later_rotations(path, after_ms, files, listed)
+  for _, other in ipairs((glob.expand(rotation_names.pattern(path)))) do
+    local file, originals = inspect(other), rotation_names.originals(other)
+    local is_rotation = originals[2] == path or originals[3] == path
+    if file and is_rotation and sighting.written_ms > after_ms and listed[identity_of(file.mark)] == nil then
+      files[#files + 1], listed[identity_of(file.mark)] = file, file
+    end
+  end
+end
 
 ---@param file eddy.SeenFile
 ---@param by_path eddy.FilesByPath
----@return (eddy.GlobMember|eddy.SeenFile)[] # those of which its name makes it a rotation or an archive
+---@return (eddy.GlobMember|eddy.SeenFile)[] # those that its name makes it a rotation or an archive of, or unpacked from
 local function originals_of(file, by_path)
-  local plain, originals = uncompressed_path(file), {}
-  local stem, extension = plain:match "^(.-)[._-]%d[%d._:TZ-]*(%.[^./]*)$"
-  for _, path in ipairs { plain, (plain:gsub("[._-]%d[%d._:TZ-]*$", "")), stem and stem .. extension } do
+  local originals = {}
+  for _, path in ipairs(rotation_names.originals(file.path)) do
     if by_path[path] ~= file then originals[#originals + 1] = by_path[path] end
+  end
+  for _, extension in ipairs { ".gz", ".zst" } do
+    if getmetatable(by_path[file.path .. extension]) == Member then
+      table.insert(originals, by_path[file.path .. extension])
+    end
   end
   return originals
 end
@@ -236,26 +266,16 @@ local function is_left_as_copy(file, by_path)
   return may_be
 end
 
----Leaves the files in the order of their names, except that a file follows its rotations, which go from old to new.
----@param files eddy.SeenFile[]
----@param by_path eddy.FilesByPath
-local function put_rotations_first(files, by_path)
-  local keys = {}
-  for _, file in ipairs(files) do
-    local original, suffix = uncompressed_path(file):match "^(.-)[._-](%d[%d._:TZ-]*)$"
-    -- A later date is newer, and a higher count is older.
-    local age = suffix and suffix:find "^%d%d?%d?%d?%d?$" and ("%05d"):format(99999 - tonumber(suffix)) or suffix
-    keys[file] = by_path[original] and ("%s\0%s\0%s"):format(original, age, file.path) or file.path .. "\1"
-  end
-  table.sort(files, function(one, other) return keys[one] < keys[other] end)
-end
-
 ---Adds the file's first bytes to its mark. Only by those can its text be found in a copy or an archive.
 ---@param file eddy.SeenFile
+---@return boolean has_text false if it has been emptied or removed since it was listed
 local function mark_head(file)
-  local code = C.file_search_locate(search, glob.absolute(file.path), file.mark, file.size, sighting)
-  local mark = code == 0 and ffi.string(sighting.mark)
-  if mark and identity_of(mark) == identity_of(file.mark) then file.mark = mark end
+  local code = C.file_search_locate(search, glob.absolute(file.path), file.mark, 0, sighting)
+  -- A follower reports why it cannot be read.
+  if code ~= 0 then return errno.name(code) ~= "ENOENT" end
+  file.mark, file.size, file.changed_ms = ffi.string(sighting.mark), sighting.size, sighting.changed_ms
+  file.text_mark = sighted_text_mark()
+  return sighting.has_head
 end
 
 ---@private
@@ -269,6 +289,7 @@ function Glob:add_member(file, names, from_end)
   local position = former and former.position or { offset = 0, line = 1, from_end = from_end or nil }
   if former then FormerOffsets.take_over(former) end
   local row = { name = name, path = file.path, file = file.mark, stamp = stamp_of(file), position = position }
+  row.text_mark = file.text_mark
   local member = Member.new(self, self.count, row)
   self.members[#self.members + 1] = member
   member:save()
@@ -281,6 +302,7 @@ function Glob:scan(from_end)
   local began = clock.real()
   local files, listed = self:list()
   local owners, kept, by_path, names, earlier_count = {}, {}, {}, {}, self.count
+  local left_at = {}
   for _, member in ipairs(self.members) do
     if not member.is_gone then owners[identity_of(member.mark)] = member end
   end
@@ -289,22 +311,26 @@ function Glob:scan(from_end)
     local is_unchanged = file and file.path == member.path and Member.is_same_stamp(member.stamp, file)
     -- Before `locate`, so that a follower has a scan's time to read the last lines of a file that is gone.
     member:finish_if_idle()
-    if not member.is_gone and not is_unchanged then self:locate(member, listed, owners) end
+    local path = member.path
+    left_at[path] = not member.is_gone and not is_unchanged and self:locate(member, listed, owners) or left_at[path]
     if member.input or not member.is_gone then
       kept[#kept + 1], names[member.name] = member, true
     end
     if not member.is_gone then by_path[member.path] = member end
   end
+  for place = 1, #files do
+    local path = files[place].path
+    if left_at[path] then add_later_rotations(path, left_at[path], files, listed) end
+  end
   local new_files = {}
   for _, file in ipairs(files) do
-    if not owners[identity_of(file.mark)] and file.size > 0 then
-      mark_head(file)
+    if not owners[identity_of(file.mark)] and file.size > 0 and mark_head(file) then
       new_files[#new_files + 1], by_path[file.path] = file, by_path[file.path] or file
     end
   end
   C.file_search_forget(search)
   self.members = kept
-  put_rotations_first(new_files, by_path)
+  rotation_names.put_rotations_first(new_files, by_path)
   local was_followed = from_end and self.former and self.former:judge_followed(self.pattern, files)
   -- A copy that has been read stays so, whatever becomes of its original.
   local read_copies, has_new_copy = {}, false

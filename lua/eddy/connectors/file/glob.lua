@@ -41,6 +41,10 @@ function glob.expand(path)
 end
 
 ---@param path string
+---@return string # a glob that matches only that
+function glob.escape(path) return (path:gsub("[][*?{}\\]", "\\%0")) end
+
+---@param path string
 ---@return string
 function glob.absolute(path)
   local joined = C.files_absolute(path)

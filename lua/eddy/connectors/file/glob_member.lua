@@ -33,6 +33,7 @@ local BATCHES_AHEAD = 4
 ---@field name string of its input
 ---@field path string
 ---@field mark string
+---@field text_mark? string if its file is an archive, the mark that its text has once that is unpacked
 ---@field stamp eddy.FileStamp as the last scan saw it
 ---@field copy? eddy.SeenFile the latest that a scan has found beside it, which may lack its last lines
 ---@field input eddy.OffsetTracker|false
@@ -57,14 +58,14 @@ Member.__index = Member
 function Member.new(glob, number, row)
   local self = { glob = glob, number = number, name = row.name, path = row.path, mark = row.file, stamp = row.stamp }
   self.stored, self.latest, self.input, self.follower, self.unconsumed = row.position, row.position, false, false, 0
-  self.copy = row.copy
+  self.copy, self.text_mark = row.copy, row.text_mark
   return setmetatable(self, Member)
 end
 
 ---Puts its row in the store's open transaction, or removes it once there is no more to do.
 function Member:save()
   local row = { name = self.name, path = self.path, file = self.mark, stamp = self.stamp, position = self.stored }
-  row.copy = self.copy
+  row.copy, row.text_mark = self.copy, self.text_mark
   store.put(Member.SPACE, self.glob:key_of(self.number), (self.input or not self.is_gone) and json.encode(row) or nil)
 end
 
