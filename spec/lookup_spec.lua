@@ -104,6 +104,11 @@ describe("a lookup", function()
     assert.same({ "Ada", "none", "none", "Bo", "status 0" }, result.lines)
   end)
 
+  it("notices a new file with the same size and time of modification", function()
+    local script = [[ask 1; echo '{"id":1,"name":"Eve"}' >new; touch -r u new; mv new u; await '[ $(ask 1) = Eve ]']]
+    assert.same({ "Ada", "status 0" }, serve('from = "u", key = "id"', script, { u = '{"id":1,"name":"Ada"}\n' }).lines)
+  end)
+
   it("is read again at each refresh", function()
     local files = { ["u.csv"] = USERS }
     local source = [[

@@ -74,6 +74,7 @@ describe("a runaway that a tail call of pcall has caught", function()
 
   for _, call in ipairs {
     "xpcall(loop, debug.traceback)",
+    "pcall(eddy.retry, { attempts = 2 }, loop)",
     "coroutine.resume(coroutine.create(loop))",
     "pcall(pcall, coroutine.wrap(loop))",
     "pcall(function(...) return pcall(table.sort, { ... }, loop) end, 1, 2)",

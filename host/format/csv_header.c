@@ -155,6 +155,7 @@ static char delimiter_of_first_rows(const struct framer *framer) {
   for (const char *delimiter = "\t;,|"; *delimiter && !(*delimiter == '|' && best); delimiter++) {
     struct sample trial = {.delimiter = *delimiter};
     take_sample(framer, &trial, COMPARED_ROWS);
+    if (trial.count > 0 && csv_is_footer(trial.rows[trial.count - 1].text)) trial.count--;
     size_t cells = trial.count > 1 ? measure_row(trial.rows[0].text, *delimiter).cells : 0;
     for (int number = 0; number < trial.count; number++) {
       struct measure row = measure_row(trial.rows[number].text, *delimiter);

@@ -20,6 +20,7 @@ describe("a CSV file", function()
     ["a title that is as wide as the table"] = "Prices;;\nid;name;price\n1;Ada;2,5\n2;Max;\n",
     ["Excel's sep line"] = "sep=|\nid|name|price\n1|Ada|2.5\n2|Max|\n",
     ["a Markdown fence"] = "```csv\nid,name,price\n1,Ada,2.5\n2,Max,\n```\n",
+    ["psql's count of rows, below bars"] = "id|name|price\n1|Ada|2.5\n2|Max|\n(2 rows)\n",
     ["psql's count of rows"] = "id,name,price\n1,Ada,2.5\n2,Max,\n(2 rows)\n",
     ["the end mark of DOS"] = "id,name,price\r\n1,Ada,2.5\r\n2,Max,\r\n\26",
     ["two CRs before each LF"] = "id,name,price\r\r\n1,Ada,2.5\r\r\n2,Max,\r\r\n",

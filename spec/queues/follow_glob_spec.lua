@@ -111,6 +111,20 @@ describe("a followed folder", function()
     end)
   end
 
+  it("gives each line once if a file is copied and truncated between its listing and its first read", function()
+    local app = [[local Glob = require "eddy.connectors.file.followed_glob"
+      local list = Glob.list
+      function Glob:list()
+        local files, by_identity = list(self)
+        if os.remove "armed" then os.execute "cp logs/app.log logs/app.log.1; cat later >logs/app.log" end
+        return files, by_identity
+      end
+      return function(event) return event.n end]]
+    local script = [[numbers 1 2 >$F; numbers 3 >later; touch armed; follow; await 'grep -qx 2 out'
+      last 4; sort -o out out]]
+    assert.equal("1 2 3 4", (results(script, app)))
+  end)
+
   it("does not read an archive again once it is unpacked", function()
     local script = [[numbers 1 2 | gzip >$F.2.gz; numbers 3 | gzip >$F.1.gz; follow; finish 3
       gunzip $F.2.gz; gunzip -k $F.1.gz; follow; last 4; sort -o out out]]

@@ -6,6 +6,7 @@ local fiber = require "eddy.runtime.fiber"
 local future = require "eddy.runtime.future"
 local options = require "eddy.base.options"
 local wait = require "eddy.runtime.wait"
+local watchdog = require "eddy.runtime.watchdog"
 
 local DEFAULT_ATTEMPTS, DEFAULT_BACKOFF_MS, LONGEST_BACKOFF_MS = 3, 1000, 3600000
 
@@ -66,6 +67,10 @@ local function call_with_timeout(timeout_ms, body, attempt)
   errors.raise("timeout", "attempt %d timed out after %s", attempt, duration.format(timeout_ms))
 end
 
+---@param value any
+---@return eddy.Error # a runaway is left as it is, so that it goes on to end the whole handler
+local function capture(value) return watchdog.is_runaway(value) and value or errors.capture(value) end
+
 ---Calls `body` until it returns. Raises the last error, and at once an error that no later attempt could avoid.
 ---@param policy eddy.RetryPolicy
 ---@param body fun(attempt: integer): any
@@ -75,7 +80,8 @@ function retry.call(policy, body, sleep)
   sleep = sleep or wait.sleep
   local err, results = retry.loop(function(attempt)
     local outcome = policy.timeout and pack(xpcall(call_with_timeout, errors.capture, policy.timeout, body, attempt))
-      or pack(xpcall(body, errors.capture, attempt))
+      or pack(xpcall(body, capture, attempt))
+    watchdog.pass_on(outcome[2])
     return not outcome[1] and errors.capture(outcome[2]), outcome
   end, function(err, failures)
     ---@cast err eddy.Error

@@ -41,10 +41,14 @@ function watchdog.note_progress() heartbeat.beat = heartbeat.beat + 1 end
 local runaway, runaway_beat
 local is_uncaptured = false
 
----For where a coroutine of the user's has failed: a runaway ends whatever resumed that too.
+---@param err any
+---@return boolean # whether it is a runaway's error that has yet to end its handler
+function watchdog.is_runaway(err) return is_uncaptured and rawequal(err, runaway) end
+
+---For where eddy has caught an error on the user's behalf, as from a coroutine: a runaway is raised again.
 ---@param err any
 function watchdog.pass_on(err)
-  if is_uncaptured and rawequal(err, runaway) then raise_past_app(err) end
+  if watchdog.is_runaway(err) then raise_past_app(err) end
 end
 
 ---@param limit_ms number

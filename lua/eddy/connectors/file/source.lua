@@ -3,10 +3,11 @@ local FileInput = require "eddy.connectors.file.input"
 local Keepalive = require "eddy.runtime.keepalive"
 local contract = require "eddy.stream.contract"
 local errors = require "eddy.base.errors"
+local ffi = require "ffi"
 local format = require "eddy.format"
 local glob = require "eddy.connectors.file.glob"
 local options = require "eddy.base.options"
-local C = require("eddy.base.host").bind "stream/writer"
+local C = require("eddy.base.host").bind("stream/file_search", "stream/writer")
 
 local OPTIONS = format.extend { follow = options.boolean, start = options.one_of("beginning", "end") }
 
@@ -69,13 +70,14 @@ local function open(path, checked, intake)
   }
 end
 
+---A program can set a file's time of modification, as a deploy may. It cannot set that of the last change.
 ---@param path string
 ---@return string
 local function version_of(path)
-  local parts = {}
+  local parts, sighting = {}, ffi.new "struct file_sighting" --[[@as any]]
   for index, name in ipairs(glob.is_pattern(path) and find_files(path) or { path }) do
-    local facts = require("eddy.fs").stat(name)
-    parts[index] = facts.type == "file" and ("%s %d %d"):format(name, facts.size, facts.modified) or name
+    local is_file = C.file_search_inspect(name, sighting)
+    parts[index] = is_file and ("%s %d %.3f"):format(name, sighting.size, sighting.changed_ms) or name
   end
   return table.concat(parts, "\n")
 end
