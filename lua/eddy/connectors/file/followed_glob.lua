@@ -222,7 +222,7 @@ end
 
 ---@param file eddy.SeenFile
 ---@param by_path eddy.FilesByPath
----@return (eddy.GlobMember|eddy.SeenFile)[] # those that its name makes it a rotation or an archive of, or unpacked from
+---@return (eddy.GlobMember|eddy.SeenFile)[] # those that it may be a rotation, an archive or the unpacked text of
 local function originals_of(file, by_path)
   local originals = {}
   for _, path in ipairs(rotation_names.originals(file.path)) do

@@ -51,7 +51,7 @@ end
 ---@param start eddy.Start
 ---@param err eddy.Error what the instance has raised
 ---@param alike string[] the labels of the latest calls that have failed with the same message
----@return string[]? # those of the entries to make void, the call's first; nil unless a task's error came since its last wait
+---@return string[]? labels to make void, the call's first; nil unless a task gave the error since the last wait
 function task_failures.find(start, err, alike)
   local known = start.task_failures
   local cause = known and known.by_error[err]
