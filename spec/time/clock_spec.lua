@@ -35,7 +35,7 @@ function Rig:poll()
   for _, input in pairs(self.inputs) do
     self.stage:note(input, input.status)
   end
-  for events in self.stage.next, self.stage do
+  for events in function() return self.stage:next() end do
     for place = 0, events.count - 1 do
       self.given[#self.given + 1] = events.stamps[place].time - EPOCH
     end
