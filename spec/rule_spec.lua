@@ -118,6 +118,16 @@ describe("a rule's time", function()
 end)
 
 describe("a rule", function()
+  it("beside another gets every event for a wait on anything that it began straight after a call", function()
+    local lines = run.output(PRELUDE .. [[
+      local function after_a_call(name)
+        return cep.rule(name, { on = { start = true }, run = function() eddy.sleep(1); return #cep.collect({}, 100) end })
+      end
+      local loop = eddy.loop("l", { from = eddy.source.list {}, script = { after_a_call "a", after_a_call "b" } })
+      eddy.main(function() loop:push { start = true }; eddy.sleep(10); loop:push {}; loop:push {} end)]])
+    assert.same({ "2", "2" }, lines)
+  end)
+
   it("fails a starting event with no key, or past max_instances", function()
     local options =
       'key = "k", max_instances = 2, on = { go = true }, run = function(e) cep.wait {a = 1}; return e.k end'

@@ -37,6 +37,7 @@ struct index_entry {
   };
   struct candidate found;
   struct field_set set;
+  bool is_only_once; // only such an entry stands in for a like one, as any other may be removed on its own
   struct index_entry *sibling;
   struct span text; // a bound that is a string. Its bytes follow the entry
 };
@@ -75,7 +76,7 @@ static bool is_indexed(const struct index *index, const struct index_entry *want
   for (struct hash_link *link = hash_table_find(&index->entries, wanted->link.hash); link; link = link->next) {
     const struct index_entry *entry = (struct index_entry *)link;
     bool is_alike = link->hash == wanted->link.hash && are_same(entry->set, wanted->set);
-    if (is_alike && entry->found.item == wanted->found.item) return true;
+    if (is_alike && entry->is_only_once && entry->found.item == wanted->found.item) return true;
   }
   return false;
 }
@@ -89,6 +90,7 @@ static int add_entry(struct index *index, struct index_entry wanted, struct dead
                      struct index_entry **entries) {
   if (only_once && is_indexed(index, &wanted)) return 0;
   wanted.sibling = *entries;
+  wanted.is_only_once = only_once;
   *entries = memcpy(memory_resize(NULL, sizeof wanted + wanted.text.size), &wanted, sizeof wanted);
   if (wanted.text.size > 0) (*entries)->text.data = memcpy(*entries + 1, wanted.text.data, wanted.text.size);
   set_of(index, wanted.set)->entries++;
