@@ -184,6 +184,31 @@ describe("a loop that reads another", function()
     end
   end
 
+  it("is not passed by its rule's clock while the first loop tries a queue's message again", function()
+    local app = [[
+      local a = eddy.loop("a", { from = "queue:a?drain=true", backoff = 50, script = function(e)
+        return e.type == "paid" and eddy.event().attempt == 1 and error "down" or e
+      end })
+      eddy.loop("b", { from = a, script = timeouts { lateness = 0 } })
+    ]]
+    local script = "{ event placed 1 0; event paid 1 10; event placed 2 5000; } | push a; eddy run app.lua 2>log"
+    local result = shell(app, script)
+    assert.same({ 0, { '{"k":2}' } }, { result.status, result.lines })
+  end)
+
+  it("counts each result of a batch once, though a restart would have its lists form otherwise", function()
+    local app = [[
+      local a = eddy.loop("a", { from = "queue:a" .. (eddy.args[2] or ""), key = "type",
+        batch = { size = tonumber(eddy.args[1]), wait = 10 },
+        script = function(list) for _, e in ipairs(list) do eddy.emit(e) end end })
+      eddy.loop("b", { from = a, to = "b", script = cep.rule("each", { on = {}, run = function(e) return e.k end }) })
+      eddy.loop("c", { from = a, to = "c", script = same, autostart = eddy.args[2] ~= nil })
+    ]]
+    local script = [[count_to 12 | push a; touch b; start -- 4; await 'test $(wc -l <b) = 12'; stop
+      eddy run app.lua -- 3 '?drain=true' 2>>log; sort -n b | xargs; wc -l <c]]
+    assert.same({ "status 0", "1 2 3 4 5 6 7 8 9 10 11 12", "12" }, shell(app, script).lines)
+  end)
+
   it("keeps results in order of time across a restart", function()
     local app = [[
       local a = eddy.loop("a", { from = "queue:a?drain=true", script = timeouts { lateness = 0 } })

@@ -178,7 +178,7 @@ end
 
 ---@param job eddy.Job an isolated one, which is over after this
 function Gatherer:add(job)
-  local journal = job.batch.input.settles and require("eddy.loop.list_journal").of(job.batch) or false
+  local journal = job.batch.input.settles and require("eddy.loop.list_journal").of(job.batch, job.plan) or false
   self.unsorted:push {
     slice = job.slice,
     event = job.event,

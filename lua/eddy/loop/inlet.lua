@@ -88,7 +88,7 @@ end
 ---@return false|"whole"|"in part"
 local function kept_lists(loop)
   if loop.gatherer and loop.gatherer:awaits_members() then return "in part" end
-  return require("eddy.loop.list_journal").is_needed() and "whole"
+  return require("eddy.loop.list_journal").is_needed(loop.plan) and "whole"
 end
 
 ---@private
@@ -101,8 +101,8 @@ function Inlet:describe_to(intake)
   if options.batch then
     intake.concurrency = intake.concurrency + options.batch.size * ((options.concurrency or 1) + 1)
   end
-  intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
-  intake.has_state = loop.plan:feeds_operator()
+  intake.has_state, intake.selection = loop.plan:feeds_operator(), loop.plan.selection or nil
+  intake.needs_order = options.key ~= nil or intake.has_state
   intake.has_durable_state = loop.plan.operator and loop.plan.operator:is_durable()
   intake.count_waiting = function() return loop:count_waiting() end
   intake.kept_lists = options.batch and function() return kept_lists(loop) end

@@ -159,12 +159,12 @@ function Job:may_retry(err)
   return self.attempt < (self:setting "attempts" or 1) or self:excuses(err)
 end
 
----Whether a failed event can wait in its input while others go on. Not if later events of its key must wait for it, or
----if something that has succeeded would be done again.
+---Whether a failed event can wait in its input while others go on. Not if later events of its key must wait for it, if
+---a reader's clock would pass it meanwhile, or if something that has succeeded would be done again.
 ---@return boolean
 function Job:may_defer()
   if self.batch.input.settles ~= "lease" or self.key or self.members then return false end
-  return #self.plan.options.script == 1 and not self.has_results
+  return #self.plan.options.script == 1 and not self.has_results and not self.plan:feeds_operator()
 end
 
 ---@return number # the pause after this attempt, if it fails

@@ -1,7 +1,7 @@
 -- Stores which events made up each list of a loop's `batch`, so that after a crash a list comes again with the same
--- members. Otherwise a durable actor could not tell its messages from new ones. Each member has a receipt of its own
--- (eddy.actor.durable.receipts), which goes when the event is settled. The receipt holds a copy of the event, so the
--- list can run whole even if the source does not deliver every member again.
+-- members. Otherwise neither a durable actor nor a reader's rule could tell a repeat. Each member has a receipt of its
+-- own (eddy.actor.durable.receipts), which goes when the event is settled. The receipt holds a copy of the event, so
+-- the list can run whole even if the source does not deliver every member again.
 local WriteBuffer = require "eddy.actor.durable.write_buffer"
 local contract = require "eddy.stream.contract"
 local declarations = require "eddy.runtime.declarations"
@@ -41,8 +41,10 @@ Journal.__index = Journal
 local journals = setmetatable({}, { __mode = "k" })
 local generation, has_durable_actors = nil, false
 
----@return boolean # whether the app has a durable actor, which could be told of a list
-function Journal.is_needed()
+---@param plan eddy.Plan
+---@return boolean # whether a list could change durable state: an actor's, or that of a loop which reads the results
+function Journal.is_needed(plan)
+  if plan.tap and plan:feeds_operator() then return true end
   if generation == declarations.generation and not declarations.immediate then return has_durable_actors end
   generation, has_durable_actors = declarations.generation, false
   for _, behaviour in pairs(declarations.all "behaviour") do
@@ -68,11 +70,12 @@ function Journal:open(space, number)
 end
 
 ---@param batch eddy.Batch
----@return eddy.ListJournal|false # false unless its events can come again and a durable actor could be told of them
-function Journal.of(batch)
+---@param plan eddy.Plan
+---@return eddy.ListJournal|false # false unless its events can come again and could change durable state
+function Journal.of(batch, plan)
   local input = batch.input
   -- In a cluster, only the events of a partition come back to one process.
-  if not (contract.is_durable(input) and Journal.is_needed()) or router.current and not input.partition then
+  if not (contract.is_durable(input) and Journal.is_needed(plan)) or router.current and not input.partition then
     return false
   end
   local owner = input.partition and input or batch.loop --[[@as string]]
