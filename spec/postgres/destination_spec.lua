@@ -201,6 +201,17 @@ describe("postgres:TABLE", function()
     assert.same({ "id:7001 id:14002 id:21003 id:28004 id:35005", "39995|39995|19998|t" }, result.lines)
   end)
 
+  it("upserts a value as it is straight after its column's type has changed", function()
+    local result = beside_server(
+      [[eddy.main(function()
+        eddy.write("postgres:t?upsert=id", { id = 1, zip = 1 })
+        os.execute "psql $DATABASE_URL -Xqc 'alter table t alter zip type text'"
+        eddy.write("postgres:t?upsert=id", { id = 1, zip = "00742" }) end)]],
+      "sql 'create table t (id int primary key, zip int)'; eddy run app.lua; sql 'select zip from t'"
+    )
+    assert.same({ "00742" }, result.lines)
+  end)
+
   it("raises a refusal from eddy.write", function()
     local result = beside_server(
       [[eddy.main(function() eddy.write("postgres:t", { n = 1 })

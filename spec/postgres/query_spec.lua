@@ -120,12 +120,11 @@ describe("eddy.postgres", function()
     }, lines)
   end)
 
-  it("stops rounding a parameter within a second after its column has been made wider", function()
+  it("does not round a parameter to the former type of a column that it has altered", function()
     local lines = main [[
       db:query "create table t (a real)"
       db:execute("insert into t values ($1)", 1)
       db:query "truncate t; alter table t alter a type float8"
-      eddy.sleep(1100)
       db:execute("insert into t values ($1)", 1234567.891)
       show(db:query "select a from t")]]
     assert.same({ '[{"a":1234567.891}]' }, lines)

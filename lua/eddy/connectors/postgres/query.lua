@@ -17,6 +17,8 @@ local STALE = { ["0A000"] = true, ["26000"] = true }
 local MAYBE_STALE = { ["0A"] = true, ["22"] = true, ["26"] = true, ["42"] = true }
 ---A column may also be given a wider type, whose values the former parameter would round with no error.
 local STATEMENT_LIFE_MS = 1000
+---When this cell last changed a table itself, by the steady clock. No statement from before then is used.
+local altered_at = -math.huge
 ---The server is shutting down, and has rolled back what had not completed.
 local SHUTDOWN = "57P01"
 
@@ -38,6 +40,10 @@ local function prepare(connection, deadline, sql, given)
   connection:limit_statements(deadline)
   return connection:prepare(deadline, sql)
 end
+
+---@param sql string
+---@return boolean
+local function may_alter(sql) return (sql:lower():find "%f[%w]alter%s" or sql:lower():find "%f[%w]drop%s") ~= nil end
 
 ---@param hex string
 ---@return string
@@ -61,7 +67,9 @@ end
 ---@return boolean? may_repeat with an error: nothing was committed, and another try may succeed
 function query.send(connection, deadline, sql, given)
   local statement = connection:find(sql)
-  if statement and clock.steady() - statement.prepared_at > STATEMENT_LIFE_MS then statement = nil end
+  if statement and statement.prepared_at <= math.max(clock.steady() - STATEMENT_LIFE_MS, altered_at) then
+    statement = nil
+  end
   local is_reused = statement ~= nil
   if not statement then
     local ok, outcome = pcall(prepare, connection, deadline, sql, given)
@@ -70,6 +78,7 @@ function query.send(connection, deadline, sql, given)
     if not ok then return outcome, not connection:is_open() or faults.is_among(outcome, query.CONFLICTS) end
     statement = outcome
   end
+  if not is_reused and may_alter(sql) then altered_at = clock.steady() end
   if not statement then return (connection:request(deadline, C.postgres_send_script, sql)), false end
   -- A stale statement would fail the whole transaction, so there the server parses the text anew.
   local name = connection.reply.transaction == C.POSTGRES_NO_TRANSACTION and statement.name or nil

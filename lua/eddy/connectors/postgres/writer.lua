@@ -14,8 +14,6 @@ local faults = require "eddy.connectors.postgres.faults"
 local ffi = require "ffi"
 local options = require "eddy.base.options"
 
--- The table's definition is read again once it is this old, and before any row is refused.
-local DEFINITION_LIFE_MS = 1000
 local MOST_STATEMENTS_A_PIECE = 64
 -- During a round of this size, the next is converted this often.
 local LARGE_ROUND_BYTES, AHEAD_MS = 64 * 1024, 1
@@ -32,7 +30,7 @@ local SYNTAX_ERROR = "42601"
 ---@field done integer the bytes of the rows that are stored or refused
 ---@field piece_size number
 ---@field refusals eddy.Refusal[]
----@field has_read_table boolean
+---@field has_read_again boolean the table's definition, as is done before any row is refused
 ---@field converted? ffi.cdata* the rows of the start of the text, if they were converted ahead
 
 ---@class eddy.PostgresWriter: eddy.Destination
@@ -46,7 +44,6 @@ local SYNTAX_ERROR = "42601"
 ---@field private arriving string.buffer the sink's, which gathers the next round
 ---@field private ahead? ffi.cdata* the rows of the start of that
 ---@field private alarm? eddy.Alarm
----@field private read_at number when `table` was read
 local Writer = {}
 Writer.__index = Writer
 
@@ -62,7 +59,6 @@ function Writer.new(what, url, settings)
     deadline = Deadline.new(what),
     outage = Outage.new(what),
     may_refuse = true,
-    read_at = -math.huge,
   }, Writer)
 end
 
@@ -100,7 +96,6 @@ end
 ---@param round eddy.PostgresRound
 function Writer:read_table(round)
   local fresh = Table.read(self.connection, self.deadline, self.settings.table, self.settings.keys)
-  self.read_at, round.has_read_table = clock.real(), true
   if self.table and self.table.text == fresh.text then return end
   self:drop_ahead(round)
   self.connection:forget()
@@ -189,12 +184,12 @@ end
 function Writer:store_rows(round, rows)
   local all, total, base, first = C.postgres_rows_all(rows), C.postgres_rows_count(rows), round.done, 0
   local has_faulty = C.postgres_rows_count_faulty(rows) > 0
-  if has_faulty and not round.has_read_table then return false end
+  if has_faulty and not round.has_read_again then return false end
   while first < total do
     local err, count = self:store_piece(rows, first, math.min(round.piece_size, total - first))
     -- Also after a passing fault, as a smaller piece is less likely to meet a deadlock or a statement timeout.
     round.piece_size = err and math.ceil(count / 2) or math.max(round.piece_size, 2 * count)
-    if err and err.kind ~= "io" and not round.has_read_table then return false end
+    if err and err.kind ~= "io" and not round.has_read_again then return false end
     if err and (err.kind == "io" or not self:is_refusal(err)) then error(err) end
     if not err or count == 1 then
       for index = first, (err or has_faulty) and first + count - 1 or -1 do
@@ -216,10 +211,9 @@ end
 ---@private
 ---@param round eddy.PostgresRound
 function Writer:store_rest(round)
-  if not (self.connection and self.connection:is_open()) then
-    self.connection, self.read_at = self.connect(), -math.huge
-  end
-  if clock.real() - self.read_at > DEFINITION_LIFE_MS then self:read_table(round) end
+  if not (self.connection and self.connection:is_open()) then self.connection = self.connect() end
+  -- For each round, since a statement would convert values to a column's former type with no error.
+  self:read_table(round)
   while true do
     local rest, size = ffi.cast("const char *", round.text) + round.done, #round.text - round.done
     local rows = round.converted or self:new_rows()
@@ -230,6 +224,7 @@ function Writer:store_rest(round)
     if not ok then error(is_done, 0) end
     if is_done then return end
     self:read_table(round)
+    round.has_read_again = true
   end
 end
 
@@ -253,7 +248,7 @@ end
 ---@return eddy.Refusal[]?
 ---@return string? unstored
 function Writer:store(buffer)
-  local round = { text = buffer:get(), done = 0, piece_size = math.huge, refusals = {}, has_read_table = false }
+  local round = { text = buffer:get(), done = 0, piece_size = math.huge, refusals = {}, has_read_again = false }
   round.converted, self.ahead, self.arriving = self.ahead, nil, buffer
   if round.text == "" then
     self:drop_ahead(round)
