@@ -17,6 +17,8 @@ local cron = {}
 local STORED_KEY = "last"
 -- Alarms follow the steady clock, and the schedule the system's, which can be stepped. So it looks at least this often.
 local LONGEST_SLEEP_MS = 60000
+-- A process that is this far behind may have been frozen, and have lost the state to another meanwhile.
+local OVERDUE_MS = 1000
 -- A stored time this far ahead came from a wrong clock, and would hold the schedule up.
 local MOST_AHEAD_MS = 24 * 3600000
 
@@ -28,6 +30,7 @@ local MOST_AHEAD_MS = 24 * 3600000
 ---@field stored eddy.StatePartition|false
 ---@field last number the latest time that is settled, or when the schedule first ran
 ---@field due number|false the next event's time; false until the state is loaded, and while another process owns it
+---@field owned_at number|false when it last knew that it owns the state; false while it is finding out
 ---@field batch eddy.Batch|false
 ---@field alarm eddy.Alarm|false
 ---@field is_starting boolean
@@ -48,8 +51,13 @@ function Reader:store(time)
   if not self.stored then return end
   self.stored:put(STORED_KEY, tostring(time))
   self.committing:add(1)
-  self.stored:when_committed(function(err)
+  local stored, asked_at = self.stored, clock.now()
+  stored:when_committed(function(err)
     self.committing:add(-1)
+    if not err and self.stored == stored then
+      self.owned_at = asked_at
+      self.intake.wake()
+    end
     if err and not state.is_refusal(err) then self:fail(err) end
   end)
 end
@@ -66,7 +74,7 @@ function Reader:load()
   local stored = state.open(self.space, self.partition_number)
   local last = tonumber(stored:get(STORED_KEY))
   if self.stored or self.is_ended then return end
-  self.stored = stored
+  self.stored, self.owned_at = stored, clock.now()
   if last and last < clock.now() + MOST_AHEAD_MS then
     self.last = last
   else
@@ -119,6 +127,17 @@ local function ring(self)
   self.intake.wake()
 end
 
+---Only the owner's commit succeeds.
+---@param due number
+---@return boolean # whether it is known to have owned the state at that time
+function Reader:confirm_ownership(due)
+  if self.owned_at and self.owned_at < due then
+    self.owned_at = false
+    self:store(self.last)
+  end
+  return self.owned_at ~= false
+end
+
 function Reader:poll()
   if self.is_ended then return contract.ENDED end
   if self.batch and self.batch.taken == 0 then return contract.READY, self.batch, 1 end
@@ -131,6 +150,7 @@ function Reader:poll()
       or clock.alarm(cell.is_virtual and delay_ms or math.min(delay_ms, LONGEST_SLEEP_MS), ring, self)
     return contract.EMPTY
   end
+  if self.stored and clock.now() - due > OVERDUE_MS and not self:confirm_ownership(due) then return contract.LOADING end
   -- Its position is its time, so an event that comes again after a crash is known as a repeat.
   self.batch = Batch.of_values(self, { { time = due } }, due, { series = "time", payload = due })
   self.due = self.schedule:next(due)
@@ -172,6 +192,7 @@ local function open(source, intake)
     schedule = source.schedule,
     intake = intake,
     stored = false,
+    owned_at = false,
     last = clock.now(),
     -- Virtual time starts again in each run, so nothing is stored for it.
     due = cell.is_virtual and source.schedule:next(clock.now()),
