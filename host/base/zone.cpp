@@ -58,6 +58,7 @@ struct reading_format {
   bool has_year = false;
   bool has_offset = false;
   bool has_abbreviation = false;
+  size_t epoch_at = std::string::npos; // the place of %s in the text
 };
 
 // cctz passes over some directives, such as %j, and would give a wrong time for them. So only these are let through.
@@ -87,6 +88,7 @@ reading_format translate_for_reading(const char *format) {
       break;
     }
     at = name + known[0].size() - 1;
+    if (*at == 's') result.epoch_at = result.text.size();
     // cctz's %Y takes every digit, which would swallow the month of %Y%m%d.
     result.text += *at == 'Y' ? "%E4Y" : known[1];
     result.has_year |= std::strchr("YyFDs", *at) != nullptr;
@@ -119,10 +121,23 @@ bool has_word(const std::string &text, std::string_view word) {
 double instant_by_abbreviation(const zone *zone, double local, const std::string &text) {
   zone_instants instants;
   zone_instants_of(zone, local, &instants);
-  for (double instant : {instants.before, instants.after}) {
-    if (has_word(text, rules_of(zone).lookup(whole_time_of(instant)).abbr)) return instant;
+  // One such as "-03" is first sought after a space, since a date may hold it too.
+  for (const char *before : {" ", ""}) {
+    for (double instant : {instants.before, instants.after}) {
+      std::string word = rules_of(zone).lookup(whole_time_of(instant)).abbr;
+      if (has_word(text, word) && text.find(before + word) != std::string::npos) return instant;
+    }
   }
   return has_word(text, "UTC") || has_word(text, "GMT") || has_word(text, "Z") ? local : NAN;
+}
+
+// cctz drops the fraction that follows %s. It keeps one that follows %Y, which reads the same digits.
+double fraction_after_epoch(const reading_format &format, const std::string &text) {
+  cctz::time_point<cctz::seconds> whole;
+  cctz::detail::femtoseconds fraction{};
+  std::string as_year = std::string(format.text).replace(format.epoch_at, 2, "%Y");
+  cctz::detail::parse(as_year, text, cctz::utc_time_zone(), &whole, &fraction);
+  return std::chrono::duration<double, std::milli>(fraction).count();
 }
 
 double parse(const zone *zone, const reading_format &format, const std::string &text, double near) {
@@ -131,6 +146,7 @@ double parse(const zone *zone, const reading_format &format, const std::string &
   if (!cctz::parse(format.text, text, cctz::utc_time_zone(), &time)) return NAN;
   double read = time.time_since_epoch().count();
   if (std::fabs(read) > DAY_MS * ZONE_MOST_DAYS) return NAN;
+  if (format.epoch_at != std::string::npos) return read + fraction_after_epoch(format, text);
   if (format.has_offset) return read;
   return format.has_abbreviation ? instant_by_abbreviation(zone, read, text) : zone_to_instant(zone, read, near);
 }

@@ -195,6 +195,13 @@ describe("the HTTP client", function()
     }, lines)
   end)
 
+  it("takes a date in Retry-After", function()
+    local lines = run.main [[for _, asked in ipairs { "Thu, 01 Jan 1970 00:00:04 GMT", "soon" } do
+      print(require("eddy.http.client").asked_pause_ms { headers = { ["retry-after"] = asked } })
+    end]]
+    assert.same({ "4000", "nil" }, lines)
+  end)
+
   it("lets the process end once a request is cancelled", function()
     local lines = against_node [[
       local task = eddy.task(http.get, url .. "/never", { timeout = false })

@@ -132,6 +132,9 @@ describe("eddy.time", function()
     local given = { format = "%F %R %Z", zone = "Europe/Berlin" }
     assert.equal(3600000, time.parse("2026-10-25 02:30 CET", given) - time.parse("2026-10-25 02:30 CEST", given))
     assert.equal(MARCH, time.parse(tostring(MARCH)))
+    assert.equal(MARCH + 125, time.parse("at 1772359200.125", { format = "at %s.%L" }))
+    given.zone = "America/Sao_Paulo"
+    assert.equal(3600000, time.parse("2011-02-19 23:37 -03", given) - time.parse("2011-02-19 23:37 -02", given))
   end)
 
   it("reads times whose month is a name, as the same format would", function()

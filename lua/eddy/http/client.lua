@@ -120,7 +120,12 @@ function client.is_temporary(status) return status >= 500 or status == 408 or st
 ---@param reply eddy.Reply
 ---@return number? milliseconds the pause that its `Retry-After` asks for, up to a minute
 function client.asked_pause_ms(reply)
-  local seconds = tonumber((reply.headers["retry-after"] or ""):match "^%d+$")
+  local asked = reply.headers["retry-after"]
+  local seconds = asked and tonumber(asked:match "^%d+$")
+  if asked and not seconds then
+    local is_time, time = pcall(require("eddy.time").parse, asked)
+    seconds = is_time and time and math.max(time - require("eddy.runtime.clock").now(), 0) / 1000 or nil
+  end
   return seconds and math.min(seconds, LONGEST_ASKED_PAUSE_S) * 1000
 end
 
