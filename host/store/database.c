@@ -144,11 +144,11 @@ static int pause_while_busy(void *argument, int pauses) {
 static unsigned pages_to_remove(void *argument, const char *name, unsigned pages, unsigned free_pages, unsigned size) {
   (void)name;
   (void)size;
+  struct database *database = argument;
   int64_t used_pages = (int64_t)pages - free_pages;
   if (free_pages <= FEW_PAGES || free_pages < FREE_PAGES_PER_USED * (used_pages - FEW_PAGES)) return 0;
-  if (free_pages <= MANY_PAGES) return free_pages;
-  ((struct database *)argument)->is_to_rebuild = true;
-  return 0;
+  database->is_shrinking = free_pages > MANY_PAGES;
+  return database->is_shrinking && !database->cannot_rebuild ? 0 : free_pages;
 }
 
 // SQLite before 3.51.3 can corrupt the file if one connection checkpoints while another commits. Its own write lock
@@ -259,12 +259,15 @@ bool database_begin(struct database *database, enum database_access access) {
   return database->status == STORE_OK;
 }
 
-// It takes time only for the pages in use. A failure loses nothing, and the next commit tries again.
-static void rebuild(struct database *database) {
-  sqlite3_exec(database->handle, "PRAGMA temp_store = FILE; VACUUM", NULL, NULL, NULL);
-  sqlite3_exec(database->handle, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL);
+// Rebuilding takes time only for the pages in use, and needs room for a copy of those. A failure loses nothing.
+static void finish_shrinking(struct database *database) {
+  sqlite3 *handle = database->handle;
+  bool was_in_place = database->cannot_rebuild;
+  database->cannot_rebuild =
+      !was_in_place && sqlite3_exec(handle, "PRAGMA temp_store = FILE; VACUUM", NULL, NULL, NULL) != SQLITE_OK;
+  sqlite3_exec(handle, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL);
   // The file itself gets shorter only at a checkpoint.
-  sqlite3_wal_checkpoint(database->handle, NULL);
+  sqlite3_wal_checkpoint(handle, NULL);
 }
 
 static bool finish_transaction(struct database *database) {
@@ -274,8 +277,8 @@ static bool finish_transaction(struct database *database) {
   run(database, "COMMIT");
   if (!sqlite3_get_autocommit(database->handle)) sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
   bool has_changed = sqlite3_total_changes64(database->handle) != database->changes_before;
-  if (database->is_to_rebuild && database->status == STORE_OK) rebuild(database);
-  database->is_to_rebuild = false;
+  if (database->is_shrinking && database->status == STORE_OK) finish_shrinking(database);
+  database->is_shrinking = false;
   return database->status == STORE_OK && has_changed;
 }
 

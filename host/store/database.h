@@ -20,7 +20,8 @@ struct database {
   bool has_waited;     // in this transaction
   struct bytes statements;
   int64_t changes_before;
-  bool is_to_rebuild;
+  bool is_shrinking;   // by many pages, in this transaction
+  bool cannot_rebuild; // so pages are removed in place
   bool needs_check;
   enum store_status status;
   char error[DATABASE_ERROR_SIZE];
