@@ -173,7 +173,7 @@ static int find_pinned(struct follower *self) {
   if (file->descriptor < 0) return ENOENT;
   if (self->from_end) followed_file_skip_to_end(file);
   begin_current(self);
-  // The bytes before the offset were read just now, and show a later truncation only if they are the marked text's.
+  // It may have been truncated since it was found, before the bytes by which a truncation is noticed were read.
   return file_mark_fits(&file->mark, file->descriptor, 0) ? 0 : ENOENT;
 }
 

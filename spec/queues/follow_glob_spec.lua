@@ -111,6 +111,19 @@ describe("a followed folder", function()
     end)
   end
 
+  it("takes neither another program's log nor an older rotation that was packed anew for a later rotation", function()
+    local script = [[G='logs/???.log'; numbers 0 >$F.1; numbers 1 >$F; follow; finish 1; numbers 2 >>$F
+      touch -d '1 hour ago' $F; gzip <$F.1 >$F.2.gz; mv $F $F.1; numbers 3 >$F; numbers 9 >logs/app-0.log
+      follow; upto 3; last 4]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
+  it("reads rotations from old to new though their file has yet to be made again", function()
+    local script = [[G='logs/???.log'; numbers 1 >$F; follow; finish 1; touch -d '1 hour ago' $F; mv $F $F.3
+      numbers 2 >$F.2; numbers 3 >$F.1; follow; upto 3; last 4]]
+    assert.equal("1 2 3 4", (results(script)))
+  end)
+
   it("gives each line once if a file is copied and truncated between its listing and its first read", function()
     local app = [[local Glob = require "eddy.connectors.file.followed_glob"
       local list = Glob.list

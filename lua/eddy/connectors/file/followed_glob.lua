@@ -39,6 +39,8 @@ local search = C.file_search_new()
 ---@field mark string
 ---@field text_mark? string an archive's, as its text would have it
 
+---@alias eddy.FilesByPath table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that a scan has found
+
 ---@class eddy.FollowedGlob: eddy.Followed
 ---@field settings eddy.FollowSettings
 ---@field private pattern string
@@ -163,7 +165,7 @@ end
 ---@param member eddy.GlobMember
 ---@param listed table<string, eddy.SeenFile>
 ---@param owners table<string, eddy.GlobMember> by identity
----@return number? written_ms of its file, if that has just left the glob
+---@return { path: string, written_ms: number }? moved if its file has just left the glob
 function Glob:locate(member, listed, owners)
   local identity = identity_of(member.mark)
   local path = listed[identity] and listed[identity].path or member.path
@@ -202,19 +204,18 @@ function Glob:locate(member, listed, owners)
   if has_moved then member:save() end
   -- One that has left the glob is watched for late writes, until it is idle.
   if not listed[found] and not member.input and not member:has_news() and self:is_idle(member) then member:forget() end
-  return has_moved and not listed[found] and sighting.written_ms or nil
+  return has_moved and not listed[found] and { path = glob.absolute(new_path), written_ms = sighting.written_ms } or nil
 end
 
 ---A file may have been rotated several times since the last scan, to names that the glob does not match.
----@param path string where a member's file was, and another is now
----@param after_ms number when the member's was last written
+---@param path string where a member's file was
+---@param moved { path: string, written_ms: number } where that is now, and when it was last written
 ---@param files eddy.SeenFile[] gains the rotations that were written later
 ---@param listed table<string, eddy.SeenFile> likewise
-local function add_later_rotations(path, after_ms, files, listed)
+local function add_later_rotations(path, moved, files, listed)
   for _, other in ipairs((glob.expand(rotation_names.pattern(path)))) do
-    local file, originals = inspect(other), rotation_names.originals(other)
-    local is_rotation = originals[2] == path or originals[3] == path
-    if file and is_rotation and sighting.written_ms > after_ms and listed[identity_of(file.mark)] == nil then
+    local file = rotation_names.is_later(glob.absolute(other), moved.path, glob.absolute(path)) and inspect(other)
+    if file and sighting.written_ms > moved.written_ms and listed[identity_of(file.mark)] == nil then
       files[#files + 1], listed[identity_of(file.mark)] = file, file
     end
   end
@@ -228,7 +229,7 @@ local function originals_of(file, by_path)
   for _, path in ipairs(rotation_names.originals(file.path)) do
     if by_path[path] ~= file then originals[#originals + 1] = by_path[path] end
   end
-  for _, extension in ipairs { ".gz", ".zst" } do
+  for _, extension in ipairs(rotation_names.ARCHIVE_EXTENSIONS) do
     if getmetatable(by_path[file.path .. extension]) == Member then
       table.insert(originals, by_path[file.path .. extension])
     end
@@ -302,7 +303,7 @@ function Glob:scan(from_end)
   local began = clock.real()
   local files, listed = self:list()
   local owners, kept, by_path, names, earlier_count = {}, {}, {}, {}, self.count
-  local left_at = {}
+  local left_at, originals = {}, {}
   for _, member in ipairs(self.members) do
     if not member.is_gone then owners[identity_of(member.mark)] = member end
   end
@@ -312,25 +313,26 @@ function Glob:scan(from_end)
     -- Before `locate`, so that a follower has a scan's time to read the last lines of a file that is gone.
     member:finish_if_idle()
     local path = member.path
+    originals[path] = true
     left_at[path] = not member.is_gone and not is_unchanged and self:locate(member, listed, owners) or left_at[path]
     if member.input or not member.is_gone then
       kept[#kept + 1], names[member.name] = member, true
     end
     if not member.is_gone then by_path[member.path] = member end
   end
-  for place = 1, #files do
-    local path = files[place].path
-    if left_at[path] then add_later_rotations(path, left_at[path], files, listed) end
+  for path, moved in pairs(left_at) do
+    add_later_rotations(path, moved, files, listed)
   end
   local new_files = {}
   for _, file in ipairs(files) do
+    originals[file.path] = true
     if not owners[identity_of(file.mark)] and file.size > 0 and mark_head(file) then
       new_files[#new_files + 1], by_path[file.path] = file, by_path[file.path] or file
     end
   end
   C.file_search_forget(search)
   self.members = kept
-  rotation_names.put_rotations_first(new_files, by_path)
+  rotation_names.put_rotations_first(new_files, originals)
   local was_followed = from_end and self.former and self.former:judge_followed(self.pattern, files)
   -- A copy that has been read stays so, whatever becomes of its original.
   local read_copies, has_new_copy = {}, false
