@@ -36,7 +36,7 @@ int protected_calls_raise_past(lua_State *lua) {
     if (!frame_ispcall(frame)) continue;
     const GCfunc *protector = frame_func(frame_prevd(frame));
     if (protector == own[0] || protector == own[1]) break;
-    // The frame of a function with `...` is linked in the same way, and catches nothing.
+    // This rewrites the frame as that of a function with `...`, which has the same layout and catches nothing.
     setframe_ftsz(frame, frame_sized(frame) + FRAME_VARG);
   }
   return lua_error(lua);

@@ -36,6 +36,44 @@ describe("a resume", function()
     end)
   end
 
+  for name, failing in pairs {
+    ["step"] = "pcall(step, 'label')",
+    ["tell"] = "pcall(function() Label:get(1):tell 'go' end)",
+    ["task"] = "pcall(eddy.flow.map, { 'label' }, step)",
+    ["first of two tasks"] = "pcall(eddy.flow.map, { 'label' }, step); pcall(eddy.flow.map, { 'never' }, step)",
+  } do
+    it("gives no call or result the place of one that dealt with a failed " .. name, function()
+      local source = [[local Label = eddy.actor("Label", { durable = true, on = { go = function() act "label" end } })
+        return order(function()
+          local ok, err = %s
+          eddy.emit(ok and "good" or "bad")
+          cep.step("notify", function() act(ok and "thanks" or "sorry") end)
+          if not ok then error(err) end
+        end)]]
+      local script = [[touch down-label down-never; feed placed:1; up; reaches 1 parked; ask resume; reaches 1 parked
+        rm down-label; ask resume; results 2; gone 1]]
+      local told = story(source:format(failing), script)
+      assert.same({ "bad good", "sorry label thanks" }, { told.results, told.calls })
+    end)
+  end
+
+  it("makes a task's step again whose message the instance has put into an error of its own", function()
+    local body = TASK
+      .. [[step "charge"; local ok, err = pcall(task.await, task)
+      return ok and "done" or error("no label: " .. tostring(err))]]
+    assert.equal("charge label", through_an_outage(body, "label").calls)
+  end)
+
+  it("keeps the time limit of the await that had raised a task's error", function()
+    local source = [[return order(function()
+      local task = eddy.task(cep.step, "label", function() act "label"; eddy.sleep "1h" end, { attempts = 1 })
+      local _, err = pcall(task.await, task, os.getenv "LIMIT" or "1h")
+      return err.kind == "timeout" and "too slow" or error(err) end)]]
+    local script = [[touch down-label; feed placed:1; up; reaches 1 parked; crash; rm down-label
+      LIMIT=100ms up; reaches 1 parked; ask resume; results 1]]
+    assert.equal("too slow", story(source, script).results)
+  end)
+
   it("does not make a task's step again whose failure the task has dealt with", function()
     local body = [[local function try(name, via)
         return cep.step(name, function() act(via); return act(name) end, { attempts = 1 })

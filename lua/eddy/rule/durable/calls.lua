@@ -39,7 +39,9 @@ local function perform(name, traits, act, ...)
     or is_aside and recording.aside_label_of(instance, start, name, traits, ...)
     or labels.own(name, traits, ...)
   local call = { instance = instance, start = start, is_aside = is_aside, name = name, traits = traits, label = label }
-  if SENDS[name] then call.place = name .. steps.next_place(start, name) end
+  if SENDS[name] then
+    call.is_send, call.place = true, name .. steps.next_place(start, name)
+  end
   return (timed_calls.HANDLERS[name] or traits.is_immediate and recording.at_once or recording.once_stored)(
     call,
     act,
@@ -145,6 +147,7 @@ function calls.has_given(start, label)
   if not replay then return false end
   local instance, is_aside = recording.running_instance()
   if not instance or instance.start ~= start then return false end
+  recording.void_calls_after_task_error { instance = instance, start = start, is_aside = is_aside }
   return replay:recall(start, is_aside and branch_label(start, label) or label, false) ~= nil
 end
 

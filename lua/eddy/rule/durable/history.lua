@@ -24,7 +24,7 @@ local history = {
   ---waited, or a repeating timer has fired.
   TURN = "*turn ",
   TICK = "*tick ",
-  ---Begins the label of an entry that marks when a task's error reached the instance. That of the failed call follows.
+  ---An entry that marks when a task's error reached the instance has this label, followed by the failed call's.
   ARRIVAL = "*arrival ",
 }
 
@@ -37,7 +37,7 @@ local history = {
 ---@field is_void? boolean
 ---@field is_open? boolean its call is to be made again
 ---@field is_optional? boolean it came of an outcome that was set aside, so a replay need not come to it
----@field follows_task_error? boolean it is optional, and that outcome was a task's
+---@field arrival? string if it is optional because of a task's error, the label of that error's arrival
 ---@field ticket? integer see rule/durable/outcome_order.lua
 ---@field after? integer how many of the entries of the instance's own coroutine a replay must use before it
 
@@ -58,7 +58,8 @@ local function release_later_calls(entries, corrected)
     local kind = entries[place].kind
     if entries[place] == corrected then
       for later = place + 1, last do
-        entries[later].is_optional, entries[later].follows_task_error = true, is_arrival
+        entries[later].is_optional = true
+        entries[later].arrival = is_arrival and corrected.label or entries[later].arrival
       end
       return
     end

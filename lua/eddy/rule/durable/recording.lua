@@ -36,7 +36,8 @@ local busy = setmetatable({}, { __mode = "k" })
 ---@field is_timed? boolean its entry has the time at which it ended
 ---@field is_step? boolean
 ---@field ticket? integer its outcome's in the instance's `order`, until that has been seen
----@field place? string if it sends to an actor: tells it from the instance's other calls
+---@field is_send? boolean it sends to an actor
+---@field place? string of a send: tells it from the instance's other calls
 ---@field send_ids? table<string, true> under which it has sent to durable actors
 ---@field prepare? fun(self: eddy.RecordedCall) before it is made rather than replayed; may wait
 
@@ -147,8 +148,8 @@ local function record(call, outcome)
       err = errors.new("invalid", ("the result of %s cannot be stored: %s"):format(what, errors.capture(why).message)),
     })
   end
-  -- A resume makes only timed calls again, so a tell that has failed is one too.
-  local is_timed = (call.is_timed or call.place and outcome.err)
+  -- A resume makes a call again only if its entry has a time, so a tell gets one if it fails.
+  local is_timed = (call.is_timed or call.is_send and outcome.err)
     and not (call.is_aside and outcome.err and outcome.err.kind == "cancelled")
   note(call, C.ENTRY_CALL, call.label .. "\0" .. packed, is_timed and math.max(clock.now(), 1) or nil)
   if call.send_ids and not outcome.err and is_live(call.instance, call.start) then sends.release_receipts(call) end
@@ -167,6 +168,21 @@ local function stop_if_version_is_broken(instance)
   function start.on_stopped(slot) require("eddy.rule.workflow.parking").park_for_version(engine, slot, err) end
 end
 
+---The call that a resume was for has succeeded, so what dealt with its failure is forgotten.
+---@param call { instance?: eddy.Instance, start: eddy.Start, is_aside?: boolean }
+local function void_optional_calls(call)
+  local replay = not (call.is_aside or call.start.is_stopping) and call.start.replay
+  for _, label in ipairs(replay and replay:drop_optional_calls() or {}) do
+    note(call --[[@as eddy.RecordedCall]], C.ENTRY_VOID, label)
+  end
+end
+
+---Call it before the instance's call or result is looked for in its replay.
+---@param call { instance?: eddy.Instance, start: eddy.Start, is_aside?: boolean }
+local function void_calls_after_task_error(call)
+  if call.start.replay:has_passed_task_error() then void_optional_calls(call) end
+end
+
 ---It does not return if the call is new and the instance is stopping.
 ---@param call eddy.RecordedCall
 ---@param waits boolean
@@ -176,6 +192,8 @@ local function recall(call, waits)
   if start.is_abandoned then halt(start) end
   local packed
   if replay then
+    -- An await may yet raise the task's error.
+    if call.name ~= "future:await" then void_calls_after_task_error(call) end
     packed, call.ticket = replay:recall(start, call.label, waits)
   end
   if not packed and replay and call.is_aside and call.is_timed and not start.is_stopping and fiber.can_wait() then
@@ -258,13 +276,13 @@ end
 ---@return eddy.RecordedCall? # the one that the running code is inside
 local function in_progress() return busy[fiber.current] end
 
----Gives the code the outcome of a call that a resume could make again.
+---Gives the code the call's outcome.
 ---@param call eddy.RecordedCall
 ---@param outcome table
 ---@param raised? any
 ---@return any ...
 local function show(call, outcome, raised)
-  if call.is_aside then task_failures.note_outcome(call, raised or outcome.err) end
+  if call.is_aside and (call.is_timed or call.is_send) then task_failures.note_outcome(call, raised or outcome.err) end
   if raised then error(raised, 0) end
   return give(outcome)
 end
@@ -277,10 +295,9 @@ local function at_once(call, act, ...)
   local outcome, raised = recall(call, false), nil
   if not outcome then
     outcome, raised = make(call, act, ...)
+    if call.is_send and not outcome.err then void_optional_calls(call) end
   end
-  if call.place then return show(call, outcome, raised) end
-  if raised then error(raised, 0) end
-  return give(outcome)
+  return show(call, outcome, raised)
 end
 
 ---@param call eddy.RecordedCall
@@ -289,27 +306,17 @@ local function await_commit_and_turn(call)
   await_turn(call)
 end
 
----@param call eddy.RecordedCall
----@param replay eddy.Replay
-local function void_optional_calls(call, replay)
-  for _, label in ipairs(replay:drop_optional_calls()) do
-    note(call, C.ENTRY_VOID, label)
-  end
-end
-
 ---The instance sees the outcome only once that is committed.
 ---@type eddy.CallHandler
 local function once_stored(call, act, ...)
   call.is_timed = true
-  local replay = not call.is_aside and call.start.replay
-  if replay and replay:has_passed_task_error() and not call.start.is_stopping then void_optional_calls(call, replay) end
   local outcome = recall(call, true)
   if outcome then return show(call, outcome) end
   local raised
   if call.prepare then call:prepare() end
   if not (call.is_aside or call.is_step) then call.start.call = call.name end
   outcome, raised = make(call, act, ...)
-  if replay and not outcome.err then void_optional_calls(call, replay) end
+  if not outcome.err then void_optional_calls(call) end
   if fiber.can_wait() and is_live(call.instance, call.start) then
     take_ticket(call)
     local unseen, err = outcome_of(pcall(await_commit_and_turn, call))
@@ -352,4 +359,5 @@ return {
   take_ticket = take_ticket,
   take_turn = take_turn,
   unpack_outcome = unpack_outcome,
+  void_calls_after_task_error = void_calls_after_task_error,
 }

@@ -29,8 +29,8 @@ local QUIET_MS = 20
 ---@field private calls table<string, { [integer]: eddy.JournalEntry, taken: integer }> by label
 ---@field private own eddy.JournalEntry[] those that the instance's own coroutine must use
 ---@field private used integer of those
----@field private optional? eddy.JournalEntry[] its own finished calls that came of an outcome that was set aside
----@field private awaits_task_error? boolean those came of a task's error, which the instance has yet to get again
+---@field private optional? eddy.JournalEntry[] its own calls and results that came of an outcome that was set aside
+---@field private awaited_arrival? string if those came of a task's error: its label, until the instance gets it again
 ---@field private unclaimed table<string, integer?> by function and target: tasks' finished calls not asked for yet
 ---@field private only_labels? table<string, string|false> likewise: a call of format 1, if no other has that target
 ---@field private askers? table<string, integer?> likewise: how many calls have come with a label that no entry has
@@ -65,6 +65,8 @@ end
 ---@param entry eddy.JournalEntry
 function Replay:add(entry)
   local label, kind = entry.label, entry.kind
+  -- It says that the await did not time out, which the task's next try may.
+  if entry.arrival and label == "future:await" then return end
   if label then
     self.calls[label] = self.calls[label] or { taken = 0 }
     table.insert(self.calls[label], entry)
@@ -88,8 +90,8 @@ function Replay:add(entry)
     local last = self.own[#self.own]
     entry.after = is_step(entry) and is_step(last) and last.after or #self.own
     table.insert(self.own, entry)
-  elseif label and entry.time > 0 then
-    self.optional, self.awaits_task_error = self.optional or {}, entry.follows_task_error
+  elseif label then
+    self.optional, self.awaited_arrival = self.optional or {}, entry.arrival
     table.insert(self.optional, entry)
   end
 end
@@ -296,15 +298,18 @@ function Replay:drop_optional_calls()
       if outcomes.taken == #outcomes then self.calls[entry.label] = nil end
     end
   end
-  self.optional, self.awaits_task_error = nil, nil
+  self.optional, self.awaited_arrival = nil, nil
   return dropped
 end
 
----A task has failed again, so the calls that dealt with its failure still stand.
-function Replay:keep_optional_calls() self.awaits_task_error = nil end
+---If the same call of a task has failed again, the calls that dealt with its failure still stand.
+---@param label string of the error's arrival
+function Replay:note_arrival(label)
+  if label == self.awaited_arrival then self.awaited_arrival = nil end
+end
 
 ---@return boolean # whether the instance has come past the place of a task's error, and has not got it this time
-function Replay:has_passed_task_error() return self.awaits_task_error == true and not self:is_behind() end
+function Replay:has_passed_task_error() return self.awaited_arrival ~= nil and not self:is_behind() end
 
 ---The instance has raised before the end of its history.
 ---@param start eddy.Start

@@ -8,13 +8,15 @@ local C = require("eddy.base.host").bind "rule/journal"
 
 ---@class eddy.TaskFailure
 ---@field label string its call's
----@field waits? integer how many the instance had begun when the error reached it
+---@field message string its error's
+---@field waits? integer the instance's count of waits when the error reached it; nil until then
 ---@field is_noted? boolean the record has an entry for that moment
 
 ---@class eddy.TaskFailures
 ---@field by_error table<eddy.Error, eddy.TaskFailure>
----@field by_label table<string, eddy.TaskFailure> those that no call with the same label has followed
----@field by_branch table<string, eddy.TaskFailure> those that no call of their branch has followed
+---@field by_label table<string, eddy.TaskFailure> for each label whose latest call has failed
+---@field by_branch table<string, eddy.TaskFailure> for each branch whose latest call has failed
+---@field latest? eddy.TaskFailure the last whose error has reached the instance
 
 local task_failures = {}
 
@@ -25,7 +27,7 @@ function task_failures.note_outcome(call, err)
   local start = call.start
   if not (err or start.task_failures) then return end
   local known = start.task_failures or { by_error = setmetatable({}, { __mode = "k" }), by_label = {}, by_branch = {} }
-  local failure = err and { label = call.label } or nil
+  local failure = err and { label = call.label, message = type(err) == "table" and err.message or tostring(err) } or nil
   start.task_failures, known.by_label[call.label], known.by_branch[steps.branch_path(start)] = known, failure, failure
   if type(err) == "table" then known.by_error[err] = failure end
 end
@@ -38,8 +40,8 @@ function task_failures.note_arrival(instance, err)
   local failure = start.task_failures and start.task_failures.by_error[err]
   if not failure or failure.waits then return end
   local label, is_behind = history.ARRIVAL .. failure.label, replay and replay:is_behind()
-  failure.waits = start.waits or 0
-  if replay and not is_behind then replay:keep_optional_calls() end
+  failure.waits, start.task_failures.latest = start.waits or 0, failure
+  if replay then replay:note_arrival(label) end
   if replay and replay:has(label) then
     failure.is_noted = replay:recall(start, label, false) ~= nil
   elseif not (is_behind or start.is_stopping) then
@@ -54,7 +56,9 @@ end
 ---@return string[]? labels to make void, the call's first; nil unless a task gave the error since the last wait
 function task_failures.find(start, err, alike)
   local known = start.task_failures
-  local cause = known and known.by_error[err]
+  local cause, latest = known and known.by_error[err], known and known.latest
+  -- The instance may have put the error's message into one of its own. A later call that failed so comes first.
+  cause = cause or not alike[1] and latest and err.message:find(latest.message, 1, true) and latest or nil
   if not (known and cause and cause.waits == (start.waits or 0) and known.by_label[cause.label] == cause) then
     return nil
   end

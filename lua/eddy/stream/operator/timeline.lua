@@ -33,7 +33,7 @@ local FIRST_TAKE_COUNT, MOST_TAKE_COUNT = 16, 2 ^ 20
 ---@field private is_taking boolean the operator is
 ---@field private take_count integer|false the most events for the next take, if it is durable
 ---@field private stops_at number by the steady clock
----@field private is_abandoned boolean a shutdown has left the rest of its events
+---@field private is_abandoned boolean a shutdown has left the rest of its events in the stage
 ---@field private has_had_events boolean
 ---@field private is_partial boolean the last events had only the needed fields. Once that ends, it never begins again
 ---@field private partial_count integer of such events in the stage
@@ -266,7 +266,7 @@ function Timeline:take(slice)
   return done
 end
 
----The input has ended.
+---The input has ended. An operator whose last events are left in a durable stage is told in the next run.
 ---@return boolean done
 function Timeline:finish()
   return self.is_durable and self.is_abandoned or not self.operator.finish or self.operator:finish()
