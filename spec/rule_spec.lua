@@ -121,7 +121,8 @@ describe("a rule", function()
   it("beside another gets every event for a wait on anything that it began straight after a call", function()
     local lines = run.output(PRELUDE .. [[
       local function after_a_call(name)
-        return cep.rule(name, { on = { start = true }, run = function() eddy.sleep(1); return #cep.collect({}, 100) end })
+        local function count() eddy.sleep(1); return #cep.collect({}, 100) end
+        return cep.rule(name, { on = { start = true }, run = count })
       end
       local loop = eddy.loop("l", { from = eddy.source.list {}, script = { after_a_call "a", after_a_call "b" } })
       eddy.main(function() loop:push { start = true }; eddy.sleep(10); loop:push {}; loop:push {} end)]])

@@ -48,10 +48,10 @@ end
 ---@param time number
 function Reader:store(time)
   self.last = time
-  if not self.stored then return end
-  self.stored:put(STORED_KEY, tostring(time))
-  self.committing:add(1)
   local stored, asked_at = self.stored, clock.now()
+  if not stored then return end
+  stored:put(STORED_KEY, tostring(time))
+  self.committing:add(1)
   stored:when_committed(function(err)
     self.committing:add(-1)
     if not err and self.stored == stored then

@@ -25,11 +25,13 @@ local CANCEL_PATIENCE_MS = 1000
 ---@type table<eddy.Fiber, eddy.RecordedCall>
 local busy = setmetatable({}, { __mode = "k" })
 
----A call in progress.
----@class eddy.RecordedCall
+---@class eddy.Caller
 ---@field instance? eddy.Instance nil if it has ended
 ---@field start eddy.Start
----@field is_aside boolean a task or timer of the instance makes it
+---@field is_aside? boolean it is a task or timer of the instance
+
+---A call in progress.
+---@class eddy.RecordedCall: eddy.Caller
 ---@field name string
 ---@field traits eddy.CallTraits
 ---@field label string
@@ -76,7 +78,7 @@ local function aside_label_of(instance, start, name, traits, ...)
   return labels.aside(start.code or {}, start.replay, steps.branch_path(start), name, traits, ...)
 end
 
----@param call eddy.RecordedCall
+---@param call eddy.Caller
 ---@param kind integer
 ---@param text string
 ---@param time? number
@@ -169,16 +171,16 @@ local function stop_if_version_is_broken(instance)
 end
 
 ---The call that a resume was for has succeeded, so what dealt with its failure is forgotten.
----@param call { instance?: eddy.Instance, start: eddy.Start, is_aside?: boolean }
+---@param call eddy.Caller
 local function void_optional_calls(call)
   local replay = not (call.is_aside or call.start.is_stopping) and call.start.replay
   for _, label in ipairs(replay and replay:drop_optional_calls() or {}) do
-    note(call --[[@as eddy.RecordedCall]], C.ENTRY_VOID, label)
+    note(call, C.ENTRY_VOID, label)
   end
 end
 
 ---Call it before the instance's call or result is looked for in its replay.
----@param call { instance?: eddy.Instance, start: eddy.Start, is_aside?: boolean }
+---@param call eddy.Caller
 local function void_calls_after_task_error(call)
   if call.start.replay:has_passed_task_error() then void_optional_calls(call) end
 end
