@@ -48,12 +48,17 @@ describe("a durable window's run", function()
     )
   end)
 
-  it("is not begun for a whole backlog at a shutdown, so that no row is given twice", function()
-    local body = [[if os.getenv "SLOW" then eddy.sleep(100) end; return row.from]]
-    local script = [[times $(seq 1000) 2000; SLOW=1 start; results 1; stop; start; await 'grep -q ^1000000 out'; stop
+  for _, scheduler in ipairs { "main", "pool" } do
+    it("is not begun for a whole backlog at a shutdown, so that no row is given twice, on " .. scheduler, function()
+      local body = [[if os.getenv "SLOW" then eddy.sleep(100) end; return row.from]]
+      local script = [[times $(seq 1000) 2000; SLOW=1 start; results 1; stop; start; await 'grep -q ^1000000 out'; stop
       wc -l <out]]
-    assert.same({ "status 0", "status 0", "1000" }, lines_of(app(body), script))
-  end)
+      assert.same(
+        { "status 0", "status 0", "1000" },
+        lines_of(app(body, ("scheduler = %q,"):format(scheduler)), script)
+      )
+    end)
+  end
 
   it("does not have its failed row pushed back as an event", function()
     local script = [[times 1 100; start; await '[ $(total in-poison) = 1 ]'; stop >/dev/null

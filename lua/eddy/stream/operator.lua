@@ -31,6 +31,7 @@ local ENDED = require("eddy.stream.contract").ENDED
 ---@field SHARES? boolean one operator can run several specs
 ---@field SHOWS_EVENTS? boolean `eddy.event()` in its scripts describes one of the loop's events
 ---@field NEEDS_ONE_SHARD? boolean its results have an order across keys
+---@field may_wait? fun(spec: any): boolean whether all later events may have to wait for the user's code
 ---@field new fun(members: eddy.OperatorMember[], context: eddy.OperatorContext): eddy.Operator
 ---@field open_shared_rows? fun(partition: eddy.StatePartition): eddy.SharedRows waits
 ---@field import? fun(timeline: eddy.Timeline, checkpoint: eddy.Checkpoint) converts an older format; may wait

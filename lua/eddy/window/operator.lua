@@ -55,6 +55,10 @@ function Operator.new(members, context)
   return self
 end
 
+---@param spec eddy.Window
+---@return boolean
+function Operator.may_wait(spec) return spec.definition.run ~= nil end
+
 ---@private
 ---@param definition eddy.WindowDefinition
 ---@param number? integer that of its stored rows

@@ -25,13 +25,13 @@ local CANCEL_PATIENCE_MS = 1000
 ---@type table<eddy.Fiber, eddy.RecordedCall>
 local busy = setmetatable({}, { __mode = "k" })
 
----@class eddy.Caller
+---@class eddy.RecordedCaller
 ---@field instance? eddy.Instance nil if it has ended
 ---@field start eddy.Start
 ---@field is_aside? boolean it is a task or timer of the instance
 
 ---A call in progress.
----@class eddy.RecordedCall: eddy.Caller
+---@class eddy.RecordedCall: eddy.RecordedCaller
 ---@field name string
 ---@field traits eddy.CallTraits
 ---@field label string
@@ -78,7 +78,7 @@ local function aside_label_of(instance, start, name, traits, ...)
   return labels.aside(start.code or {}, start.replay, steps.branch_path(start), name, traits, ...)
 end
 
----@param call eddy.Caller
+---@param call eddy.RecordedCaller
 ---@param kind integer
 ---@param text string
 ---@param time? number
@@ -171,7 +171,7 @@ local function stop_if_version_is_broken(instance)
 end
 
 ---The call that a resume was for has succeeded, so what dealt with its failure is forgotten.
----@param call eddy.Caller
+---@param call eddy.RecordedCaller
 local function void_optional_calls(call)
   local replay = not (call.is_aside or call.start.is_stopping) and call.start.replay
   for _, label in ipairs(replay and replay:drop_optional_calls() or {}) do
@@ -180,7 +180,7 @@ local function void_optional_calls(call)
 end
 
 ---Call it before the instance's call or result is looked for in its replay.
----@param call eddy.Caller
+---@param call eddy.RecordedCaller
 local function void_calls_after_task_error(call)
   if call.start.replay:has_passed_task_error() then void_optional_calls(call) end
 end

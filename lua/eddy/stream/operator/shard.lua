@@ -1,6 +1,7 @@
 -- One cell's part of an operator that is spread over a scheduler. It does what its router's letters say, in order, and
 -- reports back. The main cell sends no more while its destination is full, and that bounds what can come from here.
 local Deque = require "eddy.base.deque"
+local Keepalive = require "eddy.runtime.keepalive"
 local Origins = require "eddy.stream.time.origins"
 local cell = require "eddy.runtime.cell"
 local declarations = require "eddy.runtime.declarations"
@@ -49,6 +50,8 @@ Shard.__index = Shard
 
 ---@type table<integer, eddy.Shard>
 local shards = {}
+-- So that a shutdown waits for an operator that is in a call, as it does on the main cell.
+local working = Keepalive.new "work"
 
 ---@param clock number
 ---@return number
@@ -228,6 +231,7 @@ function Shard:take(run)
 end
 
 function Shard:drive()
+  working:add(1)
   while self.inbox.count > 0 do
     local letter, loop = self.inbox:pop(), self.loop and declarations.find("loop", self.loop)
     self.put_result = loop and loop.plan.put_result or self.put_result
@@ -240,6 +244,7 @@ function Shard:drive()
     if cell.turn_is_over() then pcall(wait.turn, "an operator") end
   end
   self.is_driven = false
+  working:add(-1)
 end
 
 ---@param number integer

@@ -35,6 +35,7 @@ local STAMP_BYTES = ffi.sizeof "struct time_stamp"
 ---@field private origins_told integer
 ---@field private count integer of shards
 ---@field private declared_as string
+---@field private may_wait? false|fun(spec: eddy.OperatorSpec): boolean its kind's, if it is durable
 ---@field private time number the last that it sent
 ---@field private is_level? boolean every shard has been told that time, and not only the one with the last event
 local Router = {}
@@ -104,7 +105,7 @@ function Router.new(members, context, name)
   local self = { set = set, members = members, links = {}, origins_told = 0, time = -math.huge }
   local kind = require(spec.module)
   self.count = spec.key and not kind.NEEDS_ONE_SHARD and math.min(chosen.lanes, chosen.threads) or 1
-  self.declared_as = kind.DECLARED_AS
+  self.declared_as, self.may_wait = kind.DECLARED_AS, context.is_durable and kind.may_wait
   last_number = last_number + 1
   self.number, routers[last_number] = last_number, setmetatable(self, Router)
   local described = { module = spec.module, loop = set.port.name, is_durable = context.is_durable, cells = {} }
@@ -136,8 +137,10 @@ end
 ---@private
 ---@return boolean
 function Router:is_behind()
+  -- What is under way must be dealt with before the next checkpoint, and so before a shutdown ends.
+  local most = self.may_wait and self.may_wait(self.members[1].spec) and 1 or MOST_UNDER_WAY
   for _, link in pairs(self.links) do
-    if link.events >= MOST_UNDER_WAY then return true end
+    if link.events >= most then return true end
   end
   return self.set:is_full()
 end
