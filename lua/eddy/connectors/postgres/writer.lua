@@ -14,6 +14,9 @@ local faults = require "eddy.connectors.postgres.faults"
 local ffi = require "ffi"
 local options = require "eddy.base.options"
 
+-- The table's definition is read for each round, as an INSERT would convert values to a column's former type with no
+-- error. COPY leaves that to the server, and its rounds are too quick for so many reads.
+local COPY_DEFINITION_LIFE_MS = 100
 local MOST_STATEMENTS_A_PIECE = 64
 -- During a round of this size, the next is converted this often.
 local LARGE_ROUND_BYTES, AHEAD_MS = 64 * 1024, 1
@@ -41,6 +44,7 @@ local SYNTAX_ERROR = "42601"
 ---@field private deadline eddy.PostgresDeadline
 ---@field private connection eddy.PostgresConnection
 ---@field private table eddy.PostgresTable
+---@field private read_at number when that was read on this connection
 ---@field private arriving string.buffer the sink's, which gathers the next round
 ---@field private ahead? ffi.cdata* the rows of the start of that
 ---@field private alarm? eddy.Alarm
@@ -96,11 +100,16 @@ end
 ---@param round eddy.PostgresRound
 function Writer:read_table(round)
   local fresh = Table.read(self.connection, self.deadline, self.settings.table, self.settings.keys)
+  self.read_at = clock.real()
   if self.table and self.table.text == fresh.text then return end
   self:drop_ahead(round)
   self.connection:forget()
   self.table = fresh
 end
+
+---@private
+---@return boolean # whether it stores rows by COPY where it can
+function Writer:copies() return self.table and self.table.takes_copy and #self.settings.keys == 0 or false end
 
 local size_out = ffi.new "size_t[1]"
 
@@ -140,7 +149,7 @@ end
 ---@return eddy.PostgresError|false err
 ---@return integer count of the rows that were tried
 function Writer:store_piece(rows, first, count)
-  local columns = self.table.takes_copy and #self.settings.keys == 0 and C.postgres_rows_columns(rows, first, count)
+  local columns = self:copies() and C.postgres_rows_columns(rows, first, count)
   local chosen = columns and columns ~= nil and ffi.string(columns) or ""
   if not chosen:find("1", 1, true) then return self:insert(rows, first, count) end
   local function send(handle)
@@ -211,9 +220,10 @@ end
 ---@private
 ---@param round eddy.PostgresRound
 function Writer:store_rest(round)
-  if not (self.connection and self.connection:is_open()) then self.connection = self.connect() end
-  -- For each round, since a statement would convert values to a column's former type with no error.
-  self:read_table(round)
+  if not (self.connection and self.connection:is_open()) then
+    self.connection, self.read_at = self.connect(), -math.huge
+  end
+  if not (self:copies() and clock.real() - self.read_at < COPY_DEFINITION_LIFE_MS) then self:read_table(round) end
   while true do
     local rest, size = ffi.cast("const char *", round.text) + round.done, #round.text - round.done
     local rows = round.converted or self:new_rows()
