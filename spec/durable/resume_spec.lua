@@ -4,7 +4,7 @@ local story = require("spec.support.workflows").story
 local function through_an_outage(body, down, more)
   local script = [[for name in %s; do touch down-$name; done; feed placed:1; up; reaches 1 parked
     ask resume >/dev/null; reaches 1 parked; ask instances 1 --json | eddy run :pick -- step
-    %s rm down-*; ask resume >/dev/null; results 1]]
+    %s rm down-*; ask resume >/dev/null; gone 1; stop]]
   return story("return order(function() " .. body .. " end)", script:format(down, more or ""))
 end
 
@@ -62,6 +62,27 @@ describe("a resume", function()
       .. [[step "charge"; local ok, err = pcall(task.await, task)
       return ok and "done" or error("no label: " .. tostring(err))]]
     assert.equal("charge label", through_an_outage(body, "label").calls)
+  end)
+
+  it("is for the call whose error was raised, and not for one that failed in dealing with it", function()
+    local body = [[local ok, err = pcall(step, "charge")
+      if not ok then pcall(step, "warn"); eddy.emit "sorry"; error(err) end
+      step "ship"; return "done"]]
+    local told = through_an_outage(body, "charge warn", "rm down-warn; ask resume >/dev/null; reaches 1 parked;")
+    assert.same({ "sorry done", "charge ship", '{"step":"charge"}' }, { told.results, told.calls, told.said[1] })
+  end)
+
+  it("deals with the failures of two tasks once, whichever fails first and though both are awaited", function()
+    local body = [[local function try(name)
+        local function late() eddy.sleep(io.open("slow-" .. name) and 200 or 0); act(name) end
+        return cep.step(name, late, { attempts = 1 })
+      end
+      local a, b = eddy.task(try, "a"), eddy.task(try, "b")
+      local ok, err = pcall(eddy.flow.parallel, { function() a:await() end, function() b:await() end })
+      if not (pcall(a.await, a) and pcall(b.await, b) and ok) then pcall(b.await, b); step "refund"; error(err) end
+      return "done"]]
+    local told = through_an_outage(body, "a b", "touch slow-a; ask resume >/dev/null; reaches 1 parked;")
+    assert.same({ "done", "refund", 3 }, { told.results, told.calls:match "%a+", #told.ids })
   end)
 
   it("keeps the time limit of the await that had raised a task's error", function()

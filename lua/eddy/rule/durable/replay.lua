@@ -30,7 +30,8 @@ local QUIET_MS = 20
 ---@field private own eddy.JournalEntry[] those that the instance's own coroutine must use
 ---@field private used integer of those
 ---@field private optional? eddy.JournalEntry[] its own calls and results that came of an outcome that was set aside
----@field private awaited_arrival? string if those came of a task's error: its label, until the instance gets it again
+---@field private arrival? string if those came of a task's error, the label of its arrival
+---@field private has_task_succeeded? boolean in the call that had given that error
 ---@field private unclaimed table<string, integer?> by function and target: tasks' finished calls not asked for yet
 ---@field private only_labels? table<string, string|false> likewise: a call of format 1, if no other has that target
 ---@field private askers? table<string, integer?> likewise: how many calls have come with a label that no entry has
@@ -91,7 +92,7 @@ function Replay:add(entry)
     entry.after = is_step(entry) and is_step(last) and last.after or #self.own
     table.insert(self.own, entry)
   elseif label then
-    self.optional, self.awaited_arrival = self.optional or {}, entry.arrival
+    self.optional, self.arrival = self.optional or {}, entry.arrival
     table.insert(self.optional, entry)
   end
 end
@@ -298,18 +299,17 @@ function Replay:drop_optional_calls()
       if outcomes.taken == #outcomes then self.calls[entry.label] = nil end
     end
   end
-  self.optional, self.awaited_arrival = nil, nil
+  self.optional, self.has_task_succeeded = nil, nil
   return dropped
 end
 
----If the same call of a task has failed again, the calls that dealt with its failure still stand.
----@param label string of the error's arrival
-function Replay:note_arrival(label)
-  if label == self.awaited_arrival then self.awaited_arrival = nil end
+---@param label string of a task's call that has succeeded
+function Replay:note_task_success(label)
+  if self.arrival and self.arrival == history.ARRIVAL .. label then self.has_task_succeeded = true end
 end
 
----@return boolean # whether the instance has come past the place of a task's error, and has not got it this time
-function Replay:has_passed_task_error() return self.awaited_arrival ~= nil and not self:is_behind() end
+---@return boolean # whether the instance has come to the calls that dealt with a task's error, which is now mended
+function Replay:has_passed_task_error() return self.has_task_succeeded == true and not self:is_behind() end
 
 ---The instance has raised before the end of its history.
 ---@param start eddy.Start

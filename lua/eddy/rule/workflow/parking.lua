@@ -84,13 +84,13 @@ local function error_of(entry)
   return entry.text ~= "" and require("eddy.rule.durable.calls").unpack_outcome(entry.text).err or nil
 end
 
----The calls of tasks whose error the instance has raised. Failing those, its own last call if that failed, or one since
----its last wait whose error it has caught and raised again. It has dealt with any other error.
+---The calls of tasks whose error the instance has raised. Failing those, its own call since its last wait whose error
+---it has raised, or else its last call if that failed. It has dealt with any other error.
 ---@param past eddy.History
 ---@param err eddy.Error
 ---@return string[] labels
 local function find_failed_calls(past, err)
-  local failed, has_waited, is_last = {}, false, true
+  local failed, has_waited, is_last, last_failed = {}, false, true, nil
   for place = #past.entries, 1, -1 do
     local entry = past.entries[place]
     if entry.kind == C.ENTRY_EVENT or entry.kind == C.ENTRY_DEADLINE then
@@ -98,13 +98,14 @@ local function find_failed_calls(past, err)
     elseif entry.label and entry.time > 0 then
       local own, is_aside = error_of(entry), entry.label:sub(1, 1) == history.ASIDE
       local is_raised = own and err.message:find(own.message, 1, true)
-      local is_own_failure = not (is_aside or has_waited or failed[1]) and (is_raised or own and is_last)
-      if is_aside and is_last and is_raised or is_own_failure then failed[#failed + 1] = entry.label end
+      local may_be_cause = not (is_aside or has_waited or failed[1])
+      if is_raised and (is_aside and is_last or may_be_cause) then failed[#failed + 1] = entry.label end
+      if may_be_cause and own and is_last then last_failed = entry.label end
       if not is_aside and (failed[1] or has_waited) then break end
       is_last = is_last and is_aside
     end
   end
-  return failed
+  return failed[1] and failed or { last_failed }
 end
 
 ---@param engine eddy.Engine
