@@ -118,6 +118,13 @@ describe("a followed folder", function()
     assert.equal("1 2 3 4", (results(script)))
   end)
 
+  it("reads rotations out of the glob in the order written, whichever way their numbers run", function()
+    local script = [[G='logs/???.log'; numbers 1 >$F; follow; finish 1; mv $F logs/app.8.log
+      numbers 2 >logs/app.9.log; numbers 3 >logs/app.10.log; numbers 4 >$F
+      for n in 8 9 10; do touch -d @$((1700000000 + n)) logs/app.$n.log; done; follow; upto 4; last 5]]
+    assert.equal("1 2 3 4 5", (results(script)))
+  end)
+
   it("reads rotations from old to new though their file has yet to be made again", function()
     local script = [[G='logs/???.log'; numbers 1 >$F; follow; finish 1; touch -d '1 hour ago' $F; mv $F $F.3
       numbers 2 >$F.2; numbers 3 >$F.1; follow; upto 3; last 4]]

@@ -38,6 +38,8 @@ local search = C.file_search_new()
 ---@field path string
 ---@field mark string
 ---@field text_mark? string an archive's, as its text would have it
+---@field rotated_from? string if the glob does not match it, the path that it had
+---@field written_ms? number likewise
 
 ---@alias eddy.FilesByPath table<string, eddy.GlobMember|eddy.SeenFile> the members, and the files that a scan has found
 
@@ -216,6 +218,7 @@ local function add_later_rotations(path, moved, files, listed)
   for _, other in ipairs((glob.expand(rotation_names.pattern(path)))) do
     local file = rotation_names.is_later(glob.absolute(other), moved.path, glob.absolute(path)) and inspect(other)
     if file and sighting.written_ms > moved.written_ms and listed[identity_of(file.mark)] == nil then
+      file.rotated_from, file.written_ms = path, sighting.written_ms
       files[#files + 1], listed[identity_of(file.mark)] = file, file
     end
   end

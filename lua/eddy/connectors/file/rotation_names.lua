@@ -31,32 +31,34 @@ function rotation_names.pattern(path) return glob.escape((path:gsub("%.[^./]*$",
 ---@param path string
 ---@return string? original
 ---@return string? age which sorts the rotations of that from old to new
----@return boolean? is_counted its name has a count rather than a date
 local function read_rotation(path)
   local plain = rotation_names.uncompressed(path)
   local original, suffix = plain:match(LAST_SUFFIX)
   if not original then
     local stem, date, extension = plain:match(INNER_SUFFIX)
     -- One like app-2.log may be another program's.
-    if stem and #date > MOST_COUNT_DIGITS then return stem .. extension, date, false end
+    if stem and #date > MOST_COUNT_DIGITS then return stem .. extension, date end
     return nil
   end
   local is_counted = #suffix <= MOST_COUNT_DIGITS and suffix:find "^%d+$" ~= nil
   -- A later date is newer, and a higher count is older.
-  return original, is_counted and ("%05d"):format(99999 - tonumber(suffix)) or suffix, is_counted
+  return original, is_counted and ("%05d"):format(99999 - tonumber(suffix)) or suffix
 end
 
 ---@param path string
----@param earlier string
+---@return string # the same for names that differ only in their numbers, or in being compressed
+local function form_of(path) return (rotation_names.uncompressed(path):gsub("%d+", "0")) end
+
+---Packing may renew a file's time of modification, so an archive's name must also say that it is the later one.
+---@param path string of a file that was written after the next
+---@param earlier string a rotation
 ---@param original string
----@return boolean # whether both are named as rotations of the original, in the same way, and `path` as the later
+---@return boolean # whether it is a rotation of the same file too
 function rotation_names.is_later(path, earlier, original)
-  local own_original, own_age, is_counted = read_rotation(path)
-  local other_original, other_age, is_other_counted = read_rotation(earlier)
-  return own_original == original
-    and other_original == original
-    and is_counted == is_other_counted
-    and own_age > other_age
+  local originals = rotation_names.originals(path)
+  if form_of(path) ~= form_of(earlier) or originals[2] ~= original and originals[3] ~= original then return false end
+  local age, earlier_age = select(2, read_rotation(path)), select(2, read_rotation(earlier))
+  return rotation_names.uncompressed(path) == path or (age or "") > (earlier_age or "")
 end
 
 ---Leaves the files in the order of their names, except that a file follows its rotations, which go from old to new.
@@ -66,6 +68,9 @@ function rotation_names.put_rotations_first(files, originals)
   local keys = {}
   for _, file in ipairs(files) do
     local original, age = read_rotation(file.path)
+    if file.rotated_from then
+      original, age = file.rotated_from, ("%017.3f %s"):format(file.written_ms, age or "")
+    end
     keys[file] = originals[original] and ("%s\0%s\0%s"):format(original, age, file.path) or file.path .. "\1"
   end
   table.sort(files, function(one, other) return keys[one] < keys[other] end)
