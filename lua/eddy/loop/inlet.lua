@@ -101,8 +101,8 @@ function Inlet:describe_to(intake)
   if options.batch then
     intake.concurrency = intake.concurrency + options.batch.size * ((options.concurrency or 1) + 1)
   end
-  intake.has_state, intake.selection = loop.plan:feeds_operator(), loop.plan.selection or nil
-  intake.needs_order = options.key ~= nil or intake.has_state
+  intake.needs_order, intake.selection = options.key ~= nil or loop.plan.operator ~= false, loop.plan.selection or nil
+  intake.has_state = loop.plan:feeds_operator()
   intake.has_durable_state = loop.plan.operator and loop.plan.operator:is_durable()
   intake.count_waiting = function() return loop:count_waiting() end
   intake.kept_lists = options.batch and function() return kept_lists(loop) end

@@ -49,7 +49,7 @@ contract.ENDED = 5
 ---@field name string
 ---@field options { readers?: integer, attempts?: integer, spin?: boolean } as the user set them
 ---@field concurrency number how many events it can work on at once
----@field needs_order boolean it has a key or feeds an operator, so a redelivery must not change the order
+---@field needs_order boolean it has a key or an operator, so a redelivery must not change the order
 ---@field own_id? string this process needs every message, so it adds this to the name of a group that others may share
 ---@field selection? eddy.Selection the loop's `where` and `fields`, for a reader that can apply them as it parses
 ---@field add_input fun(input: eddy.Input) at any time, also during `open`

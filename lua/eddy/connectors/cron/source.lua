@@ -30,6 +30,7 @@ local MOST_AHEAD_MS = 24 * 3600000
 ---@field stored eddy.StatePartition|false
 ---@field last number the latest time that is settled, or when the schedule first ran
 ---@field due number|false the next event's time; false until the state is loaded, and while another process owns it
+---@field is_shared boolean the state can move to another process
 ---@field owned_at number|false when it last knew that it owns the state; false while it is finding out
 ---@field batch eddy.Batch|false
 ---@field alarm eddy.Alarm|false
@@ -150,7 +151,9 @@ function Reader:poll()
       or clock.alarm(cell.is_virtual and delay_ms or math.min(delay_ms, LONGEST_SLEEP_MS), ring, self)
     return contract.EMPTY
   end
-  if self.stored and clock.now() - due > OVERDUE_MS and not self:confirm_ownership(due) then return contract.LOADING end
+  if self.is_shared and clock.now() - due > OVERDUE_MS and not self:confirm_ownership(due) then
+    return contract.LOADING
+  end
   -- Its position is its time, so an event that comes again after a crash is known as a repeat.
   self.batch = Batch.of_values(self, { { time = due } }, due, { series = "time", payload = due })
   self.due = self.schedule:next(due)
@@ -192,6 +195,7 @@ local function open(source, intake)
     schedule = source.schedule,
     intake = intake,
     stored = false,
+    is_shared = require("eddy.runtime.invocation").value "cluster" and true or false,
     owned_at = false,
     last = clock.now(),
     -- Virtual time starts again in each run, so nothing is stored for it.

@@ -43,7 +43,10 @@ end
 
 ---@param sql string
 ---@return boolean
-local function may_alter(sql) return (sql:lower():find "%f[%w]alter%s" or sql:lower():find "%f[%w]drop%s") ~= nil end
+local function may_alter(sql)
+  local statements = ";" .. sql:lower()
+  return (statements:find ";%s*alter%s" or statements:find ";%s*drop%s") ~= nil
+end
 
 ---@param hex string
 ---@return string

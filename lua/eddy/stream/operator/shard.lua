@@ -37,6 +37,7 @@ local MAIN, STAMP_BYTES = 0, ffi.sizeof "struct time_stamp"
 ---@field members table<integer, eddy.OperatorMember> by the router's numbers
 ---@field places table<integer, integer> the same members' numbers in this operator
 ---@field loop string
+---@field is_durable? boolean
 ---@field put_result fun(lines: string.buffer, value: any)
 ---@field inbox eddy.Deque of letters
 ---@field clock number
@@ -50,7 +51,7 @@ Shard.__index = Shard
 
 ---@type table<integer, eddy.Shard>
 local shards = {}
--- So that a shutdown waits for an operator that is in a call, as it does on the main cell.
+-- So that a shutdown waits for a durable operator that is in a call, whose work would otherwise be done again.
 local working = Keepalive.new "work"
 
 ---@param clock number
@@ -145,6 +146,7 @@ function CALLS.open(self, described)
   for lane, id in ipairs(described.cells) do
     if id == cell.id then context.shard = lane - 1 end
   end
+  self.is_durable = described.is_durable
   self.loop, self.operator = described.loop, members[1] and kind.new(members, context) or false
 end
 
@@ -231,20 +233,21 @@ function Shard:take(run)
 end
 
 function Shard:drive()
-  working:add(1)
   while self.inbox.count > 0 do
     local letter, loop = self.inbox:pop(), self.loop and declarations.find("loop", self.loop)
     self.put_result = loop and loop.plan.put_result or self.put_result
     self.needs_times = self.needs_times or loop and loop.plan.tap ~= false
+    local is_durable = self.is_durable
+    if is_durable then working:add(1) end
     if letter.method then
       self:serve(letter)
     else
       self:take(letter)
     end
+    if is_durable then working:add(-1) end
     if cell.turn_is_over() then pcall(wait.turn, "an operator") end
   end
   self.is_driven = false
-  working:add(-1)
 end
 
 ---@param number integer
