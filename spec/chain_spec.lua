@@ -122,6 +122,16 @@ describe("a loop that reads another", function()
     assert_lines({ "[1,5]", "0" }, shell(app, "event placed 1 5 | push in; eddy run app.lua; total in"))
   end)
 
+  it("finishes them also if the shutdown comes before it has begun", function()
+    local app = [[
+      local b
+      local function slow(e) eddy.shutdown() b:start() eddy.sleep(20) return e end
+      local a = eddy.loop("a", { from = "queue:in", script = slow })
+      b = eddy.loop("b", { from = a, autostart = false, script = now_of { time = "t", durable = false } })
+    ]]
+    assert_lines({ "[1,5]", "0" }, shell(app, "event placed 1 5 | push in; eddy run app.lua; total in"))
+  end)
+
   it("keeps an event unsettled until every reader has its results", function()
     local app = [[
       local a = eddy.loop("a", { from = "queue:in", script = same })

@@ -199,7 +199,13 @@ end
 
 ---@private
 function Loop:open_source()
-  if not lifecycle.reached.drain and not self.is_retired then self.inlet:open(self.plan.options.from) end
+  local from, reached = self.plan.options.from, lifecycle.reached
+  -- The loops that it reads finish their events in a drain, which may begin before its destinations are open.
+  local reads_on = from.is_chained and not (reached.release or reached.stop)
+  if (reads_on or not reached.drain) and not self.is_retired then
+    self.inlet:open(from)
+    if reached.drain then self.inlet:close_unchained() end
+  end
   self.has_begun = true
 end
 
