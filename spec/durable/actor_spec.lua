@@ -134,7 +134,8 @@ describe("a durable actor", function()
       [[a:tell("add", 1); a:tell("later", "1h", "say", "rang"); pcall(a.ask, a, "erase", true); eddy.sleep "2h"
         a:tell("later", "1h", "say", "erased"); print(a:ask "erase"); print(a:ask("add", 5))
         a:tell("later", "1h", "say", "erased"); a:ask "erase"; die()]],
-      [[print(eddy.process.run { "sqlite3", "eddy-data/eddy.db", "SELECT count(*) FROM state" }.stdout + 0)
+      [[local count = "SELECT count(*) FROM state"
+        print(eddy.process.run { "sqlite3", "eddy-data/eddy.db", ".timeout 9000", count }.stdout + 0)
         print(a:ask("get", "total"), select(2, pcall(eddy.erase)).kind)]],
     }
     assert.equal("init a, rang, 1, init a, 5, 0, init a, 0\tinvalid", output)
@@ -200,7 +201,9 @@ describe("a durable actor", function()
   it("stores nothing for an ask that changes nothing", function()
     local output = runs {
       [[for key = 1, 3 do Account:get(key):ask("get", "total") end; a:ask("set", "x", { p = 1, q = 2, r = 3, s = 4 })]],
-      [[local function ask_store(query) return eddy.process.run { "sqlite3", "eddy-data/eddy.db", query }.stdout end
+      [[local function ask_store(query)
+          return eddy.process.run { "sqlite3", "eddy-data/eddy.db", ".timeout 9000", query }.stdout
+        end
         local before = ask_store "SELECT hex(value) FROM state"
         a:ask("get", "x")
         print(ask_store "SELECT count(*) FROM state" + 0, ask_store "SELECT hex(value) FROM state" == before)]],
@@ -211,7 +214,7 @@ describe("a durable actor", function()
   it("lets no ask time out while the store is locked, on any cell", function()
     for _, scheduler in ipairs { "main", "pool" } do
       local body = [[a:ask("add", 1)
-        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; sleep 1.5) | sqlite3 eddy-data/eddy.db >locked"
+        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; sleep 1.5) | sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db >locked"
         eddy.task(eddy.process.run, { "sh", "-c", lock })
         repeat eddy.sleep(20) until io.open "locked" and io.open("locked"):read(1)
         local began = eddy.clock()

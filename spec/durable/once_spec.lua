@@ -210,7 +210,7 @@ describe("an event changes a durable actor once", function()
     end]]
     local shell = require("spec.support.nats").SHELL
       .. [[serve; numbers 1 2 | client put in; start; await '[ -e asked ]'
-      mkfifo sql; sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db <sql & exec 9>sql
+      mkfifo sql; sqlite3 eddy-data/eddy.db <sql & exec 9>sql
       printf 'BEGIN IMMEDIATE;\n.system touch locked\n' >&9; await 'grep -q "unavailable.*locked" log'
       unsettled in l; exec 9>&-; await '[ $(unsettled in l) = 0 ]'; stop]]
     local source = ('%s eddy.loop("l", { %s })'):format(PRELUDE, loop)

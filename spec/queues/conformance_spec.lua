@@ -2,7 +2,7 @@ local conforms = require "spec.support.conformance"
 
 -- Another process holds the store's write lock.
 local LOCKED_STORE = [[
-  away() { mkfifo sql; sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db <sql & exec 9>sql
+  away() { mkfifo sql; sqlite3 eddy-data/eddy.db <sql & exec 9>sql
     printf 'BEGIN IMMEDIATE;\n.system touch locked\n' >&9; await '[ -e locked ]'; }
   back() { await 'grep -q "unavailable.*locked" log'; exec 9>&-; }
 ]]

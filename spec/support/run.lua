@@ -40,10 +40,11 @@ function run.records(text)
 end
 
 -- A script outlives a write to a process that has ended. Only a condition's last try may complain, as what it looks at
--- often does not exist yet.
+-- often does not exist yet. sqlite3 waits for a lock, which even a reader meets while eddy opens its store.
 local PRELUDE = [[
 trap '' PIPE XFSZ
 export EDDY_RUNTIME_DIR=$PWD/.hosts
+sqlite3() { command sqlite3 -cmd '.timeout 9000' "$@"; }
 await() { for _ in {1..3000}; do eval "$1" 2>/dev/null && return; sleep 0.01; done; eval "$1" || echo "never: $1" >&2; }
 ]]
 local TIMED_OUT = 124
