@@ -214,7 +214,8 @@ describe("a durable actor", function()
   it("lets no ask time out while the store is locked, on any cell", function()
     for _, scheduler in ipairs { "main", "pool" } do
       local body = [[a:ask("add", 1)
-        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; sleep 1.5) | sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db >locked"
+        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; sleep 1.5) | "
+          .. "sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db >locked"
         eddy.task(eddy.process.run, { "sh", "-c", lock })
         repeat eddy.sleep(20) until io.open "locked" and io.open("locked"):read(1)
         local began = eddy.clock()
