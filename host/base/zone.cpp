@@ -58,6 +58,7 @@ struct reading_format {
   bool has_year = false;
   bool has_offset = false;
   bool has_abbreviation = false;
+  bool has_fraction = false;
   size_t epoch_at = std::string::npos; // the place of %s in the text
 };
 
@@ -94,6 +95,7 @@ reading_format translate_for_reading(const char *format) {
     result.has_year |= std::strchr("YyFDs", *at) != nullptr;
     result.has_offset |= *at == 'z' || *at == 's';
     result.has_abbreviation |= *at == 'Z';
+    result.has_fraction |= *at == 'f' || *at == 'L';
   }
   return result;
 }
@@ -146,7 +148,7 @@ double parse(const zone *zone, const reading_format &format, const std::string &
   if (!cctz::parse(format.text, text, cctz::utc_time_zone(), &time)) return NAN;
   double read = time.time_since_epoch().count();
   if (std::fabs(read) > DAY_MS * ZONE_MOST_DAYS) return NAN;
-  if (format.epoch_at != std::string::npos) return read + fraction_after_epoch(format, text);
+  if (format.has_fraction && format.epoch_at != std::string::npos) return read + fraction_after_epoch(format, text);
   if (format.has_offset) return read;
   return format.has_abbreviation ? instant_by_abbreviation(zone, read, text) : zone_to_instant(zone, read, near);
 }

@@ -160,7 +160,7 @@ function Checkpoint:report_dormant()
     if not self.reported[id] and members[1] then
       local text = "%s no longer has %s; whatever that had open stays in the store until its name is back"
       require("eddy.runtime.log").warn(text:format(self.set.port.what, table.concat(members, " and ")))
-      self.reported[id], self.header = true, false
+      self.reported[id] = true
     end
   end
 end

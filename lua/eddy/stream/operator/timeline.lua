@@ -113,7 +113,11 @@ function Timeline:take_pending()
   local count, began = events.count, self.take_count and wall.steady()
   local done = self:give(events)
   self.is_taking = false
-  if began then self:adjust_take_count(count, wall.steady() - began) end
+  if began then
+    local now = wall.steady()
+    self:adjust_take_count(count, now - began)
+    self.is_abandoned = now > self.stops_at
+  end
   return done
 end
 
@@ -126,7 +130,6 @@ function Timeline:adjust_take_count(count, taken_ms)
   elseif count == self.take_count then
     self.take_count = math.min(2 * count, MOST_TAKE_COUNT)
   end
-  self.is_abandoned = wall.steady() > self.stops_at
 end
 
 ---Tells the operator as soon as the last partial event is through, since a reload may be waiting for that.
