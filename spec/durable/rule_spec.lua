@@ -106,7 +106,7 @@ describe("a durable rule", function()
   it("is so for a followed file, and with `durable` for any source", function()
     local script = [[echo '{"is":"a","k":"1","t":1}' >in.jsonl
       start --from 'in.jsonl?follow=true' --to out
-      await "sqlite3 eddy-data/eddy.db 'SELECT value FROM state' 2>&1 | grep -aq '\"line\":2'"
+      await "sqlite3 -readonly eddy-data/eddy.db 'SELECT value FROM state' 2>&1 | grep -aq '\"line\":2'"
       kill -9 $consumer; wait $consumer 2>/dev/null
       echo '{"is":"b","k":"1","t":2}' | eddy run forced.lua --to out 2>log]]
     local files =
