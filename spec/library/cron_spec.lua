@@ -42,6 +42,7 @@ describe("source.cron", function()
     eddy.loop("job", { from = eddy.source.cron(eddy.args[1] .. " * * * * *"), script = function(due)
       print(due.time / 1000)
       if eddy.args[2] == "hang" then eddy.sleep "1h" end
+      if eddy.args[2] == "once" then eddy.after(300, eddy.shutdown) end
     end })
     eddy.main(function() if not eddy.args[2] then eddy.sleep(300) eddy.shutdown() end end)
   ]]
@@ -54,7 +55,7 @@ describe("source.cron", function()
         await "(( \$(date +%s) > first ))"
         eddy run app.lua -- $seconds hang >cut & await '[ -s cut ]'; kill -9 $!; wait
         echo cut $(($(cat cut) - first))
-        echo again $(($(eddy run app.lua -- $seconds) - first))
+        echo again $(($(eddy run app.lua -- $seconds once) - first))
         eddy run app.lua -- $seconds; echo done]],
     })
     assert.same({ "down", "cut 1", "again 1", "done" }, result.lines)
