@@ -50,8 +50,14 @@ describe("source.cron", function()
   it("runs the latest time that was missed while down, until it has finished once", function()
     local result = run.app(APP, {
       shell = [[
-        first=$(($(date +%s) + 3)); seconds=$((first % 60)),$(((first + 1) % 60))
-        eddy run app.lua -- $seconds; echo down
+        # The times are missed only if the first run has ended before them.
+        for lead in 2 4 8 16; do
+          rm -rf eddy-data; first=$(($(date +%s) + lead)); seconds=$((first % 60)),$(((first + 1) % 60))
+          eddy run app.lua -- $seconds wait >early 2>log &
+          await '[ "$(sqlite3 -readonly eddy-data/eddy.db "SELECT count(*) FROM state")" = 1 ]'; kill $!; wait
+          (($(date +%s) < first)) && break
+        done
+        cat early; echo down
         await "(( \$(date +%s) > first ))"
         eddy run app.lua -- $seconds hang >cut & await '[ -s cut ]'; kill -9 $!; wait
         echo cut $(($(cat cut) - first))
