@@ -59,6 +59,7 @@ struct reading_format {
   bool has_offset = false;
   bool has_abbreviation = false;
   bool has_fraction = false;
+  bool has_am_pm = false;
   size_t epoch_at = std::string::npos; // the place of %s in the text
 };
 
@@ -96,6 +97,7 @@ reading_format translate_for_reading(const char *format) {
     result.has_offset |= *at == 'z' || *at == 's';
     result.has_abbreviation |= *at == 'Z';
     result.has_fraction |= *at == 'f' || *at == 'L';
+    result.has_am_pm |= *at == 'p';
   }
   return result;
 }
@@ -142,10 +144,19 @@ double fraction_after_epoch(const reading_format &format, const std::string &tex
   return std::chrono::duration<double, std::milli>(fraction).count();
 }
 
+// cctz heeds AM and PM only beside %I, and would read "03:00 PM" by "%R %p" as a time in the night.
+std::string with_12_hour_clock(std::string format) {
+  for (size_t at = format.find('%'); at != std::string::npos; at = format.find('%', at + 2)) {
+    if (format[at + 1] == 'H') format[at + 1] = 'I';
+  }
+  return format;
+}
+
 double parse(const zone *zone, const reading_format &format, const std::string &text, double near) {
   // Counted in a double, so that no year overflows.
   cctz::time_point<std::chrono::duration<double, std::milli>> time;
-  if (!cctz::parse(format.text, text, cctz::utc_time_zone(), &time)) return NAN;
+  auto fits = [&](const std::string &tried) { return cctz::parse(tried, text, cctz::utc_time_zone(), &time); };
+  if (!(format.has_am_pm && fits(with_12_hour_clock(format.text))) && !fits(format.text)) return NAN;
   double read = time.time_since_epoch().count();
   if (std::fabs(read) > DAY_MS * ZONE_MOST_DAYS) return NAN;
   if (format.has_fraction && format.epoch_at != std::string::npos) return read + fraction_after_epoch(format, text);

@@ -137,6 +137,18 @@ describe("eddy.time", function()
     assert.equal(3600000, time.parse("2011-02-19 23:37 -03", given) - time.parse("2011-02-19 23:37 -02", given))
   end)
 
+  it("heeds AM and PM also where the hour is %H", function()
+    for text, hour in pairs {
+      ["03:00 PM"] = 15,
+      ["03:00 AM"] = 3,
+      ["12:00 AM"] = 0,
+      ["12:00 PM"] = 12,
+      ["15:00 PM"] = 15,
+    } do
+      assert.equal(hour * 3600000, time.parse("1970-01-01 %H " .. text, { format = "%F %%H %R %p" }), text)
+    end
+  end)
+
   it("reads times whose month is a name, as the same format would", function()
     math.randomseed(1)
     for _, format in ipairs {
