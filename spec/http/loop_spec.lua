@@ -93,7 +93,7 @@ describe("an HTTP source", function()
       "",
       [[
       kill $app; wait $app
-      start app shared.lua -- $port; app=$pid
+      start app shared.lua -- $port; app=$pid; opened
       token='Authorization: Bearer a+b'
       post() { curl -s -o /dev/null -w '%{http_code} %header{retry-after}\n' $url/in -H "$token" -d "$1"; }
       post '[{"wait":true},{},{}]' >first &

@@ -41,7 +41,7 @@ describe("a reload", function()
             eddy.loop(name, { from = 'http://:$shared/in', script = function() return name end })
           end
           $1"; } >app.lua
-        reload ""
+        reload ""; opened
       }
       post() { curl -s 127.0.0.1:$shared/${1:-in} -d 1; }
       free; shared=$port

@@ -5,6 +5,7 @@ local run = require "spec.support.run"
 local served = {}
 
 -- `start NAME ARG...` runs `eddy run` with NAME.out and NAME.log, and sets $pid, $url and $port once it listens.
+-- `opened` waits for the loops of $app, which open their sources only after their destinations, and so after a server.
 served.START = ("export NODE_PATH=%s no_proxy='*'\n"):format(run.quote(lfs.currentdir() .. "/node_modules"))
   .. [[
 trap 'kill -9 $(jobs -p) 2>/dev/null' EXIT
@@ -17,6 +18,10 @@ start() {
   grep -q 'listens on' $name.log || { echo "never: $name listens" >&2; exit 1; }
   export port=$(sed -n 's/.*listens on .*:\([0-9]*\)$/\1/p' $name.log | head -1)
   export url=$(grep -q 'listens on https' $name.log && echo https || echo http)://127.0.0.1:$port
+}
+opened() {
+  eddy repl --pid $app -e 'local loops = require("eddy.runtime.declarations").all "loop"
+    for _, loop in pairs(loops) do loop:await_open() end'
 }
 ]]
 
