@@ -100,7 +100,7 @@ describe("a served channel", function()
     local lines = served.shell(
       source,
       [[
-      kill $app; wait $app
+      vacate
       start app app.lua --serve Slots,Start=$port -- $port; app=$pid
       eddy run app.lua --connect Slots,Start=$url -- client 2>client.log]]
     )
@@ -124,7 +124,7 @@ describe("a served channel", function()
 
   it("fails futures and queues other calls while it is down, and comes back by itself", function()
     local lines, result = split [[
-      kill $app; wait $app
+      vacate
       client both end '
         slots.on_slot(1); slots.on_slot(2)
         print(select(2, pcall(function() store.get("k"):await() end)).kind)

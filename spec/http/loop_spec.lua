@@ -92,7 +92,7 @@ describe("an HTTP source", function()
     local lines = served.shell(
       "",
       [[
-      kill $app; wait $app
+      vacate
       start app shared.lua -- $port; app=$pid; opened
       token='Authorization: Bearer a+b'
       post() { curl -s -o /dev/null -w '%{http_code} %header{retry-after}\n' $url/in -H "$token" -d "$1"; }
@@ -191,7 +191,7 @@ describe("an HTTP destination", function()
     local lines, result = send(
       "return function(event) return event end",
       [[
-      kill $app; wait $app
+      vacate
       seq -f '{"n":%g}' 3000 | eddy run send.lua --to $url/out 2>log & sender=$!
       await 'grep -q "will be retried" log'
       start app app.lua -- $port; app=$pid
@@ -218,7 +218,7 @@ describe("an HTTP destination", function()
     local lines = send(
       "return function(event) return event end",
       [[
-      kill $app; wait $app
+      vacate
       echo 1 | eddy run send.lua --to $url/out 2>log & sender=$!
       await 'grep -q "will be retried" log'
       while kill $sender 2>/dev/null; do sleep 0.05; done

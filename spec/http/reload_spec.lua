@@ -18,7 +18,7 @@ describe("a reload", function()
           ask() { printf 'GET / HTTP/1.1\r\nHost: localhost\r\n\r\n' >&3; grep -m1 -E '^(old|new)' <&3; }
           ask; reload s/old/new/; ask
           cp app.lua other.lua; start other other.lua
-          reload "s/listen = 0/listen = $port/; s/new/old/"; ask; kill $pid; wait $pid
+          reload "s/listen = 0/listen = $port/; s/new/old/"; ask; vacate
           reload ""; curl -s $url/; cat <&3]])
       assert.same({ "old", "new", "new", "old" }, lines)
       assert.matches("reload failed, and nothing has changed: io: [^\n]*address already in use", result.log)
@@ -30,7 +30,7 @@ describe("a reload", function()
     local TOOLS = RELOAD
       .. [[
       cp app.lua base.lua
-      free() { start spare base.lua; kill $pid; wait $pid; }
+      free() { start spare base.lua; vacate; }
       become() {
         { cat base.lua; echo "
           local function route(name, key, scheduler)

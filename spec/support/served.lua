@@ -6,6 +6,8 @@ local served = {}
 
 -- `start NAME ARG...` runs `eddy run` with NAME.out and NAME.log, and sets $pid, $url and $port once it listens.
 -- `opened` waits for the loops of $app, which open their sources only after their destinations, and so after a server.
+-- `vacate` stops the plain HTTP server $pid, and keeps its $port for a later start. The server is the first to close a
+-- connection, which then lingers for a minute, and meanwhile the system gives the port to nobody who asks for any.
 served.START = ("export NODE_PATH=%s no_proxy='*'\n"):format(run.quote(lfs.currentdir() .. "/node_modules"))
   .. [[
 trap 'kill -9 $(jobs -p) 2>/dev/null' EXIT
@@ -18,6 +20,10 @@ start() {
   grep -q 'listens on' $name.log || { echo "never: $name listens" >&2; exit 1; }
   export port=$(sed -n 's/.*listens on .*:\([0-9]*\)$/\1/p' $name.log | head -1)
   export url=$(grep -q 'listens on https' $name.log && echo https || echo http)://127.0.0.1:$port
+}
+vacate() {
+  { printf 'GET /vacate HTTP/1.0\r\n\r\n' >&3; cat <&3 >/dev/null; } 3<>/dev/tcp/127.0.0.1/$port
+  kill $pid; wait $pid
 }
 opened() {
   eddy repl --pid $app -e 'local loops = require("eddy.runtime.declarations").all "loop"
