@@ -135,7 +135,9 @@ describe("eddy stop", function()
   it("waits for the work in hand, unless told --now", function()
     local source = [[
       eddy.loop("slow", { from = eddy.source.list { 1 }, script = function()
-        print "began"; eddy.sleep(tonumber(eddy.args[1])); return "finished"
+        print "began"
+        repeat eddy.sleep(5) until require("eddy.runtime.lifecycle").reached.drain
+        eddy.sleep(tonumber(eddy.args[1])); return "finished"
       end })
     ]]
     local result = hosted(
@@ -174,7 +176,7 @@ end)
 
 describe("eddy ps", function()
   it("shows the loops, and each actor after its parent with its cell and queue", function()
-    local result = with_bank "eddy ps"
+    local result = with_bank [[await 'eddy ps | grep -q started'; eddy ps]]
     assert.matches("\norders +started +0 ", result.stdout)
     assert.matches("\n/savings +Account +1 +0\n/savings/child +Account +1 +0\n/sleepy +Account +0 +2\n$", result.stdout)
   end)
@@ -273,7 +275,8 @@ describe("eddy trace", function()
     ]] .. IDLE
     local result = hosted(source, TRACE .. [[
       push() { eddy repl -e "app['in']:push { k = $1, n = $2 }"; }
-      start app.lua; push 1 1; trace pair; eddy reload >/dev/null; push 2 1; push 1 2; until_seen ends
+      start app.lua; push 1 1; await 'is "#instances(pair)" 1'
+      trace pair; eddy reload >/dev/null; push 2 1; push 1 2; until_seen ends
     ]])
     assert.same({
       'pair: event 2 of push  starts {"k":2,"n":1}',
