@@ -151,9 +151,9 @@ describe("in a terminal", function()
       enter 'local function twice(n)'; shows '^\.\.\.\.>'; enter 'return 2 * n end'; enter 'twice(111)'; shows '^222$'
       enter 'eddy.after(1, function() print("la" .. "ter") end) and nil'; shows '^later$'
       enter '.cell 1'; shows '^eddy:1>$'; enter '1000 + 1'; shows '^1001$'
-      keys C-d; await '[ $(terminal capture-pane -p | grep -c attached) = 2 ]'; shows '^eddy>$'
+      leave; await '[ $(terminal capture-pane -p | grep -c attached) = 2 ]'; shows '^eddy>$'
       keys Up Enter; await '[ $(terminal capture-pane -p | grep -c ^1001) = 2 ]'
-      keys C-d; shows 'status 0'; stat -c %a history
+      leave; shows 'status 0'; stat -c %a history
     ]]
     assert.same({ "600" }, result.lines)
   end)
@@ -191,7 +191,7 @@ describe("in a terminal", function()
       enter 'eddy.after(50, function() print(6 * 7) end) and nil'; shows '^42$'
       enter 'print(2 + 1); while true do end'; shows '^3$'; keys C-c; shows '^interrupted'; shows '^eddy>$'
       enter 'eddy.actor("Sleeper", { init = function() print(4); eddy.sleep "1h" end }):spawn()'; shows '^4$'
-      keys C-d; shows 'status 0'; ls .hosts 2>/dev/null | wc -l
+      leave; shows 'status 0'; ls .hosts 2>/dev/null | wc -l
     ]]
     )
     assert.same({ "0" }, result.lines)

@@ -15,6 +15,7 @@ open() { terminal new-session -d -x 100 -y "${2:-30}" "bash -c '$1; echo status 
 keys() { terminal send-keys "$@"; }
 enter() { keys -l "$1"$'\r'; }
 shows() { await "terminal capture-pane -p | grep -qE -- '$1'"; }
+leave() { await "terminal capture-pane -p | grep . | tail -n 1 | grep -qE '^eddy(:[0-9]+)?>$'"; keys C-d; }
 finish() {
   [ -S .tmux ] && terminal kill-server
   for job in $(jobs -p); do disown "$job"; kill -KILL "$job" 2>/dev/null; done
@@ -27,6 +28,7 @@ trap finish EXIT
 --   is CODE TEXT         whether the REPL prints that for the code
 --   url                  that of --metrics
 --   open COMMAND [ROWS]  runs it in a terminal; then `keys`, `enter LINE`, and `shows PATTERN`, which waits for it
+--   leave                types Ctrl-D at the REPL's next prompt; a terminal loses one that comes between two prompts
 -- Takes and returns what `run.app` does.
 return function(source, script, given)
   given = given or {}
