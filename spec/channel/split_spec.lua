@@ -131,7 +131,9 @@ describe("a served channel", function()
         while not pcall(function() store.get("k"):await() end) do eddy.sleep(10) end' >both.out 2>both.log & both=$!
       await '[ -s both.out ]'
       start app app.lua --serve Slots,Store=$port -- server
-      await 'grep -q 2 both.out'
+      await 'grep -q 2 both.out && grep -q 2 app.out'
+      # An answer shows that the server has also confirmed those calls, which would otherwise go to the next one too.
+      curl -s -o /dev/null $url/Store/get -d '["k"]'
       kill -9 $pid; wait $pid 2>/dev/null
       cat app.out
       start app app.lua --serve Slots,Store=$port -- server - 'slots.on_slot(3); slots.on_slot "end"'; app=$pid
