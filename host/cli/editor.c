@@ -127,6 +127,8 @@ const char *editor_read(struct editor *editor, const char *prompt) {
   int size = 0;
   editor->prompt = prompt;
   editor->is_interrupted = false;
+  // libedit would show the prompt first, and keys typed at once would be echoed twice or, like Ctrl-D, be lost.
+  libedit.el_set(editor->line, EL_PREP_TERM, 1);
   const char *text = libedit.el_gets(editor->line, &size);
   return editor->is_interrupted ? "" : text;
 }
