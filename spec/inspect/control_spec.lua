@@ -224,7 +224,8 @@ describe("eddy stats", function()
       source,
       [[
       seq 5000 | sed 's/.*/{"n":&}/' >in.jsonl; seq 7 | eddy queue push jobs; start app.lua
-      await '[ $(eddy stats | grep -cE "^(plain|ruled) +started +5,000 |^queued +started +1 ") = 3 ]'; eddy stats --json
+      rows='^(plain +started +5,000 +5,000|ruled +started +5,000 +0 +1 +0|queued +started +1|jobs +[0-9]) '
+      await '[ $(eddy stats | grep -cE "$rows") = 4 ]'; eddy stats --json
     ]]
     )
     local stats = json.decode(result.stdout)

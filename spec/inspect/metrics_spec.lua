@@ -103,7 +103,8 @@ describe("--metrics", function()
       [[
       start app.lua --metrics 127.0.0.1:0; url=$(url)
       await "curl -s $url/metrics | grep -q 'subscriber_consumed_total.* 3'"
-      await "curl -s $url/metrics | grep -q 'rule_failures_total.* 1'"; eddy reload >/dev/null
+      await "curl -s $url/metrics | grep -q 'rule_failures_total.* 1'"
+      await "curl -s $url/metrics | grep -q '^eddy_queue_ready.* 0'"; eddy reload >/dev/null
       curl -s "$url/metrics?x=1" | tee text; ]]
         .. run.quote(require("lfs").currentdir() .. "/build/promtool")
         .. " check metrics <text"
