@@ -4,16 +4,16 @@ local served = require "spec.support.served"
 local BEFORE = served.CERTIFICATES .. "export CURL_CA_BUNDLE=ca.pem NODE_EXTRA_CA_CERTS=ca.pem\n"
 local TLS = 'tls = { cert = "server.pem", key = "server.key" }'
 
-local function app(scheduler)
+local function app(scheduler, read_timeout)
   return ([[
     local Prices = eddy.channel("Prices", { on_price = { "number" } })
-    http.server("web", { listen = 0, scheduler = "%s", read_timeout = "1s", %s, routes = {
+    http.server("web", { listen = 0, scheduler = "%s", read_timeout = "%s", %s, routes = {
       ["GET /"] = function() return "hello\n" end,
       ["POST /echo"] = function(request) return request.body end,
       ["POST /price"] = function() Prices:publisher().on_price(7) end,
       ["GET /feed"] = http.feed(Prices),
       ["GET /socket"] = http.websocket(function(socket) for text in socket:messages() do socket:send(text) end end),
-    } })]]):format(scheduler, TLS)
+    } })]]):format(scheduler, read_timeout or "30s", TLS)
 end
 
 describe("an HTTPS server", function()
@@ -22,12 +22,17 @@ describe("an HTTPS server", function()
       app "main",
       [[curl -s --tls-max 1.2 $url; curl -s --tlsv1.3 -w '%{num_connects}\n' $url $url; curl -s --http1.0 $url
       head -c 9000000 /dev/urandom >big; curl -s $url/echo --data-binary @big | cmp - big && echo same
-      curl -s http://127.0.0.1:$port || echo refused
-      exec 3<>/dev/tcp/127.0.0.1/$port; cat <&3; echo "dropped a silent client"]],
+      curl -s http://127.0.0.1:$port || echo refused]],
       { before = BEFORE }
     )
-    assert.same({ "hello", "hello", "1", "hello", "0", "hello", "same", "refused", "dropped a silent client" }, lines)
+    assert.same({ "hello", "hello", "1", "hello", "0", "hello", "same", "refused" }, lines)
     assert.same({ 0, "" }, { result.status, result.log })
+  end)
+
+  it("drops a client that never begins its handshake", function()
+    local script = "exec 3<>/dev/tcp/127.0.0.1/$port; cat <&3; echo dropped"
+    local lines, result = served.shell(app("main", "300ms"), script, { before = BEFORE })
+    assert.same({ { "dropped" }, 0, "" }, { lines, result.status, result.log })
   end)
 
   it("serves WebSockets on a pool, and a feed, whose connection moves to the main cell", function()
