@@ -19,6 +19,27 @@ const FLAGS = [
   ...(process.getuid() === 0 ? ['--no-sandbox'] : []),
 ];
 
+// Runs in the page, and gives the element's middle. Until `endAim`, which tells of a hit, other clicks are held back.
+function aim(selector, text) {
+  const element = [...document.querySelectorAll(selector)].find((each) => each.textContent.includes(text));
+  element?.scrollIntoView({ block: 'center' });
+  const box = element?.getBoundingClientRect();
+  if (!box?.width) return false;
+  let isHit = false;
+  const judge = (event) => {
+    isHit ||= element.contains(event.target) && element.textContent.includes(text);
+    if (isHit) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener('click', judge, true);
+  globalThis.endAim = () => {
+    removeEventListener('click', judge, true);
+    return isHit;
+  };
+  return { x: box.x + box.width / 2, y: box.y + box.height / 2 };
+}
+
 // Gives a page. Its `faults` are the exceptions and the refusals of its security policy, and `requests` every URL asked for.
 async function launch() {
   const profile = fs.mkdtempSync(`${os.tmpdir()}/eddy-chromium-`);
@@ -26,9 +47,11 @@ async function launch() {
     'chromium',
     [...FLAGS, '--remote-debugging-pipe', `--user-data-dir=${profile}`, 'about:blank'],
     {
-      stdio: ['ignore', 'ignore', 'ignore', 'pipe', 'pipe'],
+      stdio: ['ignore', 'ignore', 'pipe', 'pipe', 'pipe'],
     },
   );
+  // Its other processes, which also write to the profile, have ended once they have all closed this.
+  browser.stderr.resume();
   const [pending, faults, requests] = [new Map(), [], []];
   let [partial, lastId, sessionId] = ['', 0];
   browser.stdio[4].setEncoding('utf8').on('data', (text) => {
@@ -85,20 +108,16 @@ async function launch() {
       ),
     texts: (selector) =>
       page.evaluate((selector) => [...document.querySelectorAll(selector)].map((each) => each.textContent), selector),
+    // A redraw may move the element after it was measured. The page then gets no click, and the mouse follows it.
     async click(selector, text = '') {
-      const middle = await page.until(
-        (selector, text) => {
-          const element = [...document.querySelectorAll(selector)].find((each) => each.textContent.includes(text));
-          element?.scrollIntoView({ block: 'center' });
-          const box = element?.getBoundingClientRect();
-          return box?.width && { x: box.x + box.width / 2, y: box.y + box.height / 2 };
-        },
-        selector,
-        text,
-      );
-      for (const type of ['mousePressed', 'mouseReleased']) {
-        await send('Input.dispatchMouseEvent', { type, button: 'left', clickCount: 1, ...middle });
+      for (const end = Date.now() + WAIT_LIMIT_MS; Date.now() < end; ) {
+        const middle = await page.until(aim, selector, text);
+        for (const type of ['mousePressed', 'mouseReleased']) {
+          await send('Input.dispatchMouseEvent', { type, button: 'left', clickCount: 1, ...middle });
+        }
+        if (await page.evaluate(() => globalThis.endAim())) return;
       }
+      throw new Error(`never: a click on ${selector} ${text}`);
     },
     async press(key) {
       const windowsVirtualKeyCode = { Enter: 13, Tab: 9, Escape: 27, ArrowDown: 40 }[key];
@@ -110,7 +129,7 @@ async function launch() {
     async close() {
       sessionId = undefined;
       send('Browser.close');
-      await once(browser, 'exit');
+      await once(browser, 'close');
       fs.rmSync(profile, { recursive: true, force: true, maxRetries: 5 });
     },
   };

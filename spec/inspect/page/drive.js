@@ -66,8 +66,13 @@ const PARTS = {
     for (const name of ['queue:jobs', 'standard input', 'jobs.jsonl']) await page.shows('.node.end', name);
     assert.equal((await page.texts('path.edge')).length, 8);
     host.stdin.write(lines([{ id: 0 }]));
-    await page.shows('path.edge.busy');
-    assert.ok((await page.texts('.diagram text')).some((text) => /[1-9].*\/s/.test(text)));
+    // Both last only until the next sample.
+    const labels = await page.until(
+      () =>
+        document.querySelector('path.edge.busy') &&
+        [...document.querySelectorAll('.diagram text')].map((each) => each.textContent),
+    );
+    assert.ok(labels.some((text) => /[1-9].*\/s/.test(text)));
   },
 
   async actors() {
