@@ -265,6 +265,8 @@ describe("an HTTP server", function()
         for (let count = 0; count < 500; count++) {
           const socket = await connect();
           socket.write(parts[count % 5], () => (count % 2 ? socket.resetAndDestroy() : socket.destroy()));
+          // An answer shows that the earlier clients are accepted. A crowd of them would leave spare fibers behind.
+          if (count % 50 === 49) await exchange('GET /none HTTP/1.0\r\n\r\n');
         }
         await until(() => descriptors() <= before + 1);
         return Number(await text('/memory'));
