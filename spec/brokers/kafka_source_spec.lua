@@ -139,17 +139,15 @@ describe("kafka: as a source", function()
   end)
 
   it("hands partitions to a new member with no repeat, and takes them back", function()
-    -- Unlike Kafka, the mock rebalances again if a member syncs after the leader, and refuses commits meanwhile.
-    -- The leader asks for metadata before it syncs, so a delay makes it the last.
     local result = kafka.run(
       [[eddy.loop("l", { from = "kafka:a?group=g", to = "out", concurrency = 4, script = function(event)
         eddy.sleep(20)
         return { eddy.args[1], event.n }
       end })]],
-      [[n=0; while [ ! -e enough ]; do
+      [[allow_members; n=0; while [ ! -e enough ]; do
         ((n += 30)); numbers $(seq $((n - 29)) $n) | produce a -X sticky.partitioning.linger.ms=0
         echo $n >count; sleep 0.2; done & feeder=$!
-      start -- a; first=$consumer; mock delay 300; start -- b; await 'grep -q b out'; mock delay 0; stop
+      start -- a; first=$consumer; start -- b; await 'grep -q b out'; stop
       touch enough; wait $feeder
       await '[ $(ask pending a g) = 0 ]'; consumer=$first; stop
       cat count; wc -l <out; grep -o '[0-9]*' out | sort -u | wc -l]]
@@ -164,9 +162,9 @@ describe("kafka: as a source", function()
         while not io.open "go" do eddy.sleep(20) end
         return event
       end })]],
-      [[mock topic a 2; echo 1 | produce a -p 0; echo 2 | produce a -p 1
-      start; first=$consumer; mock delay 300; eddy run app.lua 2>>log & consumer=$!
-      await 'grep -q "has revoked" log'; mock delay 0; mock fail commit -1 -1 -1 -1; touch go
+      [[allow_members; mock topic a 2; echo 1 | produce a -p 0; echo 2 | produce a -p 1
+      start; first=$consumer; eddy run app.lua 2>>log & consumer=$!
+      await 'grep -q "has revoked" log'; mock fail commit -1 -1 -1 -1; touch go
       await '[ $(ask pending a g) = 0 ]'; stop; consumer=$first; stop; sort out; grep -c 'taken away' log]]
     )
     assert.same({ "status 0", "status 0", "1", "2", "0" }, result.lines, result.files.log)
@@ -178,7 +176,7 @@ describe("kafka: as a source", function()
       eddy.loop("l", { from = "kafka:a?group=g", to = "out", script = cep.rule("pair", {
         key = "k", on = { n = 1 },
         run = function() return cep.wait({ n = 2 }, "5s").event and "paired" or "alone" end }) })]],
-      [[mock topic a 2; start; first=$consumer
+      [[allow_members; mock topic a 2; start; first=$consumer
       eddy run app.lua --data other 2>refusal; echo $?; grep -c 'another process reads it.*--cluster' refusal
       printf '{"k":%d,"n":1}\n' 1 2 | produce a -p 0; printf '{"k":%d,"n":1}\n' 3 | produce a -p 1
       printf '{"k":%d,"n":2}\n' 1 2 3 | produce a -p 0; await '(($(wc -l <out) == 3))'
@@ -198,7 +196,7 @@ describe("kafka: as a source", function()
           return assert(event.n > 4000 or eddy.event().key == "\255" .. event.k) and event
         end })]],
       kafka.START
-        .. [[serve; join a; join b; members 2 a
+        .. [[allow_members; serve; join a; join b; members 2 a
       put() { events $1 $2 | awk -F'[:,]' '{ print "\377" $2 "|{\"all\":[" $0 "]}" }' | produce a -K'|'; }
       put 1 2000; await '(($(count out) == 2000))'; grep -o '"reader":"."' out | sort -u | wc -l
       leave $b; put 2001 4000; echo "{\"all\":[$(events 4001 4300 | sed 's/"k":/&10/' | paste -sd,)]}" | produce a
