@@ -45,7 +45,9 @@ describe("kafka: as a destination", function()
     local result = kafka.run(
       'eddy.loop("l", { to = "kafka:a", failed = "out", script = function(e) return e == 2 and ("x"):rep(2e6) or e end })',
       [[mock topic a 1; seq 3 | eddy run app.lua; consume a; cat out
-      mock topic b 1; mock fail produce 87 0 87; seq 5 7 | eddy run copy.lua --to kafka:b 2>log; consume b]]
+      # The errors are for a batch of all three, and then for each alone. So no pause may cut that batch short.
+      mock topic b 1; mock fail produce 87 0 87
+      seq 5 7 | KAFKA_LINGER_MS=10000 eddy run copy.lua --to kafka:b --clock virtual 2>log; consume b]]
     )
     assert.same({ "1", "3", "5", "7" }, { result.lines[1], result.lines[2], unpack(result.lines, 4) })
     assert.matches('kafka:a refused a message of 2000002 bytes.*"event":2', result.lines[3])
