@@ -35,7 +35,7 @@ ffi.cdef [[
 ]]
 local rdkafka = ffi.load "librdkafka.so.1"
 
-local BROKERS, PRODUCER, CONSUMER, END, TIMEOUT_MS = tonumber(arg[1]) or 2, 0, 1, -1, 1000
+local BROKERS, PRODUCER, CONSUMER, END, TIMEOUT_MS = tonumber(arg[1]) or 2, 0, 1, -1, 10000
 local REQUESTS = { produce = 0, fetch = 1, commit = 8, offsets = 9, join = 11, heartbeat = 12 }
 
 local function client(kind, properties)
