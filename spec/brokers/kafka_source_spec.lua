@@ -175,13 +175,14 @@ describe("kafka: as a source", function()
       [[local cep = require "eddy.cep"
       eddy.loop("l", { from = "kafka:a?group=g", to = "out", script = cep.rule("pair", {
         key = "k", on = { n = 1 },
-        run = function() return cep.wait({ n = 2 }, "5s").event and "paired" or "alone" end }) })]],
+        run = function() return cep.wait({ n = 2 }, "7s").event and "paired" or "alone" end }) })]],
       [[allow_members; mock topic a 2; start; first=$consumer
       eddy run app.lua --data other 2>refusal; echo $?; grep -c 'another process reads it.*--cluster' refusal
       printf '{"k":%d,"n":1}\n' 1 2 | produce a -p 0; printf '{"k":%d,"n":1}\n' 3 | produce a -p 1
       printf '{"k":%d,"n":2}\n' 1 2 3 | produce a -p 0; await '(($(wc -l <out) == 3))'
       echo '{"k":4,"n":1}' | produce a -p 0; await '[ $(ask pending a g) = 0 ]'
-      mock down; sleep 6; wc -l <out; mock up; await '(($(wc -l <out) == 4))'; stop; uniq -c out]],
+      # eddy takes up to 4 s to find that the brokers are down, which must be well before the deadline.
+      mock down; sleep 8; wc -l <out; mock up; await '(($(wc -l <out) == 4))'; stop; uniq -c out]],
       120
     )
     assert.same({ "1", "1", "3", "status 0", '      3 "paired"', '      1 "alone"' }, result.lines, result.files.log)
