@@ -104,7 +104,12 @@ describe("kafka: as a source", function()
       stop; grep -c 'has revoked' log; wc -l <out; sort -nuc out; complaints]]
     )
     assert.same({ "status 1", "0" }, { result.lines[1], result.lines[2] }, result.files.log)
-    local lost = result.stdout:match 'kafka:a/0: .*retention has removed (%d+) messages that group "g" had not read'
+    -- Retention may also have overtaken a slow eddy before it paused.
+    local lost, report = 0, 'kafka:a/0: .-retention has removed (%d+) messages? that group "g" had not read'
+    for count in result.stdout:gmatch(report) do
+      lost = lost + count
+    end
+    assert.is_true(lost > 0, result.stdout)
     assert.equal(283, result.lines[3] + lost)
   end)
 
