@@ -83,7 +83,7 @@ describe("mqtt: as a source", function()
     local result = mqtt.run(
       COPY,
       [[serve 'log_type all'; start --from mqtt:a; publish a -m 1; lines 1; await '[ $(settled) = 1 ]'
-      count() { grep -c "$1" mosquitto.log; }
+      count() { grep -c "$1" mosquitto.log; }; await '(($(count "Received PUBACK") == 1))'
       # While the store is locked, the message arrives, and the broker goes down.
       mkfifo sql; sqlite3 eddy-data/eddy.db <sql >locked & exec 9>sql
       echo '.timeout 9000' >&9; echo 'BEGIN IMMEDIATE; SELECT 1;' >&9; await '[ -s locked ]'
