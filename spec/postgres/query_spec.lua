@@ -203,6 +203,8 @@ describe("eddy.postgres", function()
         local sleepers = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
         while db:query(sleepers)[1].count ~= count do eddy.sleep(5) end
       end
+      -- Connecting could use up the timeout, and the server ignores a cancellation that overtakes its query.
+      repeat until pcall(brief.query, brief, "select 1")
       local err = failure(brief.query, brief, "select pg_sleep(600)")
       print(err.kind, err.message:match "^[^,]*")
       await_sleepers(0)
