@@ -3,7 +3,6 @@
 --
 --   topic NAME PARTITIONS     makes a topic; one that is only used gets four partitions
 --   down [BROKER], up [BROKER]
---   delay MILLISECONDS        of each answer
 --   leader TOPIC PARTITION BROKER
 --   fail REQUEST CODE...      the next requests of that kind get these errors
 --   hide TOPIC CODE           the topic's metadata has this error; 0 ends that
@@ -29,7 +28,6 @@ ffi.cdef [[
   void rd_kafka_mock_topic_set_error(void *cluster, const char *topic, int code);
   int rd_kafka_mock_broker_set_down(void *cluster, int32_t broker);
   int rd_kafka_mock_broker_set_up(void *cluster, int32_t broker);
-  int rd_kafka_mock_broker_set_rtt(void *cluster, int32_t broker, int delay_ms);
   int rd_kafka_mock_partition_set_leader(void *cluster, const char *topic, int32_t partition, int32_t broker);
   void rd_kafka_mock_push_request_errors_array(void *cluster, int16_t request, size_t count, const int *codes);
 ]]
@@ -66,10 +64,6 @@ end
 
 commands.down = each_broker(rdkafka.rd_kafka_mock_broker_set_down)
 commands.up = each_broker(rdkafka.rd_kafka_mock_broker_set_up)
-
-function commands.delay(delay_ms)
-  each_broker(function(_, broker) rdkafka.rd_kafka_mock_broker_set_rtt(cluster, broker, tonumber(delay_ms)) end)()
-end
 
 function commands.leader(topic, partition, broker)
   return rdkafka.rd_kafka_mock_partition_set_leader(cluster, topic, tonumber(partition), tonumber(broker))
