@@ -11,11 +11,17 @@ describe("a file as a destination", function()
   end)
 
   it("is made again when it has been renamed, removed or replaced", function()
-    local script = [[mkfifo in; eddy run app.lua --to out <in & exec 9>in
-      send() { echo $1 >&9; await "grep -q $1 out"; }
+    -- A file that moves before its write has ended gets the text again, so each step waits for the acknowledgement.
+    local app = [[local next_line
+      eddy.loop("l", { to = "out", script = function(line) return tonumber(line) end, from = eddy.source.custom {
+        next = function() next_line = next_line or eddy.fs.lines "in"; return next_line() end,
+        ack = function(line) eddy.fs.write("stored" .. line, "") end,
+      } })]]
+    local script = [[mkfifo in; eddy run app.lua & exec 9>in
+      send() { echo $1 >&9; await "test -e stored$1 && grep -q $1 out"; }
       send 1; mv out out.1; send 2; cat out.1 out; rm out; send 3; echo 0 >new; mv new out; send 4
       exec 9>&-; wait; cat out]]
-    assert.same({ "1", "2", "0", "4" }, run.app(ECHO, { shell = script }).lines)
+    assert.same({ "1", "2", "0", "4" }, run.app(app, { shell = script }).lines)
   end)
 
   it("gets the results of settled events when a script calls os.exit", function()
