@@ -216,7 +216,8 @@ describe("a terminal", function()
       files = { ["in"] = "1\n2\n3\n" },
       shell = [[
         script -qfc 'eddy run app.lua --from in --to out' screen >/dev/null &
-        await 'grep -qs "events in" screen'; touch seen; wait; cat screen; eddy run app.lua --from in >/dev/null]],
+        await 'grep -qs "2 events in .* 1 results" screen'; touch seen; wait; cat screen
+        eddy run app.lua --from in >/dev/null]],
     })
     assert.matches("2 events in [%d.]+ s %(%d+/s%), 1 results, 0 failed, %d+%% read", result.stdout)
     assert.matches("3 events in [%d.]+ s %(%d+/s%), 3 results, 0 failed\r\n", result.stdout)
