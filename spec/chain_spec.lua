@@ -107,7 +107,7 @@ describe("a loop that reads another", function()
   it("gets whole lists with `batch`, and leaves out what `where` rules out", function()
     local app = [[
       local a = eddy.loop("a", { script = function(e) eddy.sleep(1) return e end })
-      eddy.loop("b", { from = a, where = { k = cep.gt(1) }, batch = { size = 3 },
+      eddy.loop("b", { from = a, where = { k = cep.gt(1) }, batch = { size = 3, wait = "1h" },
         script = function(list) return #list end })
     ]]
     assert_lines({ "3", "3", "1" }, shell(app, "count_to 8 >in; eddy run app.lua --from in"))
