@@ -9,12 +9,9 @@ local THREAD = [[
 for _, clock in ipairs { "real", "virtual" } do
   for _, scheduler in ipairs { "main", "pool", "sticky", "io", "own" } do
     describe(("a loop on %s, with the %s clock,"):format(scheduler, clock), function()
-      -- On "io" the caller takes a cell that is 50 ms late for blocked, and times its script out with no line.
-      local patience = clock == "real" and scheduler == "io" and "require('eddy.loop.pool.caller').on_note = type; "
-        or ""
-
-      local function app(options, shell)
-        local source = patience .. "eddy.scheduler('own', { threads = 3 }); eddy.loop('l', { scheduler = %q, %s })"
+      local function app(options, shell, before)
+        local source = (before or "")
+          .. "eddy.scheduler('own', { threads = 3 }); eddy.loop('l', { scheduler = %q, %s })"
         local flags = "--threads 4 --clock " .. clock
         return run.app(source:format(scheduler, options), { shell = shell:format("eddy run app.lua " .. flags) })
       end
@@ -54,7 +51,9 @@ for _, clock in ipairs { "real", "virtual" } do
           "2",
           '{"attempts":2,"error":{"kind":"failed","message":"three"},"event":{"n":3},"id":3,"source":"-"}',
         }, result.lines)
-        result = app("timeout = 5, script = function()\n eddy.sleep '1h'\n end", "echo 1 | %s")
+        -- On "io" the caller takes a cell that is 50 ms late for blocked, and times its script out with no line.
+        local patient = clock == "real" and scheduler == "io" and "require('eddy.loop.pool.caller').on_note = type; "
+        result = app("timeout = 5, script = function()\n eddy.sleep '1h'\n end", "echo 1 | %s", patient)
         assert.matches("timeout: app.lua:2", result.stderr)
       end)
     end)
