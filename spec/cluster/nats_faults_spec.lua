@@ -117,6 +117,32 @@ describe("a NATS server", function()
     assert.same({ 20000, 0 }, { tally.distinct, tally.out_of_order }, result.logs)
   end)
 
+  for step, moment in pairs { choose_name = "before", save = "after" } do
+    it(("gives nothing to a reader that loses its lock just %s making the consumer"):format(moment), function()
+      local app = [[
+        local function reader()
+          local settings = { url = os.getenv "NATS_URL", subject = "in", poison = "in-poison" }
+          settings.consumer = { name = "l", default_lease_ms = 30000 }
+          return require("eddy.connectors.nats.ordered_client").new(print, settings)
+        end
+        eddy.main(function()
+          local loser, winner, step = reader(), reader(), eddy.args[1]
+          local take_step = loser.consumer[step]
+          loser.consumer[step] = function(...)
+            local found = take_step(...)
+            loser.lock:release()
+            print(#select(2, winner:try_fetch(1)))
+            return found
+          end
+          print(#select(2, loser:try_fetch(1)))
+          print(winner.consumer:info().config.description:match "%S+$" == winner.series)
+        end)
+      ]]
+      local result = shell("serve; events 1 1 | publish in; alone -- " .. step, app)
+      assert.same({ "1", "0", "true" }, result.lines, result.logs)
+    end)
+  end
+
   it("restarts under a durable rule, which counts nothing twice", function()
     local result = shell(
       [[serve; eddy run app.lua 2>a.log & a=$!; last=0

@@ -107,11 +107,13 @@ end
 
 ---Makes the stream and the consumer if they are missing. Of one that exists it changes only a lease that was asked for.
 ---@param description? string for one that it makes
-function Consumer:find(description)
+---@param may_make? fun(): boolean asked at the last moment; after false, `config` stays false
+function Consumer:find(description, may_make)
   if self.config then return end
   local stream = streams.find(self.jetstream, self.subject)
   self.stream, self.retention = stream.name, stream.retention
   local found = self:choose_name()
+  if not found and may_make and not may_make() then return end
   local config = found
     or {
       durable_name = self.name,

@@ -90,6 +90,11 @@ function Client:try_check(jetstream)
   return (self.tail:try_check(jetstream))
 end
 
+---Two processes that ask for the lock at once both take it, and one gives way during its next requests.
+---@private
+---@return boolean
+function Client:has_lock() return self.claim == self.lock.claim end
+
 ---@param info table a consumer's
 ---@return string # differs once the consumer has been made again. Its first word stays if it has only been rewound
 local function series_of(info)
@@ -138,7 +143,7 @@ function Client:try_read_gap(count)
   local consumer, found, last = self.consumer, {}, self.delivered
   local most = math.min(last - self.cursor, count)
   local cause, messages, is_all = consumer.jetstream:try_read(consumer.stream, consumer.subject, self.cursor, most)
-  if cause or not self.tail:is_checked() then return cause, {} end
+  if cause or not self.tail:is_checked() or not self:has_lock() then return cause, {} end
   for _, message in ipairs(messages) do
     if message.sequence <= last then found[#found + 1] = consumer:adopt(message) end
   end
@@ -181,7 +186,9 @@ function Client:try_prepare()
   if self.claim ~= self.lock.claim then
     self.claim, self.series = self.lock.claim, false
   end
-  consumer:find(not consumer.config and DESCRIPTION .. link:unique() or nil)
+  -- Making a consumer that the lock's new holder has just made would change the series under that one.
+  consumer:find(not consumer.config and DESCRIPTION .. link:unique() or nil, function() return self:has_lock() end)
+  if not consumer.config then return nil, false end
   cause = self:try_check(consumer.jetstream)
   -- The events in hand are settled under the position that they were read from.
   if cause or (self.tail.lost_from or not self.series) and self.unacknowledged.count > 0 then return cause, false end
@@ -214,7 +221,7 @@ function Client:try_fetch(count)
       pcall(self.changed.wait, self.changed, "an acknowledgement", PAUSE_MS)
     end
     local fault, pulled = consumer:try_pull(count, self.status ~= LOADING)
-    if not pulled or not self.tail:is_checked() or self.claim ~= self.lock.claim then return fault, {}, LOADING end
+    if not pulled or not self.tail:is_checked() or not self:has_lock() then return fault, {}, LOADING end
     self.ahead = pulled
   end
   if #self.ahead > 0 then
