@@ -62,6 +62,12 @@ describe("JetStream", function()
     end
   end)
 
+  it("has a stored message's time cut to the millisecond, as a delivery's is", function()
+    for fraction, ms in pairs { [""] = 0, [".5"] = 500, [".123999999"] = 123, [".999999999"] = 999 } do
+      assert.equal(ms, JetStream.read_time("2023-11-14T22:13:20" .. fraction .. "Z") - 1700000000000)
+    end
+  end)
+
   it("is asked for no more messages at once than a server would hold for a slow link", function()
     local most, is_slow = 0, false
     local jetstream = answering(function(request, count)

@@ -115,8 +115,10 @@ end
 ---@param text? string a time as the server writes it
 ---@return number # epoch milliseconds; 0 for none
 function JetStream.read_time(text)
-  local time = text and C.time_parse(text, #text, nil, 0 / 0) or 0
-  return time > 0 and math.floor(time) or 0
+  -- A number has too few digits for nanoseconds, and could round them up to a later time than the delivery's.
+  local cut = text and text:gsub("(%.%d%d%d)%d+", "%1")
+  local time = cut and C.time_parse(cut, #cut, nil, 0 / 0) or 0
+  return time > 0 and time or 0
 end
 
 ---@private
