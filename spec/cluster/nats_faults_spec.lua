@@ -80,7 +80,8 @@ describe("a NATS server", function()
   it("that has too many connections is waited for", function()
     local result = shell [[
       echo 'max_connections: 1' >limits.conf; serve -c limits.conf
-      sleep 60 3<>/dev/tcp/127.0.0.1/$port & other=$!; await "[ -e /proc/$other/fd/3 ]"
+      { printf 'CONNECT {}\r\nPING\r\n' >&3; exec cat <&3 >held; } 3<>/dev/tcp/127.0.0.1/$port & other=$!
+      await 'grep -q PONG held'
       numbers 1 | alone --to nats:out & writer=$!
       await 'grep -q unavailable a.log'; crash $other; wait $writer; echo $?; await 'client read out | grep .'
     ]]
