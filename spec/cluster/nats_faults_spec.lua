@@ -105,8 +105,8 @@ describe("a NATS server", function()
     local result = shell(
       [[serve; events 1 20000 | publish in
         for signal in TERM TERM KILL TERM; do
-          before=$(count out); eddy run app.lua --from nats:in 2>>a.log & a=$!
-          await '(($(count out) > before || before >= 20000))'; kill -$signal $a; wait $a 2>/dev/null
+          before=$(count out); ((before < 20000)) || break; eddy run app.lua --from nats:in 2>>a.log & a=$!
+          await '(($(count out) > before))'; kill -$signal $a; wait $a 2>/dev/null
         done
         alone --from 'nats:in?drain=true'; sed -i '/^{[^{]*}$/!d' out]],
       [[eddy.loop("l", { to = "out", key = "k", concurrency = 4, script = function(event)
