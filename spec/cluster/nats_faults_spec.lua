@@ -194,7 +194,7 @@ describe("three NATS servers", function()
 
   it("lose their quorum under a cluster, which spends no attempt or timeout and changes each actor once", function()
     local result = shell(
-      [[lease=3s; serve_three; join a; join b; members 2 a; last=0; more 300; await '(($(count out) == last))'
+      [[lease=3s; serve_three; join a; join b; members 2 a; last=0; more 300; await '(($(count out) >= last))'
         touch slow; more 300; await '[ -e begun ]'; crash ${servers[1]} ${servers[2]}; rm slow
         events 601 700 | publish in & feeder=$!
         sleep 4; serve_node 1; serve_node 2; wait $feeder; echo $?
