@@ -168,7 +168,8 @@ describe("a keyed loop in a cluster", function()
       KEYED,
       [[
       hurry() { kill -INT $1; kill $1; wait $1; echo "status $?"; }
-      lease=10m; serve; join a --from nats:in; members 1 a; join b --from nats:in; members 2 a; hurry $b; members 1 a
+      lease=10m; serve; join a --from nats:in; members 1 a; join b --from nats:in; members 2 a; members 2 b
+      hurry $b; members 1 a
       events 1 97 | publish in; await '(($(count out) == 97))'; await '[ -z "$(client read "eddy.app.inboxes.>")" ]'
       kill -STOP $server; hurry $a; kill -CONT $server; cat ?.log | grep -c 'gave up'
     ]]
