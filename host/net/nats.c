@@ -15,6 +15,8 @@
 
 // A server that has gone silent is given up after two pings.
 enum { RECONNECT_MS = 100, PING_MS = 2000, WRITE_DEADLINE_MS = 2000, SLOW_HANDSHAKE_MS = 1900, FAULT_BYTES = 256 };
+// Older versions of nats.c leave out a signature whose first byte is 0, and so fail one signed login in 256.
+enum { SIGNED_LOGINS = 4 };
 
 struct nats_link {
   const struct libnats *nats;
@@ -22,7 +24,7 @@ struct nats_link {
   double token;
   natsOptions *options;
   natsConnection *connection;
-  bool needs_tls;
+  bool needs_tls, signs_login;
   char fault[FAULT_BYTES];
   pthread_mutex_t lock; // of `arrivals`
   struct bytes arrivals, taken;
@@ -126,8 +128,13 @@ static bool has_tls_failed(void) {
 
 static void *connect_link(void *argument) {
   struct nats_link *link = argument;
-  double began_ms = clock_monotonic_ms();
-  natsStatus status = link->nats->natsConnection_Connect(&link->connection, link->options);
+  int tries_left = link->signs_login ? SIGNED_LOGINS : 1;
+  double began_ms;
+  natsStatus status;
+  do {
+    began_ms = clock_monotonic_ms();
+    status = link->nats->natsConnection_Connect(&link->connection, link->options);
+  } while (status == NATS_CONNECTION_AUTH_FAILED && --tries_left > 0);
   // A handshake that timed out has the same status as one that the server broke off for want of a certificate.
   if (status == NATS_PROTOCOL_ERROR && clock_monotonic_ms() - began_ms >= SLOW_HANDSHAKE_MS) status = NATS_TIMEOUT;
   // nats.c 3.10 gives a handshake that was broken off the same status as a proxy that has no server behind it.
@@ -140,6 +147,7 @@ void nats_link_connect(struct nats_link *link, const struct nats_settings *setti
   link->nats->natsConnection_Destroy(link->connection);
   link->connection = NULL;
   link->needs_tls = settings->needs_tls;
+  link->signs_login = settings->credentials_file != NULL;
   natsStatus status = make_options(link, settings);
   if (status)
     finish_connecting(link, status);

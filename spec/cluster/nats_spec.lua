@@ -121,6 +121,24 @@ describe("a NATS subject", function()
     assert.same({ '{"n":1}', "1" }, result.lines, result.stderr)
   end)
 
+  it("signs a login again if its signature was left out", function()
+    local result = shell(("node %s/spec/support/nats_operator.js"):format(require("lfs").currentdir()) .. [[
+
+      serve -c operator.conf
+      node -e 'const net = require("net"); let logins = 0;
+        net.createServer((client) => {
+          const server = net.connect(process.argv[1], "127.0.0.1").setNoDelay(), isFirst = logins++ === 0;
+          for (const socket of [client, server]) socket.on("error", () => {});
+          server.pipe(client);
+          client.on("data", (data) => server.write(isFirst ? `${data}`.replace(/"sig":"[^"]*",/, "") : data));
+        }).listen(0, "127.0.0.1", function () { console.log(`${this.address().port}`); })' $port >proxy &
+      await '[ -s proxy ]'
+      numbers 1 | NATS_URL=nats://127.0.0.1:$(<proxy) NATS_CREDS=user.creds eddy run app.lua --to nats:out; echo $?
+      grep -m1 -c 'authentication error' server.log
+    ]])
+    assert.same({ "0", "1" }, result.lines, result.stderr)
+  end)
+
   it("speaks TLS, checks the server's certificate and shows its own", function()
     local result = shell [[
       try() { numbers 1 | env "$@" eddy run app.lua --to nats:out; echo $?; }
