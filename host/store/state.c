@@ -28,6 +28,17 @@ void store_put(struct store_transaction *transaction, const char *space, const c
   fill(transaction_add(transaction, put, value ? DATABASE_CREATE : DATABASE_CHANGE, space), key, key_size, value, size);
 }
 
+static void remove_value(struct database *database, struct lease_table *leases, struct request *request) {
+  (void)leases;
+  database_run(database, database_query(database, "DELETE FROM state WHERE space = ? AND key = ? AND value = ?", "sbb",
+                                        request->name, request->key, request->key_size, request->data, request->size));
+}
+
+void store_remove_value(struct store_transaction *transaction, const char *space, const char *key, size_t key_size,
+                        const char *value, size_t size) {
+  fill(transaction_add(transaction, remove_value, DATABASE_CHANGE, space), key, key_size, value, size);
+}
+
 // A damaged key misleads the search, which then ends next to that key. So the keys on either side of the range are
 // checked too, lest a value that is there be taken for missing.
 static void list(struct database *database, struct lease_table *leases, struct request *request) {

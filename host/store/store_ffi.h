@@ -85,6 +85,9 @@ const struct store_answer *store_name_queues(struct store_transaction *transacti
 // A NULL value removes the key.
 void store_put(struct store_transaction *transaction, const char *space, const char *key, size_t key_size,
                const char *value, size_t size);
+// Leaves the key if it has another value, as it may once another process has written it.
+void store_remove_value(struct store_transaction *transaction, const char *space, const char *key, size_t key_size,
+                        const char *value, size_t size);
 // The keys of the space from `first` to `last`, in order. A NULL `last` sets no bound.
 const struct store_answer *store_list(struct store_transaction *transaction, const char *space, const char *first,
                                       size_t first_size, const char *last, size_t last_size);

@@ -103,6 +103,26 @@ describe("a workflow", function()
     assert.same({ "ask", "ask ask", "done" }, { table.concat(told.said), told.calls, told.results })
   end)
 
+  it("keeps a second retry that comes just before the first one's request is removed", function()
+    -- The second retry runs once the instance is parked again, ahead of the transaction that changes `resumes`.
+    local source = [[local store = require "eddy.store"
+      for _, name in ipairs { "put", "remove_value" } do
+        local change = store[name]
+        store[name] = function(space, ...)
+          if space == "resumes" and os.remove "armed" then os.execute "eddy queue retry in --again 2>/dev/null" end
+          return change(space, ...)
+        end
+      end
+      return order(function()
+        assert(cep.step("ask", function() act "ask"; return eddy.fs.exists "yes" end), "refused"); return "done" end)]]
+    local script = [[feed placed:1; up; await '[ $(total in-poison) = 1 ]'; touch yes armed
+      eddy queue retry in 2>/dev/null; results 1
+      requests() { sqlite3 -readonly eddy-data/eddy.db "SELECT count(*) FROM state WHERE space = 'resumes'"; }
+      await '[ $(requests) = 0 ]']]
+    local told = story(source, script)
+    assert.same({ "ask ask", "done" }, { told.calls, told.results })
+  end)
+
   it("is parked if its replay takes another path, and goes on at a start where it does not", function()
     local source = [[return order(function() if os.getenv "EXTRA" then eddy.fs.append("calls", "extra\n") end
       step "charge"; return ]] .. PAID .. [[.outcome end)]]

@@ -157,6 +157,12 @@ end
 ---@param value? string nil removes the key
 function store.put(space, key, value) C.store_put(store.changes(), space, key, #key, value, value and #value or 0) end
 
+---Removes the key unless another process has given it another value.
+---@param space string
+---@param key string
+---@param value string
+function store.remove_value(space, key, value) C.store_remove_value(store.changes(), space, key, #key, value, #value) end
+
 ---@param answer any
 ---@return table<string, string>
 local function copy_values(answer)

@@ -29,14 +29,15 @@ end
 ---@type table<eddy.Engine, table<string, eddy.Parked>>
 local watched = setmetatable({}, { __mode = "k" })
 
----A crash before the next checkpoint would bring the instance back parked, so its request stays until then.
+---A crash before the next checkpoint would bring the instance back parked, so its request stays until then. By that time
+---the instance may have been parked again, and have a new request.
 ---@param engine eddy.Engine
 ---@param key string
 ---@param taken string
 local function remove_once_stored(engine, key, taken)
-  local store, journal = require "eddy.store", engine.journal --[[@as eddy.Journal]]
+  local journal = engine.journal --[[@as eddy.Journal]]
   journal:await_commit()
-  if store.list(SPACE, key, key)[key] == taken then store.put(SPACE, key, nil) end
+  require("eddy.store").remove_value(SPACE, key, taken)
 end
 
 ---Resumes the engine's instances that have a request. Waits.
