@@ -45,7 +45,8 @@ local function app_of(plan)
   ]]):format(list(plan[1]), list(plan[2]))
 end
 
--- `begun` waits until every order has begun, so that the model knows the code of each.
+-- `begun` waits until every order has begun, so that the model knows the code of each. An instance ends before its result
+-- is written, so `finish` ends with a command that waits for a commit.
 local SHELL = nats.CLUSTER_SHELL
   .. [[
   echo one >secret; touch requests out-a; node ]]
@@ -59,7 +60,7 @@ local SHELL = nats.CLUSTER_SHELL
   kill_one() { kill -9 ${!1}; wait ${!1} 2>/dev/null; }
   restart() { for act in kill_one launch answers; do for name in "$@"; do $act $name; done; done; }
   reload() { for name in "$@"; do eddy reload --pid ${!name} >/dev/null; done; }
-  finish() { await 'ask resume >/dev/null; [ -z "$(ask instances --json 2>&1)" ]'; }
+  finish() { await 'ask resume >/dev/null; [ -z "$(ask instances --json 2>&1)" ]'; ask resume >/dev/null; }
 ]]
 
 local ALONE = [[

@@ -7,9 +7,14 @@ local PRELUDE = [[
   local Counter = eddy.actor("Counter", { durable = true, init = function(self) self.n = 0 end, on = {
     next = function(self) self.n = self.n + 1; return self.n end,
   } })
-  local function quick() cep.step("quick", act, { attempts = 1 }); eddy.fs.write("quick", ""); return "quick" end
+  local has_quick_ended = false
+  local function quick()
+    cep.step("quick", act, { attempts = 1 }); eddy.fs.write("quick", "")
+    has_quick_ended = true
+    return "quick"
+  end
   local function slow()
-    cep.step("slow", function() while not io.open "quick" do eddy.sleep(5) end; eddy.sleep(30) end)
+    cep.step("slow", function() while not has_quick_ended do eddy.sleep(5) end; eddy.sleep(30) end)
     return "slow"
   end
 ]]
@@ -146,8 +151,8 @@ describe("a workflow changes a durable actor once", function()
   end
 
   it("in a step that is killed after the actor has stored its change, and then keeps no receipt", function()
-    local script = ([[feed placed:1; HOLD=after up; await 'grep -q stored calls'; receipts() { %s; }; receipts
-      crash; up; results 1; await '[ $(receipts) = 0 ]']]):format(RECEIPTS)
+    local script = ([[feed placed:1; HOLD=after up; await 'grep -q stored calls'; receipts() { %s; }
+      await '[ $(receipts) != 0 ]'; receipts; crash; up; results 1; await '[ $(receipts) = 0 ]']]):format(RECEIPTS)
     local told = story(SOURCE:format(SENDS["a step that is tried twice"]), script)
     assert.same({ "1", "add stored", { "1" } }, { told.results, told.calls, told.said })
   end)

@@ -21,7 +21,7 @@ describe("a workflow", function()
       local source = [[return order(function(placed) step "reserve"; if placed.id == 1 then step "charge" end
         return placed.id .. cep.wait({ type = "paid" }, "1h").outcome end)]]
       local script = [[touch down-charge; feed placed:1; up; reaches 1 parked; feed paid:1 placed:2 paid:2; results 1
-        crash; up; ask instances 1 --json; eddy ps --pid $consumer --json; eddy queue peek in-poison
+        committed; crash; up; ask instances 1 --json; eddy ps --pid $consumer --json; eddy queue peek in-poison
         rm down-charge; ask resume; results 2]]
       local told = story(source, script, nil, scheduler)
       assert.same({ "2matched 1matched", "reserve reserve charge" }, { told.results, told.calls })
@@ -88,7 +88,7 @@ describe("a workflow", function()
         end, 2)
         eddy.flow.parallel { function() step "quick" end, function() eddy.sleep(100); step "late" end }
         return "done" end)]]
-    local script = [[touch down-late; feed placed:1; SECRET=first up; reaches 1 parked; crash; rm down-late
+    local script = [[touch down-late; feed placed:1; SECRET=first up; reaches 1 parked; committed; crash; rm down-late
       eddy queue retry in 2>/dev/null; SECRET=second up; results 1; sort calls | uniq -c | xargs]]
     assert.same({ "3 each 1 late 1 quick 3 run" }, story(source, script).said)
   end)
@@ -235,7 +235,9 @@ describe("a workflow", function()
       rule = order(function(placed)
         if placed.id == 9 then
           local desk = Desk:get(1)
-          return { desk:ask("instances", 1)[1].state, desk:ask("resume", 1), rule:cancel(2), #rule:instances(9) }
+          local state, resumed = desk:ask("instances", 1)[1].state, desk:ask("resume", 1)
+          while desk:ask("instances", 1)[1].state ~= "waiting" do eddy.sleep(5) end
+          return { state, resumed, rule:cancel(2), #rule:instances(9) }
         end
         undo "release"; step("step" .. placed.id); ]] .. PAID .. [[ end)
       return rule]]

@@ -5,7 +5,8 @@ local run = require "spec.support.run"
 local workflows = {}
 
 -- `feed placed:1 paid:1` pushes events by type and key. `up` starts the app and `crash` kills it. `reaches KEY TEXT`
--- waits until `eddy instances` shows that text for the key, and `gone KEY` until it shows nothing.
+-- waits until `eddy instances` shows that text for the key, and `gone KEY` until it shows nothing. States and results
+-- show before their commit. `committed` waits for that, by a command that changes nothing.
 local STEPS = SHELL
   .. [[
   feed() { for each in "$@"; do echo "{\"type\":\"${each%:*}\",\"id\":${each#*:}}"; done | push in; }
@@ -14,6 +15,7 @@ local STEPS = SHELL
   crash() { await '[ $(total in) = 0 ]'; kill -9 $consumer; wait $consumer 2>/dev/null; }
   reaches() { await "ask instances $1 --json | grep -q '$2'"; }
   gone() { await "[ -z \"\$(ask instances $1 --json)\" ]"; }
+  committed() { ask resume nobody >/dev/null; }
   results() { await "[ \$(wc -l <out) -ge $1 ]"; }
   touch out calls log
 ]]
