@@ -163,16 +163,16 @@ describe("a durable rule", function()
         cep.wait { is = "b" }
         success(table.concat(got, ","))
       end }]]
-    local script =
-      [[<a1@1> start --from queue:in --to out >>said; await '[ -s out ]'; <c1@2> await '[ $(total in) = 0 ]'
-      kill -9 $consumer; wait $consumer 2>/dev/null; <b1@3> take '[ $(wc -l <out) = 2 ]'; wc -l <ran; uniq out | wc -l]]
+    local script = [[<a1@1> start --from queue:in --to out >>said; await '[ -s out ] && grep -q race said'
+      <c1@2> await '[ $(total in) = 0 ]'; kill -9 $consumer; wait $consumer 2>/dev/null
+      <b1@3> take '[ $(wc -l <out) = 2 ]'; wc -l <ran; uniq out | wc -l; cat served]]
     local web = [[eddy.http.server("web", { listen = "127.0.0.1:0", routes = {
-      ["*"] = function() print "made http"; return { eddy.clock() } end } })]]
-    local serve = [[touch web.log; eddy run web.lua >>said 2>web.log & await 'grep -q listens web.log'
+      ["*"] = function() eddy.fs.append("served", "http\n"); return { eddy.clock() } end } })]]
+    local serve = [[touch web.log; eddy run web.lua 2>web.log & await 'grep -q listens web.log'
       export no_proxy='*' URL=http://127.0.0.1:$(sed -n 's/.*listens on .*://p' web.log); ]]
     local told = story(source, serve .. script, { ["web.lua"] = web })
-    assert.equal("3\n1\n", told.stdout)
-    assert.equal("began tell ask varied request bad script channel http x y race", (told.said:gsub("made ", "")))
+    assert.equal("3\n1\nhttp\n", told.stdout)
+    assert.equal("began tell ask varied request bad script channel x y race", (told.said:gsub("made ", "")))
     assert.not_matches("another path", told.log)
   end)
 
@@ -327,7 +327,9 @@ describe("a durable rule", function()
     local source =
       [[return cep.rule("r", { key = "k", time = "t", lateness = 0, advance_after = "1s", on = { is = "a" },
       run = function() return cep.wait({ is = "b" }, 500).outcome end })]]
-    local script = [[start --from queue:in --to out; <a1@1> await '[ $(total in) = 0 ]'
+    -- Silence counts from the push, so the time that eddy takes to start and to make its store must come before that.
+    local script = [[start --from queue:in --to out; await 'eddy instances r --pid $consumer >/dev/null'
+      <a1@1> await '[ $(total in) = 0 ]'
       flock eddy-data sh -c 'touch locked; sleep 2' & await '[ -e locked ]'; { <b1@2> } 2>/dev/null; await '[ -s out ]']]
     assert.equal("matched", story(source, script).results)
   end)

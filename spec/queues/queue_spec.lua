@@ -69,8 +69,9 @@ describe("the embedded queue", function()
   end
 
   it("poisons a message that kills the process, and none of its neighbours", function()
+    -- What `print` has been given may not be written yet at the kill.
     local app = [[eddy.loop("fragile", { concurrency = 4, attempts = 3, to = "out.jsonl", script = function(event)
-      if event.n == 3 then print(eddy.event().attempt); eddy.sleep(20); os.execute "kill -9 $PPID" end
+      if event.n == 3 then eddy.sleep(20); os.execute("echo " .. eddy.event().attempt .. "; kill -9 $PPID") end
       if event.n < 5 and eddy.event().attempt < 3 then eddy.sleep "10s" end
       return event.n > 6 and eddy.event().attempt or nil
     end })]]
@@ -107,9 +108,11 @@ describe("the embedded queue", function()
   for name, signal in pairs { dead = "KILL", frozen = "STOP" } do
     it("takes over the messages of a " .. name .. " consumer", function()
       local app = [[return function() print(eddy.event().attempt); if eddy.args[1] then eddy.sleep "1h" end end]]
+      -- The script has the store's lock until the signal has taken effect. A consumer that froze with it would keep it.
       local script = [[numbers 1 | push jobs; start --from 'queue:jobs?lease=1s' -- hang >first; await '[ -s first ]'
-        ]] .. DRAIN .. " & other=$!; kill -" .. signal .. " $consumer; wait $other; total jobs"
-      assert.equal("2 0", words(shell(app, script)))
+        %s & other=$!; exec 9<eddy-data; flock 9; kill -%s $consumer
+        await '! grep -qs "^State:.[RSD]" /proc/$consumer/task/*/status'; flock -u 9; wait $other; total jobs]]
+      assert.equal("2 0", words(shell(app, script:format(DRAIN, signal))))
     end)
   end
 
