@@ -214,11 +214,12 @@ describe("a durable actor", function()
   it("lets no ask time out while the store is locked, on any cell", function()
     for _, scheduler in ipairs { "main", "pool" } do
       local body = [[a:ask("add", 1)
-        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; sleep 1.5) | "
+        local lock = "(echo 'BEGIN IMMEDIATE; SELECT 1;'; until [ -e asking ]; do sleep 0.01; done; sleep 1.5) | "
           .. "sqlite3 -cmd '.timeout 9000' eddy-data/eddy.db >locked"
         eddy.task(eddy.process.run, { "sh", "-c", lock })
         repeat eddy.sleep(20) until io.open "locked" and io.open("locked"):read(1)
         local began = eddy.clock()
+        io.open("asking", "w"):close()
         print(a:with { timeout = 700 }:ask("add", 1), eddy.clock() - began > 700)]]
       local options = ("scheduler = %q,"):format(scheduler)
       assert.equal("init a, 2\ttrue", (runs({ body }, { options = options, flags = "--threads 2" })))
