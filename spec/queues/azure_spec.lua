@@ -3,7 +3,9 @@ local json = require "eddy.json"
 local run = require "spec.support.run"
 local SHELL = require("spec.support.queues").SHELL
 
-local DRAIN = 'eddy run app.lua --from "azure:$Q?drain=true&lease=1s"'
+local DRAIN = 'eddy run app.lua --from "azure:$Q?drain=true"'
+-- Only for the specs that wait for a lease, since a busy emulator can let this one run out.
+local DRAIN_BRIEFLY = 'eddy run app.lua --from "azure:$Q?drain=true&lease=1s"'
 local IDENTITY = "return function(event) return event end"
 local TRICKY = { '{"z":"<a> & \\"b\\" é ]]>","a":null,"id":12345678901234567890}', "1234", "true", '"\239\191\191"' }
 
@@ -69,7 +71,7 @@ describe("an Azure queue", function()
       return eddy.event().attempt
     end })]]
     local script = "numbers 1 2 3 | send; "
-      .. DRAIN
+      .. DRAIN_BRIEFLY
       .. [[ --to out &
       await '(($(sdk requests | grep -c PUT) >= 12))'; sdk visible >seen; touch go; wait $!; cat seen out]]
     assert.equal("begun 0 1 1 1", words(shell(app, script)))
@@ -88,7 +90,7 @@ describe("an Azure queue", function()
       if event.n == 2 then os.execute "kill -9 $PPID" end
       return event.n
     end })]]
-    local script = "numbers 1 2 3 4 | send; until " .. DRAIN .. "; do :; done; sort -u out; sdk take $Q-poison"
+    local script = "numbers 1 2 3 4 | send; until " .. DRAIN_BRIEFLY .. "; do :; done; sort -u out; sdk take $Q-poison"
     local result = shell(app, script)
     assert.same({ n = 2 }, json.decode(table.remove(result.lines)).event)
     assert.equal("1 3 4", words(result))
