@@ -7,7 +7,8 @@ local LOG = [[
   assign() { echo "$2 $((++generation))" 2>/dev/null >topic/next && mv topic/next topic/$1.owner 2>/dev/null; }
   for p in {0..3}; do assign $p a; done
   put() { awk -F'[:}]' '{ print >>("topic/" int(($2 - 1) / 3) % 4) }'; }
-  pending() { for p in {0..3}; do tail -c +$(($(cat topic/$p.offset 2>/dev/null) + 1)) topic/$p; done | wc -l; }
+  offset() { sort -n topic/$1.offset.? 2>/dev/null | tail -1; }
+  pending() { for p in {0..3}; do tail -c +$(($(offset $p) + 1)) topic/$p; done | wc -l; }
   failures() { cat failed.jsonl; }
 ]]
 

@@ -1,9 +1,10 @@
 -- A connector for a partitioned log, which shows that one needs no change to the library. `log:FOLDER` reads:
 --
---   FOLDER/P          the messages of partition P, a line each
---   FOLDER/P.offset   how many of its bytes are committed
---   FOLDER/P.owner    "MEMBER GENERATION". A member is named by the variable MEMBER
+--   FOLDER/P                 the messages of partition P, a line each
+--   FOLDER/P.offset.MEMBER   how many of its bytes that member has committed
+--   FOLDER/P.owner           "MEMBER GENERATION". A member is "a" or "b", as the variable MEMBER says
 --
+-- The greater offset counts, so a commit that lands after its member has lost the partition undoes no later one.
 -- A new generation with the same member is a cooperative move, which finishes what is in hand. Another member revokes.
 local Batch = require "eddy.stream.batch"
 local Offset = require "eddy.stream.offset"
@@ -24,8 +25,8 @@ local Partition = {}
 Partition.__index = Partition
 
 function Partition.open(intake, path, number, owner)
-  local self =
-    setmetatable({ path = path, owner = owner, offset = tonumber((read(path .. ".offset"))) or 0 }, Partition)
+  local function offset_of(member) return tonumber((read(path .. ".offset." .. member))) or 0 end
+  local self = setmetatable({ path = path, owner = owner, offset = math.max(offset_of "a", offset_of "b") }, Partition)
   self.input = Offset.new(intake, self, { name = "log:" .. path, live = true, partition = number })
   self.input.is_shared = true
   self.facts = { unit = "offset", details = function() return { partition = number } end }
@@ -40,8 +41,9 @@ function Partition:store(offset)
     eddy.sleep(POLL_MS)
   end
   if not read(self.path .. ".owner"):find("^" .. MEMBER) then return self.input:revoke() end
-  local file = assert(io.open(self.path .. "." .. MEMBER, "w"))
-  assert(file:write(offset) and file:close() and os.rename(self.path .. "." .. MEMBER, self.path .. ".offset"))
+  local draft = self.path .. "." .. MEMBER
+  local file = assert(io.open(draft, "w"))
+  assert(file:write(offset, "\n") and file:close() and os.rename(draft, self.path .. ".offset." .. MEMBER))
 end
 
 function Partition.poison() error "the specs give a `failed`" end
