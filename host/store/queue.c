@@ -189,6 +189,8 @@ static bool add_messages(struct database *database, struct lease_table *leases, 
     if (!database_next(database, spans)) return false;
     int64_t first = sqlite3_column_int64(spans, ID);
     int64_t end = first + sqlite3_column_int64(spans, COUNT);
+    // Only damage leaves a span with no messages, which would then seem to lie before those that are asked for.
+    if (end <= first) end = first + 1;
     if (!sqlite3_column_int(spans, IS_INTACT) && end > request->after_id + 1) {
       // The messages before the damage are still given.
       if (request->answer.row_count > 0) break;

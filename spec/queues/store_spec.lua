@@ -62,6 +62,14 @@ describe("the store's file", function()
     assert.matches("damaged: messages 2 to 2 of queue:jobs do not match their checksum", result.stderr)
   end)
 
+  it("does not pass over a span whose count has become negative", function()
+    local script = [[for n in 1 2; do numbers $n | push jobs; done
+      sqlite3 eddy-data/eddy.db 'UPDATE spans SET count = -127 WHERE id = 1'; %s; echo $?]]
+    local result = shell(IDENTITY, script:format(DRAIN))
+    assert.equal("1", words(result))
+    assert.matches("damaged: messages 1 to 1 of queue:jobs do not match their checksum", result.stderr)
+  end)
+
   it("never gives another result in silence, whichever byte is flipped", function()
     local app = [[local Sum = eddy.actor("Sum", { durable = true,
         on = { add = function(self, n) self.total = (self.total or 0) + n; return self.total end } })
