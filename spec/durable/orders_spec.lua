@@ -45,8 +45,8 @@ local function app_of(plan)
   ]]):format(list(plan[1]), list(plan[2]))
 end
 
--- `begun` waits until every order has begun, so that the model knows the code of each. An instance ends before its result
--- is written, so `finish` ends with a command that waits for a commit.
+-- `begun` waits until every order has begun, so that the model knows the code of each. An instance ends before its
+-- result is written, so `finish` ends with a command that waits for a commit.
 local SHELL = nats.CLUSTER_SHELL
   .. [[
   echo one >secret; touch requests out-a; node ]]

@@ -99,7 +99,11 @@ return function(it, assert, driver)
         keep = { "log" },
         seconds = 100 + 5 * KILLS,
       })
-      assert.same({ "status 0", total .. " " .. total * (total + 1) / 2 }, result.lines, result.stderr .. result.files.log)
+      assert.same(
+        { "status 0", total .. " " .. total * (total + 1) / 2 },
+        result.lines,
+        result.stderr .. result.files.log
+      )
     end)
   end
 end

@@ -29,7 +29,7 @@ end
 ---@type table<eddy.Engine, table<string, eddy.Parked>>
 local watched = setmetatable({}, { __mode = "k" })
 
----A crash before the next checkpoint would bring the instance back parked, so its request stays until then. By that time
+---A crash before the next checkpoint would bring the instance back parked, so its request stays until then. By then
 ---the instance may have been parked again, and have a new request.
 ---@param engine eddy.Engine
 ---@param key string
