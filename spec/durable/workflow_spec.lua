@@ -86,7 +86,12 @@ describe("a workflow", function()
           eddy.process.run({ "sh", "-c", "echo run >>calls", item, secret })
           assert(cep.step("each", function() return act "each" .. item end) == "each" .. item)
         end, 2)
-        eddy.flow.parallel { function() step "quick" end, function() eddy.sleep(100); step "late" end }
+        local has_quick_ended
+        local function late() while not has_quick_ended do eddy.sleep(5) end; act "late" end
+        eddy.flow.parallel {
+          function() step "quick"; has_quick_ended = true end,
+          function() eddy.sleep(100); cep.step("late", late, { attempts = 1 }) end,
+        }
         return "done" end)]]
     local script = [[touch down-late; feed placed:1; SECRET=first up; reaches 1 parked; committed; crash; rm down-late
       eddy queue retry in 2>/dev/null; SECRET=second up; results 1; sort calls | uniq -c | xargs]]
