@@ -85,11 +85,17 @@ function receipts.set(tag, receipt)
 end
 
 ---@param tag eddy.EventTag
+---@return eddy.Receipt? # of any write buffer
+local function kept_for(tag)
+  local by_id = streams[tag.stream] and streams[tag.stream][tag.position]
+  return by_id and by_id[tag.id]
+end
+
+---@param tag eddy.EventTag
 ---@param buffer eddy.WriteBuffer the actor's. What an earlier one held may never have been committed
 ---@return eddy.Receipt?
 function receipts.find(tag, buffer)
-  local by_id = streams[tag.stream] and streams[tag.stream][tag.position]
-  local receipt = by_id and by_id[tag.id]
+  local receipt = kept_for(tag)
   if receipt and (receipt.row or receipt.owner).buffer == buffer then return receipt end
 end
 
@@ -124,6 +130,9 @@ function receipts.load(buffer)
       local tag = { stream = stream, position = position, id = id, is_tell = false }
       -- A deferred message is stored twice, the second time with its answer.
       if answer ~= nil or not receipts.find(tag, buffer) then
+        local former = kept_for(tag)
+        -- The stored row passes to this buffer. An earlier one would remove it, once all its receipts were replaced.
+        if former and former.row and former.row.buffer ~= buffer then former.row = false end
         row.count = row.count + 1
         receipts.set(tag, { message = kept, answer = answer, has_failed = has_failed, row = row })
       end
