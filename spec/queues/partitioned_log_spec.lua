@@ -27,6 +27,28 @@ describe("a partitioned log that the specs define", function()
     end,
   })
 
+  it("runs a list that comes again in part once its partition is handed over, which waits for that list", function()
+    local app = CONNECTOR
+      .. [[; local Sum = eddy.actor("Sum", { durable = true,
+        on = { add = function(self, count) self.total = (self.total or 0) + count; return self.total end } })
+      eddy.loop("l", { from = "log:topic", to = "out", failed = "failed.jsonl", batch = { size = 3, wait = "5s" },
+        map = function(event) io.open("taken" .. event.n, "w"):close(); return event end,
+        script = function(events)
+          local total = Sum:get(1):ask("add", #events)
+          if os.remove "armed" then os.execute "kill -9 $PPID" end
+          return { #events, total }
+        end })]]
+    local script = require("spec.support.queues").SHELL
+      .. LOG
+      .. [[
+      touch armed; numbers 1 2 3 | put; start; wait $consumer; rm taken*
+      numbers 1 >topic/0; start; await '[ -e taken1 ]'; assign 0 a; await '[ $(pending) = 0 ]'
+      # The list's outcome must outlast further handovers, until its last member has come.
+      for n in 2 3; do numbers $n | put; await '[ $(pending) = 0 ]'; assign 0 a; done
+      stop; cat out; failures]]
+    assert.same({ "status 0", "[3,3]" }, run.app(app, { shell = script, seconds = 20 }).lines)
+  end)
+
   it("loses nothing and keeps each partition's order, while partitions move between members that are killed", function()
     local app = CONNECTOR
       .. [[; eddy.loop("l", { from = "log:topic", to = "out", failed = "failed.jsonl", concurrency = 4,

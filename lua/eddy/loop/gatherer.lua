@@ -193,6 +193,14 @@ end
 ---@return boolean # whether a list that comes again lacks some of its members
 function Gatherer:awaits_members() return next(self.returning) ~= nil end
 
+---An input that is being handed over gives no more members until their list has finished, so the list must not wait.
+function Gatherer:end_returns_of_closing_inputs()
+  for _, list in pairs(self.returning) do
+    local input = select(2, next(list.members)).slice.batch.input
+    if input.is_closing and not input.is_revoked then self:end_return(list) end
+  end
+end
+
 ---Closes every list, oldest first, since no event could join it before it has run.
 function Gatherer:flush()
   for _, list in pairs(lifecycle.reached.drain and self.returning or {}) do
