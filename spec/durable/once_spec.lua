@@ -156,6 +156,21 @@ describe("an event changes a durable actor once", function()
     assert.same({ "[2,2]", "[2,4]" }, run.app(source, { shell = shell }).lines)
   end)
 
+  it("when a batch comes again from more followed files than are open at once, and cannot be stored", function()
+    local loop = [[from = "in/*.jsonl?follow=true", to = "out", batch = { size = 20, wait = "1h" },
+      map = function(event) event.unstorable = print; return event end,
+      script = function(events)
+        local total = a:ask("add", #events)
+        if os.remove "armed" then die() end
+        return { #events, total }
+      end]]
+    local shell = SHELL
+      .. [[touch armed; mkdir in; for n in {1..20}; do numbers $n >in/$n.jsonl; done
+      start; wait $consumer; start; await '[ -s out ]'; stop; cat out]]
+    local source = ('%s eddy.loop("l", { %s })'):format(PRELUDE, loop)
+    assert.same({ "status 0", "[20,20]" }, run.app(source, { shell = shell, seconds = 30 }).lines)
+  end)
+
   for crashes, expected in ipairs { "[3,3], [1,4], poison 0, total 4", "[1,4], poison 3, total 4" } do
     it(
       ("when a batch with one attempt has crashed %d times, and so runs alone or fails whole"):format(crashes),

@@ -54,6 +54,7 @@ local Inbox = { settles = "offset", live = true }
 
 -- `is_revoked` is looked up each time, so that a process which has been frozen drops its results before it hears more.
 function Inbox.__index(self, name)
+  if name == "gives_no_more" then return self.tracker.gives_no_more end
   if name ~= "is_revoked" then return Inbox[name] end
   return self.tracker.is_revoked or not ownership.holds(self.partition)
 end

@@ -193,11 +193,16 @@ end
 ---@return boolean # whether a list that comes again lacks some of its members
 function Gatherer:awaits_members() return next(self.returning) ~= nil end
 
----An input that is being handed over gives no more members until their list has finished, so the list must not wait.
-function Gatherer:end_returns_of_closing_inputs()
+---A partition that is being handed over gives no more members until their list has finished, so the list must not wait.
+---Other lists may still get members from another input. One that cannot run whole is left for the next owner.
+function Gatherer:end_returns_at_handover()
   for _, list in pairs(self.returning) do
-    local input = select(2, next(list.members)).slice.batch.input
-    if input.is_closing and not input.is_revoked then self:end_return(list) end
+    local _, member = next(list.members)
+    local input = member.slice.batch.input
+    if input.partition and input.gives_no_more and not input.is_revoked then
+      local _, outcome = member.journal:find(member)
+      if outcome or member.journal:read_list(member, list.members) then self:end_return(list) end
+    end
   end
 end
 

@@ -329,7 +329,7 @@ function Loop:expect_pushes() self.pushed = self.pushed or require("eddy.loop.pu
 function Loop:on_idle()
   if self.plan.tap then self.plan.tap:wake_readers() end
   if self.runner.is_admitting then return end
-  if self.gatherer then self.gatherer:end_returns_of_closing_inputs() end
+  if self.gatherer then self.gatherer:end_returns_at_handover() end
   if self.gatherer and not intake.may_bring_more(self) then self.gatherer:flush() end
   if not self.operator then return end
   self.operator:on_idle()

@@ -133,32 +133,43 @@ function Journal:record(members, callback)
   self.buffer:when_committed(callback)
 end
 
----Gives the members that have come back what they need to run as the whole list.
----@param members eddy.Gathering
----@param by_place table<integer, eddy.GatheredEvent> the same members
----@return boolean is_whole false if a missing member was settled without the list, or its event could not be stored
-function Journal:restore(members, by_place)
+---@param member eddy.GatheredEvent one that has come back
+---@param by_place table<integer, eddy.GatheredEvent> all that have
+---@return { first: eddy.Membership, tags: eddy.EventTag[], events: any[] }? # nil if a missing member was settled
+---without the list, or its event could not be stored
+function Journal:read_list(member, by_place)
   local function find(tag)
     local receipt = receipts.find(tag, self.buffer --[[@as eddy.WriteBuffer]])
     return receipt and receipt.message
   end
-  local own = find(tag_of(members[1]))
-  local first = own and find(tag_of(members[1], own.first))
-  if not (first and first.list == own.list) then return false end
+  local own = find(tag_of(member))
+  local first = own and find(tag_of(member, own.first))
+  if not (first and first.list == own.list) then return nil end
   local tags, list_events = {}, {}
   for place, identity in ipairs(first.all) do
-    tags[place] = tag_of(members[1], identity)
+    tags[place] = tag_of(member, identity)
     local membership = find(tags[place])
     if by_place[place] then
       list_events[place] = by_place[place].event
     elseif membership and membership.event then
       list_events[place] = message.from_string(membership.event)
     else
-      return false
+      return nil
     end
   end
-  members.tags, members.events, members.identity, members.list = tags, list_events, own.first, own.list
-  self.running[own.list] = true
+  return { first = first, tags = tags, events = list_events }
+end
+
+---Gives the members that have come back what they need to run as the whole list.
+---@param members eddy.Gathering
+---@param by_place table<integer, eddy.GatheredEvent> the same members
+---@return boolean is_whole
+function Journal:restore(members, by_place)
+  local whole = self:read_list(members[1], by_place)
+  if not whole then return false end
+  members.tags, members.events = whole.tags, whole.events
+  members.identity, members.list = whole.first.first, whole.first.list
+  self.running[members.list] = true
   return true
 end
 

@@ -107,7 +107,7 @@ contract.ENDED = 5
 ---@field live? boolean events arrive in real time, and silence means that time passes
 ---@field defaults? { timeout?: number, attempts?: integer, backoff?: number, failed?: string } for unset options
 ---@field partition? integer the one that its events' state belongs to, if partitions move between processes
----@field is_closing? boolean it gives no more events, and ends only once those in hand are settled
+---@field gives_no_more? boolean it only waits for its events in hand to be settled; read if it has a `partition`
 ---@field is_revoked? boolean it has passed to another process, so its events in hand are to have no effect
 
 ---With `may_be_forgotten`, a crash of the input's server can bring back the latest events all the same.

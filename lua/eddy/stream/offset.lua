@@ -74,7 +74,7 @@ function Tracker.new(intake, log, settings)
     live = settings.live,
     partition = settings.partition,
     defaults = settings.defaults,
-    is_closing = false,
+    gives_no_more = false,
     is_revoked = false,
     intake = intake,
     log = log,
@@ -285,7 +285,7 @@ end
 ---Gives no more events. Those that were taken are still settled and stored, and then the log's `on_closed` is called.
 function Tracker:close()
   if self.state ~= "open" then return end
-  self.state, self.status, self.is_closing = "closing", contract.ENDED, true
+  self.state, self.status, self.gives_no_more = "closing", contract.ENDED, true
   while self.untaken.count > 0 do
     local entry = self.untaken:pop()
     if entry.batch.taken < entry.count then
