@@ -4,180 +4,22 @@
 #include <stdio.h>
 
 #include "format/csv_notes.h"
+#include "format/csv_sample.h"
 #include "value/json_text.h"
 #include "value/readable.h"
 
-enum { MOST_ROWS = 24, MOST_TITLE_ROWS = 3, MOST_HEADER_BYTES = 1 << 20, SUFFIX_BYTES = 24 };
-
-static const char DELIMITERS[] = "\t;,";
-
-struct row {
-  struct span text;
-  size_t end;     // from the framer's `start`
-  uint64_t lines; // up to there
-  bool follows_blank;
-};
-
-// The rows at the start of the stream that are not empty.
-struct sample {
-  struct row rows[MOST_ROWS];
-  int count;
-  bool is_complete; // waiting would add none
-  char delimiter;   // 0 unless it is known beforehand
-  bool has_named_delimiter;
-};
-
-struct measure {
-  size_t cells;
-  size_t filled;
-  size_t width; // up to the last filled cell
-  size_t numbers;
-  uint64_t number_columns; // a bit for each of the first 64
-  uint64_t filled_columns;
-  size_t digit_starts; // cells that begin with a digit, as dates do
-  size_t years;        // numbers that may well be the names of columns
-  bool starts_with_number;
-  bool is_padded; // a space follows each delimiter
-  enum csv_cell_end end;
-};
-
-static struct measure measure_row(struct span row, char delimiter) {
-  struct measure found = {.is_padded = delimiter != '\t' && delimiter != ' ', .end = CSV_DELIMITER};
-  while (found.end == CSV_DELIMITER) {
-    if (found.cells++ > 0 && row.size > 0) found.is_padded &= *row.data == ' ';
-    struct csv_cell cell = csv_take_cell(&row, (struct csv_dialect){delimiter, delimiter != ' '});
-    found.end = cell.end;
-    if (cell.text.size == 0) continue;
-    bool is_number = flat_is_number(cell.text, FLAT_COMMA_CELL);
-    found.starts_with_number |= is_number && found.cells == 1;
-    found.numbers += is_number;
-    found.digit_starts += is_digit(*cell.text.data);
-    found.years +=
-        is_number && cell.text.size == 4 && (span_starts_with(cell.text, "19") || span_starts_with(cell.text, "20"));
-    uint64_t column = found.cells <= 64 ? UINT64_C(1) << (found.cells - 1) : 0;
-    found.filled_columns |= column;
-    if (is_number) found.number_columns |= column;
-    found.filled++;
-    found.width = found.cells;
-  }
-  found.is_padded &= found.width > 1;
-  return found;
-}
-
-// The delimiter that splits the row into most cells. One that splits the next row alike counts for more, as in
-// "name;price, net, in EUR".
-static char delimiter_of(const struct sample *sample, int number) {
-  if (sample->delimiter) return sample->delimiter;
-  char best = ',';
-  size_t best_score = 0;
-  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
-    struct measure row = measure_row(sample->rows[number].text, *delimiter);
-    if (row.cells < 2 || row.end == CSV_STRAY_TEXT) continue;
-    bool agrees =
-        number + 1 < sample->count && measure_row(sample->rows[number + 1].text, *delimiter).cells == row.cells;
-    size_t score = row.cells + (agrees ? MOST_HEADER_BYTES : 0);
-    if (score > best_score) best = *delimiter;
-    if (score > best_score) best_score = score;
-  }
-  return best;
-}
-
-static bool is_empty_row(struct span text) {
-  for (size_t at = 0; at < text.size; at++) {
-    if (span_starts_with(span_from(text, at), "\"\"")) {
-      at++;
-    } else if (!strchr(" \t,;", text.data[at])) {
-      return false;
-    }
-  }
-  return true;
-}
-
-static bool has_open_quote(const struct sample *sample) {
-  struct span text = sample->rows[sample->count].text;
-  if (!memchr(text.data, '"', text.size)) return false;
-  return measure_row(text, delimiter_of(sample, sample->count)).end == CSV_OPEN_QUOTE;
-}
-
-static void take_sample(const struct framer *framer, struct sample *sample, int most_rows) {
-  enum { MOST_ROW_LINES = 256 };
-  struct span rest = framer_rest(framer);
-  struct span ahead = {rest.data, rest.size < MOST_HEADER_BYTES ? rest.size : MOST_HEADER_BYTES};
-  bool is_final = framer->is_finished && ahead.size == rest.size;
-  sample->is_complete = framer->is_finished || ahead.size == MOST_HEADER_BYTES;
-  bool follows_blank = false;
-  for (uint64_t lines = 1; sample->count < most_rows; lines++) {
-    struct line line = framer_take_line(framer, &ahead, is_final);
-    if (!line.is_whole) return;
-    struct row *row = &sample->rows[sample->count];
-    *row = (struct row){line.text, ahead.data - rest.data, lines, follows_blank};
-    follows_blank = is_empty_row(line.text);
-    if (follows_blank) continue;
-    // Excel's way to name the delimiter.
-    if (lines == 1 && line.text.size == 5 && span_starts_with(line.text, "sep=")) {
-      sample->has_named_delimiter = true;
-      if (!sample->delimiter) sample->delimiter = line.text.data[4];
-      continue;
-    }
-    struct row first_line = *row;
-    struct span after_first_line = ahead;
-    while (line.is_whole && row->lines - lines < MOST_ROW_LINES && has_open_quote(sample)) {
-      line = framer_take_line(framer, &ahead, is_final);
-      row->text = span_between(row->text.data, line.text.data + line.text.size);
-      row->end = ahead.data - rest.data;
-      row->lines++;
-    }
-    if (!line.is_whole && !sample->is_complete) return;
-    if (!line.is_whole || has_open_quote(sample)) {
-      *row = first_line;
-      ahead = after_first_line;
-    }
-    lines = row->lines;
-    sample->count++;
-  }
-  sample->is_complete = true;
-}
-
-static bool has_usual_delimiter(struct span row) {
-  for (const char *delimiter = DELIMITERS; *delimiter; delimiter++) {
-    if (measure_row(row, *delimiter).cells > 1) return true;
-  }
-  return false;
-}
-
-// The delimiter that splits the first rows alike, into most cells, or 0. It then holds for the whole file, however
-// other rows might be split.
-static char delimiter_of_first_rows(const struct framer *framer) {
-  enum { COMPARED_ROWS = 4 };
-  char best = 0;
-  size_t most_cells = 1;
-  // A bar counts only where none of the usual delimiters does.
-  for (const char *delimiter = "\t;,|"; *delimiter && !(*delimiter == '|' && best); delimiter++) {
-    struct sample trial = {.delimiter = *delimiter};
-    take_sample(framer, &trial, COMPARED_ROWS);
-    if (trial.count > 0 && csv_is_footer(trial.rows[trial.count - 1].text)) trial.count--;
-    size_t cells = trial.count > 1 ? measure_row(trial.rows[0].text, *delimiter).cells : 0;
-    for (int number = 0; number < trial.count; number++) {
-      struct measure row = measure_row(trial.rows[number].text, *delimiter);
-      if (row.cells != cells || row.end != CSV_ROW_END || trial.has_named_delimiter) cells = 0;
-    }
-    if (*delimiter == '|' && cells > 1 && has_usual_delimiter(trial.rows[0].text)) cells = 0;
-    if (cells > most_cells) best = *delimiter;
-    if (cells > most_cells) most_cells = cells;
-  }
-  return best;
-}
+enum { MOST_TITLE_ROWS = 3, SUFFIX_BYTES = 24 };
 
 // Whether the rows above this one are a title. They must all be narrower, and the rows below must be as wide. A title
 // of several cells is easily confused with a header over broken rows, so that needs more evidence.
-static bool is_below_title(const struct sample *sample, int number) {
-  char delimiter = delimiter_of(sample, number);
-  const struct row *row = &sample->rows[number];
-  struct measure header = measure_row(row->text, delimiter);
+static bool is_below_title(const struct csv_sample *sample, int number) {
+  char delimiter = csv_delimiter_of(sample, number);
+  const struct csv_row *row = &sample->rows[number];
+  struct csv_measure header = csv_measure_row(row->text, delimiter);
   if (header.filled < 2 || header.starts_with_number || header.end != CSV_ROW_END) return false;
   int wide_titles = 0;
-  for (const struct row *above = sample->rows; above < row; above++) {
-    struct measure title = measure_row(above->text, delimiter);
+  for (const struct csv_row *above = sample->rows; above < row; above++) {
+    struct csv_measure title = csv_measure_row(above->text, delimiter);
     bool is_comment = *above->text.data == '#' && title.cells != header.cells;
     // A header may leave its first column unnamed, as pandas does.
     if (!is_comment && (title.filled >= header.filled || title.width >= header.width)) return false;
@@ -185,7 +27,7 @@ static bool is_below_title(const struct sample *sample, int number) {
   }
   int alike = 0;
   for (int below = number + 1; below < sample->count; below++) {
-    struct measure data = measure_row(sample->rows[below].text, delimiter);
+    struct csv_measure data = csv_measure_row(sample->rows[below].text, delimiter);
     alike += data.cells >= header.width && data.width <= header.cells;
   }
   int rows_below = sample->count - number - 1;
@@ -196,14 +38,14 @@ static bool is_below_title(const struct sample *sample, int number) {
 
 // The last row from `number` on that is one line of only text, above rows in which each column is all numbers or all
 // text. -1 if there is none. It is a header, a row of units, or data whose numbers are all missing.
-static int row_above_numbers(const struct sample *sample, int number) {
-  struct csv_dialect dialect = {delimiter_of(sample, number), false};
+static int row_above_numbers(const struct csv_sample *sample, int number) {
+  struct csv_dialect dialect = {csv_delimiter_of(sample, number), false};
   uint64_t names = 0, numbers = 0, texts = 0; // a bit for each column
   int last = -1;
   int rows_below = 0;
   for (int row = number; row < sample->count; row++) {
     struct span text = sample->rows[row].text;
-    struct measure found = measure_row(text, dialect.delimiter);
+    struct csv_measure found = csv_measure_row(text, dialect.delimiter);
     if (rows_below == 0 && found.numbers == 0 && found.digit_starts == 0) {
       last = row;
       names = count_lines(text) == 0 ? found.filled_columns : 0;
@@ -218,10 +60,10 @@ static int row_above_numbers(const struct sample *sample, int number) {
 
 // Whether the rows above this one are comments, or are set off by an empty row, as an instrument's settings are. Unlike
 // a title, they may be as wide as the table.
-static bool is_below_preamble(const struct sample *sample, int number) {
-  char delimiter = delimiter_of(sample, number);
-  struct measure header = measure_row(sample->rows[number].text, delimiter);
-  if (header.filled != measure_row(sample->rows[number + 1].text, delimiter).cells) return false;
+static bool is_below_preamble(const struct csv_sample *sample, int number) {
+  char delimiter = csv_delimiter_of(sample, number);
+  struct csv_measure header = csv_measure_row(sample->rows[number].text, delimiter);
+  if (header.filled != csv_measure_row(sample->rows[number + 1].text, delimiter).cells) return false;
   if (csv_is_units(sample->rows[number].text, (struct csv_dialect){delimiter, false})) return false;
   bool are_comments = *sample->rows[number].text.data != '#';
   for (int above = 0; above < number; above++) {
@@ -232,11 +74,11 @@ static bool is_below_preamble(const struct sample *sample, int number) {
 }
 
 // On a pipe, the first event should not wait for a whole sample.
-static bool is_evident(const struct sample *sample, int number) {
+static bool is_evident(const struct csv_sample *sample, int number) {
   if (number + 1 >= sample->count) return false;
-  char delimiter = delimiter_of(sample, number);
-  struct measure header = measure_row(sample->rows[number].text, delimiter);
-  struct measure data = measure_row(sample->rows[number + 1].text, delimiter);
+  char delimiter = csv_delimiter_of(sample, number);
+  struct csv_measure header = csv_measure_row(sample->rows[number].text, delimiter);
+  struct csv_measure data = csv_measure_row(sample->rows[number + 1].text, delimiter);
   if (csv_is_units(sample->rows[number + 1].text, (struct csv_dialect){delimiter, false})) return false;
   return header.cells == data.cells && (header.filled > 1 || data.numbers > 0);
 }
@@ -282,7 +124,7 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
     if (given.size == 0) stem_end += sprintf(to, "column_%u", number + 1);
     struct span name = span_between(to, stem_end);
     // Counting on from the last repeat keeps this quick for a header of one name.
-    for (uint32_t suffix = repeats > MOST_ROWS ? repeats : 2; keys_find(&keys, name) != KEYS_ABSENT; repeats++) {
+    for (uint32_t suffix = repeats > CSV_MOST_ROWS ? repeats : 2; keys_find(&keys, name) != KEYS_ABSENT; repeats++) {
       name = span_between(to, stem_end + sprintf(stem_end, "_%u", suffix++));
     }
     keys_add(&keys, name);
@@ -302,18 +144,18 @@ static void set_header(struct framer *framer, struct csv_dialect dialect, struct
 }
 
 // A message may have only one row, whose text can hold more semicolons than it has commas.
-static char delimiter_for_names(const struct framer *framer, const struct sample *sample) {
+static char delimiter_for_names(const struct framer *framer, const struct csv_sample *sample) {
   size_t count = count_lines(span_of_string(framer->format->options.columns));
-  for (const char *delimiter = DELIMITERS; *delimiter && !sample->delimiter; delimiter++) {
-    struct measure row = measure_row(sample->rows[0].text, *delimiter);
+  for (const char *delimiter = CSV_DELIMITERS; *delimiter && !sample->delimiter; delimiter++) {
+    struct csv_measure row = csv_measure_row(sample->rows[0].text, *delimiter);
     if (row.cells == count && row.end == CSV_ROW_END) return *delimiter;
   }
-  return delimiter_of(sample, 0);
+  return csv_delimiter_of(sample, 0);
 }
 
 // No repeat of a single name is skipped further down, where it may well be a value.
-static void pass_single_name(struct framer *framer, const struct sample *sample, struct span name) {
-  for (const struct row *row = sample->rows; row < sample->rows + sample->count; row++) {
+static void pass_single_name(struct framer *framer, const struct csv_sample *sample, struct span name) {
+  for (const struct csv_row *row = sample->rows; row < sample->rows + sample->count; row++) {
     if (row > sample->rows + MOST_TITLE_ROWS) return;
     struct span rest = row->text;
     if (!span_equals(csv_take_cell(&rest, (struct csv_dialect){',', false}).text, name) || rest.size > 0) continue;
@@ -322,7 +164,7 @@ static void pass_single_name(struct framer *framer, const struct sample *sample,
   }
 }
 
-static void use_given_names(struct framer *framer, const struct sample *sample) {
+static void use_given_names(struct framer *framer, const struct csv_sample *sample) {
   struct bytes names = {0};
   struct bytes row = {0};
   uint32_t count = 0;
@@ -336,9 +178,9 @@ static void use_given_names(struct framer *framer, const struct sample *sample) 
   set_header(framer, (struct csv_dialect){delimiter, false}, (struct span){names.data, names.size}, count,
              (struct span){row.data, row.size});
   // Where the second row has these very names, the first is the upper half of a header, unless it has numbers.
-  const struct row *second = &sample->rows[1];
+  const struct csv_row *second = &sample->rows[1];
   if (count > 1 && sample->count > 1 && span_equals(second->text, (struct span){row.data, row.size}) &&
-      measure_row(sample->rows[0].text, delimiter).numbers == 0) {
+      csv_measure_row(sample->rows[0].text, delimiter).numbers == 0) {
     framer_advance(framer, second->end, second->lines);
   }
   if (count == 1) pass_single_name(framer, sample, (struct span){row.data, row.size});
@@ -346,17 +188,18 @@ static void use_given_names(struct framer *framer, const struct sample *sample) 
   bytes_free(&row);
 }
 
-static void use_row(struct framer *framer, const struct sample *sample, int number) {
-  const struct row *row = &sample->rows[number];
-  char delimiter = delimiter_of(sample, number);
-  struct measure header = measure_row(row->text, delimiter);
+static void use_row(struct framer *framer, const struct csv_sample *sample, int number) {
+  const struct csv_row *row = &sample->rows[number];
+  char delimiter = csv_delimiter_of(sample, number);
+  struct csv_measure header = csv_measure_row(row->text, delimiter);
   if (header.end != CSV_ROW_END) {
     framer->refusal = "has a quote in its CSV header that is never closed, or that text follows";
     return;
   }
   // pandas numbers its columns from 0 if they have no names.
   bool may_be_data = header.numbers > 0 && is_digit(*row->text.data) && !span_starts_with(row->text, "0,1");
-  struct measure data = number + 1 < sample->count ? measure_row(row[1].text, delimiter) : (struct measure){0};
+  struct csv_measure data =
+      number + 1 < sample->count ? csv_measure_row(row[1].text, delimiter) : (struct csv_measure){0};
   if (may_be_data && data.numbers == header.numbers) {
     framer->refusal = "begins with values where its CSV header should be; name its columns with the columns option";
     return;
@@ -368,7 +211,7 @@ static void use_row(struct framer *framer, const struct sample *sample, int numb
   // Delimiters at the end of the header name columns only if rows fill them.
   size_t count = header.width;
   for (int below = number + 1; below < sample->count; below++) {
-    size_t width = measure_row(sample->rows[below].text, delimiter).width;
+    size_t width = csv_measure_row(sample->rows[below].text, delimiter).width;
     if (width > count && width <= header.cells) count = width;
   }
   struct csv_dialect dialect = {delimiter, header.is_padded};
@@ -383,8 +226,8 @@ static void use_row(struct framer *framer, const struct sample *sample, int numb
 }
 
 // Zeek's logs and the W3C's name their columns in one of the comments at their start.
-static bool use_fields_comment(struct framer *framer, struct sample *sample) {
-  for (struct row *row = sample->rows; row < sample->rows + sample->count && *row->text.data == '#'; row++) {
+static bool use_fields_comment(struct framer *framer, struct csv_sample *sample) {
+  for (struct csv_row *row = sample->rows; row < sample->rows + sample->count && *row->text.data == '#'; row++) {
     struct span names = csv_fields_of_comment(row->text);
     if (names.size == 0) continue;
     if (!sample->delimiter || !memchr(names.data, sample->delimiter, names.size)) {
@@ -400,11 +243,11 @@ static bool use_fields_comment(struct framer *framer, struct sample *sample) {
 }
 
 // The framer has just moved past the header, which is row `number`.
-static void pass_units(struct framer *framer, const struct sample *sample, int number) {
+static void pass_units(struct framer *framer, const struct csv_sample *sample, int number) {
   int above_numbers = row_above_numbers(sample, number);
   const struct csv_header *header = (const struct csv_header *)framer->header.data;
   if (above_numbers != number + 1 || header->count == 1) return;
-  const struct row *row = &sample->rows[above_numbers];
+  const struct csv_row *row = &sample->rows[above_numbers];
   uint64_t lines = row->lines - row[-1].lines;
   if (csv_is_units(row->text, header->dialect)) {
     framer_warn(framer, lines - 1, "is a row of units, and is skipped");
@@ -417,12 +260,12 @@ static void pass_units(struct framer *framer, const struct sample *sample, int n
 }
 
 // Whether a title of one line could as well be a header, over rows whose text has a comma that should be in quotes.
-static bool may_be_header(const struct sample *sample) {
-  const struct row *title = sample->rows;
-  char delimiter = delimiter_of(sample, 1);
+static bool may_be_header(const struct csv_sample *sample) {
+  const struct csv_row *title = sample->rows;
+  char delimiter = csv_delimiter_of(sample, 1);
   bool has_names = !memchr(title->text.data, ' ', title->text.size) && isalpha((unsigned char)*title->text.data);
   return has_names && !title[1].follows_blank &&
-         (measure_row(title[1].text, delimiter).is_padded || measure_row(title->text, delimiter).filled > 1);
+         (csv_measure_row(title[1].text, delimiter).is_padded || csv_measure_row(title->text, delimiter).filled > 1);
 }
 
 enum { HAS_DIGIT = 1, HAS_SIGN = 2, BEGINS_WITH_CAPITAL = 4, BEGINS_WITH_DIGIT = 8 };
@@ -436,18 +279,18 @@ static unsigned traits_of(struct span cell) {
   return traits;
 }
 
-static struct span first_cell(const struct sample *sample, int number) {
+static struct span first_cell(const struct csv_sample *sample, int number) {
   struct span text = sample->rows[number].text;
-  return csv_take_cell(&text, (struct csv_dialect){delimiter_of(sample, number), true}).text;
+  return csv_take_cell(&text, (struct csv_dialect){csv_delimiter_of(sample, number), true}).text;
 }
 
 // Whether a row below the first looks like the header of a single column: it is set off by an empty row, it is a usual
 // name, or it lacks something that all the rows below it have.
-static bool may_head_one_column(const struct sample *sample, int number) {
+static bool may_head_one_column(const struct csv_sample *sample, int number) {
   struct span name = first_cell(sample, number);
   unsigned shared = ~0U;
   for (int row = number; row < sample->count; row++) {
-    if (measure_row(sample->rows[row].text, delimiter_of(sample, row)).width > 1) return false;
+    if (csv_measure_row(sample->rows[row].text, csv_delimiter_of(sample, row)).width > 1) return false;
     if (row > number) shared &= traits_of(first_cell(sample, row));
   }
   if (number + 1 == sample->count || traits_of(name) & BEGINS_WITH_DIGIT) return false;
@@ -456,7 +299,7 @@ static bool may_head_one_column(const struct sample *sample, int number) {
 }
 
 // A title over one column is as wide as its header, so only the user can tell which is which.
-static void warn_of_title(struct framer *framer, const struct sample *sample) {
+static void warn_of_title(struct framer *framer, const struct csv_sample *sample) {
   if (csv_is_usual_name(first_cell(sample, 0))) return;
   for (int number = 1; number <= MOST_TITLE_ROWS && number < sample->count; number++) {
     if (!may_head_one_column(sample, number)) continue;
@@ -467,7 +310,7 @@ static void warn_of_title(struct framer *framer, const struct sample *sample) {
 }
 
 // Further down in a file whose first rows are split alike, such a rule is only somebody's text.
-static bool is_markdown_table(const struct sample *sample) {
+static bool is_markdown_table(const struct csv_sample *sample) {
   bool is_split_alike = sample->delimiter && sample->delimiter != '|';
   for (int number = 1; number < sample->count && !(is_split_alike && number > MOST_TITLE_ROWS); number++) {
     struct span above = sample->rows[number - 1].text;
@@ -476,9 +319,9 @@ static bool is_markdown_table(const struct sample *sample) {
   return false;
 }
 
-static const char *refusal_of(const struct framer *framer, const struct sample *sample) {
+static const char *refusal_of(const struct framer *framer, const struct csv_sample *sample) {
   if (sample->count == 0) {
-    return framer_rest(framer).size >= MOST_HEADER_BYTES ? "has no CSV header within its first MiB" : NULL;
+    return framer_rest(framer).size >= CSV_MOST_HEADER_BYTES ? "has no CSV header within its first MiB" : NULL;
   }
   if (!framer->format->options.columns && is_markdown_table(sample)) {
     return "is a Markdown table, not CSV; convert it, or pick out its cells with the pattern option";
@@ -490,9 +333,9 @@ static const char *refusal_of(const struct framer *framer, const struct sample *
 
 bool csv_find_header(struct framer *framer, char default_delimiter) {
   const struct format_options *options = &framer->format->options;
-  struct sample sample = {.delimiter = (char)(options->delimiter ? *options->delimiter : default_delimiter)};
-  if (!sample.delimiter) sample.delimiter = delimiter_of_first_rows(framer);
-  take_sample(framer, &sample, MOST_ROWS);
+  struct csv_sample sample = {.delimiter = (char)(options->delimiter ? *options->delimiter : default_delimiter)};
+  if (!sample.delimiter) sample.delimiter = csv_delimiter_of_first_rows(framer);
+  csv_take_sample(framer, &sample, CSV_MOST_ROWS);
   framer->refusal = refusal_of(framer, &sample);
   if (sample.count == 0 || framer->refusal) return false;
   if (options->columns) {
