@@ -54,12 +54,12 @@ bool load_named(const char *name, cctz::time_zone *rules) {
 // A format in cctz's spelling, and what it reads.
 struct reading_format {
   std::string text;
+  std::string text_12_hours; // tried first; empty unless it has %p
   const char *unreadable = nullptr;
   bool has_year = false;
   bool has_offset = false;
   bool has_abbreviation = false;
   bool has_fraction = false;
-  bool has_am_pm = false;
   size_t epoch_at = std::string::npos; // the place of %s in the text
 };
 
@@ -72,8 +72,17 @@ constexpr std::string_view READABLE[][2] = {
     {"t", " "},    {"F", "%Y-%m-%d"}, {"D", "%m/%d/%y"}, {"T", "%H:%M:%S"}, {"R", "%H:%M"}, {"%", "%%"},
 };
 
+// cctz heeds AM and PM only beside %I, and would read "03:00 PM" by "%R %p" as a time in the night.
+std::string with_12_hour_clock(std::string format) {
+  for (size_t at = format.find('%'); at != std::string::npos; at = format.find('%', at + 2)) {
+    if (format[at + 1] == 'H') format[at + 1] = 'I';
+  }
+  return format;
+}
+
 reading_format translate_for_reading(const char *format) {
   reading_format result;
+  bool has_am_pm = false;
   for (const char *at = format; *at; at++) {
     if (*at != '%') {
       result.text += *at;
@@ -97,8 +106,9 @@ reading_format translate_for_reading(const char *format) {
     result.has_offset |= *at == 'z' || *at == 's';
     result.has_abbreviation |= *at == 'Z';
     result.has_fraction |= *at == 'f' || *at == 'L';
-    result.has_am_pm |= *at == 'p';
+    has_am_pm |= *at == 'p';
   }
+  if (has_am_pm) result.text_12_hours = with_12_hour_clock(result.text);
   return result;
 }
 
@@ -144,19 +154,11 @@ double fraction_after_epoch(const reading_format &format, const std::string &tex
   return std::chrono::duration<double, std::milli>(fraction).count();
 }
 
-// cctz heeds AM and PM only beside %I, and would read "03:00 PM" by "%R %p" as a time in the night.
-std::string with_12_hour_clock(std::string format) {
-  for (size_t at = format.find('%'); at != std::string::npos; at = format.find('%', at + 2)) {
-    if (format[at + 1] == 'H') format[at + 1] = 'I';
-  }
-  return format;
-}
-
 double parse(const zone *zone, const reading_format &format, const std::string &text, double near) {
   // Counted in a double, so that no year overflows.
   cctz::time_point<std::chrono::duration<double, std::milli>> time;
   auto fits = [&](const std::string &tried) { return cctz::parse(tried, text, cctz::utc_time_zone(), &time); };
-  if (!(format.has_am_pm && fits(with_12_hour_clock(format.text))) && !fits(format.text)) return NAN;
+  if ((format.text_12_hours.empty() || !fits(format.text_12_hours)) && !fits(format.text)) return NAN;
   double read = time.time_since_epoch().count();
   if (std::fabs(read) > DAY_MS * ZONE_MOST_DAYS) return NAN;
   if (format.has_fraction && format.epoch_at != std::string::npos) return read + fraction_after_epoch(format, text);
@@ -266,6 +268,7 @@ double zone_parse(const zone *zone, const char *format, const char *text, size_t
   if (translated.has_year) return parse(zone, translated, whole, near);
   yearless_text time{zone, translated, whole, near};
   time.format.text.insert(0, "%Y ");
+  if (!translated.text_12_hours.empty()) time.format.text_12_hours.insert(0, "%Y ");
   return zone_choose_year(near, parse_in_year, &time);
 }
 
